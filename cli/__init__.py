@@ -1,0 +1,1 @@
+"""The ruler-dist command. Only this package prints and exits."""

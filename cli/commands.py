@@ -1,0 +1,185 @@
+"""The commands. Each imports its job when it runs, which keeps ``--help`` quick."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+import ruler_dist
+from ruler_dist.config.schema import MethodName
+from ruler_dist.errors import InputError
+
+from . import options
+
+GATE_NOT_MET = 3
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(ruler_dist.__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Find and repair individual discrimination in neural networks.
+
+    Exit status: 0 done, 1 failed while running, 2 bad input, 3 a gate was not met.
+    """
+
+
+@app.command()
+def repair(
+    config: Annotated[
+        Path | None,
+        typer.Argument(metavar="[CONFIG]", help="Default: ./ruler.toml, or else the demo."),
+    ] = None,
+    method: Annotated[
+        MethodName | None, typer.Option(case_sensitive=False, help="Default: ruler-plus.")
+    ] = None,
+    epochs: Annotated[int | None, typer.Option(help="Default: 70, more on small data.")] = None,
+    eta: Annotated[
+        float | None, typer.Option(help="The cap on instances in a batch. Default: 0.3.")
+    ] = None,
+    weights: options.Weights = None,
+    out: Annotated[
+        Path | None, typer.Option(help="The run folder. Default: a new one under runs/.")
+    ] = None,
+    demo: Annotated[bool, typer.Option("--demo", help="Repair the built-in demo.")] = False,
+    samples: options.Samples = None,
+    seed: Annotated[int | None, typer.Option(help="Default: the config's, or 0.")] = None,
+    workers: options.Workers = 0,
+    device: options.Device = "auto",
+    engine: options.Engine = None,
+    assignments: options.Assignments = None,
+    as_json: options.Json = False,
+) -> None:
+    """Repair a model, or train one and repair it, and measure it before and after."""
+    import msgspec
+
+    from ruler_dist.config.files import load_config
+    from ruler_dist.data.demo import write_demo
+    from ruler_dist.jobs import repair as job
+    from ruler_dist.jobs.workers import Resources
+    from ruler_dist.runs.folder import new_run
+
+    from . import display, summary
+
+    path = _choose_config(config, demo, customised=bool(out or weights or assignments))
+    overrides = options.overrides(
+        assignments,
+        {
+            "repair.method": method,
+            "repair.epochs": epochs,
+            "repair.eta": eta,
+            "repair.seed": seed,
+            "repair.engine": engine,
+            "model.weights": weights,
+            "estimate.samples": options.whole(samples),
+        },
+    )
+    with display.progress() as progress, new_run(out) as run:
+        if path is None:
+            reason = "" if demo else "No config was given and there is no ruler.toml here. "
+            progress.note(f"{reason}Running the built-in demo, on synthetic lending data.")
+            write_demo(run.config, run.demo_data)
+        settings = load_config(path or run.config, overrides)
+        report = job.repair(settings, run, Resources(workers, device), progress)
+    if as_json:
+        display.print_json({**msgspec.structs.asdict(report), "run": str(run.path)})
+    else:
+        summary.print_report(report, run.path)
+    if not report.passed:
+        raise typer.Exit(GATE_NOT_MET)
+
+
+@app.command()
+def estimate(
+    source: options.Source,
+    data: Annotated[
+        str | None,
+        typer.Option(metavar="PATH", help="Measure every row of this, not the test split."),
+    ] = None,
+    population: Annotated[
+        Literal["domain", "data", "both"],
+        typer.Option(case_sensitive=False, help="Uniform draws, real rows, or both."),
+    ] = "both",
+    samples: options.Samples = None,
+    weights: options.Weights = None,
+    out: Annotated[
+        Path | None, typer.Option(help="A folder in which to save measurement.json.")
+    ] = None,
+    seed: Annotated[int, typer.Option(help="Seeds the draws.")] = 0,
+    workers: options.Workers = 0,
+    device: options.Device = "auto",
+    engine: options.Engine = None,
+    assignments: options.Assignments = None,
+    as_json: options.Json = False,
+) -> None:
+    """Measure a model's unfairness, with intervals, and its accuracy."""
+    from ruler_dist.jobs import estimate as job
+    from ruler_dist.jobs.subject import open_source
+    from ruler_dist.jobs.workers import Resources
+    from ruler_dist.runs.folder import measurement_file, to_json
+
+    from . import display, summary
+
+    named = {"model.weights": weights, "estimate.samples": options.whole(samples)}
+    config = open_source(source, options.overrides(assignments, named))
+    request = job.Request(population, data, seed, engine or "auto")
+    file = measurement_file(out) if out else None
+    with display.progress() as progress:
+        measurement = job.estimate(config, request, Resources(workers, device), progress)
+    if file is not None:
+        file.write_bytes(to_json(measurement))
+    if as_json:
+        display.print_json(measurement)
+    else:
+        summary.print_measurement(measurement)
+
+
+@app.command()
+def predict(
+    source: options.Source,
+    rows: Annotated[
+        str, typer.Option("--input", metavar="PATH", help="Parquet or Arrow IPC rows.")
+    ],
+    output: Annotated[Path, typer.Option(help="The table to write: .csv or .parquet.")],
+    weights: options.Weights = None,
+    device: options.Device = "auto",
+    engine: options.Engine = None,
+    assignments: options.Assignments = None,
+) -> None:
+    """Write each row with the model's prediction and probabilities."""
+    from ruler_dist.jobs import predict as job
+    from ruler_dist.jobs.subject import open_source
+    from ruler_dist.models.replica import place
+
+    from . import display
+
+    config = open_source(source, options.overrides(assignments, {"model.weights": weights}))
+    with display.progress() as progress:
+        count = job.predict(config, rows, output, place(engine or "auto", device), progress)
+    print(f"Wrote {count:,} rows to {output}")
+
+
+def _choose_config(given: Path | None, demo: bool, customised: bool) -> Path | None:
+    """None stands for the demo, which must never pass for a run on the user's own data."""
+    if demo and given is not None:
+        raise InputError("usage", "Give a config or --demo, not both.")
+    if demo or given is not None:
+        return given
+    if (usual := Path("ruler.toml")).exists():
+        return usual
+    if customised:
+        raise InputError(
+            "missing_file",
+            "No config was given and there is no ruler.toml here. Name one, or add --demo.",
+        )
+    return None

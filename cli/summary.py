@@ -1,0 +1,89 @@
+"""Results for people: a table, then what they must not miss."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from ruler_dist.measure.measurement import Measurement, Notice, Unfairness
+from ruler_dist.runs.report import Report
+
+_POPULATIONS = {"domain": "Domain", "data": "Rows"}
+
+
+def print_measurement(measurement: Measurement) -> None:
+    table = _table("Unfairness", "Rate (95% interval)", "IDIs")
+    for entry in measurement.unfairness:
+        table.add_row(_name(entry), _rate(entry), f"{entry.count:,} of {entry.total:,}")
+    table.add_section()
+    for name, score in _scores(measurement):
+        table.add_row(name, f"{score:.2%}")
+    console = _console()
+    console.print(table)
+    _print_warnings(console, measurement.warnings)
+
+
+def print_report(report: Report, folder: Path) -> None:
+    table = _table("Unfairness (95% interval)", "Before", "After", "Change")
+    for old, new in zip(report.before.unfairness, report.after.unfairness, strict=True):
+        change = f"{(new.rate - old.rate) / old.rate:+.1%}" if old.count else ""
+        table.add_row(_name(old), _rate(old), _rate(new), change)
+    table.add_section()
+    for (name, was), (_, now) in zip(_scores(report.before), _scores(report.after), strict=True):
+        table.add_row(name, f"{was:.2%}", f"{now:.2%}", f"{100 * (now - was):+.2f} pt")
+    console = _console()
+    console.print(
+        f"{report.method} on {report.rows['train']:,} {'synthetic ' if report.synthetic else ''}"
+        f"rows: kept epoch {report.chosen_epoch} of {report.epochs}, in {report.seconds:.0f} s"
+    )
+    console.print(table)
+    console.print(
+        f"Domain: {report.after.entries('domain')[0].total:,} uniform draws. "
+        f"Rows: the {report.rows['test']:,} test rows."
+    )
+    _print_warnings(console, report.warnings)
+    for gate in report.gates:
+        if gate.status != "pass":
+            console.print(f"Gate not met: {gate.message}", style="bold red", soft_wrap=True)
+    console.print(f"Saved the run in {folder}", soft_wrap=True)
+
+
+def _console() -> Console:
+    # Names come from the user's data, so nothing in them is read as markup.
+    width = None if sys.stdout.isatty() else 120
+    return Console(markup=False, highlight=False, emoji=False, width=width)
+
+
+def _table(first: str, *others: str) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    table.add_column(first, overflow="fold")
+    for heading in others:
+        table.add_column(heading, justify="right", overflow="fold")
+    return table
+
+
+def _print_warnings(console: Console, warnings: Iterable[Notice]) -> None:
+    for warning in warnings:
+        console.print(f"Warning: {warning.message}", style="yellow", soft_wrap=True)
+
+
+def _scores(measurement: Measurement) -> Iterator[tuple[str, float]]:
+    if measurement.accuracy is not None and measurement.balanced_accuracy is not None:
+        yield "Accuracy", measurement.accuracy
+        yield "Balanced accuracy", measurement.balanced_accuracy
+
+
+def _name(entry: Unfairness) -> str:
+    who = entry.attributes[0] if len(entry.attributes) == 1 else "all together"
+    return f"{_POPULATIONS[entry.population]}: {who}"
+
+
+def _rate(entry: Unfairness) -> str:
+    # Enough decimals that a small upper bound does not read as zero.
+    decimals = next((n for n in range(2, 9) if 100 * entry.high >= 10 ** (1 - n)), 9)
+    rate, low, high = (f"{100 * x:.{decimals}f}" for x in (entry.rate, entry.low, entry.high))
+    shown = f"{rate}% ({low}-{high})" if entry.count else f"0 found (up to {high}%)"
+    return f">= {shown}" if entry.lower_bound and entry.count else shown

@@ -1,0 +1,1 @@
+"""Where actors live. This is the only package that imports Ray."""

@@ -1,0 +1,34 @@
+"""How Numba compiles this package's kernels.
+
+There is no fastmath: every operation rounds as written, so each process gives the same bytes.
+"""
+
+from collections.abc import Callable
+from typing import TypeVar, cast
+
+import numba
+
+F = TypeVar("F", bound=Callable[..., object])
+
+# Without Numba's runtime a function cannot allocate, and its slices cost no reference counting.
+_INNER = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+
+
+def kernel(function: F) -> F:
+    """Compile a function that Python calls, and cache it on disk."""
+    return cast(F, numba.njit(error_model="numpy", cache=True, nogil=True)(function))
+
+
+def subroutine(function: F) -> F:
+    """Compile a function that only kernels call."""
+    return cast(F, numba.njit(error_model="numpy", **_INNER)(function))
+
+
+def inlined(function: F) -> F:
+    """Compile a few instructions into each of their callers."""
+    return cast(F, numba.njit(error_model="numpy", forceinline=True, **_INNER)(function))
+
+
+def view(function: F) -> F:
+    """Paste a function into its callers, which lets it return a slice to a subroutine."""
+    return cast(F, numba.njit(inline="always")(function))

@@ -1,0 +1,92 @@
+"""Reading and writing a config's TOML file."""
+
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import tomli_w
+
+from ruler_dist.config.parsing import parse_config
+from ruler_dist.config.schema import FORMAT, Config
+from ruler_dist.errors import InputError
+
+_PATH_KEYS = ("data.train", "data.validation", "data.test", "model.weights")
+
+
+def load_config(path: Path, overrides: Mapping[str, object] | None = None) -> Config:
+    """The config in ``path``, with ``overrides`` by dotted key, and every path absolute.
+
+    A relative path starts at the file, or for an override at the working folder.
+    """
+    try:
+        tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(
+            "missing_file", f"Cannot read the config {path}: {error.strerror}."
+        ) from error
+    except ValueError as error:
+        raise InputError("bad_config", f"{path} is not TOML in UTF-8: {error}.") from error
+    _anchor_paths(tables, path.resolve().parent)
+    for key, value in (overrides or {}).items():
+        _override(tables, key, value)
+    _anchor_paths(tables, Path.cwd())
+    try:
+        return parse_config(tables)
+    except InputError as error:
+        source = f"{path}, with the options given" if overrides else path
+        raise InputError(error.code, f"{source}: {error}") from error
+
+
+def save_config(config: Config, path: Path) -> None:
+    """Write every setting. Paths inside the file's folder become relative, so it can be moved."""
+    tables = {"format": FORMAT, **_without_unset(msgspec.to_builtins(config))}
+    folder = path.resolve().parent
+    for table, key in _paths(tables):
+        if Path(table[key]).is_relative_to(folder):
+            table[key] = Path(table[key]).relative_to(folder).as_posix()
+    path.write_text(tomli_w.dumps(tables), encoding="utf-8")
+
+
+def parse_assignment(text: str) -> tuple[str, object]:
+    """The key and value of ``section.key=value``. A value that is not TOML is text."""
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not equals or "." not in key:
+        raise InputError("usage", f"--set {text!r} must look like section.key=value.")
+    try:
+        return key, tomllib.loads(f"value = {value}")["value"]
+    except tomllib.TOMLDecodeError:
+        return key, value
+
+
+def _override(tables: dict[str, Any], key: str, value: object) -> None:
+    *parents, last = key.split(".")
+    table = tables
+    for name in parents:
+        table = table.setdefault(name, {})
+        if not isinstance(table, dict):
+            raise InputError("bad_config", f"Cannot set {key}: {name} is not a table of keys.")
+    table[last] = value
+
+
+def _paths(tables: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str]]:
+    for dotted in _PATH_KEYS:
+        section, key = dotted.split(".")
+        table = tables.get(section)
+        if isinstance(table, dict) and isinstance(table.get(key), str):
+            yield table, key
+
+
+def _anchor_paths(tables: dict[str, Any], folder: Path) -> None:
+    for table, key in _paths(tables):
+        if "://" not in table[key]:
+            table[key] = str((folder / Path(table[key]).expanduser()).resolve())
+
+
+def _without_unset(table: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: _without_unset(value) if isinstance(value, dict) else value
+        for key, value in table.items()
+        if value is not None
+    }

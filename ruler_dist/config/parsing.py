@@ -1,0 +1,74 @@
+"""From plain tables to a typed config, with errors that name the key."""
+
+from typing import Any, TypeVar
+
+import msgspec
+
+from ruler_dist.config import schema
+from ruler_dist.config.checks import check_config, refuse
+from ruler_dist.config.schema import Config
+from ruler_dist.errors import suggest
+
+S = TypeVar("S", bound=msgspec.Struct)
+
+
+def parse_config(tables: dict[str, Any]) -> Config:
+    """A checked config from what ``tomllib`` read."""
+    written_in = tables.get("format", schema.FORMAT)
+    if written_in != schema.FORMAT:
+        refuse(
+            f"format = {written_in!r}, but this release reads format {schema.FORMAT}. "
+            "Upgrade ruler-dist."
+        )
+    _check_keys(tables, ["format", *Config.__struct_fields__], "")
+    features = _convert(tables.get("features", {}), dict[str, Any], "features")
+    links = _convert(tables.get("linked", []), list[Any], "[[linked]]")
+
+    def section(kind: type[S], name: str) -> S:
+        return _section(kind, tables.get(name, {}), name)
+
+    config = Config(
+        data=section(schema.Data, "data"),
+        features={
+            name: _section(schema.Feature, table, f"features.{name}")
+            for name, table in features.items()
+        },
+        linked=tuple(_section(schema.Link, table, "linked") for table in links),
+        model=section(schema.Model, "model"),
+        warmup=section(schema.Warmup, "warmup"),
+        repair=section(schema.Repair, "repair"),
+        estimate=section(schema.Estimate, "estimate"),
+    )
+    check_config(config)
+    return config
+
+
+def description(annotation: Any) -> str:
+    """The documentation that a field carries in its annotation."""
+    return "".join(meta.description or "" for meta in getattr(annotation, "__metadata__", ()))
+
+
+def _section(kind: type[S], table: object, name: str) -> S:
+    given = _convert(table, dict[str, Any], name)
+    _check_keys(given, list(kind.__struct_fields__), f"{name}.")
+    values = {}
+    for field in msgspec.structs.fields(kind):
+        key = f"{name}.{field.name}"
+        if field.name in given:
+            values[field.name] = _convert(given[field.name], field.type, key)
+        elif field.required:
+            refuse(f"{key} is missing. {description(field.type)}")
+    return kind(**values)
+
+
+def _check_keys(table: dict[str, Any], known: list[str], prefix: str) -> None:
+    for key in table:
+        if key not in known:
+            refuse(f"unknown key {prefix}{key}. {suggest(key, known)}")
+
+
+def _convert(value: object, annotation: Any, key: str) -> Any:
+    try:
+        return msgspec.convert(value, annotation)
+    except msgspec.ValidationError as error:
+        refuse(f"{key} cannot be {value!r}. {error}. {description(annotation)}".rstrip())

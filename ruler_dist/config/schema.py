@@ -1,0 +1,209 @@
+"""Every setting, with its type and its meaning. ``None`` is a default that follows the data."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+FORMAT = 1
+
+Value = bool | int | float | str
+MethodName = Literal["ruler-plus", "ruler", "blind", "pgd"]
+EngineName = Literal["auto", "fused", "torch"]
+
+Count = Annotated[int, Meta(ge=1, le=10**15)]
+Number = Annotated[float, Meta(ge=-1e38, le=1e38)]
+Positive = Annotated[float, Meta(ge=1e-30, le=1e38)]
+NonNegative = Annotated[float, Meta(ge=0, le=1e38)]
+Fraction = Annotated[float, Meta(ge=0, le=1)]
+
+
+def doc(text: str) -> Meta:
+    return Meta(description=text)
+
+
+def spell(value: object) -> str:
+    """The text by which a label or category is matched, so that 1, 1.0 and "1" are one value."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return str(value)
+
+
+class Data(Struct, frozen=True, kw_only=True):
+    """Where the rows are, and what their columns mean."""
+
+    train: Annotated[
+        str | None, doc("The training rows: a file, folder or glob of Parquet or Arrow IPC.")
+    ] = None
+    validation: Annotated[
+        str | None, doc("The rows that choose an epoch. Default: a share of `train`.")
+    ] = None
+    test: Annotated[
+        str | None, doc("The rows that the report measures. Default: a share of `train`.")
+    ] = None
+    split_seed: Annotated[
+        int | None, doc("Seeds the split of `train`. Default: the seed of the command.")
+    ] = None
+    label: Annotated[str | None, doc("The column that holds the right answer.")] = None
+    classes: Annotated[
+        tuple[Value, ...] | None,
+        doc("The labels, in the order of the model's outputs. Default: sorted."),
+    ] = None
+    favourable: Annotated[
+        Value | None, doc("The class that a person wants. It is recorded with the run.")
+    ] = None
+    sensitive: Annotated[
+        tuple[str, ...], doc("The features that must not change a decision, as a list of names.")
+    ]
+
+
+class Feature(Struct, frozen=True, kw_only=True):
+    """One column that the model is given. Their order is the order of the model's inputs."""
+
+    type: Annotated[Literal["integer", "real", "category"], doc("`integer`, `real` or `category`.")]
+    min: Annotated[int | Number | None, doc("The smallest value of a number.")] = None
+    max: Annotated[int | Number | None, doc("The largest value of a number.")] = None
+    step: Annotated[
+        Count | Positive | None,
+        doc(
+            "The grid of draws and variants, and one unit of `epsilon`. "
+            "Default: 1 for an integer, a hundredth of the range for a real."
+        ),
+    ] = None
+    values: Annotated[tuple[Value, ...] | None, doc("The values of a category.")] = None
+    mean: Annotated[Number | None, doc("The model gets (value - mean) / scale.")] = None
+    scale: Annotated[Positive | None, doc("The divisor that goes with `mean`.")] = None
+    encode: Annotated[
+        Literal["index", "onehot"] | None,
+        doc("A category reaches the model as its `index` in `values`, or `onehot`."),
+    ] = None
+    drop: Annotated[Value | None, doc("The value of a one-hot category that has no column.")] = None
+
+
+class Link(Struct, frozen=True, kw_only=True):
+    """A feature that restates a sensitive attribute, and so changes with it."""
+
+    attribute: Annotated[str, doc("The sensitive attribute.")]
+    feature: Annotated[str, doc("The feature that follows it.")]
+    values: Annotated[
+        dict[str, Value], doc("A table from the attribute's values to the feature's.")
+    ]
+
+
+class Model(Struct, frozen=True, kw_only=True):
+    """The model to repair or measure."""
+
+    weights: Annotated[
+        str | None,
+        doc("The state dict of a Linear/ReLU stack. Default: train a new network first."),
+    ] = None
+    hidden: Annotated[
+        tuple[Annotated[int, Meta(ge=1, le=16_384)], ...] | None,
+        doc("The hidden widths of a new network. Default: `[30, 20, 15, 15, 10]`."),
+    ] = None
+    output: Annotated[Literal["logits"], doc("What the last layer gives.")] = "logits"
+    threshold: Annotated[
+        float,
+        Meta(gt=0, lt=1),
+        doc("With two classes, the second is chosen above this probability."),
+    ] = 0.5
+
+
+class Warmup(Struct, frozen=True, kw_only=True):
+    """How a new network is trained before its repair. Supplied weights get no warm-up."""
+
+    enabled: Annotated[bool, doc("`false` repairs the untrained network (RULER-NT).")] = True
+    accuracy: Annotated[
+        Fraction | None, doc("Stop at this validation accuracy, as a fraction.")
+    ] = None
+    patience: Annotated[
+        Count | None,
+        doc(
+            "Without `accuracy`, stop after this many epochs with no gain. "
+            "Default: 10, or as many as make 200 steps."
+        ),
+    ] = None
+    max_epochs: Annotated[
+        Count | None, doc("Stop here in any case. Default: ten times `patience`.")
+    ] = None
+
+
+class Repair(Struct, frozen=True, kw_only=True):
+    """The method and its settings."""
+
+    method: Annotated[MethodName, doc("`ruler-plus`, `ruler`, `blind` or `pgd`.")] = "ruler-plus"
+    seed: Annotated[int, doc("Seeds the shuffling, the draws and a new network.")] = 0
+    epochs: Annotated[
+        Count | None,
+        doc("Default: 70; for `ruler-plus` and `blind`, more if needed to make 2,000 steps."),
+    ] = None
+    eta: Annotated[
+        float,
+        Meta(ge=0, lt=1),
+        doc("The largest share of a batch that instances may take, in [0, 1)."),
+    ] = 0.3
+    batch_rows: Annotated[int, Meta(ge=1, le=1 << 20), doc("The rows in a full batch.")] = 128
+    learning_rate: Annotated[Positive, doc("Adam's rate at the first step.")] = 3e-3
+    weight_decay: Annotated[
+        NonNegative | None,
+        doc("Default: 5e-4; for `ruler-plus` and `blind`, at least 13 / training rows."),
+    ] = None
+    class_weight: Annotated[
+        Literal["balanced"] | dict[str, Positive] | None,
+        doc("`balanced`, or a table from labels to weights. Default: all 1."),
+    ] = None
+    max_accuracy_drop: Annotated[
+        Fraction | None,
+        doc("Keep the fairest epoch that loses at most this fraction of validation accuracy."),
+    ] = None
+    search_steps: Annotated[Count, doc("`ruler`, `pgd`: the most steps of a search (K).")] = 10
+    epsilon: Annotated[
+        int, Meta(ge=0, le=10**9), doc("`ruler`, `pgd`: the steps that a bounded feature may move.")
+    ] = 1
+    pair_weight: Annotated[
+        NonNegative, doc("`ruler-plus`: the weight of the pairs' gap in the loss.")
+    ] = 0.2
+    sampled_variants: Annotated[
+        int,
+        Meta(ge=2),
+        doc("`ruler-plus`: the variants scored per seed, where it has over twice as many."),
+    ] = 32
+    validation_draws: Annotated[
+        Count | None,
+        doc(
+            "The domain draws that judge each epoch. Default: 32,768 where they choose "
+            "the epoch, else 4,096; fewer above 64 variants."
+        ),
+    ] = None
+    block_rows: Annotated[
+        Count | None,
+        doc("The originals that a generator searches at once. Default: 1/32 of the rows."),
+    ] = None
+    blocks_per_round: Annotated[
+        Count | None,
+        doc("The blocks searched with one version of the weights. Default: 8."),
+    ] = None
+    lag: Annotated[
+        int, Meta(ge=0, le=64), doc("The rounds by which search runs ahead of training.")
+    ] = 1
+    engine: Annotated[EngineName, doc("`auto`, `fused` or `torch`.")] = "auto"
+
+
+class Estimate(Struct, frozen=True, kw_only=True):
+    """How a model is measured, by `estimate` and before and after a repair."""
+
+    samples: Annotated[
+        Count | None,
+        doc("The number of domain draws. Default: a million, fewer above 200 variants."),
+    ] = None
+
+
+class Config(Struct, frozen=True, kw_only=True):
+    data: Data
+    features: dict[str, Feature]
+    linked: tuple[Link, ...] = ()
+    model: Model = Model()
+    warmup: Warmup = Warmup()
+    repair: Repair = Repair()
+    estimate: Estimate = Estimate()

@@ -1,0 +1,1 @@
+"""The feature domain, and rows read from or written to Arrow datasets."""

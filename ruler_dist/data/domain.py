@@ -1,0 +1,81 @@
+"""The domain: every combination of the features' allowed values.
+
+A *row* is a float32 vector of one number per feature, in the user's own units. A category is its
+index in ``values``. Engines encode rows for the model; nothing else sees the encoding.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from ruler_dist.arrays import Floats
+from ruler_dist.config.schema import Feature, Value, spell
+from ruler_dist.randomness import Stream
+
+
+@dataclass(frozen=True)
+class Axis:
+    """The values that one feature may take."""
+
+    name: str
+    low: float
+    high: float
+    step: float
+    whole: bool
+    categories: Mapping[str, int] | None = None
+
+    @classmethod
+    def of(cls, name: str, feature: Feature) -> "Axis":
+        if feature.values is not None:
+            places = {spell(value): place for place, value in enumerate(feature.values)}
+            return cls(name, 0, len(places) - 1, 1, whole=True, categories=places)
+        assert feature.min is not None
+        assert feature.max is not None
+        whole = feature.type == "integer"
+        usual_step = 1 if whole else (feature.max - feature.min) / 100 or 1
+        return cls(name, feature.min, feature.max, feature.step or usual_step, whole)
+
+    @property
+    def size(self) -> int:
+        """The number of points on the grid. The margin keeps 0.3 on a grid of step 0.1."""
+        return math.floor((self.high - self.low) / self.step + 1e-9) + 1
+
+    @property
+    def grid_is_complete(self) -> bool:
+        """Whether every allowed value lies on the grid."""
+        return self.whole and self.step == 1
+
+    def grid(self) -> Floats:
+        return np.minimum(self.low + self.step * np.arange(self.size), self.high).astype(np.float32)
+
+    def number(self, value: Value) -> float | None:
+        """What stands for ``value`` in a row, or None if the feature cannot take it."""
+        if self.categories is not None:
+            return self.categories.get(spell(value))
+        try:
+            number = float({"false": 0, "true": 1}.get(spell(value), value))
+        except ValueError:
+            return None
+        allowed = self.low <= number <= self.high and not (self.whole and number % 1)
+        return number if allowed else None
+
+
+class Domain:
+    """All the features' axes, also as arrays of shape (features,)."""
+
+    def __init__(self, features: Mapping[str, Feature]) -> None:
+        self.axes = tuple(Axis.of(name, feature) for name, feature in features.items())
+        self.names = tuple(features)
+        self.low = np.array([axis.low for axis in self.axes], np.float64)
+        self.high = np.array([axis.high for axis in self.axes], np.float64)
+        self.step = np.array([axis.step for axis in self.axes], np.float64)
+        self.is_number = np.array([axis.categories is None for axis in self.axes])
+        self._sizes = np.array([float(axis.size) for axis in self.axes])
+
+    def draw(self, stream: Stream, start: int, stop: int) -> Floats:
+        """Draws ``start`` to ``stop`` of a stream, uniform on the grid: (draws, features)."""
+        width = len(self.axes)
+        places = stream.uniform(start * width, stop * width).reshape(-1, width) * self._sizes
+        return np.minimum(self.low + np.floor(places) * self.step, self.high).astype(np.float32)

@@ -1,0 +1,1 @@
+"""Accuracy and unfairness, with their intervals, and the verdict on a repair."""

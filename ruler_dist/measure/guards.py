@@ -1,0 +1,92 @@
+"""The verdict on a repair, from its measurements before and after."""
+
+from collections.abc import Iterator
+
+from ruler_dist.measure.measurement import Gate, Measurement, Notice, Population
+
+_POPULATIONS: dict[Population, str] = {"domain": "domain draws", "data": "real rows"}
+
+# A model is unfair where its interval lies above this rate. Below it, a handful of draws would
+# decide whether a repair had worked.
+UNFAIR_ABOVE = 1e-4
+NOTABLE_FALL = 0.02
+
+
+def answers_gate(after: Measurement) -> Gate:
+    """A model must give at least two answers."""
+    given = [label for label, count in after.prediction_counts.items() if count]
+    collapsed = len(given) < 2
+    return Gate(
+        name="not_collapsed",
+        limit=2,
+        value=len(given),
+        status="fail" if collapsed else "pass",
+        message=f"The model has collapsed: it answers {given[0]!r} for every test row, so its low "
+        "unfairness means nothing. Try another method, or repair.class_weight = 'balanced'."
+        if collapsed
+        else f"The model gives {len(given)} different answers.",
+    )
+
+
+def fairer_gate(before: Measurement, after: Measurement) -> Gate:
+    """An unfair model must end up fairer on at least one population.
+
+    The value is the best improvement, (before - after) / before, for all attributes together.
+    """
+    pairs = [(before.entries(name)[-1], after.entries(name)[-1]) for name in _POPULATIONS]
+    best = max(((old.rate - new.rate) / old.rate for old, new in pairs if old.count), default=0.0)
+    was_unfair = any(old.low > UNFAIR_ABOVE for old, _ in pairs)
+    if not was_unfair:
+        message = "The model was not measurably unfair before."
+    elif best > 0:
+        message = "The model is fairer than before on at least one population."
+    else:
+        message = (
+            "The repair left the model no fairer, on domain draws or on real rows. "
+            "Try another method, more epochs or a larger eta."
+        )
+    failed = was_unfair and best <= 0
+    return Gate(
+        name="fairer", limit=0, value=best, status="fail" if failed else "pass", message=message
+    )
+
+
+def budget_gate(drop: float, limit: float, met: bool) -> Gate:
+    """``drop`` is the kept epoch's loss of validation accuracy."""
+    kept = f"The kept epoch changes validation accuracy by {-100 * drop:+.2f} points"
+    return Gate(
+        name="max_accuracy_drop",
+        limit=limit,
+        value=drop,
+        status="pass" if met else "fail",
+        message=f"{kept}, within the budget of {100 * limit:g}."
+        if met
+        else f"No epoch with more than one answer stayed within the accuracy budget of "
+        f"{100 * limit:g} points. {kept}. Raise repair.max_accuracy_drop, or train for longer.",
+    )
+
+
+def comparison_notices(before: Measurement, after: Measurement) -> Iterator[Notice]:
+    for population, name in _POPULATIONS.items():
+        rises = [
+            f"{' + '.join(old.attributes)} from {100 * old.rate:.3g}% to {100 * new.rate:.3g}%"
+            for old, new in zip(before.entries(population), after.entries(population), strict=True)
+            if new.count > old.count
+        ]
+        if rises:
+            yield Notice("unfairness_rose", f"Unfairness rose on {name}: {'; '.join(rises)}.")
+    scores = {
+        "accuracy": (before.accuracy, after.accuracy),
+        "balanced accuracy": (before.balanced_accuracy, after.balanced_accuracy),
+    }
+    falls = [
+        f"{name} from {old:.2%} to {new:.2%}"
+        for name, (old, new) in scores.items()
+        if old is not None and new is not None and round(old - new, 12) > NOTABLE_FALL
+    ]
+    if falls:
+        yield Notice(
+            "accuracy_fell",
+            f"A fall of more than two points: {'; '.join(falls)}. If the original model was "
+            'trained on the held-out rows, "before" looks better than it really is.',
+        )

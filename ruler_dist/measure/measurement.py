@@ -1,0 +1,71 @@
+"""A measurement as users read it: rates with their intervals, and accuracy."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from ruler_dist.config.schema import FORMAT
+
+Population = Literal["domain", "data"]
+
+
+class Unfairness(Struct, frozen=True, kw_only=True):
+    """The share of IDIs in a population, with its 95% interval."""
+
+    attributes: tuple[str, ...]
+    population: Population
+    rate: float
+    low: float
+    high: float
+    count: int
+    total: int
+    exact: bool = False
+    lower_bound: bool
+
+
+class Gate(Struct, frozen=True, kw_only=True):
+    """A condition that decides the exit status."""
+
+    name: str
+    limit: float
+    value: float
+    status: Literal["pass", "fail", "inconclusive"]
+    message: str
+
+
+class Notice(Struct, frozen=True):
+    """A warning."""
+
+    code: str
+    message: str
+
+
+class Fingerprints(Struct, frozen=True):
+    model: str
+    data: str | None
+
+
+class Measurement(Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    version: str
+    seed: int
+    fingerprints: Fingerprints
+    accuracy: float | None
+    balanced_accuracy: float | None
+    prediction_counts: dict[str, int]
+    unfairness: tuple[Unfairness, ...]
+    gates: tuple[Gate, ...] = ()
+    warnings: tuple[Notice, ...]
+
+    def entries(self, population: Population) -> list[Unfairness]:
+        """Each attribute alone, then all together."""
+        return [entry for entry in self.unfairness if entry.population == population]
+
+
+def interval(count: int, total: int) -> tuple[float, float]:
+    """The 95% Clopper-Pearson interval of a share."""
+    from scipy.special import betaincinv
+
+    low = betaincinv(count, total - count + 1, 0.025) if count else 0
+    high = betaincinv(count + 1, total - count, 0.975) if count < total else 1
+    return float(low), float(high)

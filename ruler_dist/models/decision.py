@@ -1,0 +1,39 @@
+"""From a model's outputs to its answer.
+
+Logits have the model's outputs on their last axis. A single output stands for the second of two
+classes, as if the first class's logit were zero.
+"""
+
+import math
+
+import numpy as np
+
+from ruler_dist.arrays import Doubles, Floats, Ints
+from ruler_dist.errors import InputError
+
+
+def decide(logits: Floats, threshold: float) -> Ints:
+    """The class that each vector of logits chooses."""
+    if not np.isfinite(logits).all():
+        raise InputError(
+            "model_nan",
+            "The model outputs NaN or infinity for some inputs, so it cannot be judged. "
+            "Check its weights, and the mean and scale of each feature.",
+        )
+    if logits.shape[-1] > 2:
+        return np.asarray(logits.argmax(axis=-1))
+    return (margin(logits) > math.log(threshold / (1 - threshold))).astype(np.int64)
+
+
+def margin(logits: Floats) -> Floats:
+    """With two classes, the log-odds of the second."""
+    return logits[..., 0] if logits.shape[-1] == 1 else logits[..., 1] - logits[..., 0]
+
+
+def log_probabilities(logits: Floats) -> Doubles:
+    """One for each class, on the last axis."""
+    wide = logits.astype(np.float64)
+    if wide.shape[-1] == 1:
+        wide = np.concatenate([np.zeros_like(wide), wide], axis=-1)
+    wide -= wide.max(axis=-1, keepdims=True)
+    return np.asarray(wide - np.log(np.exp(wide).sum(axis=-1, keepdims=True)))

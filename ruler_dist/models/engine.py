@@ -1,0 +1,81 @@
+"""What methods may ask of a model, whichever engine computes it."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Protocol
+
+from ruler_dist.arrays import Floats, Ints
+from ruler_dist.data.variants import Variants
+from ruler_dist.models.encoding import Encoding
+from ruler_dist.models.stack import Stack, State
+
+
+class Batches(NamedTuple):
+    """Training batches, end to end. Batch i is rows ``starts[i]`` to ``starts[i + 1]``.
+
+    A batch opens with its ``pairs[i]`` pairs, two neighbouring rows each; labelled rows follow.
+    Its loss is the weighted sum of the labelled rows' cross-entropies and the pairs' gaps. With
+    d the difference between a pair's logits, its gap is max(d) - min(d) over the classes: the
+    most that the log-odds of any two classes change. A pair's weight stands at its first row.
+    """
+
+    rows: Floats
+    labels: Ints
+    weights: Floats
+    starts: Ints
+    pairs: Ints
+
+
+@dataclass(frozen=True)
+class Adam:
+    """Adam with torch's defaults. The weights on ``frozen_columns`` of the input do not move."""
+
+    weight_decay: float
+    frozen_columns: tuple[int, ...] = ()
+
+
+class Engine(Protocol):
+    """A replica of a model. It takes rows of shape (rows, features) and encodes them itself."""
+
+    def load(self, state: State) -> None:
+        """Take a copy of these weights."""
+
+    def state(self) -> State:
+        """A copy of the current weights."""
+
+    def logits(self, rows: Floats) -> Floats:
+        """Shape (rows, outputs)."""
+
+    def variant_logits(self, rows: Floats, table: Floats) -> Floats:
+        """The logits of each row under each setting of a table: (variants, rows, outputs)."""
+
+    def loss_gradient(self, rows: Floats, labels: Ints) -> tuple[Floats, Floats]:
+        """The logits, and the gradient of each row's cross-entropy: (rows, features)."""
+
+    def start_training(self, adam: Adam) -> None:
+        """Make a new optimiser."""
+
+    def train(self, batches: Batches, rate: float) -> float:
+        """Take one step for each batch, and return the sum of their losses."""
+
+
+@dataclass(frozen=True)
+class Placement:
+    """The engine that computes, and its device."""
+
+    engine: Literal["fused", "torch"]
+    device: Literal["cpu", "cuda"]
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """All that a worker needs to build a replica, but for the weights."""
+
+    stack: Stack
+    encoding: Encoding
+    variants: Variants
+    threshold: float
+    placement: Placement
+
+    @property
+    def classes(self) -> int:
+        return max(2, self.stack.widths[-1])

@@ -1,0 +1,1 @@
+"""The fused CPU engine: Numba kernels for Linear/ReLU stacks."""

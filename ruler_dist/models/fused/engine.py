@@ -1,0 +1,107 @@
+"""The fused engine's Python side: it lays out the arrays and calls the kernels."""
+
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ruler_dist.arrays import Floats, Ints
+from ruler_dist.models.engine import Adam, Batches, Blueprint
+from ruler_dist.models.fused import inference, learning
+from ruler_dist.models.fused.network import Network
+from ruler_dist.models.fused.tiles import TILE
+from ruler_dist.models.fused.vector import LANES
+from ruler_dist.models.stack import State
+
+A = TypeVar("A", bound=NDArray[Any])
+
+
+class FusedEngine:
+    def __init__(self, blueprint: Blueprint) -> None:
+        self._layers = blueprint.stack.layers
+        self._variants = blueprint.variants
+        # The columns that vary go last, so that all variants of a row share the other sums.
+        varying = self._variants.varying
+        self._order = np.argsort(np.isin(blueprint.encoding.source, varying), kind="stable")
+        self._encoding = blueprint.encoding.take(self._order)
+        self._slots = [varying.index(s) for s in self._encoding.source.tolist() if s in varying]
+        widths = np.array(blueprint.stack.widths)
+        offsets = np.cumsum([0, *((widths[:-1] + 1) * widths[1:])])
+        levels = np.cumsum([0, *(widths * TILE)])
+        self._net = Network(_aligned(offsets[-1]), _aligned(levels[-1]), widths, offsets, levels)
+        self._outputs = int(widths[-1])
+        self._views = self._by_key(self._net.parameters)
+        self._first = self._layers[0].weight
+
+    def load(self, state: State) -> None:
+        for key, view in self._views.items():
+            view[...] = state[key][:, self._order] if key == self._first else state[key]
+
+    def state(self) -> State:
+        state = {key: view.copy() for key, view in self._views.items()}
+        state[self._first][:, self._order] = self._views[self._first]
+        return state
+
+    def logits(self, rows: Floats) -> Floats:
+        out = np.empty((self._outputs, _padded(rows)), np.float32)
+        inference.logits(self._net, self._encoding, _frozen(rows), out.ravel())
+        return out.T[: len(rows)]
+
+    def variant_logits(self, rows: Floats, table: Floats) -> Floats:
+        movable = np.zeros((len(self._slots), _padded(rows)), np.float32)
+        movable[:, : len(rows)] = self._variants.movable(rows).T[self._slots]
+        settings = _frozen(table[:, self._slots])
+        out = np.empty((self._outputs, len(table), _padded(rows)), np.float32)
+        inference.variant_logits(
+            self._net, self._encoding, _frozen(rows), settings, movable, out.ravel()
+        )
+        return out.transpose(1, 2, 0)[:, : len(rows)]
+
+    def loss_gradient(self, rows: Floats, labels: Ints) -> tuple[Floats, Floats]:
+        out = np.empty((self._outputs, _padded(rows)), np.float32)
+        gradient = np.zeros(rows.shape, np.float32)
+        inference.loss_gradient(
+            self._net, self._encoding, _frozen(rows), _frozen(labels), out.ravel(), gradient
+        )
+        return out.T[: len(rows)], gradient
+
+    def start_training(self, adam: Adam) -> None:
+        gradient, mean, square, trainable = (_aligned(len(self._net.parameters)) for _ in range(4))
+        flags = self._by_key(trainable)
+        for view in flags.values():
+            view[...] = 1
+        flags[self._first][:, np.isin(self._order, adam.frozen_columns)] = 0
+        steps, decay = np.zeros(1, np.int64), float(adam.weight_decay)
+        self._adam = learning.Optimiser(gradient, mean, square, trainable, steps, decay)
+
+    def train(self, batches: Batches, rate: float) -> float:
+        batches = Batches._make(map(_frozen, batches))
+        return learning.train(self._net, self._encoding, self._adam, batches, float(rate))
+
+    def _by_key(self, flat: Floats) -> State:
+        """Views of a flat vector, by state dict key. A missing bias has a place but no key."""
+        views = {}
+        for layer, start in zip(self._layers, self._net.offsets, strict=False):
+            bias = start + layer.outputs * layer.inputs
+            views[layer.weight] = flat[start:bias].reshape(layer.outputs, layer.inputs)
+            if layer.bias is not None:
+                views[layer.bias] = flat[bias : bias + layer.outputs]
+        return views
+
+
+def _padded(rows: Floats) -> int:
+    return -(-len(rows) // TILE) * TILE
+
+
+def _aligned(size: int) -> Floats:
+    """Zeros that start on a cache line, so that no vector straddles two."""
+    spare = np.zeros(size + LANES, np.float32)
+    skip = -spare.ctypes.data // spare.itemsize % LANES
+    return spare[skip : skip + size]
+
+
+def _frozen(array: A) -> A:
+    """A contiguous, read-only view. Ray's arrays are read-only, and Numba compiles per kind."""
+    view: Any = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view  # type: ignore[no-any-return]

@@ -1,0 +1,50 @@
+"""Weight files. Loading one runs none of its code."""
+
+import hashlib
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+
+from ruler_dist.errors import InputError
+from ruler_dist.models.stack import State
+
+
+def load_state(path: Path) -> State:
+    """The state dict in a ``.safetensors`` or ``.pt`` file, as float32."""
+    if not path.is_file():
+        raise InputError("missing_file", f"There is no weights file at {path}. Check the path.")
+    load = safetensors.numpy.load_file if path.suffix.lower() == ".safetensors" else _load_torch
+    try:
+        state = {key: np.array(value, np.float32, order="C") for key, value in load(path).items()}
+    except Exception as error:  # Each loader has errors of its own for a file that it rejects.
+        raise InputError(
+            "bad_weights",
+            f"Cannot read {path} as a float32 state dict ({type(error).__name__}). Save it with "
+            "torch.save(model.state_dict(), 'model.pt') or safetensors.torch.save_file.",
+        ) from error
+    for key, value in state.items():
+        if not np.isfinite(value).all():
+            raise InputError(
+                "model_nan",
+                f"{path}: {key!r} holds NaN or infinity, so the model cannot be judged. "
+                "Use weights from before its training diverged.",
+            )
+    return state
+
+
+def save_state(state: State, path: Path) -> None:
+    """The same weights always give the same bytes."""
+    path.write_bytes(safetensors.numpy.save(state))
+
+
+def fingerprint(state: State) -> str:
+    """The SHA-256 of the file that ``save_state`` writes."""
+    return hashlib.sha256(safetensors.numpy.save(state)).hexdigest()
+
+
+def _load_torch(path: Path) -> State:
+    import torch
+
+    tensors = torch.load(path, map_location="cpu", weights_only=True)
+    return {str(key): tensor.detach().float().numpy() for key, tensor in tensors.items()}

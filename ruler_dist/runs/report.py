@@ -1,0 +1,54 @@
+"""What ``report.json`` and the lines of ``history.jsonl`` hold."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from ruler_dist.config.schema import FORMAT
+from ruler_dist.measure.measurement import Gate, Measurement, Notice
+
+PhaseName = Literal["warm-up", "repair"]
+
+
+class GeneratorWork(Struct, frozen=True):
+    blocks: int
+
+
+class Report(Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    version: str
+    method: str
+    seed: int
+    synthetic: bool
+    before: Measurement
+    after: Measurement
+    gates: tuple[Gate, ...]
+    warnings: tuple[Notice, ...]
+    rows: dict[str, int]
+    widths: tuple[int, ...]
+    warmup_epochs: int
+    epochs: int
+    chosen_epoch: int
+    engine: str
+    device: str
+    workers: int
+    generators: tuple[GeneratorWork, ...]
+    seconds: float
+
+    @property
+    def passed(self) -> bool:
+        return all(gate.status == "pass" for gate in self.gates)
+
+
+class HistoryLine(Struct, frozen=True, kw_only=True):
+    """One epoch. Its scores are on validation data, for all sensitive attributes together."""
+
+    phase: PhaseName
+    epoch: int
+    loss: float
+    accuracy: float
+    balanced_accuracy: float
+    domain_unfairness: float
+    data_unfairness: float
+    instance_rows: int
+    rows_per_second: float

@@ -1,0 +1,1 @@
+"""Finding the instances that a repair trains on: one strategy per file."""

@@ -1,0 +1,61 @@
+"""Algorithm 1 of the RULER paper: climb the loss until the prediction changes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ruler_dist.arrays import Floats, Ints, Mask
+from ruler_dist.data.rows import Rows
+from ruler_dist.models.decision import log_probabilities
+from ruler_dist.models.replica import Replica
+
+
+@dataclass(frozen=True)
+class Budget:
+    """At most ``steps`` steps, and ``epsilon`` units on each bounded feature."""
+
+    steps: int
+    epsilon: int
+    bound_sensitive: bool = False
+
+
+def ascend(replica: Replica, originals: Rows, budget: Budget) -> tuple[Floats, Mask]:
+    """Where each row's search ended, (rows, features), and whether its prediction changed there."""
+    domain, variants = replica.domain, replica.variants
+    start, labels = originals.features, originals.labels
+
+    # Only numbers step. A linked feature follows its attribute instead.
+    unit = np.where(domain.is_number, domain.step, 0).astype(np.float32)
+    unit[variants.varying[len(variants.sensitive) :]] = 0
+    reach = np.where(unit > 0, unit * np.float32(budget.epsilon), np.float32(np.inf))
+    if not budget.bound_sensitive:
+        reach[list(variants.sensitive)] = np.inf
+    low = np.maximum(start - reach, domain.low.astype(np.float32))
+    high = np.minimum(start + reach, domain.high.astype(np.float32))
+    categories = [variants.table([a]) for a in variants.sensitive if not domain.is_number[a]]
+
+    logits, gradient = replica.engine.loss_gradient(start, labels)
+    first = replica.decide(logits)
+    ends, flipped = start.copy(), np.zeros(len(start), np.bool_)
+    active, points = np.arange(len(start)), start
+    for _ in range(budget.steps):
+        moved = np.clip(points + np.sign(gradient) * unit, low[active], high[active])
+        variants.follow(start[active], moved)
+        for table in categories:
+            moved = _highest_loss(replica, moved, labels[active], table)
+        logits, gradient = replica.engine.loss_gradient(moved, labels[active])
+        ends[active] = moved
+        flipped[active] = changed = replica.decide(logits) != first[active]
+        # A row that did not move would repeat this step for ever.
+        going = ~changed & (moved != points).any(axis=1)
+        active, points, gradient = active[going], moved[going], gradient[going]
+        if not len(active):
+            break
+    return ends, flipped
+
+
+def _highest_loss(replica: Replica, rows: Floats, labels: Ints, table: Floats) -> Floats:
+    """A category has no gradient, so each row takes the value under which it does worst."""
+    likelihoods = log_probabilities(replica.engine.variant_logits(rows, table))
+    worst = likelihoods[:, np.arange(len(rows)), labels].argmin(axis=0)
+    return replica.variants.apply(rows, table[worst])

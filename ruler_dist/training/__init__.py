@@ -1,0 +1,1 @@
+"""Generator, fusion and trainer, and the loop that drives them."""

@@ -1,0 +1,66 @@
+"""How an epoch is cut into blocks and rounds. The worker count plays no part."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ruler_dist.arrays import Floats, Mask
+from ruler_dist.data.rows import Rows
+
+
+@dataclass(frozen=True)
+class Block:
+    """Places ``start`` to ``stop`` of an epoch's shuffled originals."""
+
+    epoch: int
+    number: int
+    start: int
+    stop: int
+
+
+@dataclass(frozen=True)
+class Round:
+    """The blocks that are searched with one version of the weights.
+
+    ``progress`` is the share of all epochs that is done when the round starts.
+    """
+
+    epoch: int
+    blocks: tuple[Block, ...]
+    progress: float
+    ends_epoch: bool
+
+
+@dataclass(frozen=True)
+class Searched:
+    """A block's originals, and what the search found for them.
+
+    ``found`` is (originals,). ``instances`` has an entry for each original that it marks, in
+    order: (found, 1, features) for instances that keep their original's label, or
+    (found, 2, features) for pairs.
+    """
+
+    originals: Rows
+    found: Mask
+    instances: Floats
+
+
+@dataclass(frozen=True)
+class Schedule:
+    rows: int
+    epochs: int
+    block_rows: int
+    blocks_per_round: int
+    lag: int
+
+    def rounds(self) -> Iterator[Round]:
+        starts = range(0, self.rows, self.block_rows)
+        for epoch in range(self.epochs):
+            for first in range(0, len(starts), self.blocks_per_round):
+                blocks = tuple(
+                    Block(epoch, number, start, min(start + self.block_rows, self.rows))
+                    for number, start in enumerate(
+                        starts[first : first + self.blocks_per_round], first
+                    )
+                )
+                progress = (epoch + blocks[0].start / self.rows) / self.epochs
+                yield Round(epoch, blocks, progress, blocks[-1].stop == self.rows)

@@ -1,0 +1,31 @@
+"""``blind``: the yardstick. The sensitive inputs are held still, and the model is retrained."""
+
+import numpy as np
+
+from ruler_dist.data.rows import Rows
+from ruler_dist.models.engine import Blueprint
+from ruler_dist.models.stack import State
+from ruler_dist.training.methods.base import CosineSchedule
+
+
+class Blind(CosineSchedule):
+    def frozen_columns(self, blueprint: Blueprint) -> tuple[int, ...]:
+        sensitive = np.isin(blueprint.encoding.source, blueprint.variants.sensitive)
+        return tuple(np.flatnonzero(sensitive).tolist())
+
+    def prepare(self, state: State, blueprint: Blueprint, training: Rows) -> State:
+        """Move what the sensitive inputs add, at their mean or mode, into the first bias.
+
+        Their weights are then zero, so the saved model is blind with no wrapper around it. A
+        first layer without a bias has them held at zero instead.
+        """
+        typical = training.features.mean(axis=0, dtype=np.float64).astype(np.float32)
+        for place in np.flatnonzero(~blueprint.variants.domain.is_number):
+            typical[place] = np.bincount(training.features[:, place].astype(np.int64)).argmax()
+        columns, layer = list(self.frozen_columns(blueprint)), blueprint.stack.layers[0]
+        held = blueprint.encoding.encode(typical[None])[0, columns]
+        blind = {key: value.copy() for key, value in state.items()}
+        if layer.bias is not None:
+            blind[layer.bias] += (state[layer.weight][:, columns] * held).sum(axis=1)
+        blind[layer.weight][:, columns] = 0
+        return blind
