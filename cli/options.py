@@ -1,5 +1,6 @@
 """The options that several commands share, and how options become config overrides."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -34,7 +35,7 @@ Assignments = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else.")]
 
 
-def overrides(assignments: list[str] | None, options: dict[str, object]) -> dict[str, object]:
+def overrides(assignments: list[str] | None, options: Mapping[str, object]) -> dict[str, object]:
     """Config values by dotted key: each ``--set``, then each named option that was given."""
     from ruler_dist.config.files import parse_assignment
 

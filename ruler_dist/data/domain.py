@@ -78,4 +78,5 @@ class Domain:
         """Draws ``start`` to ``stop`` of a stream, uniform on the grid: (draws, features)."""
         width = len(self.axes)
         places = stream.uniform(start * width, stop * width).reshape(-1, width) * self._sizes
-        return np.minimum(self.low + np.floor(places) * self.step, self.high).astype(np.float32)
+        values = np.minimum(self.low + np.floor(places) * self.step, self.high)
+        return np.asarray(values, np.float32)

@@ -22,7 +22,9 @@ class TorchEngine:
         self._device = blueprint.placement.device
         self._chunk = _CHUNK_ROWS[self._device]
         self._variants = blueprint.variants
-        self._source, self._hot, self._mean, self._scale = map(self._put, blueprint.encoding)
+        encoding = blueprint.encoding
+        self._source, self._hot = self._put(encoding.source), self._put(encoding.hot)
+        self._mean, self._scale = self._put(encoding.mean), self._put(encoding.scale)
         self._parameters: dict[str, nn.Parameter] = {}
         modules: list[nn.Module] = []
         for layer in blueprint.stack.layers:
@@ -43,7 +45,7 @@ class TorchEngine:
 
     @torch.no_grad()
     def logits(self, rows: Floats) -> Floats:
-        chunks = self._put(rows).split(self._chunk)
+        chunks = torch.split(self._put(rows), self._chunk)
         return _get(torch.cat([self._module(self._encode(chunk)) for chunk in chunks]))
 
     @torch.no_grad()
@@ -51,7 +53,8 @@ class TorchEngine:
         varying = self._variants.varying
         own, movable = self._put(rows), self._put(self._variants.movable(rows))
         logits = []
-        for settings in self._put(table)[:, None].split(max(1, self._chunk // max(1, len(rows)))):
+        at_once = max(1, self._chunk // max(1, len(rows)))
+        for settings in torch.split(self._put(table)[:, None], at_once):
             varied = own.repeat(len(settings), 1, 1)
             changes = movable & ~settings.isnan()
             varied[..., varying] = torch.where(changes, settings, own[:, varying])

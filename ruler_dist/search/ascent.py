@@ -39,7 +39,7 @@ def ascend(replica: Replica, originals: Rows, budget: Budget) -> tuple[Floats, M
     ends, flipped = start.copy(), np.zeros(len(start), np.bool_)
     active, points = np.arange(len(start)), start
     for _ in range(budget.steps):
-        moved = np.clip(points + np.sign(gradient) * unit, low[active], high[active])
+        moved: Floats = np.clip(points + np.sign(gradient) * unit, low[active], high[active])
         variants.follow(start[active], moved)
         for table in categories:
             moved = _highest_loss(replica, moved, labels[active], table)

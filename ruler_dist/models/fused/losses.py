@@ -10,7 +10,7 @@ _ZERO, _ONE = np.float32(0), np.float32(1)
 
 
 @subroutine
-def cross_entropy(logits: Floats, outputs: int, row: int, label: int, weight: float) -> float:
+def cross_entropy(logits: Floats, outputs: int, row: int, label: int, weight: np.float32) -> float:
     """The weighted cross-entropy of one row."""
     if outputs == 1:
         against = -logits[row] if label else logits[row]
@@ -32,7 +32,7 @@ def cross_entropy(logits: Floats, outputs: int, row: int, label: int, weight: fl
 
 
 @subroutine
-def pair_gap(logits: Floats, outputs: int, row: int, weight: float) -> float:
+def pair_gap(logits: Floats, outputs: int, row: int, weight: np.float32) -> float:
     """The weighted gap between rows ``row`` and ``row + 1``."""
     if outputs == 1:
         difference = logits[row] - logits[row + 1]

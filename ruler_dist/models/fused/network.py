@@ -76,8 +76,8 @@ def encode(net: Network, encoding: Encoding, rows: Floats) -> None:
 
 
 @subroutine
-def forward(net: Network, first_layer: int) -> None:
-    """Fill every level above ``first_layer``."""
+def forward(net: Network, first_layer: np.int64) -> None:
+    """Fill every level above ``first_layer``. Numba would compile again for each plain int."""
     for layer in range(first_layer, len(net.widths) - 1):
         weight, bias = weight_and_bias(net, net.parameters, layer)
         shape, x, y = shape_of(net, layer), level(net, layer), level(net, layer + 1)

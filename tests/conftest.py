@@ -1,0 +1,54 @@
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from ruler_dist.cli.main import main
+from ruler_dist.models.replica import count_gpus
+from tests.cases import write_loans
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not count_gpus():
+        pytest.skip("there is no CUDA device")
+
+
+@pytest.fixture(scope="session")
+def paper():
+    """The folder of the RULER authors' splits."""
+    usual = Path(__file__).parents[2] / "shared" / "data"
+    folder = Path(os.environ.get("RULER_DATA", usual)).resolve() / "paper"
+    if not folder.is_dir():
+        pytest.skip(f"the paper's data is not in {folder}; set RULER_DATA")
+    return folder
+
+
+@pytest.fixture
+def loans(tmp_path):
+    """The config of a small, biased dataset that lies beside it."""
+    return write_loans(tmp_path)
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def cli(capfd, tmp_path, monkeypatch):
+    """Run the command in this process, from an empty folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        status = main([str(argument) for argument in arguments])
+        return Outcome(status, *capfd.readouterr())
+
+    return run

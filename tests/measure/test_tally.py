@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from ruler_dist.measure.measurement import interval
+from ruler_dist.measure.tally import draw_tasks, find_idis, tally_rows
+from ruler_dist.randomness import Stream
+from tests.cases import plain_predictions, plain_variants, random_case
+
+
+@pytest.mark.parametrize("engine", ["fused", "torch"])
+@pytest.mark.parametrize("seed", range(24))
+def test_idis_are_those_of_the_definition(seed, engine):
+    case = random_case(seed, rows=80)
+    replica, rows, sensitive = case.replica(engine), case.rows.features, case.config.data.sensitive
+
+    def idis(attributes):
+        variants = (plain_variants(case.config, row, attributes) for row in rows)
+        return np.array([len(set(plain_predictions(case, each))) > 1 for each in variants])
+
+    expected = [idis([name]) for name in sensitive]
+    if len(sensitive) > 1:
+        expected.append(np.any([idis(sensitive), *expected], axis=0))
+    assert expected[-1].any()
+    assert np.array_equal(find_idis(replica, rows, replica.predict(rows)), expected)
+
+
+def test_accuracy_and_balanced_accuracy():
+    case = random_case(2, rows=5000)
+    tally, labels = tally_rows(case.replica(), case.rows), case.rows.labels
+    right = plain_predictions(case, case.rows.features) == labels
+    assert tally.total == 5000
+    assert tally.accuracy == right.mean()
+    assert tally.balanced_accuracy == np.mean([right[labels == c].mean() for c in range(3)])
+
+
+def test_draws_are_uniform_on_each_grid():
+    variants = random_case(2).blueprint().variants
+    tasks = list(draw_tasks(variants, Stream(1), 120_001))
+    draws = np.concatenate([rows.features for task in tasks for rows in task])
+    assert len(tasks) > 1
+    assert np.array_equal(draws, variants.domain.draw(Stream(1), 0, 120_001))
+    for axis, column in zip(variants.domain.axes, draws.T, strict=True):
+        values, counts = np.unique(column, return_counts=True)
+        assert np.array_equal(values, axis.grid())
+        assert stats.chisquare(counts).pvalue > 0.001
+    assert np.abs(np.corrcoef(draws.T) - np.eye(6)).max() < 0.015
+
+
+@pytest.mark.parametrize(("count", "total"), [(0, 200), (1, 200), (44, 200), (9, 9), (5, 10**9)])
+def test_intervals_are_clopper_pearson(count, total):
+    low, high = interval(count, total)
+    assert stats.binom.sf(count - 1, total, low) == pytest.approx(0.025) if count else low == 0
+    assert (
+        stats.binom.cdf(count, total, high) == pytest.approx(0.025) if count < total else high == 1
+    )

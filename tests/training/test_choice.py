@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+
+from ruler_dist.config.schema import Repair, Warmup
+from ruler_dist.measure.tally import Tally
+from ruler_dist.training.choice import choose_repair, choose_warmup
+from ruler_dist.training.loop import Epoch
+from ruler_dist.training.methods import METHODS
+from ruler_dist.training.methods.base import Score
+
+
+def score(correct, domain=(0, 0), data=0, collapsed=False):
+    """Counts out of 1,000."""
+    predicted = np.array([1000, 0] if collapsed else [500, 500])
+
+    def tally(idis):
+        return Tally(np.array(idis), predicted, np.array([500, 500]), np.array([correct, 0]), 0)
+
+    return Score(tally([data]), tally(domain))
+
+
+def epochs(*scores):
+    return (Epoch(number, None, None, 1, each) for number, each in enumerate(scores, 1))
+
+
+BEFORE = score(850, (100, 500))
+
+
+def kept(method, *scores, budget=None):
+    chooser = METHODS[method](Repair(max_accuracy_drop=budget))
+    return choose_repair(epochs(*scores), chooser, BEFORE).number
+
+
+def test_ruler_keeps_the_most_accurate_epoch_that_fell_enough_on_every_attribute():
+    enough, better, one_short = score(800, (0, 0)), score(820, (7, 39)), score(840, (9, 10))
+    assert kept("ruler", enough, better, one_short, score(830, collapsed=True)) == 2
+
+
+def test_ruler_otherwise_keeps_the_fairest_that_has_not_collapsed():
+    assert (
+        kept("ruler", score(840, (50, 90)), score(800, (50, 60)), score(700, collapsed=True)) == 2
+    )
+
+
+@pytest.mark.parametrize("method", ["ruler-plus", "blind", "pgd"])
+def test_the_others_keep_the_last(method):
+    assert kept(method, score(850), score(800, (9, 9))) == 2
+
+
+def test_a_budget_keeps_the_fairest_within_it_by_the_worse_population():
+    scores = score(850, (0, 0), 9), score(840, (5, 5), 5), score(845, (8, 8), 0), score(839)
+    assert kept("ruler-plus", *scores, score(850, collapsed=True), budget=0.01) == 2
+
+
+def test_a_budget_that_no_epoch_meets_leaves_the_choice_to_the_method():
+    assert kept("ruler-plus", score(840), score(830), budget=0.005) == 2
+
+
+def test_warmup_stops_at_the_threshold():
+    scores = epochs(*map(score, (700, 700, 700, 800, 900)))
+    assert choose_warmup(scores, Warmup(accuracy=0.8, patience=1)).number == 4
+
+
+def test_warmup_stops_when_patience_runs_out():
+    scores = epochs(*map(score, (700, 800, 790, 800, 900)))
+    assert choose_warmup(scores, Warmup(patience=2)).number == 2
+
+
+def test_warmup_waits_out_a_collapsed_start():
+    scores = epochs(*[score(700, collapsed=True)] * 4, score(750))
+    assert choose_warmup(scores, Warmup(patience=2)).number == 5

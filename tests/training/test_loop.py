@@ -1,0 +1,105 @@
+import numpy as np
+import pytest
+from msgspec.structs import replace
+
+from ruler_dist.cluster.base import InProcess
+from ruler_dist.data.rows import UNLABELLED
+from ruler_dist.randomness import Stream
+from ruler_dist.training.generator import Generator
+from ruler_dist.training.loop import Crew
+from ruler_dist.training.plan import repair_phase, with_defaults
+from ruler_dist.training.trainer import Trainer
+from ruler_dist.training.validation import Exam
+from tests.cases import random_case
+
+
+class Recorder(InProcess):
+    """Keeps each call's method, arguments and result."""
+
+    def __init__(self):
+        self.calls = []
+
+    def spawn(self, kind, *args, computes=True):
+        actor = super().spawn(kind, *args)
+        call = actor.call
+
+        def recorded(method, *args):
+            result = call(method, *args)
+            self.calls.append((method, [self.get(each) for each in args], self.get(result)))
+            return result
+
+        actor.call = recorded
+        return actor
+
+    def of(self, *methods):
+        return [(args, result) for method, args, result in self.calls if method in methods]
+
+
+def train(case, generators=1, engine="fused", **settings):
+    blueprint, cluster = case.blueprint(engine), Recorder()
+    config = replace(
+        case.config,
+        data=replace(case.config.data, classes=tuple(range(blueprint.classes))),
+        repair=replace(case.config.repair, epochs=3, batch_rows=16, **settings),
+    )
+    config = with_defaults(config, len(case.rows), blueprint.variants.combinations)
+    phase = repair_phase(config, blueprint, case.rows.labels)
+    actors = [cluster.spawn(Generator, blueprint) for _ in range(generators)]
+    exam = Exam(blueprint.variants, case.rows, 64, Stream(0))
+    crew = Crew(cluster, actors, blueprint, case.rows, exam)
+    return list(crew.epochs(phase, case.state)), crew
+
+
+@pytest.mark.parametrize("method", ["ruler", "ruler-plus", "blind"])
+@pytest.mark.parametrize("seed", range(6))
+def test_every_original_trains_once_per_epoch(seed, method):
+    case = random_case(seed, rows=101 + 37 * seed)
+    epochs, crew = train(
+        case, 1 + seed, method=method, block_rows=7 + 13 * seed, blocks_per_round=3, lag=seed % 3
+    )
+    assert [epoch.number for epoch in epochs] == [1, 2, 3]
+    delivered = [
+        block.originals.features
+        for _, result in crew.cluster.of(Generator.search)
+        for block in result.values()
+    ]
+    orders = np.concatenate(delivered).reshape(3, *case.rows.features.shape)
+    assert not np.array_equal(orders[0], orders[1])
+    for order in orders:
+        assert sorted(order.tolist()) == sorted(case.rows.features.tolist())
+    if method != "ruler":
+        batches = [args[0] for args, _ in crew.cluster.of(Trainer.train)]
+        trained = np.concatenate([each.rows[each.labels != UNLABELLED] for each in batches])
+        assert sorted(trained.tolist()) == sorted(3 * case.rows.features.tolist())
+
+
+@pytest.mark.parametrize("lag", [0, 1, 3])
+def test_round_r_is_searched_with_the_weights_of_lag_rounds_before(lag):
+    _, crew = train(random_case(1), method="ruler", block_rows=20, blocks_per_round=2, lag=lag)
+    versions = [result for _, result in crew.cluster.of(Trainer.begin, Trainer.publish)]
+    searches = crew.cluster.of(Generator.search)
+    assert len(searches) == 12
+    for number, (args, _) in enumerate(searches):
+        assert args[0] is versions[max(0, number - lag)]
+
+
+@pytest.mark.parametrize("engine", ["fused", "torch"])
+@pytest.mark.parametrize("method", ["ruler", "ruler-plus", "blind", "pgd"])
+def test_weights_do_not_depend_on_the_number_of_generators(method, engine):
+    case, states = random_case(10), []
+    for generators in (1, 3, 11):
+        epochs, crew = train(case, generators, engine, method=method, sampled_variants=4)
+        states.append({k: v.tobytes() for k, v in crew.cluster.get(epochs[-1].weights).items()})
+        assert min(crew.blocks_done()) > 0
+    assert states[0] == states[1] == states[2]
+    assert states[0]["0.weight"] != case.state["0.weight"].tobytes()
+
+
+def test_ruler_plus_seeds_half_its_pairs_from_the_domain():
+    case = random_case(3, rows=240)
+    _, crew = train(case, method="ruler-plus", block_rows=60)
+    amount = list(case.config.features).index("amount")
+    for _, result in crew.cluster.of(Generator.search):
+        for block in result.values():
+            real = np.isin(block.instances[:, 0, amount], case.rows.features[:, amount])
+            assert (len(real), real.sum()) == (10, 5)
