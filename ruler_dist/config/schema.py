@@ -1,10 +1,12 @@
 """Every setting, with its type and its meaning. ``None`` is a default that follows the data."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
 from msgspec import Meta, Struct
 
 FORMAT = 1
+
+T = TypeVar("T")
 
 Value = bool | int | float | str
 MethodName = Literal["ruler-plus", "ruler", "blind", "pgd"]
@@ -19,6 +21,12 @@ Fraction = Annotated[float, Meta(ge=0, le=1)]
 
 def doc(text: str) -> Meta:
     return Meta(description=text)
+
+
+def settled(setting: T | None) -> T:
+    """A setting whose default has been filled in by now."""
+    assert setting is not None
+    return setting
 
 
 def spell(value: object) -> str:
@@ -117,6 +125,7 @@ class Warmup(Struct, frozen=True, kw_only=True):
     accuracy: Annotated[
         Fraction | None, doc("Stop at this validation accuracy, as a fraction.")
     ] = None
+    learning_rate: Annotated[Positive, doc("Adam's rate.")] = 3e-3
     patience: Annotated[
         Count | None,
         doc(
@@ -144,10 +153,16 @@ class Repair(Struct, frozen=True, kw_only=True):
         doc("The largest share of a batch that instances may take, in [0, 1)."),
     ] = 0.3
     batch_rows: Annotated[int, Meta(ge=1, le=1 << 20), doc("The rows in a full batch.")] = 128
-    learning_rate: Annotated[Positive, doc("Adam's rate at the first step.")] = 3e-3
+    learning_rate: Annotated[
+        Positive | None,
+        doc(
+            "Adam's rate at the first step. Default: 0.003; for `ruler-plus` and `blind`, "
+            "up to 0.015 on small data."
+        ),
+    ] = None
     weight_decay: Annotated[
         NonNegative | None,
-        doc("Default: 5e-4; for `ruler-plus` and `blind`, at least 13 / training rows."),
+        doc("Default: 5e-4; for `ruler-plus` and `blind`, at least 16 / training rows."),
     ] = None
     class_weight: Annotated[
         Literal["balanced"] | dict[str, Positive] | None,
@@ -178,11 +193,17 @@ class Repair(Struct, frozen=True, kw_only=True):
     ] = None
     block_rows: Annotated[
         Count | None,
-        doc("The originals that a generator searches at once. Default: 1/32 of the rows."),
+        doc(
+            "The originals that a generator searches at once. Default: whole batches near 1/32 "
+            "of the rows; at most 64 batches, or 5 for `ruler` and `pgd`."
+        ),
     ] = None
     blocks_per_round: Annotated[
         Count | None,
-        doc("The blocks searched with one version of the weights. Default: 8."),
+        doc(
+            "The blocks searched with one version of the weights. "
+            "Default: 8, or 2 for `ruler` and `pgd`."
+        ),
     ] = None
     lag: Annotated[
         int, Meta(ge=0, le=64), doc("The rounds by which search runs ahead of training.")

@@ -6,7 +6,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from ruler_dist.config.checks import check_config
-from ruler_dist.config.schema import Config, Value
+from ruler_dist.config.schema import Config, Value, settled
 from ruler_dist.data.demo import is_demo_data
 from ruler_dist.data.rows import Reader, Rows
 from ruler_dist.data.splits import Selection, select
@@ -79,14 +79,14 @@ def set_up(config: Config, device: DeviceName, progress: Progress) -> Setup:
         subject = supplied
         subject.check_classes(classes)
 
-    assert config.repair.validation_draws and config.estimate.samples  # noqa: PT018
+    draws, samples = settled(config.repair.validation_draws), settled(config.estimate.samples)
     warms_up = supplied is None and config.warmup.enabled
     return Setup(
         config,
         subject,
         training,
-        Exam(variants, validating, config.repair.validation_draws, seeded(seed, "validation")),
-        Survey(variants, classes, seed, config.estimate.samples, test.parts(reader)),
+        Exam(variants, validating, draws, seeded(seed, "validation")),
+        Survey(variants, classes, seed, samples, test.parts(reader)),
         test_rows,
         warmup_phase(config, subject.blueprint, training.labels) if warms_up else None,
         repair_phase(config, subject.blueprint, training.labels),

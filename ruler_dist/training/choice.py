@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from ruler_dist.config.schema import Warmup
+from ruler_dist.config.schema import Warmup, settled
 from ruler_dist.training.loop import Epoch
 from ruler_dist.training.methods.base import Method, Score
 
@@ -16,14 +16,13 @@ def choose_warmup(epochs: Iterable[Epoch], settings: Warmup) -> Epoch:
     def rank(epoch: Epoch) -> tuple[bool, float]:
         return not epoch.score.data.collapsed, epoch.score.data.accuracy
 
-    assert settings.patience is not None
-    best = None
+    best, patience = None, settled(settings.patience)
     for epoch in epochs:
         best = max(best or epoch, epoch, key=rank)
         if settings.accuracy is not None:
             if epoch.score.data.accuracy >= settings.accuracy:
                 return epoch
-        elif not best.score.data.collapsed and epoch.number - best.number >= settings.patience:
+        elif not best.score.data.collapsed and epoch.number - best.number >= patience:
             break
     assert best is not None
     return best

@@ -30,6 +30,7 @@ class Phase:
     schedule: Schedule
     recipe: Recipe
     adam: Adam
+    rate: float
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,8 @@ class Crew:
         for version, round_ in enumerate(phase.schedule.rounds(), 1):
             deliveries = self._search(round_, versions[0], method)
             batches = self._fusion.call(Fusion.fuse, recipe, *deliveries)
-            effort = self._trainer.call(Trainer.train, batches, phase.method.rate(round_.progress))
+            rate = phase.rate * phase.method.decline(round_.progress)
+            effort = self._trainer.call(Trainer.train, batches, rate)
             versions.append(self._trainer.call(Trainer.publish, version))
             flights.append(_Flight(round_, effort, versions[-1]))
             if len(flights) > lag:

@@ -1,4 +1,4 @@
-"""What a method decides. As it stands, the base class is plain training: the warm-up."""
+"""What a method decides, and the two schedules that the methods share."""
 
 import math
 from dataclasses import dataclass
@@ -24,14 +24,26 @@ class Score:
 
 
 class Method:
+    """Plain training, which each method alters."""
+
+    #: Names the random stream of the shuffles and the search.
+    purpose = "repair"
     #: Whether the run fails when it leaves an unfair model no fairer.
     promises_fairness = True
     #: Whether ``rank`` reads the domain rates, which must then come from many draws.
     ranks_on_draws = False
+    #: The default size of a round, which sets how stale the searched weights get.
+    most_batches_per_block = 64
+    blocks_per_round = 8
 
     def __init__(self, settings: Repair) -> None:
         self.settings = settings
-        self.stream = seeded(settings.seed, "warm-up" if type(self) is Method else "repair")
+        self.stream = seeded(settings.seed, self.purpose)
+
+    @property
+    def cap(self) -> int:
+        """The rows of a full batch that instances may take."""
+        return math.floor(self.settings.eta * self.settings.batch_rows)
 
     @property
     def pairs_per_batch(self) -> int:
@@ -44,6 +56,9 @@ class Method:
 
     def default_epochs(self, rows: int) -> int:
         return 70
+
+    def default_rate(self, rows: int) -> float:
+        return 3e-3
 
     def default_decay(self, rows: int) -> float:
         return 5e-4
@@ -61,9 +76,9 @@ class Method:
         none = np.empty((0, 1, originals.features.shape[1]), np.float32)
         return Searched(originals, np.zeros(len(originals), np.bool_), none)
 
-    def rate(self, progress: float) -> float:
-        """The learning rate once this share of the epochs is done."""
-        return self.settings.learning_rate
+    def decline(self, progress: float) -> float:
+        """The share of the learning rate that is left once this share of the epochs is done."""
+        return 1
 
     def rank(self, score: Score, before: Score) -> tuple[float, ...]:
         """The epoch that ranks highest is kept, and of equals the last."""
@@ -71,23 +86,37 @@ class Method:
 
 
 class PaperSchedule(Method):
-    """The RULER authors' schedule: a fifth of the rate from epoch 60 of 70."""
+    """The RULER authors' schedule: a fifth of the rate from epoch 60 of 70.
 
-    def rate(self, progress: float) -> float:
-        return self.settings.learning_rate * (0.2 if progress >= 60 / 70 else 1)
+    Rounds are short, because a point that flips old weights says little about new ones.
+    """
+
+    most_batches_per_block = 5
+    blocks_per_round = 2
+
+    def decline(self, progress: float) -> float:
+        return 0.2 if progress >= 60 / 70 else 1
 
 
 class CosineSchedule(Method):
     """A rate that falls to zero, so the last epoch is the one to keep.
 
-    Small data gets more epochs, to make enough steps, and more decay, not to overfit in them.
+    The gaps close only once the weights have travelled far enough, which is the rate times the
+    steps. So small data gets more epochs and a higher rate, and more decay not to overfit.
     """
 
     def default_epochs(self, rows: int) -> int:
-        return max(70, math.ceil(2000 / math.ceil(rows / self.originals_per_batch)))
+        return max(70, math.ceil(2000 / self._steps_per_epoch(rows)))
+
+    def default_rate(self, rows: int) -> float:
+        return max(3e-3, round(30 / (self.default_epochs(rows) * self._steps_per_epoch(rows)), 4))
 
     def default_decay(self, rows: int) -> float:
-        return max(5e-4, 13 / rows)
+        return max(5e-4, round(16 / rows, 5))
 
-    def rate(self, progress: float) -> float:
-        return self.settings.learning_rate * (1 + math.cos(math.pi * progress)) / 2
+    def decline(self, progress: float) -> float:
+        return (1 + math.cos(math.pi * progress)) / 2
+
+    def _steps_per_epoch(self, rows: int) -> int:
+        """Counted with every batch at its cap, so that ``blind`` runs as long as a repair."""
+        return math.ceil(rows / (self.settings.batch_rows - self.cap))

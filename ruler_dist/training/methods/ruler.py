@@ -1,7 +1,5 @@
 """``ruler``: the paper's method. Originals train beside the nearby rows that flip them."""
 
-import math
-
 from ruler_dist.data.rows import Rows
 from ruler_dist.models.replica import Replica
 from ruler_dist.randomness import Stream
@@ -18,7 +16,7 @@ class Ruler(PaperSchedule):
 
     @property
     def originals_per_batch(self) -> int:
-        return self.settings.batch_rows - math.floor(self.settings.eta * self.settings.batch_rows)
+        return self.settings.batch_rows - self.cap
 
     def search(self, replica: Replica, originals: Rows, stream: Stream) -> Searched:
         budget = Budget(self.settings.search_steps, self.settings.epsilon)

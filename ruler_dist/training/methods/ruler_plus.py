@@ -1,7 +1,5 @@
 """``ruler-plus``: the instances are pairs of variants, and the loss asks that the two agree."""
 
-import math
-
 import numpy as np
 
 from ruler_dist.data.rows import Rows
@@ -15,7 +13,7 @@ from ruler_dist.training.methods.base import CosineSchedule
 class RulerPlus(CosineSchedule):
     @property
     def pairs_per_batch(self) -> int:
-        return math.floor(self.settings.eta * self.settings.batch_rows) // 2
+        return self.cap // 2
 
     def search(self, replica: Replica, originals: Rows, stream: Stream) -> Searched:
         # Every seed gives a pair, so only the originals that head a batch need one.

@@ -1,0 +1,1 @@
+"""One script for each claim in docs/results.md. Run them as `python -m benchmarks.NAME`."""

@@ -1,0 +1,81 @@
+"""The paper's data, and repairs on it. docs/results.md says where the files come from."""
+
+import os
+import sys
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from ruler_dist.config.files import load_config
+from ruler_dist.data.domain import Domain
+from ruler_dist.data.rows import Reader
+from ruler_dist.data.splits import select
+from ruler_dist.jobs.repair import repair
+from ruler_dist.jobs.workers import Resources
+from ruler_dist.models.stack import Stack
+from ruler_dist.models.weights import load_state
+from ruler_dist.progress import Progress
+from ruler_dist.runs.folder import new_run
+
+
+def folder(dataset):
+    path = Path(os.environ.get("RULER_DATA", "../shared/data"), "paper", dataset).resolve()
+    if not path.is_dir():
+        print(f"Skipped: the paper's data is not in {path}. Set RULER_DATA.")
+        sys.exit()
+    return path
+
+
+def published(dataset):
+    """The path of the published model, or None."""
+    path = folder(dataset) / "original.safetensors"
+    return str(path) if path.exists() else None
+
+
+def config_of(dataset, overrides=None):
+    return load_config(
+        folder(dataset) / "config.toml", {"model.weights": published(dataset), **(overrides or {})}
+    )
+
+
+def on_validation(dataset):
+    """Overrides under which a report measures the validation rows, and test rows go unread."""
+    return {"data.test": str(folder(dataset) / "validation.parquet"), "estimate.samples": 200_000}
+
+
+def training_rows(config):
+    reader = Reader(Domain(config.features), config.data.label, (0, 1))
+    return select(config.data, "train", 0).load(reader)
+
+
+def torch_model(config):
+    state = load_state(Path(config.model.weights))
+    modules = []
+    for layer in Stack.of(state, len(config.features), "The published model").layers:
+        modules += [nn.Linear(layer.inputs, layer.outputs), nn.ReLU()]
+    model = nn.Sequential(*modules[:-1])
+    model.load_state_dict({key: torch.tensor(value) for key, value in state.items()})
+    return model
+
+
+@dataclass
+class Trial:
+    dataset: str
+    overrides: dict = field(default_factory=dict)
+
+    def run(self, seed):
+        config = config_of(self.dataset, {**self.overrides, "repair.seed": seed})
+        with tempfile.TemporaryDirectory() as scratch, new_run(Path(scratch)) as run:
+            return repair(config, run, Resources(device="cpu"), Progress())
+
+
+def run_all(pool, trials, seeds):
+    """Each trial's reports for seeds 0 and up, under the trial's key."""
+    futures = {
+        key: [pool.submit(trial.run, seed) for seed in range(seeds)]
+        for key, trial in trials.items()
+    }
+    return {key: [future.result() for future in each] for key, each in futures.items()}
