@@ -94,6 +94,8 @@ def _private_environment() -> Iterator[None]:
             "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_USAGE_STATS_REPORT_URL": "disabled",
+            # At Ray's usual 15, actors starve as soon as anything else uses the cores.
+            "RAY_worker_niceness": "0",
         }
         with mock.patch.dict(os.environ, settings):
             yield

@@ -65,7 +65,7 @@ def test_a_local_ray_is_private_and_leaves_no_trace(monkeypatch):
             import ray
 
             bootstrap = (Path.home() / "ray_bootstrap_config.yaml").read_text()
-            return dict(os.environ), bootstrap, ray.get_gpu_ids()
+            return dict(os.environ), bootstrap, os.nice(0), ray.get_gpu_ids()
 
     # The guard must not lean on settings that it happens to inherit.
     for name in [name for name in os.environ if name.startswith("RAY_")]:
@@ -76,7 +76,8 @@ def test_a_local_ray_is_private_and_leaves_no_trace(monkeypatch):
         seen = [cluster.get(probe.call(Probe.look)) for probe in probes]
         processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
         sockets = [each for process in processes for each in process.net_connections("tcp")]
-    settings, bootstrap, _ = seen[0]
+    settings, bootstrap, niceness, _ = seen[0]
+    assert niceness == os.nice(0)
     assert bootstrap.strip() == "{}"
     assert settings["HOME"] != environment["HOME"]
     assert not Path(settings["HOME"]).exists()
