@@ -42,6 +42,8 @@ def load_config(path: Path, overrides: Mapping[str, object] | None = None) -> Co
 def save_config(config: Config, path: Path) -> None:
     """Write every setting. Paths inside the file's folder become relative, so it can be moved."""
     tables = {"format": FORMAT, **_without_unset(msgspec.to_builtins(config))}
+    if not config.linked:
+        del tables["linked"]  # Beside `linked = []`, TOML would refuse an added [[linked]].
     folder = path.resolve().parent
     for table, key in _paths(tables):
         if Path(table[key]).is_relative_to(folder):

@@ -12,13 +12,14 @@ from dataclasses import dataclass
 
 from ruler_dist.cluster.base import Actor, Cluster, Ref
 from ruler_dist.data.rows import Rows
+from ruler_dist.errors import InputError
 from ruler_dist.models.engine import Adam, Blueprint
 from ruler_dist.models.stack import State
 from ruler_dist.training.blocks import Round, Schedule, Searched
 from ruler_dist.training.fusion import Fusion, Recipe
 from ruler_dist.training.generator import Generator
 from ruler_dist.training.methods.base import Method, Score
-from ruler_dist.training.trainer import Effort, Trainer
+from ruler_dist.training.trainer import Effort, Trainer, diverged
 from ruler_dist.training.validation import Exam, Validator
 
 
@@ -79,6 +80,15 @@ class Crew:
 
     def epochs(self, phase: Phase, state: State) -> Iterator[Epoch]:
         """Train from ``state``. The caller may stop at any epoch."""
+        try:
+            yield from self._epochs(phase, state)
+        except InputError as error:
+            # Outputs can overflow before the weights do. That is no fault of the user's model.
+            if error.code == "model_nan":
+                raise diverged() from error
+            raise
+
+    def _epochs(self, phase: Phase, state: State) -> Iterator[Epoch]:
         effort, since = Effort(), time.perf_counter()
         # An epoch is handed over one epoch late, so that its validation overlaps the next.
         judged: list[tuple[_Flight, Effort, float, Callable[[], Score]]] = []

@@ -1,6 +1,5 @@
 """The trainer: the one replica whose weights change."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -48,10 +47,14 @@ class Trainer:
         if version != self._version:
             raise RunError("out_of_step", f"Asked for version {version} at {self._version}.")
         state = self._engine.state()
-        if not all(math.isfinite(np.abs(weights).max()) for weights in state.values()):
-            raise RunError(
-                "diverged",
-                "Training diverged: the weights became NaN. Lower repair.learning_rate, or give "
-                "large features a mean and a scale.",
-            )
+        if not all(np.isfinite(weights).all() for weights in state.values()):
+            raise diverged()
         return state
+
+
+def diverged() -> RunError:
+    return RunError(
+        "diverged",
+        "Training diverged to NaN. Lower repair.learning_rate (or warmup.learning_rate), or give "
+        "large features a mean and a scale.",
+    )

@@ -89,8 +89,11 @@ def test_estimate_checks_before_ray_too(cli, loans, tmp_path):
     assert_refused(outcome, "missing_column", "'sex'")
 
 
-def test_divergence_is_a_failure_and_frees_the_folder(cli, loans, tmp_path):
-    outcome = cli("repair", loans, *QUICK, "--set=repair.learning_rate=1e30", "--out=a", "--json")
+@pytest.mark.parametrize("blocks", [1, 8])
+def test_divergence_is_a_failure_and_frees_the_folder(cli, loans, tmp_path, blocks):
+    settings = ("learning_rate=1e30", "lag=0", f"blocks_per_round={blocks}")
+    options = [f"--set=repair.{setting}" for setting in settings]
+    outcome = cli("repair", loans, *QUICK, *options, "--out=a", "--json")
     assert (outcome.status, outcome.json["error"]["code"]) == (1, "diverged")
     assert not (tmp_path / "a").exists()
 

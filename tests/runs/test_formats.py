@@ -1,0 +1,40 @@
+"""A run stored in each format must keep opening. Never remake these folders."""
+
+import json
+import shutil
+import tomllib
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+
+
+@pytest.fixture(params=["format1"])
+def stored(request, tmp_path):
+    return shutil.copytree(Path(__file__).with_name(request.param), tmp_path / "stored")
+
+
+def holds(new, old):
+    """Later releases may add keys."""
+    if isinstance(old, dict):
+        return all(key == "version" or holds(new[key], value) for key, value in old.items())
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(holds, new, old))
+    return new == pytest.approx(old)
+
+
+def test_it_measures_and_predicts_as_it_did(cli, stored):
+    after = json.loads((stored / "report.json").read_text())["after"]
+    assert holds(cli("estimate", stored, "--json").json, after)
+    cli("predict", stored, "--input", stored / "loans.parquet", "--output=out.parquet")
+    expected = pq.read_table(stored / "predictions.parquet").to_pydict()
+    assert holds(pq.read_table("out.parquet").to_pydict(), expected)
+
+
+def test_its_config_pins_every_setting(cli, stored, tmp_path):
+    cli("repair", stored / "config.toml", "--out=again")
+    old, new = (
+        tomllib.loads((run / "config.toml").read_text()) for run in (stored, tmp_path / "again")
+    )
+    old["data"]["train"] = str(stored / "loans.parquet")
+    assert holds(new, old)
