@@ -27,10 +27,9 @@ def print_measurement(measurement: Measurement) -> None:
 
 
 def print_report(report: Report, folder: Path) -> None:
-    table = _table("Unfairness (95% interval)", "Before", "After", "Change")
+    table = _table("Unfairness", "Before", "After", "Change")
     for old, new in zip(report.before.unfairness, report.after.unfairness, strict=True):
-        change = f"{(new.rate - old.rate) / old.rate:+.1%}" if old.count else ""
-        table.add_row(_name(old), _rate(old), _rate(new), change)
+        table.add_row(_name(old), _rate(old), _rate(new), _change(old, new))
     table.add_section()
     for (name, was), (_, now) in zip(_scores(report.before), _scores(report.after), strict=True):
         table.add_row(name, f"{was:.2%}", f"{now:.2%}", f"{100 * (now - was):+.2f} pt")
@@ -42,7 +41,8 @@ def print_report(report: Report, folder: Path) -> None:
     console.print(table)
     console.print(
         f"Domain: {report.after.entries('domain')[0].total:,} uniform draws. "
-        f"Rows: the {report.rows['test']:,} test rows."
+        f"Rows: the {report.rows['test']:,} test rows. In brackets: 95% intervals.",
+        soft_wrap=True,
     )
     _print_warnings(console, report.warnings)
     for gate in report.gates:
@@ -87,3 +87,11 @@ def _rate(entry: Unfairness) -> str:
     rate, low, high = (f"{100 * x:.{decimals}f}" for x in (entry.rate, entry.low, entry.high))
     shown = f"{rate}% ({low}-{high})" if entry.count else f"0 found (up to {high}%)"
     return f">= {shown}" if entry.lower_bound and entry.count else shown
+
+
+def _change(old: Unfairness, new: Unfairness) -> str:
+    if not old.count:
+        return ""
+    change = (new.rate - old.rate) / old.rate
+    # While any IDI is left, rounding must not claim that all are gone.
+    return f"{max(change, -0.999) if new.count else change:+.1%}"

@@ -162,7 +162,7 @@ class Repair(Struct, frozen=True, kw_only=True):
     ] = None
     weight_decay: Annotated[
         NonNegative | None,
-        doc("Default: 5e-4; for `ruler-plus` and `blind`, at least 16 / training rows."),
+        doc("Default: 5e-4; for `ruler-plus` and `blind`, 16 / training rows, from 5e-4 to 0.025."),
     ] = None
     class_weight: Annotated[
         Literal["balanced"] | dict[str, Positive] | None,

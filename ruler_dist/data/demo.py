@@ -54,7 +54,7 @@ def _lending() -> pa.Table:
         + 0.04 * (years_employed - 7)
         + np.array([0.2, 0.4, 0.0, -0.6])[purpose]
     )
-    bias = np.where(is_man, 0.45, -0.45) + np.array([-0.7, 0.1, 0.3, 0.2, -0.5])[age_group]
+    bias = np.where(is_man, 0.35, -0.35) + np.array([-0.55, 0.1, 0.25, 0.15, -0.4])[age_group]
     approved = merit + bias + 0.8 * normal("noise") > 0
     return pa.table(
         {

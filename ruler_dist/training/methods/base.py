@@ -112,7 +112,8 @@ class CosineSchedule(Method):
         return max(3e-3, round(30 / (self.default_epochs(rows) * self._steps_per_epoch(rows)), 4))
 
     def default_decay(self, rows: int) -> float:
-        return max(5e-4, round(16 / rows, 5))
+        # Any more, and the decay outweighs the data: the network collapses.
+        return min(max(5e-4, round(16 / rows, 5)), 0.025)
 
     def decline(self, progress: float) -> float:
         return (1 + math.cos(math.pi * progress)) / 2
