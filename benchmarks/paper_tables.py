@@ -67,6 +67,18 @@ def print_dataset(pool, dataset, seeds):
     domain = [f"Domain: {name}" for name in attributes]
     header = ["", "Accuracy", "Balanced", *domain, "Rows, together", "Exits 3"]
     print_table(f"{dataset}: percent, over {seeds} seeds", header, rows)
+    print(f"\nThe worst seeds of `ruler`: {worst(reports['`ruler`'])}.")
+
+
+def worst(reports):
+    falls = [
+        (old.rate - new.rate) / old.rate
+        for report in reports
+        for old, new in zip(report.before.unfairness, report.after.unfairness, strict=True)
+        if old.population == "domain" and old.count
+    ]
+    accuracy = min(report.after.accuracy for report in reports)
+    return f"accuracy {accuracy:.2%}, and an improvement of {min(falls):.1%} in a domain rate"
 
 
 def print_linked(pool, seeds):

@@ -15,8 +15,10 @@ def spread(fractions):
     if not any(percents):
         return "0"
     mean = statistics.mean(percents)
+    if mean < 0.0001:
+        return "< 0.0001"
     decimals = 2 if mean >= 0.1 else 3 if mean >= 0.01 else 4
-    deviation = statistics.stdev(percents) if len(percents) > 1 else 0
+    deviation = round(statistics.stdev(percents), decimals) if len(percents) > 1 else 0
     return f"{mean:.{decimals}f}" + (f" ± {deviation:.{decimals}f}" if deviation else "")
 
 
