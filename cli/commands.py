@@ -38,7 +38,7 @@ def _root(
 def repair(
     config: Annotated[
         Path | None,
-        typer.Argument(metavar="[CONFIG]", help="Default: ./ruler.toml, or else the demo."),
+        typer.Argument(metavar="CONFIG", help="Default: ./ruler.toml, or else the demo."),
     ] = None,
     method: Annotated[
         MethodName | None, typer.Option(case_sensitive=False, help="Default: ruler-plus.")

@@ -9,7 +9,7 @@ from ruler_dist.config.schema import Config, EngineName
 from ruler_dist.data.rows import Reader
 from ruler_dist.data.sources import Source
 from ruler_dist.data.splits import Selection, select
-from ruler_dist.errors import InputError
+from ruler_dist.errors import InputError, suggest
 from ruler_dist.jobs.subject import Subject
 from ruler_dist.jobs.workers import Resources, start_generators
 from ruler_dist.measure.estimation import Estimator, Survey, default_samples
@@ -34,12 +34,11 @@ def estimate(
     subject = Subject.load(config, place(request.engine, resources.device), progress)
     variants = subject.blueprint.variants
     selection = _select_rows(config, request)
-    classes = subject.find_classes(config, selection.source if selection else None)
+    classes = subject.find_classes(config, selection.source if selection else None, progress)
     label, parts, notices = config.data.label, [], []
     if selection is not None:
         if label is not None and label not in selection.source.schema.names:
-            message = f"{selection.source.location} has no column {label!r}, so no accuracy."
-            label, notices = None, [Notice("no_labels", message)]
+            label, notices = None, [_no_labels(selection.source, label)]
         parts = selection.parts(Reader(variants.domain, label, classes))
     samples = config.estimate.samples or default_samples(variants)
     survey = Survey(
@@ -63,3 +62,11 @@ def _select_rows(config: Config, request: Request) -> Selection | None:
         raise InputError(
             error.code, f"{error} Or give --data PATH, or --population domain."
         ) from error
+
+
+def _no_labels(source: Source, label: str) -> Notice:
+    return Notice(
+        "no_labels",
+        f"{source.location} has no column {label!r}, so accuracy is not measured. To measure it, "
+        f"set data.label. {suggest(label, source.schema.names)}",
+    )

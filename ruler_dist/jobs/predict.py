@@ -28,7 +28,7 @@ def predict(
     reader.check_schema(source.schema, location)
     if output.resolve() in {Path(shard.fragment.path).resolve() for shard in source.shards}:
         raise InputError("usage", f"{output} is also the input. Choose another --output.")
-    classes = subject.find_classes(config, source)
+    classes = subject.find_classes(config, source, progress)
     labels = pa.array(classes)
     added = [
         pa.field("prediction", labels.type),

@@ -1,6 +1,7 @@
 """The model that a command works on, with the config that describes it."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -57,12 +58,15 @@ class Subject:
                 "outputs.",
             )
 
-    def find_classes(self, config: Config, rows: Source | None) -> tuple[Value, ...]:
+    def find_classes(
+        self, config: Config, rows: Source | None, progress: Progress
+    ) -> tuple[Value, ...]:
         """What the model's outputs stand for, without insisting on training data or labels."""
         numbers = tuple(range(self.blueprint.classes))
-        classes = config.data.classes or _labels_at_hand(config, rows) or numbers
-        # A few rows may lack a class, and plain numbers still say which output is which.
-        if len(classes) < len(numbers) and {*map(spell, classes)} <= {*map(spell, numbers)}:
+        classes = config.data.classes or _labels_at_hand(config, rows)
+        # A few rows may lack a class, or all labels.
+        if config.data.classes is None and {*map(spell, classes)} < {*map(spell, numbers)}:
+            progress.note(f"Assuming the classes are 0 to {numbers[-1]}. Else set data.classes.")
             return numbers
         self.check_classes(classes)
         return classes
@@ -82,16 +86,11 @@ def open_source(source: Path, overrides: Mapping[str, object]) -> Config:
 
 
 def _labels_at_hand(config: Config, rows: Source | None) -> tuple[Value, ...]:
+    """Those of the training rows, where these can be read, and else those of ``rows``."""
     label, train = config.data.label, config.data.train
     if label is None:
         return ()
-    try:
-        return Source(train).labels(label) if train else _labels_if_any(rows, label)
-    except InputError as error:
-        if error.code != "missing_file":
-            raise
-        return _labels_if_any(rows, label)
-
-
-def _labels_if_any(rows: Source | None, label: str) -> tuple[Value, ...]:
+    if train is not None:
+        with suppress(InputError):
+            return Source(train).labels(label)
     return rows.labels(label) if rows is not None and label in rows.schema.names else ()

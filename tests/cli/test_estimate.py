@@ -6,6 +6,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from ruler_dist.models.stack import new_state
+from ruler_dist.models.weights import save_state
+from ruler_dist.randomness import Stream
 from tests.cases import write_linear
 
 TINY = """
@@ -72,6 +75,13 @@ def test_rows_without_labels(cli, tiny):
     assert (result["accuracy"], result["balanced_accuracy"]) == (None, None)
     assert counts(result) == [12, 12, 24]
     assert not entries(result, "domain")
+
+
+def test_classes_must_match_the_outputs(cli, tiny, tmp_path):
+    assert "classes are 0 to 1" in cli(*tiny, "--data", "zeros.parquet").err
+    save_state(new_state([3, 3], Stream(0)), tmp_path / "tiny.safetensors")
+    outcome = cli(*tiny, "--data", "all.parquet", "--set", "data.classes=[0, 1]")
+    assert "means 3 classes" in outcome.json["error"]["message"]
 
 
 def test_zero_found_has_an_upper_bound_and_one_answer_a_warning(cli, tiny):
