@@ -38,7 +38,8 @@ def estimate(
     label, parts, notices = config.data.label, [], []
     if selection is not None:
         if label is not None and label not in selection.source.schema.names:
-            label, notices = None, [_no_labels(selection.source, label)]
+            notices.append(_no_labels(selection.source, label))
+            label = None
         parts = selection.parts(Reader(variants.domain, label, classes))
     samples = config.estimate.samples or default_samples(variants)
     survey = Survey(
