@@ -1,8 +1,11 @@
 import hashlib
 import json
+import os
+import pty
 import subprocess
 import sys
 import tomllib
+from contextlib import suppress
 
 import numpy as np
 import pyarrow.csv
@@ -11,7 +14,7 @@ import pytest
 import torch
 from safetensors.numpy import load_file
 
-from tests.cases import QUICK, loans_table, write_linear, write_loans
+from tests.cases import COMMAND, QUICK, loans_table, write_linear, write_loans
 
 
 def rate(measurement, population):
@@ -127,6 +130,30 @@ def test_class_weights_favour_a_class(cli, loans, biased):
         return report["after"]["prediction_counts"]["yes"]
 
     assert yes("--set=repair.class_weight={yes = 10}") > 1.1 * yes()
+
+
+def test_every_method_starts_from_the_same_warmup(cli, loans):
+    reports = [
+        cli("repair", loans, *QUICK, f"--method={method}", "--json").json
+        for method in ("RULER", "ruler-plus")
+    ]
+    assert [report["method"] for report in reports] == ["ruler", "ruler-plus"]
+    assert reports[0]["before"] == reports[1]["before"]
+
+
+def test_a_terminal_gets_a_bar_and_standard_output_only_json(loans, tmp_path):
+    screen, terminal = pty.openpty()
+    command = [COMMAND, "repair", loans, *QUICK, "--json"]
+    options = {"cwd": tmp_path, "env": {**os.environ, "TERM": "xterm"}}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=terminal, **options) as process:
+        os.close(terminal)
+        shown = b""
+        with suppress(OSError), os.fdopen(screen, "rb", buffering=0) as file:
+            while chunk := file.read(4096):
+                shown += chunk
+        assert json.load(process.stdout)["method"] == "ruler-plus"
+    assert "━" in shown.decode()
+    assert "Repairing" in shown.decode()
 
 
 def test_skipping_the_warmup(cli, loans):

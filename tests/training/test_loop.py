@@ -1,16 +1,20 @@
+import statistics
+
 import numpy as np
 import pytest
 from msgspec.structs import replace
 
 from ruler_dist.cluster.base import InProcess
+from ruler_dist.config.schema import Repair
 from ruler_dist.data.rows import UNLABELLED
 from ruler_dist.randomness import Stream
 from ruler_dist.training.generator import Generator
 from ruler_dist.training.loop import Crew
+from ruler_dist.training.methods import METHODS
 from ruler_dist.training.plan import repair_phase, with_defaults
 from ruler_dist.training.trainer import Trainer
 from ruler_dist.training.validation import Exam
-from tests.cases import random_case
+from tests.cases import Case, plain_logits, random_case
 
 
 class Recorder(InProcess):
@@ -93,6 +97,36 @@ def test_weights_do_not_depend_on_the_number_of_generators(method, engine):
         assert min(crew.blocks_done()) > 0
     assert states[0] == states[1] == states[2]
     assert states[0]["0.weight"] != case.state["0.weight"].tobytes()
+
+
+@pytest.mark.parametrize("eta", [0.2, 0.3, 0.6, 0.99])
+def test_ruler_plus_weighs_its_terms_as_means_at_any_eta(eta):
+    _, crew = train(random_case(3, rows=240), method="ruler-plus", eta=eta)
+    (batches, _), _ = crew.cluster.of(Trainer.train)[0]
+    paired, weights = 2 * batches.pairs[0], batches.weights[: batches.starts[1]]
+    assert (weights[:paired:2].sum(), weights[paired:].sum()) == pytest.approx((0.2, 1))
+
+
+def test_pgd_trains_on_perturbed_copies_alone():
+    case = random_case(3)
+    method = METHODS["pgd"](Repair())
+    block = method.search(case.replica(), case.rows, Stream(0))
+    moves = np.abs(block.originals.features - case.rows.features)
+    assert not block.found.any()
+    assert np.array_equal(block.originals.labels, case.rows.labels)
+    assert moves[:, list(case.config.features).index("count")].max() == 1
+
+
+@pytest.mark.parametrize("seed", [2, 13])
+def test_blind_starts_as_the_model_with_typical_sensitive_values(seed):
+    case = random_case(seed)
+    start = METHODS["blind"](Repair()).prepare(case.state, case.blueprint(), case.rows)
+    held = case.rows.features.copy()
+    for (name, feature), column in zip(case.config.features.items(), held.T, strict=True):
+        if name in case.config.data.sensitive:
+            column[:] = statistics.mode(sorted(column)) if feature.values else column.mean()
+    blind = plain_logits(Case(case.config, start, case.rows), case.rows.features)
+    np.testing.assert_allclose(blind, plain_logits(case, held), atol=1e-5)
 
 
 def test_ruler_plus_seeds_half_its_pairs_from_the_domain():

@@ -40,10 +40,10 @@ class Method:
         self.settings = settings
         self.stream = seeded(settings.seed, self.purpose)
 
-    @property
-    def cap(self) -> int:
-        """The rows of a full batch that instances may take."""
-        return math.floor(self.settings.eta * self.settings.batch_rows)
+    def room_for(self, size: int) -> int:
+        """The instances of ``size`` rows in a full batch: up to the cap, and one per original."""
+        batch_rows = self.settings.batch_rows
+        return min(math.floor(self.settings.eta * batch_rows) // size, batch_rows // (size + 1))
 
     @property
     def pairs_per_batch(self) -> int:
@@ -119,5 +119,5 @@ class CosineSchedule(Method):
         return (1 + math.cos(math.pi * progress)) / 2
 
     def _steps_per_epoch(self, rows: int) -> int:
-        """Counted with every batch at its cap, so that ``blind`` runs as long as a repair."""
-        return math.ceil(rows / (self.settings.batch_rows - self.cap))
+        """Counted with every batch full of pairs, so that ``blind`` runs as long as a repair."""
+        return math.ceil(rows / (self.settings.batch_rows - 2 * self.room_for(2)))

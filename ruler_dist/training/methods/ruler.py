@@ -16,7 +16,7 @@ class Ruler(PaperSchedule):
 
     @property
     def originals_per_batch(self) -> int:
-        return self.settings.batch_rows - self.cap
+        return self.settings.batch_rows - self.room_for(1)
 
     def search(self, replica: Replica, originals: Rows, stream: Stream) -> Searched:
         budget = Budget(self.settings.search_steps, self.settings.epsilon)

@@ -13,7 +13,7 @@ from ruler_dist.training.methods.base import CosineSchedule
 class RulerPlus(CosineSchedule):
     @property
     def pairs_per_batch(self) -> int:
-        return self.cap // 2
+        return self.room_for(2)
 
     def search(self, replica: Replica, originals: Rows, stream: Stream) -> Searched:
         # Every seed gives a pair, so only the originals that head a batch need one.
