@@ -3,7 +3,11 @@
 There is no fastmath: every operation rounds as written, so each process gives the same bytes.
 """
 
+import functools
+import hashlib
+import inspect
 from collections.abc import Callable
+from pathlib import Path
 from typing import TypeVar, cast
 
 import numba
@@ -15,7 +19,12 @@ _INNER = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
 
 
 def kernel(function: F) -> F:
-    """Compile a function that Python calls, and cache it on disk."""
+    """Compile a function that Python calls, and cache it on disk.
+
+    Numba watches only the kernel's own file. The cache goes by the function's name, so a digest in
+    the name also renews it when a subroutine in a neighbouring file changes.
+    """
+    function.__qualname__ += "_" + _digest(Path(inspect.getfile(function)).parent)
     return cast(F, numba.njit(error_model="numpy", cache=True, nogil=True)(function))
 
 
@@ -32,3 +41,9 @@ def inlined(function: F) -> F:
 def view(function: F) -> F:
     """Paste a function into its callers, which lets it return a slice to a subroutine."""
     return cast(F, numba.njit(inline="always")(function))
+
+
+@functools.cache
+def _digest(folder: Path) -> str:
+    sources = [Path(__file__), *sorted(folder.glob("*.py"))]
+    return hashlib.sha256(b"".join(file.read_bytes() for file in sources)).hexdigest()[:8]
