@@ -6,6 +6,7 @@ from importlib.util import find_spec
 
 from benchmarks import paper
 from benchmarks.tables import SUMMARY, after, print_table, rate, spread, summary
+from ruler_dist.measure.measurement import improvement
 
 METHODS = ["ruler-plus", "ruler", "blind", "pgd"]
 FROM_SCRATCH = {"model.weights": None, "warmup.enabled": False}
@@ -72,7 +73,7 @@ def print_dataset(pool, dataset, seeds):
 
 def worst(reports):
     falls = [
-        (old.rate - new.rate) / old.rate
+        improvement(old, new)
         for report in reports
         for old, new in zip(report.before.unfairness, report.after.unfairness, strict=True)
         if old.population == "domain" and old.count

@@ -8,7 +8,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from ruler_dist.measure.measurement import Measurement, Notice, Unfairness
+from ruler_dist.measure.measurement import Measurement, Notice, Unfairness, improvement
 from ruler_dist.runs.report import Report
 
 _POPULATIONS = {"domain": "Domain", "data": "Rows"}
@@ -92,6 +92,6 @@ def _rate(entry: Unfairness) -> str:
 def _change(old: Unfairness, new: Unfairness) -> str:
     if not old.count:
         return ""
-    change = (new.rate - old.rate) / old.rate
+    change = 0 - improvement(old, new)  # Negating would print no change as -0.0%.
     # While any IDI is left, rounding must not claim that all are gone.
     return f"{max(change, -0.999) if new.count else change:+.1%}"

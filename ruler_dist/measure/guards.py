@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ruler_dist.measure.measurement import Gate, Measurement, Notice, Population
+from ruler_dist.measure.measurement import Gate, Measurement, Notice, Population, improvement
 
 _POPULATIONS: dict[Population, str] = {"domain": "domain draws", "data": "real rows"}
 
@@ -31,10 +31,10 @@ def answers_gate(after: Measurement) -> Gate:
 def fairer_gate(before: Measurement, after: Measurement) -> Gate:
     """An unfair model must end up fairer on at least one population.
 
-    The value is the best improvement, (before - after) / before, for all attributes together.
+    The value is the best improvement, for all attributes together.
     """
     pairs = [(before.entries(name)[-1], after.entries(name)[-1]) for name in _POPULATIONS]
-    best = max(((old.rate - new.rate) / old.rate for old, new in pairs if old.count), default=0.0)
+    best = max((improvement(old, new) for old, new in pairs if old.count), default=0.0)
     was_unfair = any(old.low > UNFAIR_ABOVE for old, _ in pairs)
     if not was_unfair:
         message = "The model was not measurably unfair before."

@@ -62,6 +62,11 @@ class Measurement(Struct, frozen=True, kw_only=True):
         return [entry for entry in self.unfairness if entry.population == population]
 
 
+def improvement(before: Unfairness, after: Unfairness) -> float:
+    """The share of the rate that is gone, negative for a rise. ``before`` must have an IDI."""
+    return (before.rate - after.rate) / before.rate
+
+
 def interval(count: int, total: int) -> tuple[float, float]:
     """The 95% Clopper-Pearson interval of a share."""
     from scipy.special import betaincinv

@@ -58,11 +58,6 @@ class Stack:
     def widths(self) -> tuple[int, ...]:
         return (self.layers[0].inputs, *(layer.outputs for layer in self.layers))
 
-    @property
-    def size(self) -> int:
-        """The number of weights, biases apart."""
-        return sum(layer.inputs * layer.outputs for layer in self.layers)
-
     def __str__(self) -> str:
         return "-".join(map(str, self.widths))
 

@@ -1,7 +1,7 @@
 """Algorithm 2 of the RULER paper: batches of originals with a capped share of instances."""
 
-import heapq
 import math
+from collections import ChainMap, deque
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,17 +27,15 @@ class Fusion:
     """Holds the queue of originals, as the generators deliver them, and cuts it into batches."""
 
     def __init__(self) -> None:
-        self._queue: list[tuple[int, Searched]] = []
+        self._queue: deque[Searched] = deque()
 
     def fuse(self, recipe: Recipe, *deliveries: dict[int, Searched]) -> Batches:
         """One round's batches, in block order whichever generator searched what."""
-        for delivery in deliveries:
-            for entry in delivery.items():
-                heapq.heappush(self._queue, entry)
+        delivered = ChainMap(*deliveries)
+        self._queue.extend(delivered[number] for number in sorted(delivered))
         cuts = []
         while self._queue:
-            _, block = heapq.heappop(self._queue)
-            cuts.append(cut(block, recipe))
+            cuts.append(cut(self._queue.popleft(), recipe))
         sizes = np.concatenate([np.diff(each.starts) for each in cuts])
         return Batches(
             rows=np.concatenate([each.rows for each in cuts]),
