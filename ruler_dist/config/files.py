@@ -52,9 +52,12 @@ def save_config(config: Config, path: Path) -> None:
 
 
 def parse_assignment(text: str) -> tuple[str, object]:
-    """The key and value of ``section.key=value``. A value that is not TOML is text."""
+    """The key and value of ``section.key=value``, or of a whole ``section=value``.
+
+    A value that is not TOML is text.
+    """
     key, equals, value = (part.strip() for part in text.partition("="))
-    if not equals or "." not in key:
+    if not equals or not ("." in key or key in Config.__struct_fields__):
         raise InputError("usage", f"--set {text!r} must look like section.key=value.")
     try:
         return key, tomllib.loads(f"value = {value}")["value"]

@@ -39,6 +39,13 @@ def test_assignments(text, value):
     assert parse_assignment(f"repair.key={text}") == ("repair.key", value)
 
 
+def test_links_can_be_assigned_but_a_bare_key_cannot(loans):
+    text = 'linked=[{attribute="sex", feature="debts", values={Female=0, Male=1}}]'
+    assert load_config(loans, dict([parse_assignment(text)])).linked[0].feature == "debts"
+    with pytest.raises(InputError, match="must look like"):
+        parse_assignment("eta=0.2")
+
+
 def link(**changes):
     usual = {"attribute": "sex", "feature": "debts", "values": {"Female": 0, "Male": 1}}
     return {"linked": [usual | changes]}
