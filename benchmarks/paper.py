@@ -11,8 +11,9 @@ from torch import nn
 
 from ruler_dist.config.files import load_config
 from ruler_dist.data.domain import Domain
-from ruler_dist.data.rows import Reader
-from ruler_dist.data.splits import select
+from ruler_dist.data.reader import Reader
+from ruler_dist.data.splits import Catalog
+from ruler_dist.jobs.brief import Brief
 from ruler_dist.jobs.repair import repair
 from ruler_dist.jobs.workers import Resources
 from ruler_dist.models.stack import Stack
@@ -21,12 +22,16 @@ from ruler_dist.progress import Progress
 from ruler_dist.runs.folder import new_run
 
 
-def folder(dataset):
-    path = Path(os.environ.get("RULER_DATA", "../shared/data"), "paper", dataset).resolve()
-    if not path.is_dir():
-        print(f"Skipped: the paper's data is not in {path}. Set RULER_DATA.")
+def shared(*names):
+    path = Path(os.environ.get("RULER_DATA", "../shared/data"), *names).resolve()
+    if not path.exists():
+        print(f"Skipped: there is no {path}. Set RULER_DATA.")
         sys.exit()
     return path
+
+
+def folder(dataset):
+    return shared("paper", dataset)
 
 
 def published(dataset):
@@ -48,7 +53,7 @@ def on_validation(dataset):
 
 def training_rows(config):
     reader = Reader(Domain(config.features), config.data.label, (0, 1))
-    return select(config.data, "train", 0).load(reader)
+    return Catalog(config.data).select("train", 0).load(reader)
 
 
 def torch_model(config):
@@ -69,7 +74,7 @@ class Trial:
     def run(self, seed):
         config = config_of(self.dataset, {**self.overrides, "repair.seed": seed})
         with tempfile.TemporaryDirectory() as scratch, new_run(Path(scratch)) as run:
-            return repair(config, run, Resources(device="cpu"), Progress())
+            return repair(Brief(config), run, Resources(device="cpu"), Progress())
 
 
 def run_all(pool, trials, seeds):

@@ -47,6 +47,7 @@ def repair(
     eta: Annotated[
         float | None, typer.Option(help="The cap on instances in a batch. Default: 0.3.")
     ] = None,
+    model: options.Model = None,
     weights: options.Weights = None,
     out: Annotated[
         Path | None, typer.Option(help="The run folder. Default: a new one under runs/.")
@@ -66,12 +67,13 @@ def repair(
     from ruler_dist.config.files import load_config
     from ruler_dist.data.demo import write_demo
     from ruler_dist.jobs import repair as job
+    from ruler_dist.jobs.brief import Brief
     from ruler_dist.jobs.workers import Resources
     from ruler_dist.runs.folder import new_run
 
     from . import display, summary
 
-    path = _choose_config(config, demo, customised=bool(out or weights or assignments))
+    path = _choose_config(config, demo, customised=bool(out or model or weights or assignments))
     overrides = options.overrides(
         assignments,
         {
@@ -80,6 +82,7 @@ def repair(
             "repair.eta": eta,
             "repair.seed": seed,
             "repair.engine": engine,
+            "model.model": model,
             "model.weights": weights,
             "estimate.samples": options.whole(samples),
         },
@@ -89,8 +92,8 @@ def repair(
             reason = "" if demo else "No config was given and there is no ruler.toml here. "
             progress.note(f"{reason}Running the built-in demo, on synthetic lending data.")
             write_demo(run.config, run.demo_data)
-        settings = load_config(path or run.config, overrides)
-        report = job.repair(settings, run, Resources(workers, device), progress)
+        brief = Brief(load_config(path or run.config, overrides))
+        report = job.repair(brief, run, Resources(workers, device), progress)
     if as_json:
         display.print_json({**msgspec.structs.asdict(report), "run": str(run.path)})
     else:
@@ -111,6 +114,7 @@ def estimate(
         typer.Option(case_sensitive=False, help="Uniform draws, real rows, or both."),
     ] = "both",
     samples: options.Samples = None,
+    model: options.Model = None,
     weights: options.Weights = None,
     out: Annotated[
         Path | None, typer.Option(help="A folder in which to save measurement.json.")
@@ -124,18 +128,22 @@ def estimate(
 ) -> None:
     """Measure a model's unfairness, with intervals, and its accuracy."""
     from ruler_dist.jobs import estimate as job
-    from ruler_dist.jobs.subject import open_source
+    from ruler_dist.jobs.brief import Brief, open_source
     from ruler_dist.jobs.workers import Resources
     from ruler_dist.runs.folder import measurement_file, to_json
 
     from . import display, summary
 
-    named = {"model.weights": weights, "estimate.samples": options.whole(samples)}
+    named = {
+        "model.model": model,
+        "model.weights": weights,
+        "estimate.samples": options.whole(samples),
+    }
     config = open_source(source, options.overrides(assignments, named))
     request = job.Request(population, data, seed, engine or "auto")
     file = measurement_file(out) if out else None
     with display.progress() as progress:
-        measurement = job.estimate(config, request, Resources(workers, device), progress)
+        measurement = job.estimate(Brief(config), request, Resources(workers, device), progress)
     if file is not None:
         file.write_bytes(to_json(measurement))
     if as_json:
@@ -148,9 +156,10 @@ def estimate(
 def predict(
     source: options.Source,
     rows: Annotated[
-        str, typer.Option("--input", metavar="PATH", help="Parquet or Arrow IPC rows.")
+        str, typer.Option("--input", metavar="PATH", help="CSV, Parquet or Arrow IPC rows.")
     ],
     output: Annotated[Path, typer.Option(help="The table to write: .csv or .parquet.")],
+    model: options.Model = None,
     weights: options.Weights = None,
     device: options.Device = "auto",
     engine: options.Engine = None,
@@ -158,15 +167,74 @@ def predict(
 ) -> None:
     """Write each row with the model's prediction and probabilities."""
     from ruler_dist.jobs import predict as job
-    from ruler_dist.jobs.subject import open_source
-    from ruler_dist.models.replica import place
+    from ruler_dist.jobs.brief import Brief, open_source
+
+    from . import display, summary
+
+    named = {"model.model": model, "model.weights": weights}
+    brief = Brief(open_source(source, options.overrides(assignments, named)))
+    with display.progress() as progress:
+        count, warnings = job.predict(brief, rows, output, (engine or "auto", device), progress)
+    summary.print_written(f"Wrote {count:,} rows to {output}", warnings)
+
+
+@app.command()
+def init(
+    data: Annotated[str, typer.Argument(metavar="DATA", help="CSV, Parquet or Arrow IPC rows.")],
+    sensitive: Annotated[str, options.names("The columns that must not change a decision.")],
+    label: Annotated[str | None, typer.Option(help="The column with the right answer.")] = None,
+    output: Annotated[Path, typer.Option(help="The config to write.")] = Path("ruler.toml"),
+    ignore: Annotated[str | None, options.names("Columns to leave out.")] = None,
+    categorical: Annotated[str | None, options.names("Columns that are categories.")] = None,
+    columns: Annotated[str | None, options.names("CSV: the header, if it has none.")] = None,
+    delimiter: Annotated[str | None, typer.Option(help="CSV: what separates cells.")] = None,
+    decimal: Annotated[str | None, typer.Option(help="CSV: the decimal mark, . or ,")] = None,
+    encoding: Annotated[str | None, typer.Option(help="CSV: such as cp1252.")] = None,
+    missing: Annotated[str | None, options.names("CSV: what stands for no value.")] = None,
+) -> None:
+    """Write a config for a table, with its features inferred."""
+    from ruler_dist.config.files import load_config
+    from ruler_dist.jobs import init as job
+
+    from . import summary
+
+    settings = {
+        "data.train": data,
+        "data.label": label,
+        "data.sensitive": options.listed(sensitive),
+        "data.ignore": options.listed(ignore),
+        "data.categorical": options.listed(categorical),
+        "data.csv.columns": options.listed(columns),
+        "data.csv.delimiter": delimiter,
+        "data.csv.decimal": decimal,
+        "data.csv.encoding": encoding,
+        "data.csv.missing": options.listed(missing),
+    }
+    findings = job.init(load_config(None, options.overrides(None, settings)), output)
+    summary.print_findings(findings, output)
+
+
+@app.command()
+def export(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")],
+    output: Annotated[Path, typer.Option(help="The file to write. A .json goes beside it.")],
+    kind: Annotated[
+        Literal["pt2", "onnx"] | None,
+        typer.Option("--format", case_sensitive=False, help="Default: by the extension."),
+    ] = None,
+    standalone: Annotated[
+        bool, typer.Option("--standalone", help="Build the encoding and the threshold in.")
+    ] = False,
+) -> None:
+    """Write a run's model for plain torch or onnxruntime, with a description in JSON."""
+    from ruler_dist.jobs import export as job
+    from ruler_dist.jobs.brief import Brief, open_source
 
     from . import display
 
-    config = open_source(source, options.overrides(assignments, {"model.weights": weights}))
     with display.progress() as progress:
-        count = job.predict(config, rows, output, place(engine or "auto", device), progress)
-    print(f"Wrote {count:,} rows to {output}")
+        described = job.export(Brief(open_source(run, {})), output, kind, standalone, progress)
+    print(f"Wrote {output} and {described}")
 
 
 def _choose_config(given: Path | None, demo: bool, customised: bool) -> Path | None:

@@ -7,11 +7,19 @@ from typing import Annotated, Literal
 import typer
 
 Source = Annotated[
-    Path, typer.Argument(metavar="SOURCE", help="A run folder, or a config with --weights.")
+    Path, typer.Argument(metavar="SOURCE", help="A run folder, or a config with a model.")
 ]
 Weights = Annotated[
     Path | None,
-    typer.Option(help="The state dict (.safetensors or .pt) of a Linear/ReLU stack."),
+    typer.Option(
+        help="A state dict (.safetensors or .pt): for --model, or of a Linear/ReLU stack."
+    ),
+]
+Model = Annotated[
+    str | None,
+    typer.Option(
+        help="FILE.py:NAME or package.module:NAME, whose code is run; FILE.pt2; or a run."
+    ),
 ]
 Workers = Annotated[
     int, typer.Option(min=0, help="Generator actors on a local Ray. 0 works in this process.")
@@ -35,6 +43,10 @@ Assignments = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else.")]
 
 
+def names(meaning: str) -> object:
+    return typer.Option(metavar="A,B", help=meaning)
+
+
 def overrides(assignments: list[str] | None, options: Mapping[str, object]) -> dict[str, object]:
     """Config values by dotted key: each ``--set``, then each named option that was given."""
     from ruler_dist.config.files import parse_assignment
@@ -44,6 +56,11 @@ def overrides(assignments: list[str] | None, options: Mapping[str, object]) -> d
         if value is not None:
             values[key] = str(value) if isinstance(value, Path) else value
     return values
+
+
+def listed(text: str | None) -> list[str] | None:
+    """The items of a list that commas separate."""
+    return None if text is None else [item.strip() for item in text.split(",") if item.strip()]
 
 
 def whole(number: float | None) -> float | int | None:

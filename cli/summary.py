@@ -1,5 +1,6 @@
 """Results for people: a table, then what they must not miss."""
 
+import shlex
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -8,6 +9,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from ruler_dist.inference.features import Findings
 from ruler_dist.measure.measurement import Measurement, Notice, Unfairness, improvement
 from ruler_dist.runs.report import Report
 
@@ -17,7 +19,8 @@ _POPULATIONS = {"domain": "Domain", "data": "Rows"}
 def print_measurement(measurement: Measurement) -> None:
     table = _table("Unfairness", "Rate (95% interval)", "IDIs")
     for entry in measurement.unfairness:
-        table.add_row(_name(entry), _rate(entry), f"{entry.count:,} of {entry.total:,}")
+        counted = "" if entry.count is None else f"{entry.count:,} of {entry.total:,}"
+        table.add_row(_name(entry), _rate(entry), counted)
     table.add_section()
     for name, score in _scores(measurement):
         table.add_row(name, f"{score:.2%}")
@@ -51,6 +54,26 @@ def print_report(report: Report, folder: Path) -> None:
     console.print(f"Saved the run in {folder}", soft_wrap=True)
 
 
+def print_findings(findings: Findings, path: Path) -> None:
+    console, config = _console(), findings.config
+    categories = sum(feature.type == "category" for feature in config.features.values())
+    console.print(
+        f"Wrote {path}, with {len(config.features) - categories} numbers and {categories} "
+        f"categories. Sensitive: {', '.join(config.data.sensitive)}.",
+        soft_wrap=True,
+    )
+    for name, reason in findings.left_out.items():
+        console.print(f"Left out {name!r}: {reason}", soft_wrap=True)
+    _print_warnings(console, findings.warnings)
+    console.print(f"Read it, then run: ruler-dist repair {shlex.quote(str(path))}", soft_wrap=True)
+
+
+def print_written(what: str, warnings: Iterable[Notice]) -> None:
+    console = _console()
+    _print_warnings(console, warnings)
+    console.print(what, soft_wrap=True)
+
+
 def _console() -> Console:
     # Names come from the user's data, so nothing in them is read as markup.
     width = None if sys.stdout.isatty() else 120
@@ -82,6 +105,8 @@ def _name(entry: Unfairness) -> str:
 
 
 def _rate(entry: Unfairness) -> str:
+    if entry.rate is None or entry.low is None or entry.high is None:
+        return "not an input"
     # Enough decimals that a small upper bound does not read as zero.
     decimals = next((n for n in range(2, 9) if 100 * entry.high >= 10 ** (1 - n)), 9)
     rate, low, high = (f"{100 * x:.{decimals}f}" for x in (entry.rate, entry.low, entry.high))

@@ -1,5 +1,10 @@
 """How long work tells its caller what it is doing."""
 
+import logging
+from collections.abc import Iterable
+
+_LOGGER = logging.getLogger("ruler_dist")
+
 
 class Progress:
     """Ignores every event. Subclass it to show them."""
@@ -12,3 +17,21 @@ class Progress:
 
     def advance(self, detail: str = "") -> None:
         """One step of the current stage has ended."""
+
+
+class Log(Progress):
+    """Hands each event to the ``ruler_dist`` logger."""
+
+    def note(self, message: str) -> None:
+        _LOGGER.info(message)
+
+    def stage(self, name: str, total: int | None = None) -> None:
+        _LOGGER.info(name)
+
+    def advance(self, detail: str = "") -> None:
+        if detail:
+            _LOGGER.debug(detail)
+
+    def warn(self, messages: Iterable[str]) -> None:
+        for message in messages:
+            _LOGGER.warning(message)

@@ -14,8 +14,9 @@ from ruler_dist.config.schema import Config
 from ruler_dist.data.rows import Rows
 from ruler_dist.jobs.subject import Subject
 from ruler_dist.models.encoding import Encoding
-from ruler_dist.models.engine import Placement
+from ruler_dist.models.network import Network
 from ruler_dist.models.replica import Replica
+from ruler_dist.models.stack import Stack
 
 COMMAND = str(Path(sys.executable).with_name("ruler-dist"))
 QUICK = ("--epochs", "3", "--samples", "2000", "--set", "warmup.max_epochs=20")
@@ -28,7 +29,8 @@ class Case:
     rows: Rows
 
     def blueprint(self, engine="fused", device="cpu"):
-        return Subject.of(self.config, self.state, Placement(engine, device)).blueprint
+        stack = Stack.of(self.state, Encoding.of(self.config.features).width, "The case")
+        return Subject.of(self.config, Network(stack, self.state), (engine, device)).blueprint
 
     def replica(self, engine="fused", device="cpu"):
         replica = Replica(self.blueprint(engine, device))
@@ -48,6 +50,8 @@ def random_case(seed, rows=150):
         "role": {"type": "category", "values": ["a", "b", "c", "d"], **onehot[seed // 3 % 3]},
         "flag": {"type": "integer", "min": 0, "max": 1},
     }
+    if seed % 3 == 1:
+        features["count"]["transform"] = features["amount"]["transform"] = "log1p"
     sensitive = [["group"], ["age", "group"], ["flag", "amount", "group"], ["count", "flag"]]
     tables = {
         "data": {"sensitive": sensitive[seed % 4]},
@@ -94,6 +98,7 @@ def plain_logits(case, rows):
         if feature.encode == "onehot":
             columns += [values == i for i, v in enumerate(feature.values) if v != feature.drop]
         else:
+            values = np.sign(values) * np.log1p(abs(values)) if feature.transform else values
             columns.append((values.astype(float) - (feature.mean or 0)) / (feature.scale or 1))
     x = np.stack(columns, axis=1).astype(float)
     for depth in range(sum(key.endswith("weight") for key in case.state)):
@@ -107,7 +112,7 @@ def plain_predictions(case, rows):
     if logits.shape[1] > 2:
         return logits.argmax(axis=1)
     odds = logits[:, 0] if logits.shape[1] == 1 else logits[:, 1] - logits[:, 0]
-    return (1 / (1 + np.exp(-odds)) > case.config.model.threshold).astype(int)
+    return (1 / (1 + np.exp(-odds)) > (case.config.model.threshold or 0.5)).astype(int)
 
 
 def plain_variants(config, row, attributes):

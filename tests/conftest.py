@@ -18,10 +18,20 @@ def pytest_runtest_setup(item):
 @pytest.fixture(scope="session")
 def paper():
     """The folder of the RULER authors' splits."""
+    return public_data("paper")
+
+
+@pytest.fixture(scope="session")
+def raw():
+    """The folder of the files as their publishers ship them."""
+    return public_data("raw")
+
+
+def public_data(name):
     usual = Path(__file__).parents[2] / "shared" / "data"
-    folder = Path(os.environ.get("RULER_DATA", usual)).resolve() / "paper"
+    folder = Path(os.environ.get("RULER_DATA", usual)).resolve() / name
     if not folder.is_dir():
-        pytest.skip(f"the paper's data is not in {folder}; set RULER_DATA")
+        pytest.skip(f"the public data is not in {folder}; set RULER_DATA")
     return folder
 
 

@@ -1,9 +1,15 @@
 """Ray actors, behind the interface in ``base``."""
 
-from collections.abc import Callable, Sequence
+import site
+import sys
+import sysconfig
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import ray
+import ray.cloudpickle
 
 from ruler_dist.cluster.base import Actor, Ref
 from ruler_dist.errors import RulerError, RunError
@@ -14,7 +20,8 @@ T = TypeVar("T")
 class RayCluster:
     """Each actor takes one logical CPU, and one that computes takes ``gpu_share`` of a GPU."""
 
-    def __init__(self, gpu_share: float) -> None:
+    def __init__(self, gpu_share: float, cpus: float = 1) -> None:
+        self._cpus = cpus
         self._gpu_share = gpu_share
         self._classes: dict[type, Any] = {}
 
@@ -22,7 +29,9 @@ class RayCluster:
         if kind not in self._classes:
             self._classes[kind] = ray.remote(kind)
         gpus = self._gpu_share if computes else 0
-        return _RayActor(self._classes[kind].options(num_cpus=1, num_gpus=gpus).remote(*args))
+        actors = self._classes[kind].options(num_cpus=self._cpus, num_gpus=gpus)
+        with _sending_local_code():
+            return _RayActor(actors.remote(*args))
 
     def share(self, value: T) -> Ref[T]:
         return cast(Ref[T], ray.put(value))
@@ -47,3 +56,28 @@ class _RayActor:
 
     def call(self, method: Callable[..., T], *args: object) -> Ref[T]:
         return cast(Ref[T], getattr(self._handle, method.__name__).remote(*args))
+
+
+@contextmanager
+def _sending_local_code() -> Iterator[None]:
+    """Send classes and functions from the user's own files whole: a worker cannot import them."""
+    pickler: Any = ray.cloudpickle
+    installed = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"))
+    local = [
+        module
+        for name, module in list(sys.modules.items())
+        if isinstance(file := getattr(module, "__dict__", {}).get("__file__"), str)
+        and file.endswith(".py")
+        and Path(file).is_absolute()
+        and not file.startswith(installed)
+        and name.partition(".")[0] != "ruler_dist"
+        and name == module.__name__
+        and name not in pickler.cloudpickle.list_registry_pickle_by_value()
+    ]
+    for module in local:
+        pickler.register_pickle_by_value(module)
+    try:
+        yield
+    finally:
+        for module in local:
+            pickler.unregister_pickle_by_value(module)

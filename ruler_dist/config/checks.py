@@ -3,8 +3,11 @@
 from collections.abc import Sequence
 from typing import NoReturn
 
-from ruler_dist.config.schema import Config, Feature, Link, Value, spell
+from ruler_dist.config.schema import Config, Data, Feature, Link, Value, spell
 from ruler_dist.errors import InputError, suggest
+
+MAX_FEATURES = 5_000
+MAX_VALUES = 10_000
 
 
 def refuse(message: str) -> NoReturn:
@@ -12,24 +15,35 @@ def refuse(message: str) -> NoReturn:
 
 
 def check_config(config: Config) -> None:
-    if not config.features:
-        refuse(
-            "[features] is missing. Declare each column that the model is given, in its order, "
-            'such as: age = { type = "integer", min = 18, max = 90 }'
+    """Features that are still to be inferred are checked once they have been."""
+    _check_data(config.data)
+    if config.features:
+        _check_features(config)
+
+
+def check_feature_count(count: int) -> None:
+    if count > MAX_FEATURES:
+        raise InputError(
+            "too_large",
+            f"There are {count:,} features; the limit is {MAX_FEATURES:,}. Drop some columns, or "
+            "declare each one-hot group as one category with `columns`.",
         )
+
+
+def _check_features(config: Config) -> None:
+    check_feature_count(len(config.features))
     for name, feature in config.features.items():
         check = _check_category if feature.type == "category" else _check_number
         check(feature, f"features.{name}")
-    _check_data(config)
+    if all(feature.input is False for feature in config.features.values()):
+        refuse("every feature has input = false, so the model is given nothing.")
+    for name in config.data.sensitive:
+        _check_member(name, list(config.features), "data.sensitive", "[features]")
+    if config.data.label in config.features:
+        refuse(f"the label {config.data.label!r} is also in [features]. Remove it from there.")
     for link in config.linked:
         _check_link(link, config)
     _check_distinct([link.feature for link in config.linked], "linked.feature", at_least=0)
-    untrained = config.model.weights is None and not config.warmup.enabled
-    if untrained and config.repair.max_accuracy_drop is not None:
-        refuse(
-            "repair.max_accuracy_drop needs a trained model to compare with. "
-            "Remove it, or set warmup.enabled = true."
-        )
 
 
 def _check_distinct(values: Sequence[Value], key: str, at_least: int) -> None:
@@ -55,7 +69,9 @@ def _forbid(feature: Feature, key: str, names: Sequence[str], kind: str) -> None
 
 
 def _check_number(feature: Feature, key: str) -> None:
-    _forbid(feature, key, ("values", "encode", "drop"), "a number")
+    _forbid(feature, key, ("values", "encode", "drop", "columns"), "a number")
+    if isinstance(feature.fill, str) or not abs(feature.fill or 0) <= 1e38:
+        refuse(f"{key}.fill must be a number, not {feature.fill!r}.")
     if feature.min is None or feature.max is None:
         refuse(f"{key} needs both min and max.")
     if feature.min > feature.max:
@@ -67,23 +83,35 @@ def _check_number(feature: Feature, key: str) -> None:
 
 
 def _check_category(feature: Feature, key: str) -> None:
-    _forbid(feature, key, ("min", "max", "step"), "a category")
-    _check_distinct(feature.values or (), f"{key}.values", at_least=1)
+    _forbid(feature, key, ("min", "max", "step", "transform"), "a category")
+    values = feature.values or ()
+    _check_distinct(values, f"{key}.values", at_least=1)
+    if len(values) > MAX_VALUES:
+        raise InputError(
+            "too_large",
+            f"{key} has {len(values):,} values; the limit is {MAX_VALUES:,}. Bin the rare ones "
+            "into one value, or drop the feature.",
+        )
     if feature.encode == "onehot":
         _forbid(feature, key, ("mean", "scale"), "a one-hot category")
     else:
         _forbid(feature, key, ("drop",), 'a category without encode = "onehot"')
-    if feature.drop is not None:
-        _check_member(feature.drop, feature.values or (), f"{key}.drop", f"{key}.values")
+    for name, value in (("drop", feature.drop), ("fill", feature.fill)):
+        if value is not None:
+            _check_member(value, values, f"{key}.{name}", f"{key}.values")
+    if feature.columns is not None:
+        _check_distinct(feature.columns, f"{key}.columns", at_least=1)
+        if len(feature.columns) not in (len(values), len(values) - (feature.drop is not None)):
+            refuse(
+                f"{key} has {len(values)} values and {len(feature.columns)} columns. Give one "
+                "column for each value, or name the value that has none as `drop`."
+            )
 
 
-def _check_data(config: Config) -> None:
-    data = config.data
+def _check_data(data: Data) -> None:
     _check_distinct(data.sensitive, "data.sensitive", at_least=1)
-    for name in data.sensitive:
-        _check_member(name, list(config.features), "data.sensitive", "[features]")
-    if data.label in config.features:
-        refuse(f"the label {data.label!r} is also in [features]. Remove it from there.")
+    if data.csv is not None:
+        _check_distinct(data.csv.columns or (), "data.csv.columns", at_least=0)
     if data.classes is not None:
         _check_distinct(data.classes, "data.classes", at_least=2)
         if len({type(label) for label in data.classes}) > 1:

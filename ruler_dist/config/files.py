@@ -1,5 +1,6 @@
 """Reading and writing a config's TOML file."""
 
+import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -12,23 +13,16 @@ from ruler_dist.config.parsing import parse_config
 from ruler_dist.config.schema import FORMAT, Config
 from ruler_dist.errors import InputError
 
-_PATH_KEYS = ("data.train", "data.validation", "data.test", "model.weights")
+_PATH_KEYS = ("data.train", "data.validation", "data.test", "model.weights", "model.model")
+_IMPORTABLE = re.compile(r"[\w.]+(?<!\.py):\w+")
 
 
-def load_config(path: Path, overrides: Mapping[str, object] | None = None) -> Config:
-    """The config in ``path``, with ``overrides`` by dotted key, and every path absolute.
+def load_config(path: Path | None, overrides: Mapping[str, object] | None = None) -> Config:
+    """The config in ``path``, if any, with ``overrides`` by dotted key, and every path absolute.
 
     A relative path starts at the file, or for an override at the working folder.
     """
-    try:
-        tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise InputError(
-            "missing_file", f"Cannot read the config {path}: {error.strerror}."
-        ) from error
-    except ValueError as error:
-        raise InputError("bad_config", f"{path} is not TOML in UTF-8: {error}.") from error
-    _anchor_paths(tables, path.resolve().parent)
+    tables = {} if path is None else _read(path)
     for key, value in (overrides or {}).items():
         _override(tables, key, value)
     _anchor_paths(tables, Path.cwd())
@@ -36,12 +30,17 @@ def load_config(path: Path, overrides: Mapping[str, object] | None = None) -> Co
         return parse_config(tables)
     except InputError as error:
         source = f"{path}, with the options given" if overrides else path
-        raise InputError(error.code, f"{source}: {error}") from error
+        raise InputError(error.code, f"{source if path else 'Settings'}: {error}") from error
+
+
+def to_tables(value: msgspec.Struct) -> dict[str, Any]:
+    """A config, or a part of one, as plain tables."""
+    return _without_unset(msgspec.to_builtins(value))
 
 
 def save_config(config: Config, path: Path) -> None:
     """Write every setting. Paths inside the file's folder become relative, so it can be moved."""
-    tables = {"format": FORMAT, **_without_unset(msgspec.to_builtins(config))}
+    tables = {"format": FORMAT, **to_tables(config)}
     if not config.linked:
         del tables["linked"]  # Beside `linked = []`, TOML would refuse an added [[linked]].
     folder = path.resolve().parent
@@ -65,6 +64,24 @@ def parse_assignment(text: str) -> tuple[str, object]:
         return key, value
 
 
+def names_an_import(model: str) -> bool:
+    """Whether ``model.model`` has the form ``package.module:NAME``, and so is no path."""
+    return _IMPORTABLE.fullmatch(model) is not None
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(
+            "missing_file", f"Cannot read the config {path}: {error.strerror}."
+        ) from error
+    except ValueError as error:
+        raise InputError("bad_config", f"{path} is not TOML in UTF-8: {error}.") from error
+    _anchor_paths(tables, path.resolve().parent)
+    return tables
+
+
 def _override(tables: dict[str, Any], key: str, value: object) -> None:
     *parents, last = key.split(".")
     table = tables
@@ -79,7 +96,9 @@ def _paths(tables: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str]]:
     for dotted in _PATH_KEYS:
         section, key = dotted.split(".")
         table = tables.get(section)
-        if isinstance(table, dict) and isinstance(table.get(key), str):
+        if not isinstance(table, dict) or not isinstance(table.get(key), str):
+            continue
+        if key != "model" or not names_an_import(table[key]):
             yield table, key
 
 

@@ -11,6 +11,15 @@ from ruler_dist.errors import suggest
 
 S = TypeVar("S", bound=msgspec.Struct)
 
+#: The sections that are one table of keys.
+SECTIONS: dict[str, type[msgspec.Struct]] = {
+    "data": schema.Data,
+    "model": schema.Model,
+    "repair": schema.Repair,
+    "estimate": schema.Estimate,
+    "warmup": schema.Warmup,
+}
+
 
 def parse_config(tables: dict[str, Any]) -> Config:
     """A checked config from what ``tomllib`` read."""
@@ -23,21 +32,16 @@ def parse_config(tables: dict[str, Any]) -> Config:
     _check_keys(tables, ["format", *Config.__struct_fields__], "")
     features = _convert(tables.get("features", {}), dict[str, Any], "features")
     links = _convert(tables.get("linked", []), list[Any], "[[linked]]")
-
-    def section(kind: type[S], name: str) -> S:
-        return _section(kind, tables.get(name, {}), name)
-
+    sections: dict[str, Any] = {
+        name: _section(kind, tables.get(name, {}), name) for name, kind in SECTIONS.items()
+    }
     config = Config(
-        data=section(schema.Data, "data"),
         features={
-            name: _section(schema.Feature, table, f"features.{name}")
+            name: _with_implied(_section(schema.Feature, table, f"features.{name}"))
             for name, table in features.items()
         },
         linked=tuple(_section(schema.Link, table, "linked") for table in links),
-        model=section(schema.Model, "model"),
-        warmup=section(schema.Warmup, "warmup"),
-        repair=section(schema.Repair, "repair"),
-        estimate=section(schema.Estimate, "estimate"),
+        **sections,
     )
     check_config(config)
     return config
@@ -48,13 +52,26 @@ def description(annotation: Any) -> str:
     return "".join(meta.description or "" for meta in getattr(annotation, "__metadata__", ()))
 
 
+def _with_implied(feature: schema.Feature) -> schema.Feature:
+    if feature.columns is None or feature.type != "category":
+        return feature
+    dropped = () if feature.drop is None else (feature.drop,)
+    return msgspec.structs.replace(
+        feature,
+        values=feature.values or (*dropped, *feature.columns),
+        encode=feature.encode or "onehot",
+    )
+
+
 def _section(kind: type[S], table: object, name: str) -> S:
     given = _convert(table, dict[str, Any], name)
     _check_keys(given, list(kind.__struct_fields__), f"{name}.")
     values = {}
     for field in msgspec.structs.fields(kind):
         key = f"{name}.{field.name}"
-        if field.name in given:
+        if field.name == "csv" and given.get("csv") is not None:
+            values["csv"] = _section(schema.Csv, given["csv"], key)
+        elif field.name in given:
             values[field.name] = _convert(given[field.name], field.type, key)
         elif field.required:
             refuse(f"{key} is missing. {description(field.type)}")

@@ -16,6 +16,7 @@ MARK = "<!-- The rest is written by ruler_dist/config/reference.py. -->\n"
 
 _SECTIONS: dict[str, type[msgspec.Struct]] = {
     "[data]": schema.Data,
+    "[data.csv]": schema.Csv,
     "[features]": schema.Feature,
     "[[linked]]": schema.Link,
     "[model]": schema.Model,

@@ -38,11 +38,33 @@ def spell(value: object) -> str:
     return str(value)
 
 
+def fold(text: str) -> str:
+    """``text`` without what people vary freely: letter case, spaces and a closing full stop."""
+    return " ".join(text.casefold().split()).removesuffix(".") or text.strip()
+
+
+class Csv(Struct, frozen=True, kw_only=True):
+    """What a reader cannot know about a CSV file."""
+
+    columns: Annotated[
+        tuple[str, ...] | None, doc("The names of the columns, for a file without a header.")
+    ] = None
+    delimiter: Annotated[
+        Annotated[str, Meta(min_length=1, max_length=4)] | None,
+        doc("What separates the cells. Default: a comma, semicolon, tab or bar, as the file has."),
+    ] = None
+    decimal: Annotated[Literal[".", ","], doc("The decimal mark.")] = "."
+    encoding: Annotated[str, doc("Any that Python knows, such as `cp1252` or `utf-16`.")] = "utf-8"
+    missing: Annotated[
+        tuple[str | int | float, ...], doc("What stands for no value, as an empty cell does.")
+    ] = ("?", "NA", "N/A", "#N/A", "NaN", "null")
+
+
 class Data(Struct, frozen=True, kw_only=True):
     """Where the rows are, and what their columns mean."""
 
     train: Annotated[
-        str | None, doc("The training rows: a file, folder or glob of Parquet or Arrow IPC.")
+        str | None, doc("The training rows: a file, folder or glob of CSV, Parquet or Arrow IPC.")
     ] = None
     validation: Annotated[
         str | None, doc("The rows that choose an epoch. Default: a share of `train`.")
@@ -64,10 +86,18 @@ class Data(Struct, frozen=True, kw_only=True):
     sensitive: Annotated[
         tuple[str, ...], doc("The features that must not change a decision, as a list of names.")
     ]
+    ignore: Annotated[
+        tuple[str, ...] | None, doc("Where features are inferred: columns to leave out.")
+    ] = None
+    categorical: Annotated[
+        tuple[str, ...] | None,
+        doc("Where features are inferred: columns that are categories, whatever they look like."),
+    ] = None
+    csv: Annotated[Csv | None, doc("See `[data.csv]`.")] = None
 
 
 class Feature(Struct, frozen=True, kw_only=True):
-    """One column that the model is given. Their order is the order of the model's inputs."""
+    """One thing that is known of each person. Their order is the order of the model's inputs."""
 
     type: Annotated[Literal["integer", "real", "category"], doc("`integer`, `real` or `category`.")]
     min: Annotated[int | Number | None, doc("The smallest value of a number.")] = None
@@ -80,6 +110,10 @@ class Feature(Struct, frozen=True, kw_only=True):
         ),
     ] = None
     values: Annotated[tuple[Value, ...] | None, doc("The values of a category.")] = None
+    transform: Annotated[
+        Literal["log1p"] | None,
+        doc("`log1p` turns a number into sign(value) * log(1 + abs(value)), before `mean`."),
+    ] = None
     mean: Annotated[Number | None, doc("The model gets (value - mean) / scale.")] = None
     scale: Annotated[Positive | None, doc("The divisor that goes with `mean`.")] = None
     encode: Annotated[
@@ -87,6 +121,18 @@ class Feature(Struct, frozen=True, kw_only=True):
         doc("A category reaches the model as its `index` in `values`, or `onehot`."),
     ] = None
     drop: Annotated[Value | None, doc("The value of a one-hot category that has no column.")] = None
+    columns: Annotated[
+        tuple[str, ...] | None,
+        doc(
+            "The table holds this category one-hot in these columns, one for each value but "
+            "`drop`. `values` then defaults to their names, and `encode` to `onehot`."
+        ),
+    ] = None
+    fill: Annotated[
+        Value | None,
+        doc("What stands in for a missing value. Default: found from the training rows."),
+    ] = None
+    input: Annotated[bool | None, doc("`false` keeps the feature from the model.")] = None
 
 
 class Link(Struct, frozen=True, kw_only=True):
@@ -102,24 +148,37 @@ class Link(Struct, frozen=True, kw_only=True):
 class Model(Struct, frozen=True, kw_only=True):
     """The model to repair or measure."""
 
+    model: Annotated[
+        str | None,
+        doc("`FILE.py:NAME`, `package.module:NAME`, `FILE.pt2` or a run folder, as `--model`."),
+    ] = None
     weights: Annotated[
         str | None,
-        doc("The state dict of a Linear/ReLU stack. Default: train a new network first."),
+        doc("A state dict for `model` or, without one, of a Linear/ReLU stack."),
     ] = None
     hidden: Annotated[
         tuple[Annotated[int, Meta(ge=1, le=16_384)], ...] | None,
         doc("The hidden widths of a new network. Default: `[30, 20, 15, 15, 10]`."),
     ] = None
-    output: Annotated[Literal["logits"], doc("What the last layer gives.")] = "logits"
+    output: Annotated[
+        Literal["logits", "probabilities"] | None,
+        doc(
+            "`logits` or `probabilities`. Default: logits, but a module whose outputs all lie "
+            "in [0, 1] must declare it."
+        ),
+    ] = None
     threshold: Annotated[
-        float,
-        Meta(gt=0, lt=1),
-        doc("With two classes, the second is chosen above this probability."),
-    ] = 0.5
+        Annotated[float, Meta(gt=0, lt=1)] | None,
+        doc("With two classes, the second is chosen above this probability. Default: 0.5."),
+    ] = None
+
+    @property
+    def is_named(self) -> bool:
+        return self.model is not None or self.weights is not None
 
 
 class Warmup(Struct, frozen=True, kw_only=True):
-    """How a new network is trained before its repair. Supplied weights get no warm-up."""
+    """How a new network is trained before its repair. A supplied model gets no warm-up."""
 
     enabled: Annotated[bool, doc("`false` repairs the untrained network (RULER-NT).")] = True
     accuracy: Annotated[
@@ -222,7 +281,7 @@ class Estimate(Struct, frozen=True, kw_only=True):
 
 class Config(Struct, frozen=True, kw_only=True):
     data: Data
-    features: dict[str, Feature]
+    features: dict[str, Feature] = {}
     linked: tuple[Link, ...] = ()
     model: Model = Model()
     warmup: Warmup = Warmup()

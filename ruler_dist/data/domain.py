@@ -5,14 +5,29 @@ index in ``values``. Engines encode rows for the model; nothing else sees the en
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from ruler_dist.arrays import Floats
-from ruler_dist.config.schema import Feature, Value, spell
+from ruler_dist.config.schema import Feature, Value, fold, spell
 from ruler_dist.randomness import Stream
+
+
+class Lookup:
+    """Finds a value in a list of them: as it is spelled or, failing that, folded."""
+
+    def __init__(self, values: Iterable[Value]) -> None:
+        self.places = {spell(value): place for place, value in enumerate(values)}
+        self._folded: dict[str, int | None] = {}
+        for text, place in self.places.items():
+            # A text that folds to two of the values stands for neither.
+            self._folded[fold(text)] = None if fold(text) in self._folded else place
+
+    def find(self, value: object) -> int | None:
+        text = spell(value)
+        return self.places.get(text, self._folded.get(fold(text)))
 
 
 @dataclass(frozen=True)
@@ -20,22 +35,30 @@ class Axis:
     """The values that one feature may take."""
 
     name: str
+    feature: Feature
     low: float
     high: float
     step: float
     whole: bool
-    categories: Mapping[str, int] | None = None
+    categories: Lookup | None = None
 
     @classmethod
     def of(cls, name: str, feature: Feature) -> "Axis":
         if feature.values is not None:
-            places = {spell(value): place for place, value in enumerate(feature.values)}
-            return cls(name, 0, len(places) - 1, 1, whole=True, categories=places)
+            return cls(name, feature, 0, len(feature.values) - 1, 1, True, Lookup(feature.values))
         assert feature.min is not None
         assert feature.max is not None
         whole = feature.type == "integer"
         usual_step = 1 if whole else (feature.max - feature.min) / 100 or 1
-        return cls(name, feature.min, feature.max, feature.step or usual_step, whole)
+        return cls(name, feature, feature.min, feature.max, feature.step or usual_step, whole)
+
+    @property
+    def fill(self) -> float | None:
+        """What stands for a missing value in a row. A number's may lie outside its range."""
+        fill = self.feature.fill
+        if fill is None:
+            return None
+        return float(fill) if self.categories is None else self.categories.find(fill)
 
     @property
     def size(self) -> int:
@@ -53,7 +76,7 @@ class Axis:
     def number(self, value: Value) -> float | None:
         """What stands for ``value`` in a row, or None if the feature cannot take it."""
         if self.categories is not None:
-            return self.categories.get(spell(value))
+            return self.categories.find(value)
         try:
             number = float({"false": 0, "true": 1}.get(spell(value), value))
         except ValueError:

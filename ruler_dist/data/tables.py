@@ -1,6 +1,5 @@
 """Writing tables for users: CSV or Parquet, whole or not at all."""
 
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from ruler_dist.errors import InputError
+from ruler_dist.writing import replacing
 
 _FORMULA = r"^[=+\-@\t\r]"
 _PLAIN_NUMBER = r"^[+\-]\d+(\.\d+)?$"
@@ -18,17 +18,10 @@ _PLAIN_NUMBER = r"^[+\-]\d+(\.\d+)?$"
 def write_table(path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
     """Write in the format that the extension names. A failure leaves ``path`` as it was."""
     write = {".csv": _write_csv, ".parquet": _write_parquet}.get(path.suffix.lower())
-    if write is None or path.is_dir():
+    if write is None:
         raise InputError("usage", f"Cannot write {path}: name a .csv or a .parquet file.")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        scratch = tempfile.TemporaryDirectory(dir=path.parent, prefix=".writing-")
-    except OSError as error:
-        raise InputError("bad_output", f"Cannot write {path}: {error.strerror}.") from error
-    with scratch as folder:
-        draft = Path(folder, path.name)
+    with replacing(path) as draft:
         write(draft, schema, batches)
-        draft.replace(path)
 
 
 def _write_parquet(path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:

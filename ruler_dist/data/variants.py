@@ -64,6 +64,14 @@ class Variants:
         """The table for each attribute alone, where there are several."""
         return [self.table(attributes) for attributes in self.attribute_sets[:-1]]
 
+    def reach_the_model(self, attributes: Sequence[int]) -> bool:
+        """Whether the model is given any of the attributes, or a feature that follows one."""
+        followers = [link.feature for link in self._links if link.attribute in attributes]
+        return any(
+            self.domain.axes[place].feature.input is not False
+            for place in (*attributes, *followers)
+        )
+
     def table(self, attributes: Sequence[int]) -> Floats:
         """A setting for each combination of the attributes' values: (variants, varying)."""
         grids = np.meshgrid(*(self.domain.axes[a].grid() for a in attributes), indexing="ij")
@@ -104,8 +112,13 @@ class Variants:
         """Which rows are unchanged by some setting of the full table: (rows,)."""
         inside = np.ones(len(rows), np.bool_)
         for place in self.sensitive:
-            if not self.domain.axes[place].grid_is_complete:
-                inside &= np.isin(rows[:, place], self.domain.axes[place].grid())
+            axis, values = self.domain.axes[place], rows[:, place]
+            if axis.grid_is_complete:
+                inside &= (
+                    (values == np.floor(values)) & (axis.low <= values) & (values <= axis.high)
+                )
+            else:
+                inside &= np.isin(values, axis.grid())
         for link in self._links:
             own, effects = rows[:, link.feature], link.effect_of(rows[:, link.attribute])
             inside &= (own == effects) | np.isnan(effects) | ~np.isin(own, link.effects)
@@ -125,7 +138,8 @@ class Variants:
             raise InputError(
                 "too_large",
                 f"The sensitive attributes have {self.combinations:,} combinations ({sizes}); the "
-                f"limit is {MAX_COMBINATIONS:,}. Give a number a longer step, or name fewer.",
+                f"limit is {MAX_COMBINATIONS:,}. Bin a number with a longer step, or drop an "
+                "attribute from data.sensitive.",
             )
 
 

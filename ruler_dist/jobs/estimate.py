@@ -5,60 +5,76 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from ruler_dist.config.schema import Config, EngineName
-from ruler_dist.data.rows import Reader
+from ruler_dist.config.schema import EngineName
+from ruler_dist.data.domain import Domain
+from ruler_dist.data.reader import Reader
 from ruler_dist.data.sources import Source
-from ruler_dist.data.splits import Selection, select
+from ruler_dist.data.splits import Selection
 from ruler_dist.errors import InputError, suggest
+from ruler_dist.jobs.brief import Brief
 from ruler_dist.jobs.subject import Subject
 from ruler_dist.jobs.workers import Resources, start_generators
 from ruler_dist.measure.estimation import Estimator, Survey, default_samples
 from ruler_dist.measure.measurement import Measurement, Notice
-from ruler_dist.models.replica import place
 from ruler_dist.progress import Progress
 
 
 @dataclass(frozen=True)
 class Request:
-    """``data`` stands in for the test split. ``seed`` seeds the draws."""
+    """``data`` stands in for the test split. ``seed`` seeds the draws.
+
+    The test split's rows without a label are set aside, as in a repair, unless ``every_row``.
+    """
 
     population: Literal["domain", "data", "both"] = "both"
     data: str | None = None
     seed: int = 0
     engine: EngineName = "auto"
+    every_row: bool = False
 
 
 def estimate(
-    config: Config, request: Request, resources: Resources, progress: Progress
+    brief: Brief, request: Request, resources: Resources, progress: Progress
 ) -> Measurement:
-    subject = Subject.load(config, place(request.engine, resources.device), progress)
-    variants = subject.blueprint.variants
-    selection = _select_rows(config, request)
-    classes = subject.find_classes(config, selection.source if selection else None, progress)
-    label, parts, notices = config.data.label, [], []
-    if selection is not None:
-        if label is not None and label not in selection.source.schema.names:
-            notices.append(_no_labels(selection.source, label))
-            label = None
-        parts = selection.parts(Reader(variants.domain, label, classes))
-    samples = config.estimate.samples or default_samples(variants)
-    survey = Survey(
-        variants, classes, request.seed, 0 if request.population == "data" else samples, parts
-    )
+    selection = _select_rows(brief, request)
+    source = selection.source if selection else None
+    brief.need_features(source)
+    subject = Subject.load(brief, (request.engine, resources.device), progress)
+    variants, label = subject.blueprint.variants, brief.config.data.label
+    classes = subject.find_classes(brief, source, progress)
+    if source is not None and label is not None and not source.has_column(label):
+        brief.notices.append(_no_labels(source, label))
+        label = None
+    samples = brief.config.estimate.samples or default_samples(variants)
+
+    def survey() -> Survey:
+        labelled_only = request.data is None and not request.every_row
+        reader = Reader(Domain(brief.config.features), label, classes, labelled_only=labelled_only)
+        parts = selection.parts(reader) if selection else []
+        draws = 0 if request.population == "data" else samples
+        return Survey(variants, classes, request.seed, draws, parts)
+
+    survey()  # Checks the columns before any worker starts.
     with start_generators(subject, resources.workers, progress, training=False) as workers:
-        measured = Estimator(survey, *workers, progress).measure(subject.state, "Measuring")
-    return replace(measured, warnings=(*notices, *measured.warnings))
+        measured = brief.filling(
+            lambda: Estimator(survey(), *workers, progress).measure(subject.state, "Measuring")
+        )
+    return replace(measured, warnings=(*brief.notices, *measured.warnings))
 
 
-def _select_rows(config: Config, request: Request) -> Selection | None:
+def _select_rows(brief: Brief, request: Request) -> Selection | None:
+    if request.population not in ("domain", "data", "both"):
+        raise InputError(
+            "usage", f"population is domain, data or both, not {request.population!r}."
+        )
     if request.population == "domain":
         if request.data is not None:
             raise InputError("usage", "--population domain reads no rows. Leave out --data.")
         return None
     if request.data is not None:
-        return Selection(Source(request.data))
+        return Selection(brief.catalog.open(request.data))
     try:
-        return select(config.data, "test", request.seed)
+        return brief.catalog.select("test", request.seed)
     except InputError as error:
         raise InputError(
             error.code, f"{error} Or give --data PATH, or --population domain."

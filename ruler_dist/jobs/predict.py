@@ -1,57 +1,77 @@
 """``predict``: a table of rows in, the same table with the model's answers out."""
 
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from ruler_dist.config.schema import Config, spell
-from ruler_dist.data.rows import Reader
+from ruler_dist.config.schema import spell
+from ruler_dist.data.domain import Domain
+from ruler_dist.data.reader import Reader
+from ruler_dist.data.rows import Flaws
 from ruler_dist.data.sources import Source
 from ruler_dist.data.tables import write_table
 from ruler_dist.errors import InputError
-from ruler_dist.jobs.subject import Subject
+from ruler_dist.jobs.brief import Brief
+from ruler_dist.jobs.subject import Choice, Subject
+from ruler_dist.measure import flaws
+from ruler_dist.measure.measurement import Notice
 from ruler_dist.models.decision import log_probabilities
-from ruler_dist.models.engine import Placement
 from ruler_dist.models.replica import Replica
 from ruler_dist.progress import Progress
 
 
 def predict(
-    config: Config, location: str, output: Path, placement: Placement, progress: Progress
-) -> int:
-    """Write ``output``, and return its number of rows."""
-    subject = Subject.load(config, placement, progress)
-    source = Source(location)
-    reader = Reader(subject.blueprint.variants.domain)
-    reader.check_schema(source.schema, location)
-    if output.resolve() in {Path(shard.fragment.path).resolve() for shard in source.shards}:
+    brief: Brief, location: str, output: Path, choice: Choice, progress: Progress
+) -> tuple[int, list[Notice]]:
+    """Write ``output``, and return its number of rows and the warnings."""
+    source = brief.catalog.open(location)
+    if output.resolve() in source.files:
         raise InputError("usage", f"{output} is also the input. Choose another --output.")
-    classes = subject.find_classes(config, source, progress)
-    labels = pa.array(classes)
-    added = [
-        pa.field("prediction", labels.type),
-        *(pa.field(f"probability_{spell(label)}", pa.float64()) for label in classes),
-    ]
-    for field in added:
-        if field.name in source.schema.names:
-            raise InputError(
-                "bad_column", f"{location} already has a column {field.name!r}. Rename or drop it."
-            )
-    schema = pa.schema([*source.schema, *added], source.schema.metadata)
-    replica = Replica(subject.blueprint)
-    replica.engine.load(subject.state)
+    answers = Answers(brief, source, choice, progress)
+    brief.filling(lambda: write_table(output, answers.schema, answers))
+    return source.rows, answers.notices
 
-    def answered() -> Iterator[pa.RecordBatch]:
-        for shard in source.shards:
+
+class Answers:
+    """The batches of a source, each with the model's answers added."""
+
+    def __init__(self, brief: Brief, source: Source, choice: Choice, progress: Progress) -> None:
+        brief.need_features(source)
+        subject = Subject.load(brief, choice, progress)
+        Reader(subject.blueprint.variants.domain).columns(source.schema, source.location)
+        classes = subject.find_classes(brief, source, progress)
+        self._brief, self._source, self._progress = brief, source, progress
+        self._labels, self._flaws = pa.array(classes), Flaws()
+        added = [
+            pa.field("prediction", self._labels.type),
+            *(pa.field(f"probability_{spell(label)}", pa.float64()) for label in classes),
+        ]
+        for field in added:
+            if field.name in source.schema.names:
+                raise InputError(
+                    "bad_column",
+                    f"{source.location} already has a column {field.name!r}. Rename or drop it.",
+                )
+        self.schema = pa.schema([*source.schema, *added], source.schema.metadata)
+        self._replica = Replica(subject.blueprint)
+        self._replica.engine.load(subject.state)
+
+    @property
+    def notices(self) -> list[Notice]:
+        return list(flaws.notices(self._flaws))
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        reader, self._flaws = Reader(Domain(self._brief.config.features)), Counter()
+        self._progress.stage("Predicting", len(self._source.shards))
+        for shard in self._source.shards:
             for batch, origin in shard.batches(None):
-                logits = replica.engine.logits(reader.read(batch, origin).features)
-                answers = labels.take(replica.decide(logits))
+                rows = reader.read(batch, origin)
+                self._flaws += rows.flaws
+                logits = self._replica.engine.logits(rows.features)
+                answers = self._labels.take(self._replica.decide(logits))
                 probabilities = np.exp(log_probabilities(logits)).T
-                yield pa.record_batch([*batch.columns, answers, *probabilities], schema=schema)
-            progress.advance()
-
-    progress.stage("Predicting", len(source.shards))
-    write_table(output, schema, answered())
-    return source.rows
+                yield pa.record_batch([*batch.columns, answers, *probabilities], schema=self.schema)
+            self._progress.advance()

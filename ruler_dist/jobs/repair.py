@@ -7,13 +7,13 @@ from msgspec.structs import replace
 
 import ruler_dist
 from ruler_dist.config.files import save_config
-from ruler_dist.config.schema import Config
+from ruler_dist.jobs.brief import Brief
 from ruler_dist.jobs.setup import Setup, set_up
 from ruler_dist.jobs.workers import Resources, start_generators
-from ruler_dist.measure import guards
+from ruler_dist.measure import flaws, guards
 from ruler_dist.measure.estimation import Estimator
 from ruler_dist.measure.measurement import Gate, Measurement, Notice
-from ruler_dist.models.stack import State
+from ruler_dist.models.stack import Stack, State
 from ruler_dist.models.weights import save_state
 from ruler_dist.progress import Progress
 from ruler_dist.runs.folder import RunFolder, to_json
@@ -23,13 +23,13 @@ from ruler_dist.training.loop import Crew, Epoch, Phase
 from ruler_dist.training.methods.base import Score
 
 
-def repair(config: Config, run: RunFolder, resources: Resources, progress: Progress) -> Report:
+def repair(brief: Brief, run: RunFolder, resources: Resources, progress: Progress) -> Report:
     """Fill the new folder ``run``. A gate that is not met is reported, not raised."""
     started = time.perf_counter()
-    setup = set_up(config, resources.device, progress)
+    setup = set_up(brief, resources.device, progress)
     config, blueprint, state = setup.config, setup.subject.blueprint, setup.subject.state
     method = setup.repair.method
-    _save_config(config, run)
+    _save_config(setup, run)
 
     def logged(crew: Crew, name: PhaseName, phase: Phase, start: State) -> Iterator[Epoch]:
         total = phase.schedule.epochs if name == "repair" else None
@@ -72,7 +72,8 @@ def repair(config: Config, run: RunFolder, resources: Resources, progress: Progr
             "validation": len(setup.exam.rows),
             "test": setup.test_rows,
         },
-        widths=blueprint.stack.widths,
+        flaws=flaws.counts(setup.flaws),
+        widths=blueprint.architecture.widths if isinstance(blueprint.architecture, Stack) else (),
         warmup_epochs=warmed.number if warmed else 0,
         epochs=setup.repair.schedule.epochs,
         chosen_epoch=chosen.number,
@@ -82,16 +83,21 @@ def repair(config: Config, run: RunFolder, resources: Resources, progress: Progr
         generators=tuple(map(GeneratorWork, blocks)),
         seconds=round(time.perf_counter() - started, 3),
     )
+    if setup.subject.has_program:
+        setup.subject.save_program(repaired, run.program)
     save_state(repaired, run.model)
     run.report.write_bytes(to_json(report))
     return report
 
 
-def _save_config(config: Config, run: RunFolder) -> None:
-    """Supplied weights are named by the run's own copy, which no one will overwrite."""
-    if config.model.weights is not None:
-        config = replace(config, model=replace(config.model, weights=str(run.original.resolve())))
-    save_config(config, run.config)
+def _save_config(setup: Setup, run: RunFolder) -> None:
+    """A supplied model is named by the run's own copy, which no one will overwrite."""
+    model = setup.config.model
+    if setup.supplied:
+        model = replace(model, weights=str(run.original.resolve()))
+    if setup.subject.has_program or (setup.subject.network.own and model.model is None):
+        model = replace(model, model=str(run.program.resolve()))
+    save_config(replace(setup.config, model=model), run.config)
 
 
 def _history_line(phase: PhaseName, epoch: Epoch, originals: int) -> HistoryLine:
@@ -122,6 +128,13 @@ def _gates(
 def _notices(
     setup: Setup, before: Measurement, after: Measurement, warmed: Epoch | None
 ) -> Iterator[Notice]:
+    yield from setup.notices
+    yield from flaws.notices(setup.flaws)
+    if (cause := setup.subject.network.untraceable) is not None:
+        yield Notice(
+            "no_program",
+            f"The run has no model.pt2, so it needs the model's own code to be used. {cause}",
+        )
     if setup.starts_untrained:
         yield Notice("untrained", 'The warm-up was skipped, so "before" is an untrained network.')
     else:
@@ -136,4 +149,4 @@ def _notices(
             f"The warm-up never reached {wanted:.2%}. Its best epoch, at "
             f"{warmed.score.data.accuracy:.2%}, was used.",
         )
-    yield from after.warnings
+    yield from (notice for notice in after.warnings if notice.code not in flaws.TREATMENTS)

@@ -1,96 +1,106 @@
 """The model that a command works on, with the config that describes it."""
 
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ruler_dist.config.files import load_config
-from ruler_dist.config.schema import Config, Value, spell
+from ruler_dist.arrays import Floats
+from ruler_dist.config.schema import Config, EngineName, Value, spell
 from ruler_dist.data.sources import Source
 from ruler_dist.data.variants import Variants
 from ruler_dist.errors import InputError
+from ruler_dist.jobs.brief import Brief
 from ruler_dist.models.encoding import Encoding
-from ruler_dist.models.engine import Blueprint, Placement
+from ruler_dist.models.engine import Blueprint
+from ruler_dist.models.network import Network, load_network
+from ruler_dist.models.replica import DeviceName, place
 from ruler_dist.models.stack import Stack, State
-from ruler_dist.models.weights import load_state
 from ruler_dist.progress import Progress
-from ruler_dist.runs.folder import RunFolder
+from ruler_dist.randomness import seeded
+
+Choice = tuple[EngineName, DeviceName]
 
 
 @dataclass(frozen=True)
 class Subject:
-    state: State
+    network: Network
     blueprint: Blueprint
 
     @classmethod
-    def of(cls, config: Config, state: State, placement: Placement) -> "Subject":
-        encoding = Encoding.of(config.features)
-        stack = Stack.of(state, encoding.width, config.model.weights or "The network")
-        blueprint = Blueprint(stack, encoding, Variants(config), config.model.threshold, placement)
-        if blueprint.classes > 2 and config.model.threshold != 0.5:
+    def of(cls, config: Config, network: Network, choice: Choice) -> "Subject":
+        threshold, architecture = config.model.threshold or 0.5, network.architecture
+        encoding, placement = Encoding.of(config.features), place(*choice, architecture)
+        blueprint = Blueprint(architecture, encoding, Variants(config), threshold, placement)
+        if blueprint.classes > 2 and threshold != 0.5:
             raise InputError(
                 "bad_config",
                 f"model.threshold is for two classes, and the model has {blueprint.classes}. "
                 "Remove it.",
             )
-        return cls(state, blueprint)
+        return cls(network, blueprint)
 
     @classmethod
-    def load(cls, config: Config, placement: Placement, progress: Progress) -> "Subject":
-        if config.model.weights is None:
-            raise InputError(
-                "no_model", "The config names no model. Give --weights FILE, or a run folder."
-            )
-        subject = cls.of(config, load_state(Path(config.model.weights)), placement)
-        stack = subject.blueprint.stack
-        order = ", ".join(layer.weight.removesuffix(".weight") for layer in stack.layers)
-        progress.note(f"Assuming Linear layers {order} with ReLU between them: widths {stack}.")
-        return subject
+    def load(cls, brief: Brief, choice: Choice, progress: Progress) -> "Subject":
+        config = brief.config
+        inputs = Encoding.of(config.features).encode(trial_rows(Variants(config)))
+        network = load_network(config.model, brief.module, inputs, config.repair.seed)
+        stack = network.architecture
+        if network.own is None and isinstance(stack, Stack):
+            order = ", ".join(layer.weight.removesuffix(".weight") for layer in stack.layers)
+            progress.note(f"Assuming Linear layers {order} with ReLU between them: widths {stack}.")
+        return cls.of(config, network, choice)
+
+    @property
+    def state(self) -> State:
+        return self.network.state
+
+    @property
+    def has_program(self) -> bool:
+        """Whether the model is the user's own module, and can be saved without its code."""
+        return self.network.own is not None and self.network.untraceable is None
+
+    def save_program(self, state: State, path: Path) -> None:
+        import torch
+
+        from ruler_dist.models.programs import export_program
+
+        inputs = self.blueprint.encoding.encode(trial_rows(self.blueprint.variants)[:8])
+        torch.export.save(export_program(self.network.module(state), torch.tensor(inputs)), path)
 
     def check_classes(self, classes: tuple[Value, ...]) -> None:
         if len(classes) != self.blueprint.classes:
             raise InputError(
                 "bad_weights",
-                f"The model's last layer has width {self.blueprint.stack.widths[-1]}, which means "
+                f"The model's output has width {self.blueprint.architecture.outputs}, which means "
                 f"{self.blueprint.classes} classes, but the labels are "
                 f"{', '.join(map(spell, classes[:20]))}. Set data.classes in the order of its "
                 "outputs.",
             )
 
     def find_classes(
-        self, config: Config, rows: Source | None, progress: Progress
+        self, brief: Brief, rows: Source | None, progress: Progress
     ) -> tuple[Value, ...]:
         """What the model's outputs stand for, without insisting on training data or labels."""
-        numbers = tuple(range(self.blueprint.classes))
-        classes = config.data.classes or _labels_at_hand(config, rows)
+        numbers, declared = tuple(range(self.blueprint.classes)), brief.config.data.classes
+        classes = declared or _labels_at_hand(brief, rows)
         # A few rows may lack a class, or all labels.
-        if config.data.classes is None and {*map(spell, classes)} < {*map(spell, numbers)}:
+        if declared is None and {*map(spell, classes)} < {*map(spell, numbers)}:
             progress.note(f"Assuming the classes are 0 to {numbers[-1]}. Else set data.classes.")
             return numbers
         self.check_classes(classes)
         return classes
 
 
-def open_source(source: Path, overrides: Mapping[str, object]) -> Config:
-    """The config of a run folder, pointed at its repaired model, or of a config file."""
-    if not source.is_dir():
-        return load_config(source, overrides)
-    run = RunFolder(source)
-    for file in (run.config, run.model):
-        if not file.is_file():
-            raise InputError(
-                "missing_file", f"{source} is not a finished run: it has no {file.name}."
-            )
-    return load_config(run.config, {"model.weights": str(run.model), **overrides})
+def trial_rows(variants: Variants) -> Floats:
+    """Rows to try a model on. They are drawn, so that an exported file holds no one's record."""
+    return variants.domain.draw(seeded(0, "trial"), 0, 512)
 
 
-def _labels_at_hand(config: Config, rows: Source | None) -> tuple[Value, ...]:
+def _labels_at_hand(brief: Brief, rows: Source | None) -> tuple[Value, ...]:
     """Those of the training rows, where these can be read, and else those of ``rows``."""
-    label, train = config.data.label, config.data.train
+    label = brief.config.data.label
     if label is None:
         return ()
-    if train is not None:
-        with suppress(InputError):
-            return Source(train).labels(label)
-    return rows.labels(label) if rows is not None and label in rows.schema.names else ()
+    with suppress(InputError):
+        return brief.catalog.source("train").labels(label)
+    return rows.labels(label) if rows is not None and rows.has_column(label) else ()

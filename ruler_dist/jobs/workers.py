@@ -1,13 +1,16 @@
 """Starting the generators of a command, in this process or on Ray."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from typing import get_args
 
 import numpy as np
 
 from ruler_dist.cluster.base import Actor, Cluster, InProcess
 from ruler_dist.data.rows import Rows
+from ruler_dist.errors import InputError
 from ruler_dist.jobs.subject import Subject
 from ruler_dist.measure.tally import tally_rows
 from ruler_dist.models.engine import Adam, Batches
@@ -24,6 +27,12 @@ class Resources:
     workers: int = 0
     device: DeviceName = "auto"
 
+    def __post_init__(self) -> None:
+        if self.device not in get_args(DeviceName):
+            raise InputError("usage", f"device is auto, cpu or cuda, not {self.device!r}.")
+        if not isinstance(self.workers, int) or self.workers < 0:
+            raise InputError("usage", f"workers is a whole number from 0, not {self.workers!r}.")
+
 
 @contextmanager
 def start_generators(
@@ -35,7 +44,11 @@ def start_generators(
     if blueprint.placement.engine == "fused":
         progress.stage("Loading kernels (the first use compiles them)")
         _compile(subject, training)
-    if workers:
+    if workers and "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        from ruler_dist.cluster.actors import RayCluster
+
+        place = nullcontext(RayCluster(0, cpus=0))
+    elif workers:
         from ruler_dist.cluster.local import local_ray
 
         progress.stage(f"Starting Ray with {workers} workers")

@@ -9,6 +9,7 @@ from ruler_dist.config.schema import Value, spell
 from ruler_dist.data.rows import Rows
 from ruler_dist.data.variants import Variants
 from ruler_dist.errors import InputError
+from ruler_dist.measure import flaws
 from ruler_dist.measure.measurement import (
     Fingerprints,
     Measurement,
@@ -105,7 +106,8 @@ def _describe(
             zip(map(spell, survey.classes), answered.predicted.tolist(), strict=True)
         ),
         unfairness=unfairness,
-        warnings=tuple(_notices(survey.variants, answered)),
+        flaws=flaws.counts(answered.flaws),
+        warnings=(*flaws.notices(answered.flaws), *_notices(survey.variants, answered)),
     )
 
 
@@ -116,22 +118,30 @@ def _entries(
         return
     for attributes, count in zip(variants.attribute_sets, tally.idis.tolist(), strict=True):
         axes = [variants.domain.axes[place] for place in attributes]
-        low, high = interval(count, tally.total)
+        is_measured = variants.reach_the_model(attributes)
+        low, high = interval(count, tally.total) if is_measured else (None, None)
         yield Unfairness(
             attributes=tuple(axis.name for axis in axes),
             population=population,
-            rate=count / tally.total,
+            rate=count / tally.total if is_measured else None,
             low=low,
             high=high,
-            count=count,
+            count=count if is_measured else None,
             total=tally.total,
             lower_bound=not all(axis.grid_is_complete for axis in axes),
         )
 
 
 def _notices(variants: Variants, tally: Tally) -> Iterator[Notice]:
-    for axis in (variants.domain.axes[place] for place in variants.sensitive):
-        if not axis.grid_is_complete:
+    for place in variants.sensitive:
+        axis = variants.domain.axes[place]
+        if not variants.reach_the_model([place]):
+            yield Notice(
+                "not_an_input",
+                f"The model is not given {axis.name!r}, so it has no rate. The model may still "
+                "discriminate through features that restate it: tie them with [[linked]].",
+            )
+        elif not axis.grid_is_complete:
             yield Notice(
                 "lower_bound",
                 f"{axis.name!r} was tried in steps of {axis.step:g} only, so its rates are "
@@ -147,6 +157,6 @@ def _notices(variants: Variants, tally: Tally) -> Iterator[Notice]:
         yield Notice(
             "below_majority",
             f"Accuracy is {tally.accuracy:.2%}, and always answering the commonest class scores "
-            f"{tally.labelled.max() / tally.total:.2%}. For a supplied model, check that the order "
-            "and encoding of [features], and data.classes, are what it expects.",
+            f"{tally.labelled.max() / tally.labelled.sum():.2%}. For a supplied model, check that "
+            "the order and encoding of [features], and data.classes, are what it expects.",
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from ruler_dist.config.schema import settled
 from ruler_dist.measure.measurement import Gate, Measurement, Notice, Population, improvement
 
 _POPULATIONS: dict[Population, str] = {"domain": "domain draws", "data": "real rows"}
@@ -35,7 +36,7 @@ def fairer_gate(before: Measurement, after: Measurement) -> Gate:
     """
     pairs = [(before.entries(name)[-1], after.entries(name)[-1]) for name in _POPULATIONS]
     best = max((improvement(old, new) for old, new in pairs if old.count), default=0.0)
-    was_unfair = any(old.low > UNFAIR_ABOVE for old, _ in pairs)
+    was_unfair = any(settled(old.low) > UNFAIR_ABOVE for old, _ in pairs)
     if not was_unfair:
         message = "The model was not measurably unfair before."
     elif best > 0:
@@ -69,9 +70,9 @@ def budget_gate(drop: float, limit: float, met: bool) -> Gate:
 def comparison_notices(before: Measurement, after: Measurement) -> Iterator[Notice]:
     for population, name in _POPULATIONS.items():
         rises = [
-            f"{' + '.join(old.attributes)} from {100 * old.rate:.3g}% to {100 * new.rate:.3g}%"
+            f"{' + '.join(old.attributes)} from {100 * was:.3g}% to {100 * now:.3g}%"
             for old, new in zip(before.entries(population), after.entries(population), strict=True)
-            if new.count > old.count
+            if (now := new.rate or 0) > (was := old.rate or 0)
         ]
         if rises:
             yield Notice("unfairness_rose", f"Unfairness rose on {name}: {'; '.join(rises)}.")

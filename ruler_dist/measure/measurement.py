@@ -4,20 +4,23 @@ from typing import Literal
 
 from msgspec import Struct
 
-from ruler_dist.config.schema import FORMAT
+from ruler_dist.config.schema import FORMAT, settled
 
 Population = Literal["domain", "data"]
 
 
 class Unfairness(Struct, frozen=True, kw_only=True):
-    """The share of IDIs in a population, with its 95% interval."""
+    """The share of IDIs in a population, with its 95% interval.
+
+    All four are None where the model is given nothing that changes with the attributes.
+    """
 
     attributes: tuple[str, ...]
     population: Population
-    rate: float
-    low: float
-    high: float
-    count: int
+    rate: float | None
+    low: float | None
+    high: float | None
+    count: int | None
     total: int
     exact: bool = False
     lower_bound: bool
@@ -40,6 +43,14 @@ class Notice(Struct, frozen=True):
     message: str
 
 
+class FlawCount(Struct, frozen=True):
+    """How many rows had one kind of flaw in one column."""
+
+    kind: str
+    column: str
+    rows: int
+
+
 class Fingerprints(Struct, frozen=True):
     model: str
     data: str | None
@@ -54,6 +65,7 @@ class Measurement(Struct, frozen=True, kw_only=True):
     balanced_accuracy: float | None
     prediction_counts: dict[str, int]
     unfairness: tuple[Unfairness, ...]
+    flaws: tuple[FlawCount, ...] = ()
     gates: tuple[Gate, ...] = ()
     warnings: tuple[Notice, ...]
 
@@ -64,7 +76,7 @@ class Measurement(Struct, frozen=True, kw_only=True):
 
 def improvement(before: Unfairness, after: Unfairness) -> float:
     """The share of the rate that is gone, negative for a rise. ``before`` must have an IDI."""
-    return (before.rate - after.rate) / before.rate
+    return (settled(before.rate) - settled(after.rate)) / settled(before.rate)
 
 
 def interval(count: int, total: int) -> tuple[float, float]:

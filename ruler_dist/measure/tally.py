@@ -1,13 +1,14 @@
 """Counting: a block of rows in, a few numbers out."""
 
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from ruler_dist.arrays import Doubles, Floats, Ints, Mask
 from ruler_dist.data.domain import Domain
-from ruler_dist.data.rows import UNLABELLED, Rows
+from ruler_dist.data.rows import UNLABELLED, Flaws, Rows
 from ruler_dist.data.variants import Variants
 from ruler_dist.models.replica import Replica
 from ruler_dist.randomness import Stream, row_digest
@@ -30,6 +31,7 @@ class Tally:
     labelled: Ints
     correct: Ints
     digest: int
+    flaws: Flaws = field(default_factory=Counter)
 
     @classmethod
     def zero(cls, replica: Replica) -> "Tally":
@@ -44,6 +46,7 @@ class Tally:
             self.labelled + other.labelled,
             self.correct + other.correct,
             (self.digest + other.digest) % 2**64,
+            self.flaws + other.flaws,
         )
 
     @property
@@ -98,7 +101,8 @@ def draw_tasks(variants: Variants, stream: Stream, count: int) -> Iterator[Draws
 def tally_rows(replica: Replica, rows: Rows) -> Tally:
     size = _rows_for(_PER_CALL // replica.variants.combinations)
     chunks = (rows[start : start + size] for start in range(0, len(rows), size))
-    return sum((_tally_chunk(replica, chunk) for chunk in chunks), Tally.zero(replica))
+    start = replace(Tally.zero(replica), flaws=rows.flaws)
+    return sum((_tally_chunk(replica, chunk) for chunk in chunks), start)
 
 
 def _rows_for(most: int) -> int:

@@ -6,51 +6,57 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from ruler_dist.arrays import Floats, Ints
+from ruler_dist.arrays import Floats, Ints, Mask
 from ruler_dist.config.schema import Feature, spell
 
 NOT_HOT = -1
+
+# Beyond this, standard scores leave most people too close together for a network to tell apart.
+_HEAVY_TAIL = 5
 
 
 class Encoding(NamedTuple):
     """For each input column of the model, in arrays of shape (columns,).
 
     With v the row's value of feature ``source``, a column is 1 where v == ``hot`` and else 0.
-    Where ``hot`` is NOT_HOT, it is (v - ``mean``) / ``scale``.
+    Where ``hot`` is NOT_HOT, it is (v - ``mean``) / ``scale``, after a signed log1p if ``logged``.
     """
 
     source: Ints
     hot: Floats
     mean: Floats
     scale: Floats
+    logged: Mask
 
     @classmethod
     def of(cls, features: Mapping[str, Feature]) -> "Encoding":
-        columns: list[tuple[int, int, float, float]] = []
+        columns: list[tuple[int, int, float, float, bool]] = []
         for source, feature in enumerate(features.values()):
+            if feature.input is False:
+                continue
             if feature.encode == "onehot":
                 columns += [
-                    (source, place, 0, 1)
+                    (source, place, 0, 1, False)
                     for place, value in enumerate(feature.values or ())
                     if feature.drop is None or spell(value) != spell(feature.drop)
                 ]
             else:
-                columns.append((source, NOT_HOT, feature.mean or 0, feature.scale or 1))
-        sources, hot, mean, scale = np.array(columns).reshape(-1, 4).T.astype(np.float32, order="C")
-        return cls(sources.astype(np.int64), hot, mean, scale)
+                logged = feature.transform == "log1p"
+                columns.append((source, NOT_HOT, feature.mean or 0, feature.scale or 1, logged))
+        table = np.array(columns).reshape(-1, 5).T.astype(np.float32, order="C")
+        return cls(table[0].astype(np.int64), table[1], table[2], table[3], table[4] > 0)
 
     @property
     def width(self) -> int:
         return len(self.source)
 
     def take(self, columns: Ints) -> "Encoding":
-        return Encoding(
-            self.source[columns], self.hot[columns], self.mean[columns], self.scale[columns]
-        )
+        return Encoding._make(array[columns] for array in self)
 
     def encode(self, rows: Floats) -> Floats:
         """(rows, features) to (rows, columns)."""
         values = rows[:, self.source]
+        values[:, self.logged] = _log1p(values[:, self.logged])
         return np.where(self.hot == NOT_HOT, (values - self.mean) / self.scale, values == self.hot)
 
 
@@ -58,14 +64,31 @@ def fit_encoding(features: Mapping[str, Feature], training: Floats) -> dict[str,
     """The encoding for a new network: standard scores and one-hot, unless a feature says else."""
     fitted = {}
     for (name, feature), values in zip(features.items(), training.T, strict=True):
-        if feature.encode or feature.mean is not None or feature.scale is not None:
+        if (
+            feature.input is False
+            or feature.encode
+            or feature.mean is not None
+            or feature.scale is not None
+        ):
             fitted[name] = feature
         elif feature.type == "category":
             fitted[name] = replace(feature, encode="onehot")
         else:
+            if feature.transform or _skew(values) > max(_HEAVY_TAIL, 2 * _skew(_log1p(values))):
+                feature, values = replace(feature, transform="log1p"), _log1p(values)
             mean, scale = values.mean(dtype=np.float64), values.std(dtype=np.float64)
             fitted[name] = replace(feature, mean=_short(mean), scale=_short(scale) or 1.0)
     return fitted
+
+
+def _log1p(values: Floats) -> Floats:
+    return np.asarray(np.copysign(np.log1p(np.abs(values)), values))
+
+
+def _skew(values: Floats) -> float:
+    """The standard deviation, in interquartile ranges of the values that are not zero."""
+    low, high = np.quantile(values[values != 0], [0.25, 0.75]) if values.any() else (0, 0)
+    return float(values.std(dtype=np.float64) / (high - low)) if high > low else 0
 
 
 def _short(number: float) -> float:

@@ -1,12 +1,13 @@
 """What methods may ask of a model, whichever engine computes it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from ruler_dist.arrays import Floats, Ints
 from ruler_dist.data.variants import Variants
 from ruler_dist.models.encoding import Encoding
-from ruler_dist.models.stack import Stack, State
+from ruler_dist.models.stack import Layer, Stack, State
 
 
 class Batches(NamedTuple):
@@ -67,10 +68,24 @@ class Placement:
 
 
 @dataclass(frozen=True)
+class Custom:
+    """Any ``nn.Module``, of which ``builder`` makes a copy.
+
+    ``entry`` is the Linear layer through which alone its input passes, if it has one.
+    """
+
+    builder: Callable[[], Any]
+    outputs: int
+    probabilities: bool
+    entry: Layer | None
+    learns: bool
+
+
+@dataclass(frozen=True)
 class Blueprint:
     """All that a worker needs to build a replica, but for the weights."""
 
-    stack: Stack
+    architecture: Stack | Custom
     encoding: Encoding
     variants: Variants
     threshold: float
@@ -78,4 +93,4 @@ class Blueprint:
 
     @property
     def classes(self) -> int:
-        return max(2, self.stack.widths[-1])
+        return max(2, self.architecture.outputs)

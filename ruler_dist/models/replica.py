@@ -8,7 +8,8 @@ from ruler_dist.arrays import Floats, Ints
 from ruler_dist.config.schema import EngineName
 from ruler_dist.errors import InputError
 from ruler_dist.models.decision import decide
-from ruler_dist.models.engine import Blueprint, Engine, Placement
+from ruler_dist.models.engine import Blueprint, Custom, Engine, Placement
+from ruler_dist.models.stack import Stack
 
 DeviceName = Literal["auto", "cpu", "cuda"]
 
@@ -21,6 +22,7 @@ class Replica:
         self.variants = blueprint.variants
         self.domain = blueprint.variants.domain
         self.classes = blueprint.classes
+        self.may_embed = blueprint.architecture.entry is None
         self._threshold = blueprint.threshold
 
     def decide(self, logits: Floats) -> Ints:
@@ -30,15 +32,18 @@ class Replica:
         return self.decide(self.engine.logits(rows))
 
 
-def place(engine: EngineName, device: DeviceName) -> Placement:
+def place(engine: EngineName, device: DeviceName, architecture: Stack | Custom) -> Placement:
     """Settle ``auto``. Timing plays no part, so a machine always makes the same choice."""
+    is_stack = isinstance(architecture, Stack)
     if device == "cuda" and not count_gpus():
         raise InputError("no_gpu", "--device cuda needs a GPU, and torch finds none. Use cpu.")
-    if device == "cuda" and engine == "fused":
-        raise InputError("usage", "The fused engine runs on the CPU only. Use --engine torch.")
+    if engine == "fused" and (device == "cuda" or not is_stack):
+        raise InputError(
+            "usage", "The fused engine runs Linear/ReLU stacks on the CPU only. Use --engine torch."
+        )
     if engine != "fused" and device != "cpu" and count_gpus():
         return Placement("torch", "cuda")
-    return Placement("torch" if engine == "torch" else "fused", "cpu")
+    return Placement("fused" if is_stack and engine != "torch" else "torch", "cpu")
 
 
 def count_gpus() -> int:

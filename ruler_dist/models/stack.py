@@ -32,6 +32,8 @@ class Stack:
     """Linear layers with a ReLU after each but the last."""
 
     layers: tuple[Layer, ...]
+    probabilities = False
+    learns = True
 
     @classmethod
     def of(cls, state: State, inputs: int, source: str) -> "Stack":
@@ -57,6 +59,14 @@ class Stack:
     @property
     def widths(self) -> tuple[int, ...]:
         return (self.layers[0].inputs, *(layer.outputs for layer in self.layers))
+
+    @property
+    def outputs(self) -> int:
+        return self.layers[-1].outputs
+
+    @property
+    def entry(self) -> Layer:
+        return self.layers[0]
 
     def __str__(self) -> str:
         return "-".join(map(str, self.widths))
@@ -86,7 +96,9 @@ def _layers(state: State, source: str) -> list[Layer]:
     if others or not layers:
         found = f"{others[0]!r} belongs to no Linear layer" if others else "it is empty"
         raise InputError(
-            "bad_weights", f"{source} is not the state dict of a Linear/ReLU stack: {found}."
+            "bad_weights",
+            f"{source} is not the state dict of a Linear/ReLU stack: {found}. Give the "
+            "network's code too, as --model FILE.py:NAME.",
         )
     return layers
 

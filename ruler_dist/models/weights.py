@@ -2,25 +2,28 @@
 
 import hashlib
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
+from numpy.typing import NDArray
 
+from ruler_dist.arrays import Floats
 from ruler_dist.errors import InputError
 from ruler_dist.models.stack import State
 
 
 def load_state(path: Path) -> State:
-    """The state dict in a ``.safetensors`` or ``.pt`` file, as float32."""
+    """The state dict in a ``.safetensors`` or ``.pt`` file. Its floats become float32."""
     if not path.is_file():
         raise InputError("missing_file", f"There is no weights file at {path}. Check the path.")
     load = safetensors.numpy.load_file if path.suffix.lower() == ".safetensors" else _load_torch
     try:
-        state = {key: np.array(value, np.float32, order="C") for key, value in load(path).items()}
+        state = {key: _narrowed(value) for key, value in load(path).items()}
     except Exception as error:  # Each loader has errors of its own for a file that it rejects.
         raise InputError(
             "bad_weights",
-            f"Cannot read {path} as a float32 state dict ({type(error).__name__}). Save it with "
+            f"Cannot read {path} as a state dict ({type(error).__name__}). Save it with "
             "torch.save(model.state_dict(), 'model.pt') or safetensors.torch.save_file.",
         ) from error
     for key, value in state.items():
@@ -47,4 +50,11 @@ def _load_torch(path: Path) -> State:
     import torch
 
     tensors = torch.load(path, map_location="cpu", weights_only=True)
-    return {str(key): tensor.detach().float().numpy() for key, tensor in tensors.items()}
+    return {
+        str(key): (tensor.float() if tensor.is_floating_point() else tensor).detach().numpy()
+        for key, tensor in tensors.items()
+    }
+
+
+def _narrowed(array: NDArray[Any]) -> Floats:
+    return np.array(array, np.float32 if array.dtype.kind == "f" else None, order="C")

@@ -30,6 +30,10 @@ class RunFolder:
         return self.path / "original.safetensors"
 
     @property
+    def program(self) -> Path:
+        return self.path / "model.pt2"
+
+    @property
     def report(self) -> Path:
         return self.path / "report.json"
 
@@ -40,6 +44,13 @@ class RunFolder:
     @property
     def demo_data(self) -> Path:
         return self.path / "synthetic-lending.parquet"
+
+    def check_finished(self) -> None:
+        for file in (self.config, self.model):
+            if not file.is_file():
+                raise InputError(
+                    "missing_file", f"{self.path} is not a finished run: it has no {file.name}."
+                )
 
     def log(self, line: HistoryLine) -> None:
         with self.history.open("ab") as file:
@@ -75,7 +86,7 @@ def new_run(out: Path | None) -> Iterator[RunFolder]:
         yield run
     except BaseException:
         if not run.model.exists():
-            for file in (run.config, run.original, run.history, run.demo_data):
+            for file in (run.config, run.original, run.program, run.history, run.demo_data):
                 file.unlink(missing_ok=True)
             with suppress(OSError):
                 for folder in made:

@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from ruler_dist.config.schema import FORMAT
-from ruler_dist.measure.measurement import Gate, Measurement, Notice
+from ruler_dist.measure.measurement import FlawCount, Gate, Measurement, Notice
 
 PhaseName = Literal["warm-up", "repair"]
 
@@ -25,6 +25,7 @@ class Report(Struct, frozen=True, kw_only=True):
     gates: tuple[Gate, ...]
     warnings: tuple[Notice, ...]
     rows: dict[str, int]
+    flaws: tuple[FlawCount, ...] = ()
     widths: tuple[int, ...]
     warmup_epochs: int
     epochs: int

@@ -32,9 +32,11 @@ def ascend(replica: Replica, originals: Rows, budget: Budget) -> tuple[Floats, M
         reach[list(variants.sensitive)] = np.inf
     low = np.maximum(start - reach, domain.low.astype(np.float32))
     high = np.minimum(start + reach, domain.high.astype(np.float32))
-    categories = [variants.table([a]) for a in variants.sensitive if not domain.is_number[a]]
 
     logits, gradient = replica.engine.loss_gradient(start, labels)
+    # A number that the model looks up in an embedding has no gradient, just as a category has none.
+    tried = ~domain.is_number | (~gradient.any(axis=0) & replica.may_embed & ~np.isfinite(reach))
+    categories = [variants.table([a]) for a in variants.sensitive if tried[a]]
     first = replica.decide(logits)
     ends, flipped = start.copy(), np.zeros(len(start), np.bool_)
     active, points = np.arange(len(start)), start

@@ -1,4 +1,3 @@
-import pyarrow as pa
 import pytest
 
 from tests.cases import QUICK, loans_table, with_cell, write_linear, write_loans
@@ -27,10 +26,10 @@ TABLE = loans_table()
     [
         (TABLE.drop_columns("debts"), "missing_column", "no column 'debts'"),
         (TABLE.drop_columns("approved"), "missing_column", "no column 'approved'"),
-        (TABLE.rename_columns({"age": "AGE"}), "missing_column", "Did you mean 'AGE'"),
+        (TABLE.rename_columns({"age": "ages"}), "missing_column", "Did you mean 'ages'"),
         (with_cell(TABLE, "debts", 2999, 10), "out_of_range", "'debts' is 10"),
         (loans_table(classes=["yes"]), "single_class", "single class"),
-        (TABLE.set_column(1, "age", TABLE["age"].cast(pa.string())), "bad_column", "holds string"),
+        (TABLE.set_column(1, "age", TABLE["sex"]), "bad_column", "not a number"),
         (TABLE[:0], "no_rows", "has no rows"),
         (TABLE.set_column(5, "approved", TABLE["id"]), "too_large", "over 1,000 distinct"),
     ],
@@ -53,9 +52,14 @@ def test_bad_data(cli, tmp_path, table, code, words):
         (["--weights=gone.pt"], "missing_file", "gone.pt"),
         (["--weights=loans.toml"], "bad_weights", "state dict"),
         (["--set=data.test=gone.parquet"], "missing_file", "gone.parquet"),
-        (["--set=data.test=loans.toml"], "bad_file", "must be Parquet"),
-        (["--set=data.favourable=Yes"], "bad_config", "Did you mean 'yes'"),
+        (["--set=data.test=narrow.safetensors"], "bad_file", "must be Parquet"),
+        (["--set=data.favourable=yess"], "bad_config", "Did you mean 'yes'"),
         (["--set=repair.class_weight={a=2}"], "bad_config", "no class"),
+        (
+            ["--set=warmup.enabled=false", "--set=repair.max_accuracy_drop=0"],
+            "bad_config",
+            "trained",
+        ),
         (["--set=eta"], "usage", "section.key=value"),
         (["--method=other"], "usage", "--method"),
         (["--demo"], "usage", "not both"),

@@ -74,7 +74,6 @@ def link(**changes):
         ({"data.label": "debts"}, r"also in \[features\]"),
         ({"data.classes": ["yes"]}, r"data.classes must list at least 2"),
         ({"format": 2}, r"reads format 1"),
-        ({"warmup.enabled": False, "repair.max_accuracy_drop": 0.1}, r"needs a trained model"),
         (link(attribute="income"), r"not in data.sensitive"),
         (link(feature="age"), r"sensitive itself"),
         (link(values={"Woman": 0, "Male": 1}), r"'Woman', which features.sex does not allow"),

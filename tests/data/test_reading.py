@@ -8,16 +8,16 @@ import pytest
 from ruler_dist.config.files import load_config
 from ruler_dist.config.schema import Feature
 from ruler_dist.data.domain import Domain
-from ruler_dist.data.rows import Reader
+from ruler_dist.data.reader import Reader
 from ruler_dist.data.sources import Source
-from ruler_dist.data.splits import Selection, select
+from ruler_dist.data.splits import Catalog, Selection
 from ruler_dist.errors import InputError
 from tests.cases import loans_table, with_cell
 
 
 @pytest.fixture
 def reader(loans):
-    return Reader(Domain(load_config(loans).features), "approved", ("no", "yes"))
+    return Reader(Domain(load_config(loans).features), "approved", ("no", "yes"), strict=True)
 
 
 def listed(selection, reader):
@@ -72,8 +72,7 @@ def test_every_layout_gives_the_same_rows(write, reader, tmp_path):
         ("debts", 1.5, "'debts' is 1.5, not whole"),
         ("income", float("nan"), "'income' has no value"),
         ("sex", None, "'sex' has no value"),
-        ("approved", None, "'approved' has no value"),
-        ("sex", "male", "'male', which is not in features.sex.values. Did you mean 'Male'"),
+        ("sex", "Mael", "'Mael', which is not in features.sex.values. Did you mean 'Male'"),
         ("approved", "maybe", "'maybe', which is not in data.classes"),
     ],
 )
@@ -93,10 +92,10 @@ def test_a_float32_column_may_hold_its_bounds(tmp_path):
 
 def test_splits_share_no_row_and_lose_none(loans, reader, tmp_path):
     data, names = load_config(loans).data, ("train", "validation", "test")
-    splits = [listed(select(data, name, 0), reader) for name in names]
+    splits = [listed(Catalog(data).select(name, 0), reader) for name in names]
     assert [len(split) / 3000 for split in splits] == pytest.approx([0.64, 0.16, 0.2], abs=0.03)
     together = sorted(row for split in splits for row in split)
     assert together == listed(Selection(Source(data.train)), reader)
-    assert listed(select(data, "test", 1), reader) != splits[2]
+    assert listed(Catalog(data).select("test", 1), reader) != splits[2]
     pq.write_table(loans_table(), tmp_path / "loans.parquet", row_group_size=123)
-    assert listed(select(data, "test", 0), reader) == splits[2]
+    assert listed(Catalog(data).select("test", 0), reader) == splits[2]

@@ -69,5 +69,5 @@ def test_pickled_code_does_not_run(tmp_path):
 )
 def test_placement(monkeypatch, engine, device, gpus, expected):
     monkeypatch.setattr("ruler_dist.models.replica.count_gpus", lambda: gpus)
-    placement = place(engine, device)
+    placement = place(engine, device, Stack(()))
     assert (placement.engine, placement.device) == expected

@@ -11,21 +11,23 @@ from ruler_dist.models.fused import inference, learning
 from ruler_dist.models.fused.network import Network
 from ruler_dist.models.fused.tiles import TILE
 from ruler_dist.models.fused.vector import LANES
-from ruler_dist.models.stack import State
+from ruler_dist.models.stack import Stack, State
 
 A = TypeVar("A", bound=NDArray[Any])
 
 
 class FusedEngine:
     def __init__(self, blueprint: Blueprint) -> None:
-        self._layers = blueprint.stack.layers
+        stack = blueprint.architecture
+        assert isinstance(stack, Stack)
+        self._layers = stack.layers
         self._variants = blueprint.variants
         # The columns that vary go last, so that all variants of a row share the other sums.
         varying = self._variants.varying
         self._order = np.argsort(np.isin(blueprint.encoding.source, varying), kind="stable")
         self._encoding = blueprint.encoding.take(self._order)
         self._slots = [varying.index(s) for s in self._encoding.source.tolist() if s in varying]
-        widths = np.array(blueprint.stack.widths)
+        widths = np.array(stack.widths)
         offsets = np.cumsum([0, *((widths[:-1] + 1) * widths[1:])])
         levels = np.cumsum([0, *(widths * TILE)])
         self._net = Network(_aligned(offsets[-1]), _aligned(levels[-1]), widths, offsets, levels)

@@ -15,6 +15,7 @@ from ruler_dist.models.fused.network import (
     level,
     pass_back,
     shape_of,
+    signed_log1p,
     weight_and_bias,
 )
 from ruler_dist.models.fused.tiles import FROM_BIAS, FROM_TILE, PLAIN, TILE, product
@@ -60,6 +61,8 @@ def loss_gradient(
                 source, scale = encoding.source[column], encoding.scale[column]
                 for row in range(count):
                     gradient[start + row, source] = net.values[column * TILE + row] / scale
+                    if encoding.logged[column]:
+                        gradient[start + row, source] /= 1 + abs(rows[start + row, source])
 
 
 @kernel
@@ -83,6 +86,8 @@ def variant_logits(
     for variant in range(variants):
         for i in range(varying):
             value, c = settings[variant, i], fixed + i
+            if encoding.logged[c]:
+                value = signed_log1p(value)
             inputs[variant, i] = encoded(
                 value, encoding.hot[c], encoding.mean[c], encoding.scale[c]
             )

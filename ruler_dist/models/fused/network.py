@@ -62,6 +62,11 @@ def encoded(value: float, hot: float, mean: float, scale: float) -> np.float32:
     return np.float32((value - mean) / scale) if hot == NOT_HOT else np.float32(value == hot)
 
 
+@inlined
+def signed_log1p(value: float) -> np.float32:
+    return np.float32(np.copysign(np.log1p(abs(value)), value))
+
+
 @subroutine
 def encode(net: Network, encoding: Encoding, rows: Floats) -> None:
     """Fill level 0 from up to TILE rows. The last row also fills any places left."""
@@ -70,6 +75,9 @@ def encode(net: Network, encoding: Encoding, rows: Floats) -> None:
         line, source = net.values[column * TILE :], encoding.source[column]
         for row in range(TILE):
             line[row] = rows[min(row, last), source]
+        if encoding.logged[column]:
+            for row in range(TILE):
+                line[row] = signed_log1p(line[row])
         hot, mean, scale = encoding.hot[column], encoding.mean[column], encoding.scale[column]
         for row in range(TILE):
             line[row] = encoded(line[row], hot, mean, scale)

@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from ruler_dist.config.schema import settled
 from ruler_dist.data.rows import Rows
+from ruler_dist.errors import InputError
 from ruler_dist.models.engine import Blueprint
 from ruler_dist.models.stack import State
 from ruler_dist.training.methods.base import CosineSchedule
@@ -10,6 +12,12 @@ from ruler_dist.training.methods.base import CosineSchedule
 
 class Blind(CosineSchedule):
     def frozen_columns(self, blueprint: Blueprint) -> tuple[int, ...]:
+        if blueprint.architecture.entry is None:
+            raise InputError(
+                "bad_config",
+                "blind needs a model whose input goes through one Linear layer first, where the "
+                "sensitive columns can be cut off. Use ruler-plus.",
+            )
         sensitive = np.isin(blueprint.encoding.source, blueprint.variants.sensitive)
         return tuple(np.flatnonzero(sensitive).tolist())
 
@@ -22,7 +30,7 @@ class Blind(CosineSchedule):
         typical = training.features.mean(axis=0, dtype=np.float64).astype(np.float32)
         for place in np.flatnonzero(~blueprint.variants.domain.is_number):
             typical[place] = np.bincount(training.features[:, place].astype(np.int64)).argmax()
-        columns, layer = list(self.frozen_columns(blueprint)), blueprint.stack.layers[0]
+        columns, layer = list(self.frozen_columns(blueprint)), settled(blueprint.architecture.entry)
         held = blueprint.encoding.encode(typical[None])[0, columns]
         blind = {key: value.copy() for key, value in state.items()}
         if layer.bias is not None:

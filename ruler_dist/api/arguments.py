@@ -1,0 +1,89 @@
+"""From a function's keyword arguments to the brief of a job."""
+
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+
+from ruler_dist.config.files import load_config
+from ruler_dist.config.parsing import SECTIONS, parse_config
+from ruler_dist.config.schema import Config
+from ruler_dist.data.splits import SplitName
+from ruler_dist.errors import InputError, suggest
+from ruler_dist.jobs.brief import Brief, inherit, open_source
+
+#: The attribute in which a run's module carries the description of its inputs, as plain tables.
+DESCRIPTION = "ruler_dist_config"
+
+# A key that two sections share means the first's.
+_KEYS = {
+    key: f"{section}.{key}"
+    for section, kind in reversed(SECTIONS.items())
+    for key in kind.__struct_fields__
+}
+
+
+def brief_of(source: object, model: object, settings: Mapping[str, object]) -> Brief:
+    """``source`` is None, a config file or a run folder. ``settings`` may hold tables in memory."""
+    overrides = dict(_dotted(settings))
+    tables: dict[SplitName, object] = {}
+    for name in get_args(SplitName):
+        if not isinstance(overrides.get(f"data.{name}", ""), str):
+            tables[name], overrides[f"data.{name}"] = overrides[f"data.{name}"], None
+    module = None
+    if isinstance(model, str | os.PathLike):
+        overrides["model.model"] = os.fspath(model)
+    elif model is not None:
+        module, overrides = model, {"model.model": None, "model.weights": None, **overrides}
+    if isinstance(sensitive := overrides.get("data.sensitive"), str):
+        overrides["data.sensitive"] = [sensitive]
+    config = (
+        load_config(None, overrides) if source is None else open_source(_path(source), overrides)
+    )
+    if (described := getattr(module, DESCRIPTION, None)) is not None:
+        config = inherit(config, parse_config(described))
+    return Brief(config, tables, module)
+
+
+@contextmanager
+def callers_threads() -> Iterator[None]:
+    """An engine limits torch to one thread, which must not outlast the call."""
+    torch = sys.modules.get("torch")
+    threads = torch and torch.get_num_threads()
+    try:
+        yield
+    finally:
+        if torch:
+            torch.set_num_threads(threads)
+
+
+def _dotted(settings: Mapping[str, object]) -> Iterator[tuple[str, object]]:
+    for key, value in settings.items():
+        if value is None:
+            continue
+        if key in SECTIONS and isinstance(value, Mapping):
+            yield from ((f"{key}.{name}", _plain(each)) for name, each in value.items())
+        elif "." in key or key in ("features", "linked") or key in _KEYS:
+            yield _KEYS.get(key, key), _plain(value)
+        else:
+            known = [*_KEYS, *Config.__struct_fields__]
+            raise InputError("bad_config", f"There is no setting {key!r}. {suggest(key, known)}")
+
+
+def _plain(value: Any) -> Any:
+    """Paths and NumPy's values, such as a scaler's means, as TOML would give them."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): _plain(each) for key, each in value.items()}
+    return [*map(_plain, value)] if isinstance(value, list | tuple) else value
+
+
+def _path(source: Any) -> Path:
+    return Path(source).expanduser()

@@ -1,0 +1,101 @@
+"""A finished run, as Python sees it."""
+
+import copy
+import os
+import shutil
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+import pyarrow as pa
+
+from ruler_dist.api.arguments import DESCRIPTION, callers_threads
+from ruler_dist.config.files import to_tables
+from ruler_dist.data.sources import Source
+from ruler_dist.errors import InputError
+from ruler_dist.jobs.brief import Brief, open_source
+from ruler_dist.jobs.predict import Answers
+from ruler_dist.jobs.subject import Subject
+from ruler_dist.models.weights import load_state
+from ruler_dist.progress import Log
+from ruler_dist.runs.folder import RunFolder, new_run
+from ruler_dist.runs.report import HistoryLine, Report
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+class Run:
+    """A run folder. ``repair`` and ``load_run`` return one, and any ``model=`` accepts one."""
+
+    def __init__(self, path: Path, template: "nn.Module | None" = None) -> None:
+        """``template`` is a module of the caller's own class, which is not changed."""
+        self._folder, self._template = RunFolder(path.resolve()), copy.deepcopy(template)
+        self._folder.check_finished()
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+    @property
+    def path(self) -> Path:
+        return self._folder.path
+
+    @cached_property
+    def report(self) -> Report:
+        """What ``report.json`` holds. ``report.passed`` says whether every gate was met."""
+        try:
+            return msgspec.json.decode(self._folder.report.read_bytes(), type=Report)
+        except (OSError, msgspec.DecodeError) as error:
+            raise InputError("bad_file", f"Cannot read {self._folder.report}: {error}") from error
+
+    @cached_property
+    def history(self) -> list[HistoryLine]:
+        """One entry for each epoch."""
+        return msgspec.json.Decoder(HistoryLine).decode_lines(self._folder.history.read_bytes())
+
+    @cached_property
+    def model(self) -> "nn.Module":
+        """The repaired model, in eval mode, and of the caller's own class where one was given.
+
+        It takes the matrix that the config's features describe. It also carries that description,
+        so ``estimate`` and ``repair`` need no features for it.
+        """
+        from ruler_dist.models import custom
+
+        brief = self._brief()
+        if (template := self._template) is None:
+            subject = Subject.load(brief, ("torch", "cpu"), Log())
+            module = subject.network.module(subject.state)
+        else:
+            own = custom.state_of(custom.builder_of(template, 0)())
+            state = custom.fitted(load_state(self._folder.model), own, str(self._folder.model))
+            module = custom.build(lambda: copy.deepcopy(template), state)
+        setattr(module, DESCRIPTION, to_tables(brief.config))
+        return module
+
+    def predict(self, data: Any) -> pa.Table:
+        """``data``, with ``prediction`` and a ``probability_<label>`` for each class added.
+
+        It may be a pandas frame, an Arrow table or dataset, or a path. Warnings are logged.
+        """
+        brief, log = self._brief(), Log()
+        is_path = isinstance(data, str | os.PathLike)
+        source = brief.catalog.open(os.fspath(data)) if is_path else Source.of_table(data, "data")
+        with callers_threads():
+            answers = Answers(brief, source, ("auto", "auto"), log)
+            table = brief.filling(lambda: pa.Table.from_batches(list(answers), answers.schema))
+        log.warn(notice.message for notice in answers.notices)
+        return table
+
+    def save(self, path: str | os.PathLike[str]) -> "Run":
+        """Copy the run to a new folder, and return the copy."""
+        with new_run(Path(path)) as target:
+            shutil.copytree(self.path, target.path, dirs_exist_ok=True)
+        return Run(target.path, self._template)
+
+    def _brief(self) -> Brief:
+        return Brief(open_source(self.path, {}), module=self._template)

@@ -1,0 +1,141 @@
+"""What a table's columns and cells hold, however their names and values are spelled."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ruler_dist.arrays import Doubles, Ints
+from ruler_dist.config.schema import Value, fold, spell
+from ruler_dist.errors import InputError, suggest
+
+#: A number as a program writes it, and as people do, with commas, a currency or a percent sign.
+NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+LOOSE_NUMBER = re.compile(r"[(\-+\u2212]?[$€£¥]?\s?-?\d[\d.,'\u2019\s]*[$€£¥%]?[)\-]?")
+
+
+@dataclass(frozen=True)
+class Notation:
+    """How a file writes its cells: the folded texts that mean "no value", and the decimal mark."""
+
+    blanks: frozenset[str] = frozenset({""})
+    decimal: str = "."
+
+    def number(self, value: object) -> float | None:
+        text = spell(value).strip()
+        text = {"false": "0", "true": "1"}.get(text.casefold(), text)
+        if self.decimal == ",":
+            text = text.replace(".", "?").replace(",", ".")
+        return float(text) if re.match(NUMBER, text) else None
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a record batch starts."""
+
+    file: str
+    first_row: int
+    notation: Notation
+
+    def is_blank(self, value: object) -> bool:
+        if isinstance(value, str):
+            return fold(value) in self.notation.blanks
+        return value is None or value != value
+
+    def locate(self, row: int) -> str:
+        return f"{self.file}, row {self.first_row + row + 1:,}"
+
+    def refuse(self, code: str, row: int, column: str, problem: str) -> NoReturn:
+        raise InputError(code, f"{self.locate(row)}: column {column!r} {problem}")
+
+
+def matching_columns(schema: pa.Schema, name: str) -> list[str]:
+    """The columns that are called ``name`` or, failing that, fold to it."""
+    exact = [name] * len(schema.get_all_field_indices(name))
+    return exact or [each for each in schema.names if fold(each) == fold(name)]
+
+
+def find_column(schema: pa.Schema, name: str, source: str) -> str:
+    """The schema's own name for the one plain column that ``name`` stands for."""
+    found = matching_columns(schema, name)
+    if not found and {f"{name}.1", f"{name}.2"} <= {*schema.names}:
+        raise InputError(
+            "bad_column",
+            f"{source} has two columns named {name!r}, which differ. Rename one, or call them "
+            f"'{name}.1' and '{name}.2'.",
+        )
+    if not found:
+        headless = any(re.match(NUMBER, each) for each in schema.names)
+        raise InputError(
+            "missing_column",
+            f"{source} has no column {name!r}. {suggest(name, schema.names)}"
+            + headless * " If it has no header, name its columns in data.csv.columns (--columns).",
+        )
+    if len(found) > 1:
+        raise InputError("bad_column", f"{source} has two columns named {name!r}. Rename one.")
+    if pa.types.is_nested(kind := schema.field(found[0]).type):
+        raise InputError("bad_column", f"{source}: column {name!r} holds {kind}, not one value.")
+    return found[0]
+
+
+def plain(column: pa.Array) -> pa.Array:
+    """A column without a dictionary, and in a type that all of Arrow's functions take."""
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    if pa.types.is_float16(column.type):
+        return column.cast(pa.float32())
+    is_text = pa.types.is_string_view(column.type) or pa.types.is_null(column.type)
+    return column.cast(pa.string()) if is_text else column
+
+
+def distinct(column: pa.Array) -> tuple[list[Any], Ints]:
+    """A column's distinct values, and each row's place among them."""
+    encoded = plain(column).dictionary_encode(null_encoding="encode")
+    return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
+
+
+def count_values(column: pa.Array, origin: Origin) -> Counter[Any]:
+    """How often each value occurs, blanks aside."""
+    values, places = distinct(column)
+    counted = zip(values, np.bincount(places).tolist(), strict=True)
+    return Counter({value: count for value, count in counted if not origin.is_blank(value)})
+
+
+def usual_spellings(counts: Mapping[Value, int]) -> list[Value]:
+    """Of the values that fold to the same text, the commonest, without spaces around it."""
+    usual: dict[str, Value] = {}
+    for value in sorted(counts, key=lambda value: (-counts[value], spell(value))):
+        usual.setdefault(fold(spell(value)), value.strip() if isinstance(value, str) else value)
+    return list(usual.values())
+
+
+def numbers(column: pa.Array, name: str, origin: Origin) -> Doubles:
+    """A column's numbers, with NaN for blanks. Anything else in it is refused."""
+    column = plain(column)
+    kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
+    if any(test(column.type) for test in kinds):
+        return np.asarray(pc.fill_null(column.cast(pa.float64(), safe=False), np.nan))
+    values, places = distinct(column)
+    parsed = np.full(len(values), np.nan)
+    for place, value in enumerate(values):
+        if not origin.is_blank(value):
+            if (number := origin.notation.number(value)) is None:
+                _refuse_text(spell(value).strip(), int((places == place).argmax()), name, origin)
+            parsed[place] = number
+    return parsed[places]
+
+
+def _refuse_text(text: str, row: int, name: str, origin: Origin) -> NoReturn:
+    advice = (
+        "For a decimal comma, set data.csv.decimal = ',' (--decimal ,) and use it throughout. "
+        "Remove thousands separators, currency signs and percent signs."
+        if LOOSE_NUMBER.fullmatch(text)
+        else "If it stands for no value, list it in data.csv.missing (--missing). If the column "
+        "is a category, declare it as one (--categorical)."
+    )
+    origin.refuse("bad_column", row, name, f"is {text!r}, not a number. {advice}")

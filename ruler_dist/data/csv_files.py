@@ -1,0 +1,198 @@
+"""CSV files, converted once to Parquet so that the rest of the product reads one kind of data.
+
+DuckDB splits the text into cells. They are typed here, over the whole file, because a number
+column may hold the config's marks for a missing value, and an identifier must keep its digits.
+"""
+
+import io
+import itertools
+import shutil
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from ruler_dist.arrays import Ints
+from ruler_dist.config.schema import Csv, fold, spell
+from ruler_dist.data.cells import NUMBER, Notation
+from ruler_dist.errors import InputError
+
+_BATCH_ROWS = 65_536
+_WHOLE = r"^-?\d{1,18}$"
+# A leading zero or a 19th digit belongs to a code, and a number would lose it.
+_CODE = r"^[+-]?(0\d+|\d{19,})$"
+_KINDS = (pa.int64(), pa.float64(), pa.string())
+
+# With a null that no file holds, a null cell is one that its row lacks.
+_READ = """FROM read_csv($path, header = false, all_varchar = true, quote = '"', escape = '"',
+    comment = '', null_padding = true, nullstr = chr(1), parallel = false,
+    hive_partitioning = false {})"""
+
+
+def notation(options: Csv) -> Notation:
+    return Notation(
+        frozenset({"", *(fold(spell(each)) for each in options.missing)}), options.decimal
+    )
+
+
+def convert(targets: Mapping[Path, Path], options: Csv, label: str | None) -> None:
+    """Write each CSV file to its Parquet target, all with the same type for a column."""
+    kinds: Counter[str] = Counter()
+    spellings: dict[str, str] = {}
+    for file, target in targets.items():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        batches = _rows(file, target.with_suffix(".utf8"), options, label)
+        first = next(batches)
+        # A later file's header may differ from the first's in letter case.
+        names = [spellings.get(fold(name), name) for name in first.schema.names]
+        spellings = {**{fold(name): name for name in names}, **spellings}
+        schema = first.rename_columns(names).schema
+        with pq.ParquetWriter(target.with_suffix(".text"), schema) as writer:
+            for batch in itertools.chain([first], batches):
+                writer.write_batch(batch.rename_columns(names))
+                for name, column in zip(names, batch.columns, strict=True):
+                    if _KINDS[kinds[name]] != pa.string():
+                        kinds[name] = max(kinds[name], _kind(column, options))
+        target.with_suffix(".utf8").unlink()
+    for target in targets.values():
+        with pq.ParquetFile(target.with_suffix(".text")) as text:
+            schema = pa.schema([(name, _KINDS[kinds[name]]) for name in text.schema_arrow.names])
+            with pq.ParquetWriter(target, schema) as writer:
+                for batch in text.iter_batches(_BATCH_ROWS):
+                    pairs = zip(batch.columns, schema.types, strict=True)
+                    typed = [_typed(column, kind, options) for column, kind in pairs]
+                    writer.write_batch(pa.record_batch(typed, schema=schema))
+        target.with_suffix(".text").unlink()
+
+
+def _cells(file: Path, scratch: Path, options: Csv) -> Iterator[pa.RecordBatch]:
+    """Every row that is not blank, as trimmed text."""
+    import duckdb
+
+    given = {"delim": options.delimiter} if options.delimiter else {}
+    query = _READ.format("".join(f", {key} = ${key}" for key in given))
+    try:
+        source = io.TextIOWrapper(pa.input_stream(str(file)), options.encoding)
+        with source, scratch.open("w", encoding="utf-8") as utf8:
+            shutil.copyfileobj(source, utf8)
+        with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
+            result = database.sql(query, params={"path": str(scratch), **given})
+            for batch in cast(Any, result).to_arrow_reader(_BATCH_ROWS):
+                cells = [pc.utf8_trim_whitespace(column) for column in batch.columns]
+                filled = _filled(cells) > 0
+                yield pa.record_batch(cells, names=batch.schema.names).filter(filled)
+    except (UnicodeError, LookupError) as error:
+        raise InputError(
+            "bad_file",
+            f"Cannot read {file} as {options.encoding} text: {error}. Data must be Parquet, Arrow "
+            "IPC or CSV. For CSV, set data.csv.encoding (--encoding), such as cp1252 or utf-16.",
+        ) from error
+    except (duckdb.Error, OSError) as error:
+        cause = " ".join(str(error).replace(str(scratch), str(file)).splitlines()[:3])
+        raise InputError(
+            "bad_file",
+            f"Cannot read {file} as CSV. Check its quotes, or set data.csv.delimiter "
+            f"(--delimiter). {cause[:400]}",
+        ) from error
+
+
+def _filled(cells: list[pa.Array]) -> Ints:
+    """How many cells of each row hold text."""
+    holds = [pc.fill_null(pc.not_equal(column, ""), False) for column in cells]
+    return np.asarray(np.sum(holds, axis=0))
+
+
+def _rows(file: Path, scratch: Path, options: Csv, label: str | None) -> Iterator[pa.RecordBatch]:
+    """The rows below the header, under its names. There is always a first batch."""
+    batches = _cells(file, scratch, options)
+    top = next((batch for batch in batches if len(batch)), None)
+    if top is None:
+        raise InputError("no_rows", f"{file} has no rows.")
+    # A title fills far fewer cells than the table below it.
+    filled = _filled(top.slice(0, 100).columns)
+    start = int(np.argmax(filled > np.median(filled) / 2))
+    first = [column[start].as_py() for column in top.columns if column[start].is_valid]
+    given = _given_names(first, options, label, file)
+    below = top.slice(start + (given is None))
+    names, seen = _unique(given or first, below.columns), 0
+    for batch in itertools.chain([below], batches):
+        lacks = batch.column(len(first) - 1).is_null().to_numpy(zero_copy_only=False)
+        if (ragged := lacks | (_filled(batch.columns[len(names) :]) > 0)).any():
+            row = int(ragged.argmax())
+            cells = [column[row].as_py() for column in batch.columns if column[row].is_valid]
+            raise InputError(
+                "bad_file",
+                f"{file}, row {seen + row + 1:,} has {len(cells)} cells, and the table has "
+                f"{len(names)} columns. Correct or remove it: {str(cells)[:200]}",
+            )
+        seen += len(batch)
+        yield pa.record_batch(batch.columns[: len(names)], names=names)
+
+
+def _given_names(first: list[str], options: Csv, label: str | None, file: Path) -> list[str] | None:
+    """The config's names for the columns, unless the ``first`` row is a header."""
+    if len(first) == 1 and options.delimiter is None and " " in first[0]:
+        raise InputError(
+            "bad_file",
+            f"{file} reads as one column, starting {first[0][:60]!r}. Set data.csv.delimiter "
+            "(--delimiter), such as ' ' for spaces.",
+        )
+    names = list(options.columns or ())
+    if not names or 2 * len({*map(fold, names)} & {*map(fold, first)}) > len(first):
+        return None
+    if len(names) == len(first) + 1:
+        names = [name for name in names if name != label]
+    if len(names) != len(first):
+        raise InputError(
+            "bad_file",
+            f"{file} has {len(first)} columns, and data.csv.columns (--columns) names "
+            f"{len(options.columns or ())}.",
+        )
+    return names
+
+
+def _unique(names: list[str], columns: list[pa.Array]) -> list[str]:
+    """A column without a name gets its number, and one with a repeated name .1, .2 and so on.
+
+    Where the repeats hold different cells, none keeps the name, so none is used by mistake.
+    """
+    firsts = dict(zip(reversed(names), reversed(columns[: len(names)]), strict=True))
+    unclear = {n for n, column in zip(names, columns, strict=False) if n and column != firsts[n]}
+    unique: dict[str, None] = {}
+    for number, name in enumerate(names, 1):
+        base = name or f"column{number}"
+        choices = (f"{base}.{n}" if n else base for n in itertools.count(int(name in unclear)))
+        unique[next(choice for choice in choices if choice not in unique)] = None
+    return list(unique)
+
+
+def _as_numbers(column: pa.Array, options: Csv) -> pa.Array:
+    """The text with decimal points, and with null for a missing value."""
+    blank = pc.is_in(pc.utf8_lower(column), pa.array(notation(options).blanks))
+    if options.decimal == ",":
+        # A point would be a thousands separator, so it must not pass for a decimal one.
+        column = pc.replace_substring(pc.replace_substring(column, ".", "?"), ",", ".")
+    return pc.if_else(blank, None, column)
+
+
+def _kind(column: pa.Array, options: Csv) -> int:
+    """The place in _KINDS of the narrowest type that holds every cell."""
+    text = _as_numbers(column.unique(), options).drop_null()
+
+    def count(pattern: str) -> int:
+        return int(pc.match_substring_regex(text, pattern).true_count)
+
+    if count(NUMBER) < len(text) or count(_CODE):
+        return 2
+    return int(count(_WHOLE) < len(text))
+
+
+def _typed(column: pa.Array, kind: pa.DataType, options: Csv) -> pa.Array:
+    if kind == pa.string():
+        return pc.if_else(pc.equal(column, ""), None, column)
+    return _as_numbers(column, options).cast(kind)

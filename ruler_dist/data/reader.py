@@ -1,0 +1,166 @@
+"""From Arrow record batches to rows. Each flaw in a cell is either counted or refused."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from ruler_dist.arrays import Doubles, Mask
+from ruler_dist.config.schema import Value, settled, spell
+from ruler_dist.data import cells
+from ruler_dist.data.cells import Origin
+from ruler_dist.data.domain import Axis, Domain, Lookup
+from ruler_dist.data.rows import UNLABELLED, Flaw, Flaws, Rows
+from ruler_dist.errors import InputError, suggest
+
+_UNKNOWN = -1.0
+
+
+class NoFillError(InputError):
+    """A cell needs its feature's ``fill``, and the config has none."""
+
+
+@dataclass(frozen=True)
+class Reader:
+    """A missing value or an unseen category takes the feature's fill; a number stays as it is.
+
+    A ``strict`` reader refuses values outside the domain instead. With ``gaps``, a feature that
+    has no fill gets NaN. With ``labelled_only``, rows without a label are set aside.
+    """
+
+    domain: Domain
+    label: str | None = None
+    classes: tuple[Value, ...] = ()
+    strict: bool = False
+    gaps: bool = False
+    labelled_only: bool = False
+
+    def columns(self, schema: pa.Schema, source: str) -> dict[str, str]:
+        """The schema's name for each column that is read, by the config's name for it."""
+        names = [name for axis in self.domain.axes for name in axis.feature.columns or [axis.name]]
+        labels = [] if self.label is None else [self.label]
+        return {name: cells.find_column(schema, name, source) for name in [*names, *labels]}
+
+    def read(self, batch: pa.RecordBatch, origin: Origin, keep: Mask | None = None) -> Rows:
+        """The rows of a batch, or those that ``keep`` marks."""
+        names = self.columns(batch.schema, origin.file)
+        columns = {name: batch.column(own) for name, own in names.items()}
+        reading = _Reading(self, origin, np.ones(len(batch), np.bool_) if keep is None else keep)
+        labels = np.full(len(batch), UNLABELLED)
+        if self.label is not None:
+            found = reading.labels(columns[self.label], self.label)
+            labels = np.nan_to_num(found, nan=UNLABELLED).astype(np.int64)
+        features = np.empty((len(batch), len(self.domain.axes)), np.float32)
+        for place, axis in enumerate(self.domain.axes):
+            if axis.feature.columns is not None:
+                values = reading.one_hot([columns[name] for name in axis.feature.columns], axis)
+            elif axis.categories is not None:
+                values = reading.category(columns[axis.name], axis)
+            else:
+                values = reading.number(columns[axis.name], axis)
+            with np.errstate(over="ignore"):
+                features[:, place] = values
+        kept = slice(None) if reading.keep.all() else reading.keep
+        return Rows(features[kept], labels[kept], reading.flaws)
+
+
+class _Reading:
+    """One batch on its way. Only the rows that ``keep`` marks are counted or refused."""
+
+    def __init__(self, reader: Reader, origin: Origin, keep: Mask) -> None:
+        self.keep = keep
+        self.flaws: Flaws = Counter()
+        self._reader = reader
+        self._origin = origin
+
+    def labels(self, column: pa.Array, name: str) -> Doubles:
+        classes = Lookup(self._reader.classes)
+        places = self._places(column, classes)
+        self._refuse_unknown(places, column, name, classes, "data.classes")
+        self._count("missing_label", name, np.isnan(places))
+        if self._reader.labelled_only:
+            self.keep = self.keep & ~np.isnan(places)
+        return places
+
+    def number(self, column: pa.Array, axis: Axis) -> Doubles:
+        values = cells.numbers(column, axis.name, self._origin)
+        with np.errstate(over="ignore"):
+            narrow = values.astype(np.float32)
+        # Compared as the model sees them, so a float32 column may hold a bound such as 0.1.
+        seen = values if axis.whole else narrow
+        outside = (seen < axis.low) | (seen > axis.high)
+        broken = (values > np.floor(values)) & axis.whole
+        if (row := self._first(outside if self._reader.strict else np.isinf(narrow))) is not None:
+            problem = (
+                f"is {column[row]}, outside its declared range {axis.low} to {axis.high}. "
+                f"Correct the row, or widen features.{axis.name}."
+            )
+            self._origin.refuse("out_of_range", row, axis.name, problem)
+        if self._reader.strict and (row := self._first(broken)) is not None:
+            problem = f'is {column[row]}, not whole. Correct the row, or declare type = "real".'
+            self._origin.refuse("out_of_range", row, axis.name, problem)
+        self._count("out_of_range", axis.name, outside | broken)
+        return self._filled(values, np.isnan(values), "missing_value", axis)
+
+    def category(self, column: pa.Array, axis: Axis) -> Doubles:
+        lookup = settled(axis.categories)
+        places = self._places(column, lookup)
+        if self._reader.strict:
+            self._refuse_unknown(places, column, axis.name, lookup, f"features.{axis.name}.values")
+        places = self._filled(places, np.isnan(places), "missing_value", axis)
+        return self._filled(places, places == _UNKNOWN, "unseen_category", axis)
+
+    def one_hot(self, columns: list[pa.Array], axis: Axis) -> Doubles:
+        lookup, names = settled(axis.categories), settled(axis.feature.columns)
+        hot = np.nan_to_num(
+            [cells.numbers(c, name, self._origin) for c, name in zip(columns, names, strict=True)]
+        )
+        if (row := self._first(~np.isin(hot, (0, 1)).all(0) | (hot.sum(0) > 1))) is not None:
+            problem = f"is not one-hot: of {', '.join(names)}, one may be 1 and the rest must be 0."
+            self._origin.refuse("out_of_range", row, axis.name, problem)
+        places, otherwise = list(range(axis.size)), np.nan
+        if len(names) < axis.size:
+            otherwise = places.pop(settled(lookup.find(axis.feature.drop)))
+        values = np.where(hot.any(0), np.array(places)[hot.argmax(0)], otherwise).astype(float)
+        return self._filled(values, np.isnan(values), "missing_value", axis)
+
+    def _places(self, column: pa.Array, lookup: Lookup) -> Doubles:
+        """Each cell's place in a list of values: NaN for a blank, _UNKNOWN for another."""
+        values, places = cells.distinct(column)
+
+        def place(value: object) -> float:
+            found = None if value is None or value != value else lookup.find(value)
+            otherwise = np.nan if self._origin.is_blank(value) else _UNKNOWN
+            return otherwise if found is None else found
+
+        return np.array([place(value) for value in values], np.float64)[places]
+
+    def _refuse_unknown(
+        self, places: Doubles, column: pa.Array, name: str, lookup: Lookup, key: str
+    ) -> None:
+        if (row := self._first(places == _UNKNOWN)) is not None:
+            text = spell(column[row].as_py())
+            problem = f"is {text!r}, which is not in {key}. {suggest(text, lookup.places)}"
+            self._origin.refuse("out_of_range", row, name, problem)
+
+    def _filled(self, values: Doubles, which: Mask, flaw: Flaw, axis: Axis) -> Doubles:
+        if (row := self._first(which)) is None:
+            return values
+        if axis.fill is None and not self._reader.gaps:
+            problem = "no value" if flaw == "missing_value" else "an undeclared value"
+            raise NoFillError(
+                "missing_value" if flaw == "missing_value" else "out_of_range",
+                f"{self._origin.locate(row)}: column {axis.name!r} has {problem}. Set "
+                f"features.{axis.name}.fill to what the model should get instead.",
+            )
+        self._count(flaw, axis.name, which)
+        return np.where(which, np.nan if axis.fill is None else axis.fill, values)
+
+    def _first(self, which: Mask) -> int | None:
+        which = which & self.keep
+        return int(which.argmax()) if which.any() else None
+
+    def _count(self, flaw: Flaw, name: str, which: Mask) -> None:
+        if count := int(np.count_nonzero(which & self.keep)):
+            self.flaws[flaw, name] += count

@@ -1,0 +1,165 @@
+"""Which columns of a table become features, and of what kind."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+from msgspec.structs import replace
+
+from ruler_dist.config.checks import check_config, check_feature_count
+from ruler_dist.config.schema import Config, Feature, Link, fold, settled
+from ruler_dist.data.cells import find_column
+from ruler_dist.data.sources import Source
+from ruler_dist.errors import InputError
+from ruler_dist.inference import hints, kinds
+from ruler_dist.inference.hints import Coded
+from ruler_dist.inference.onehot import find_group
+from ruler_dist.inference.profile import Column, profile
+from ruler_dist.measure.measurement import Notice
+
+
+@dataclass
+class Findings:
+    """A config with its features. ``left_out`` gives a reason for each column that is none."""
+
+    config: Config
+    left_out: dict[str, str] = field(default_factory=dict)
+    warnings: list[Notice] = field(default_factory=list)
+    links: list[Link] = field(default_factory=list)
+
+    @property
+    def notices(self) -> list[Notice]:
+        listed = "; ".join(f"{name!r}, as {reason}" for name, reason in self.left_out.items())
+        left = [Notice("left_out", f"Not used as features: {listed}.")] if listed else []
+        return [*left, *self.warnings]
+
+
+def infer_features(config: Config, source: Source, *, supplied: bool) -> Findings:
+    """For a ``supplied`` model, every column but the label is a number, in the table's order."""
+    data, findings = config.data, Findings(config)
+    if not source.rows:
+        raise InputError("no_rows", f"{source.location} has no rows.")
+
+    def own(name: str) -> str:
+        return find_column(source.schema, name, source.location)
+
+    label = None
+    if data.label is not None and (not supplied or source.has_column(data.label)):
+        label = own(data.label)
+    findings.left_out = dict.fromkeys(map(own, data.ignore or ()), "it is ignored")
+    index = (source.schema.pandas_metadata or {}).get("index_columns", [])
+    for column in source.schema:
+        if column.name in index:
+            findings.left_out[column.name] = "it is the frame's index"
+        elif pa.types.is_nested(column.type) and not supplied:
+            findings.left_out[column.name] = f"it holds {column.type}"
+    names = [own(name) for name in source.schema.names if name not in findings.left_out]
+    check_feature_count(len(names) - (label is not None))
+    columns = profile(source, names)
+    answers = columns.pop(label, None) if label else None
+
+    # Each feature is filed under its first column, which keeps the table's order.
+    chosen: dict[str, tuple[str, Feature]] = {}
+    categorical = {*map(own, data.categorical or ())}
+    for name in data.sensitive:
+        if group := find_group(name, data.sensitive, columns):
+            chosen[settled(group[1].columns)[0]] = group
+        elif own(name) not in columns:
+            raise InputError(
+                "bad_config", f"{name!r} cannot be sensitive, and the label or ignored."
+            )
+        else:
+            feature = _feature(columns[own(name)], own(name) in categorical, supplied, True)
+            chosen[own(name)] = name, feature
+    sensitive = tuple(name for name, _ in chosen.values())
+    grouped = {name for _, feature in chosen.values() for name in feature.columns or ()}
+    for name, column in columns.items():
+        if name in chosen or name in grouped:
+            continue
+        kept = supplied or name in categorical
+        if (
+            reason := None
+            if kept
+            else _copy_of(column, columns) or kinds.reason_to_leave_out(column)
+        ):
+            findings.left_out[name] = reason
+        else:
+            chosen[name] = name, _feature(column, name in categorical, supplied, False)
+            if name not in categorical:
+                findings.warnings += _mixed(column)
+
+    order = [name for name in columns if name in chosen]
+    features = dict(chosen[name] for name in order)
+    if supplied:
+        _check_order(order, chosen, list(columns))
+    data = replace(data, sensitive=sensitive, ignore=None, categorical=None)
+    findings.config = replace(config, data=data, features=features)
+    check_config(findings.config)
+    coded = {chosen[name][0]: _coded(chosen[name][1], columns[name], columns) for name in order}
+    _add_hints(findings, coded, answers)
+    return findings
+
+
+def _feature(column: Column, categorical: bool, supplied: bool, sensitive: bool) -> Feature:
+    if kinds.is_spoilt_number(column) and not categorical:
+        raise settled(column.not_a_number)
+    if supplied and column.not_a_number is not None:
+        raise InputError(
+            "bad_config",
+            f"Column {column.name!r} holds {column.kind}, and only you know how your model expects "
+            "it. Declare [features] in the model's order, with each category's values and encoding "
+            "(`ruler-dist init` writes a start), or list the column in data.ignore.",
+        )
+    if supplied or (kinds.is_number(column) and not categorical):
+        return kinds.number(column, sensitive=sensitive)
+    return kinds.category(column)
+
+
+def _copy_of(column: Column, columns: dict[str, Column]) -> str | None:
+    """A header that a CSV file repeats was read as ``name.1``."""
+    first = columns.get(re.sub(r"\.\d+$", "", column.name), column)
+    is_copy = first is not column and first.sample == column.sample
+    return f"it repeats {first.name!r}" if is_copy else None
+
+
+def _mixed(column: Column) -> Iterator[Notice]:
+    if column.not_a_number is None or column.categorical:
+        return
+    texts = [value for value in column.counts if not kinds.looks_numeric(value)]
+    if 2 * len(texts) < len(column.counts):
+        yield Notice(
+            "mixed_column",
+            f"{column.name!r} holds numbers and also {texts[0]!r}, so it is a category. If that "
+            "stands for no value, list it in data.csv.missing (--missing).",
+        )
+
+
+def _check_order(
+    order: list[str], chosen: dict[str, tuple[str, Feature]], table: list[str]
+) -> None:
+    given = [column for name in order for column in chosen[name][1].columns or [name]]
+    if list(map(fold, given)) != list(map(fold, table)):
+        raise InputError(
+            "bad_config",
+            "The one-hot columns of a sensitive attribute lie apart in the table, and a model's "
+            "columns are never reordered. Put them side by side, for the model too.",
+        )
+
+
+def _coded(feature: Feature, column: Column, columns: dict[str, Column]) -> Coded:
+    if feature.columns is None:
+        return Coded.of(column)
+    return Coded.of_group([columns[name] for name in feature.columns], settled(feature.values))
+
+
+def _add_hints(findings: Findings, coded: dict[str, Coded], answers: Column | None) -> None:
+    config = findings.config
+    if answers is not None:
+        findings.warnings += hints.leaks(answers.name, Coded.of(answers), coded)
+    handled = {*config.data.sensitive, *(link.feature for link in config.linked)}
+    others = {name: each for name, each in coded.items() if name not in handled}
+    for attribute in config.data.sensitive:
+        for notice, link in hints.restatements(attribute, coded[attribute], others):
+            findings.warnings.append(notice)
+            findings.links += [link] if link else []

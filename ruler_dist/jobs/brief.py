@@ -1,0 +1,132 @@
+"""What a command is given: a config, its data, and perhaps a model in memory."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from ruler_dist.config.checks import check_config
+from ruler_dist.config.files import load_config
+from ruler_dist.config.schema import Config, Feature
+from ruler_dist.data.domain import Domain
+from ruler_dist.data.fills import fit_fills
+from ruler_dist.data.reader import NoFillError, Reader
+from ruler_dist.data.sources import Source
+from ruler_dist.data.splits import Catalog, SplitName
+from ruler_dist.errors import InputError
+from ruler_dist.inference.features import infer_features
+from ruler_dist.measure.measurement import Notice
+from ruler_dist.runs.folder import RunFolder
+
+T = TypeVar("T")
+
+
+class Brief:
+    """``config`` is completed as the work goes on, and ``notices`` tell how."""
+
+    def __init__(
+        self,
+        config: Config,
+        tables: Mapping[SplitName, object] | None = None,
+        module: object | None = None,
+    ) -> None:
+        """``tables`` and ``module`` stand in for the config's paths and its model."""
+        self.config, self.module = config, module
+        self.catalog = Catalog(config.data, tables)
+        self.notices: list[Notice] = []
+        if config.model.model is not None and Path(config.model.model).is_dir():
+            earlier = open_source(Path(config.model.model), {})
+            weights = config.model.weights or earlier.model.weights
+            model = replace(config.model, model=earlier.model.model, weights=weights)
+            self.config = inherit(replace(config, model=model), earlier)
+
+    @property
+    def has_model(self) -> bool:
+        return self.module is not None or self.config.model.is_named
+
+    def need_features(self, rows: Source | None = None) -> None:
+        """Infer the features, unless they are declared: from the training data, else ``rows``."""
+        if self.config.features:
+            return
+        if self.catalog.has("train") or (rows is None and self.catalog.has("test")):
+            rows = self.catalog.source("train" if self.catalog.has("train") else "test")
+        if rows is None:
+            raise InputError(
+                "bad_config",
+                "[features] is missing, and there is no data to infer it from. Declare each column "
+                'in order, such as: age = { type = "integer", min = 18, max = 90 }',
+            )
+        findings = infer_features(self.config, rows, supplied=self.has_model)
+        self.config = findings.config
+        self.notices += findings.notices
+
+    def filling(self, work: Callable[[], T]) -> T:
+        """Do some work. If a cell needs a fill, find them all from the training rows and retry.
+
+        So measuring and predicting read no training data unless they must.
+        """
+        try:
+            return work()
+        except NoFillError as error:
+            config, seed = self.config, self.config.repair.seed
+            try:
+                training = self.catalog.select("train", seed).load(
+                    Reader(Domain(config.features), gaps=True)
+                )
+            except InputError:
+                raise error from None
+        features = fit_fills(config.features, training.features, may_add_values=False)
+        self.config = replace(config, features=features)
+        return work()
+
+
+def open_source(source: Path, overrides: Mapping[str, object]) -> Config:
+    """The config of a run folder, pointed at its repaired model, or of a config file."""
+    if not source.is_dir():
+        return load_config(source, overrides)
+    run = RunFolder(source)
+    run.check_finished()
+    # Only code lacks weights of its own.
+    other = str(overrides.get("model.model", ""))
+    weights = None if other and Path(other).exists() else str(run.model)
+    return load_config(run.config, {"model.weights": weights, **overrides})
+
+
+def inherit(config: Config, earlier: Config) -> Config:
+    """``config``, for the model of an earlier run, which must see its inputs as it did there."""
+    if config.features and config.features.keys() != earlier.features.keys():
+        odd = sorted(config.features.keys() ^ earlier.features.keys())
+        raise InputError(
+            "bad_config",
+            f"[features] differs from that of the model's run in {', '.join(map(repr, odd))}. "
+            "Make them agree, or leave [features] out.",
+        )
+
+    def merged(own: Feature, theirs: Feature) -> Feature:
+        if "category" in (own.type, theirs.type):
+            return theirs
+        return replace(theirs, type=own.type, min=own.min, max=own.max, step=own.step)
+
+    sensitive = config.data.sensitive
+    inherited = replace(
+        config,
+        data=replace(config.data, classes=earlier.data.classes),
+        features={
+            name: merged(config.features.get(name, feature), feature)
+            for name, feature in earlier.features.items()
+        },
+        linked=config.linked
+        or tuple(
+            link
+            for link in earlier.linked
+            if link.attribute in sensitive and link.feature not in sensitive
+        ),
+        model=replace(
+            config.model,
+            output=earlier.model.output,
+            threshold=config.model.threshold or earlier.model.threshold,
+        ),
+    )
+    check_config(inherited)
+    return inherited

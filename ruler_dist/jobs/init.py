@@ -1,0 +1,36 @@
+"""``init``: a table in, a commented config out."""
+
+import os
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from ruler_dist.config.schema import Config, settled
+from ruler_dist.data.sources import Source
+from ruler_dist.data.variants import Variants
+from ruler_dist.errors import InputError
+from ruler_dist.inference.draft import draft
+from ruler_dist.inference.features import Findings, infer_features
+from ruler_dist.writing import replacing
+
+
+def init(config: Config, output: Path) -> Findings:
+    """Complete a config that has only ``[data]``, and write it."""
+    if output.exists():
+        raise InputError("run_exists", f"{output} exists, and is not overwritten. Change --output.")
+    label, train = config.data.label, settled(config.data.train)
+    source = Source(train, config.data.csv)
+    findings = infer_features(config, source, supplied=False)
+    Variants(findings.config)  # Refuses what a repair would.
+    classes = None if label is None else source.labels(label)
+    if classes is not None and len(classes) < 2:
+        raise InputError("single_class", f"{train}: the label {label!r} has under two classes.")
+    folder = output.resolve().parent
+    # Data that lies near the config is likely to be moved with it.
+    if Path(train).is_relative_to(folder.parent):
+        train = Path(os.path.relpath(train, folder)).as_posix()
+    data = replace(findings.config.data, train=train, classes=classes)
+    findings.config = replace(findings.config, data=data)
+    with replacing(output) as file:
+        file.write_text(draft(findings), encoding="utf-8")
+    return findings

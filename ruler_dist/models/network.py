@@ -1,0 +1,103 @@
+"""A model with its weights, from whichever form it was given in. A stack needs no torch."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ruler_dist.arrays import Floats
+from ruler_dist.config.schema import Model
+from ruler_dist.errors import InputError
+from ruler_dist.models.engine import Custom
+from ruler_dist.models.stack import Stack, State
+from ruler_dist.models.weights import load_state
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+@dataclass(frozen=True)
+class Network:
+    """``own`` is the user's module, even where its ``architecture`` proved to be a plain stack.
+
+    ``untraceable`` says why that module cannot be saved as a program, if it cannot.
+    """
+
+    architecture: Stack | Custom
+    state: State
+    probabilities: bool = False
+    own: Custom | None = None
+    untraceable: str | None = None
+
+    def module(self, state: State) -> "nn.Module":
+        """A new module in eval mode, with these weights, that gives what the user's does."""
+        import torch
+
+        from ruler_dist.models import custom
+
+        if self.own is not None:
+            return custom.build(self.own.builder, state)
+        assert isinstance(self.architecture, Stack)
+        module, parameters = custom.stack_module(self.architecture)
+        for key, parameter in parameters.items():
+            parameter.data = torch.tensor(state[key])
+        if self.probabilities:
+            single = self.architecture.outputs == 1
+            module.append(torch.nn.Sigmoid() if single else torch.nn.Softmax(dim=1))
+        return module.eval()
+
+
+def load_network(settings: Model, module: object | None, inputs: Floats, seed: int) -> Network:
+    """The model that ``settings`` name, or ``module``. ``inputs`` are encoded rows to try it on."""
+    weights = None if settings.weights is None else load_state(Path(settings.weights))
+    model = settings.model if module is None else module
+    if model is not None:
+        return _load_own(model, weights, settings, inputs, seed)
+    if weights is None:
+        raise InputError(
+            "no_model", "The config names no model. Give --weights or --model, or a run folder."
+        )
+    stack = Stack.of(weights, inputs.shape[1], str(settings.weights))
+    return Network(stack, weights, settings.output == "probabilities")
+
+
+def _load_own(
+    model: object, weights: State | None, settings: Model, inputs: Floats, seed: int
+) -> Network:
+    import torch
+
+    from ruler_dist.models import custom, programs
+
+    builder, tried = custom.builder_of(model, seed), torch.tensor(inputs)
+    state = custom.state_of(builder())
+    if weights is not None:
+        state = custom.fitted(weights, state, str(settings.weights))
+    module = custom.build(builder, state)
+    outputs = custom.probe(module, tried).numpy()
+    probabilities = _gives_probabilities(outputs, settings)
+    stack = entry = untraceable = None
+    try:
+        program = programs.export_program(module, tried[:8])
+        stack = programs.as_stack(program, probabilities=probabilities)
+        entry = programs.entry_layer(program)
+    except InputError as error:
+        untraceable = error.message
+    learns = any(parameter.requires_grad for parameter in module.parameters())
+    own = Custom(builder, outputs.shape[1], probabilities, entry, learns)
+    return Network(stack or own, state, probabilities, own, untraceable)
+
+
+def _gives_probabilities(outputs: Floats, settings: Model) -> bool:
+    outside = (outputs < 0) | (outputs > 1)
+    if settings.output is None and ((outputs >= 0) & (outputs <= 1)).all():
+        raise InputError(
+            "output_unknown",
+            "Every output of the model lies in [0, 1]. Probabilities read as logits would look "
+            'perfectly fair, so say which: set model.output = "probabilities" or "logits".',
+        )
+    if settings.output == "probabilities" and outside.any():
+        raise InputError(
+            "bad_config",
+            f'model.output is "probabilities", but the model gives {outputs[outside][0]:g}. '
+            'Set it to "logits".',
+        )
+    return settings.output == "probabilities"

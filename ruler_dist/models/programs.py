@@ -1,0 +1,96 @@
+"""A module as a ``torch.export`` program, and what its graph shows of its architecture."""
+
+import logging
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr
+from io import StringIO
+
+import torch
+from torch import Tensor, nn
+from torch.export import ExportedProgram
+from torch.fx import Node
+
+from ruler_dist.models.custom import blamed
+from ruler_dist.models.stack import Layer, Stack
+
+# In eval mode, and between matrices of one row a person, these change no value.
+_IDLE = {"dropout", "flatten", "squeeze", "view", "reshape"}
+
+
+def export_program(module: nn.Module, inputs: Tensor) -> ExportedProgram:
+    """For any batch size. ``inputs`` are a few rows that the module takes."""
+    with blamed("torch.export cannot trace the model"), quietly():
+        batch = {0: torch.export.Dim.DYNAMIC}
+        return torch.export.export(module, (inputs.clone(),), dynamic_shapes=(batch,), strict=False)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Torch's exporters print graphs and notes that mean nothing to a user."""
+    level = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(StringIO()):
+            yield
+    finally:
+        logging.disable(level)
+
+
+def entry_layer(program: ExportedProgram) -> Layer | None:
+    """The Linear layer through which alone the input passes, if there is one."""
+    first = next(_chain(program), None)
+    return None if first is None else _layer(program, first)
+
+
+def as_stack(program: ExportedProgram, *, probabilities: bool) -> Stack | None:
+    """The Linear/ReLU stack whose logits the program gives, if it is no more than that."""
+    chain = list(_chain(program))
+    layers = [_layer(program, node) for node in chain if _operation(node) == "linear"]
+    if not layers or None in layers:
+        return None
+    stack = Stack(tuple(filter(None, layers)))
+    if probabilities:
+        head = "sigmoid " if stack.outputs == 1 else "softmax "
+    else:
+        head = "" if stack.outputs == 1 else "(log_softmax )?"
+    operations = " ".join(map(_operation, chain))
+    keys = [key for layer in stack.layers for key in (layer.weight, layer.bias) if key]
+    is_plain = (
+        re.fullmatch(f"linear (relu linear )*{head}output", operations)
+        and sorted(keys) == sorted(program.state_dict)
+        and all(program.state_dict[key].requires_grad for key in keys)
+    )
+    return stack if is_plain else None
+
+
+def _chain(program: ExportedProgram) -> Iterator[Node]:
+    """The operations that the input goes through, for as long as it does not fork."""
+    node = next(n for n in program.graph.nodes if n.name in program.graph_signature.user_inputs)
+    while len(users := [each for each in node.users if _operation(each) != "sym_size"]) == 1:
+        before, node = node, users[0]
+        if _operation(node) not in _IDLE:
+            yield node
+        elif _width(node) != _width(before):
+            return
+
+
+def _operation(node: Node) -> str:
+    return str(node.target).removeprefix("aten.").partition(".")[0].rstrip("_")
+
+
+def _width(node: Node) -> str:
+    shape = node.meta["val"].shape
+    return str(tuple(shape[1:]) or (1,))
+
+
+def _layer(program: ExportedProgram, node: Node) -> Layer | None:
+    if _operation(node) != "linear":
+        return None
+    parameters = program.graph_signature.inputs_to_parameters
+    keys = [parameters.get(str(each), "") for each in node.args[1:] if each is not None]
+    if not all(keys):
+        return None
+    outputs, inputs = program.state_dict[keys[0]].shape
+    return Layer(keys[0], keys[1] if len(keys) > 1 else None, inputs, outputs)
