@@ -1,5 +1,6 @@
 """Every setting, with its type and its meaning. ``None`` is a default that follows the data."""
 
+import unicodedata
 from typing import Annotated, Literal, TypeVar
 
 from msgspec import Meta, Struct
@@ -40,7 +41,10 @@ def spell(value: object) -> str:
 
 def fold(text: str) -> str:
     """``text`` without what people vary freely: letter case, spaces and a closing full stop."""
-    return " ".join(text.casefold().split()).removesuffix(".") or text.strip()
+    return (
+        " ".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(".")
+        or text.strip()
+    )
 
 
 class Csv(Struct, frozen=True, kw_only=True):

@@ -36,11 +36,12 @@ class Notation:
 
 @dataclass(frozen=True)
 class Origin:
-    """Where a record batch starts."""
+    """Where a record batch starts. If rows were taken out of it, ``kept`` has the others' places."""
 
     file: str
     first_row: int
     notation: Notation
+    kept: Ints | None = None
 
     def is_blank(self, value: object) -> bool:
         if isinstance(value, str):
@@ -48,6 +49,7 @@ class Origin:
         return value is None or value != value
 
     def locate(self, row: int) -> str:
+        row = row if self.kept is None else int(self.kept[row])
         return f"{self.file}, row {self.first_row + row + 1:,}"
 
     def refuse(self, code: str, row: int, column: str, problem: str) -> NoReturn:

@@ -56,7 +56,7 @@ def infer_features(config: Config, source: Source, *, supplied: bool) -> Finding
             findings.left_out[column.name] = f"it holds {column.type}"
     names = [own(name) for name in source.schema.names if name not in findings.left_out]
     check_feature_count(len(names) - (label is not None))
-    columns = profile(source, names)
+    columns = profile(source, names, None if supplied else label)
     answers = columns.pop(label, None) if label else None
 
     # Each feature is filed under its first column, which keeps the table's order.

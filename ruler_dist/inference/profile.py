@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -78,7 +78,8 @@ class Column:
                 self.whole &= bool((numbers == np.floor(numbers)).all())
 
 
-def profile(source: Source, names: list[str]) -> dict[str, Column]:
+def profile(source: Source, names: list[str], label: str | None) -> dict[str, Column]:
+    """Rows without a ``label``, such as a row of totals, are left out as they are in training."""
     # Parquet keeps no dictionary for numbers, but pandas notes which columns were categoricals.
     noted = (source.schema.pandas_metadata or {}).get("columns", [])
     categoricals = {each["field_name"] for each in noted if each["pandas_type"] == "categorical"}
@@ -90,8 +91,14 @@ def profile(source: Source, names: list[str]) -> dict[str, Column]:
     share = min(_SAMPLE_ROWS, _SAMPLE_CELLS / len(names)) / source.rows
     stream, first = seeded(0, "profile"), 0
     for batch, origin in source.batches(names):
+        if label is not None:
+            values, places = cells.distinct(batch.column(label))
+            kept = np.flatnonzero(~np.array([*map(origin.is_blank, values)], np.bool_)[places])
+            batch, origin = batch.take(kept), replace(origin, kept=kept)
         sampled = np.flatnonzero(stream.uniform(first, first + len(batch)) < share)
         for column, array in zip(columns.values(), batch.columns, strict=True):
             column.add(array, origin, sampled)
         first += len(batch)
+    if not first:
+        raise InputError("no_rows", f"No row of {source.location} has a label in {label!r}.")
     return columns

@@ -47,6 +47,7 @@ RIGHT = [[31, 0, 10.5], [45, 1, -2.25], [27, 1, 7]], [1, 0, 1]
         ("Loans,,,\n,,,\n" + CLEAN, {}),
         (CLEAN.replace("\n", ",\n"), {}),
         (CLEAN.upper(), {}),
+        (CLEAN.replace("é", "e\u0301"), {}),
         (CLEAN.replace("45,Male", "45, male").replace("no\n", "No.\n"), {}),
         (CLEAN.replace(",,", ", NA,"), {}),
         (CLEAN.replace(",,", ",-999,"), {"missing": (-999,)}),

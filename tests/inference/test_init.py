@@ -120,6 +120,14 @@ def test_refusals(cli, options, cause):
     assert pd.Series([outcome.err]).str.contains(cause).item()
 
 
+def test_a_row_of_totals_widens_no_range(cli):
+    frame = loans_table().to_pandas()
+    totals = frame[["age", "income"]].sum().to_frame().T
+    _, config = init(cli, pd.concat([frame, totals]), "--sensitive=age")
+    assert config["features"]["age"]["max"] == 4
+    assert cli("repair", "configs/a.toml", *QUICK, "--json").json["flaws"][0]["rows"] == 1
+
+
 def test_too_many_features(cli):
     frame = pd.DataFrame(np.eye(2, 5002), columns=["approved", *(f"c{n}" for n in range(5001))])
     assert "limit is 5,000. Drop" in init(cli, frame, "--sensitive=c0", file="a.parquet")[0].err
