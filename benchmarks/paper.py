@@ -9,17 +9,19 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from ruler_dist.cluster.resources import Resources
 from ruler_dist.config.files import load_config
 from ruler_dist.data.domain import Domain
 from ruler_dist.data.reader import Reader
+from ruler_dist.data.rows import Rows
 from ruler_dist.data.splits import Catalog
 from ruler_dist.jobs.brief import Brief
 from ruler_dist.jobs.repair import repair
-from ruler_dist.jobs.workers import Resources
 from ruler_dist.models.stack import Stack
 from ruler_dist.models.weights import load_state
 from ruler_dist.progress import Progress
-from ruler_dist.runs.folder import new_run
+from ruler_dist.runs.folder import claim_run
+from ruler_dist.storage import Location
 
 
 def shared(*names):
@@ -53,11 +55,12 @@ def on_validation(dataset):
 
 def training_rows(config):
     reader = Reader(Domain(config.features), config.data.label, (0, 1))
-    return Catalog(config.data).select("train", 0).load(reader)
+    parts = Catalog(config.data).select("train", 0).parts(reader)
+    return Rows.join([rows for part in parts for rows in part])
 
 
 def torch_model(config):
-    state = load_state(Path(config.model.weights))
+    state = load_state(Location(config.model.weights))
     modules = []
     for layer in Stack.of(state, len(config.features), "The published model").layers:
         modules += [nn.Linear(layer.inputs, layer.outputs), nn.ReLU()]
@@ -73,7 +76,7 @@ class Trial:
 
     def run(self, seed):
         config = config_of(self.dataset, {**self.overrides, "repair.seed": seed})
-        with tempfile.TemporaryDirectory() as scratch, new_run(Path(scratch)) as run:
+        with tempfile.TemporaryDirectory() as scratch, claim_run(Path(scratch)) as run:
             return repair(Brief(config), run, Resources(device="cpu"), Progress())
 
 

@@ -7,10 +7,12 @@ import torch
 from inFairness import distances, fairalgo
 
 from benchmarks import paper
+from ruler_dist.cluster.resources import Resources
+from ruler_dist.jobs.brief import Brief
 from ruler_dist.jobs.estimate import Request, estimate
-from ruler_dist.jobs.workers import Resources
 from ruler_dist.models.weights import save_state
 from ruler_dist.progress import Progress
+from ruler_dist.storage import Location
 
 # (rho, eps): the weight of the fairness term, and the budget of the fair distance.
 SETTINGS = [(1.0, 0.01), (1.0, 0.1), (5.0, 0.01), (5.0, 0.1)]
@@ -57,6 +59,6 @@ def _train(setting, seed):
 def _measure(state, seed, overrides):
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "sensei.safetensors")
-        save_state(state, path)
+        save_state(state, Location(path))
         config = paper.config_of("adult", {**overrides, "model.weights": str(path)})
-        return estimate(config, Request(seed=seed), Resources(device="cpu"), Progress())
+        return estimate(Brief(config), Request(seed=seed), Resources(device="cpu"), Progress())

@@ -12,12 +12,12 @@ from torch.nn import functional
 
 from benchmarks import paper
 from benchmarks.tables import print_table
+from ruler_dist.cluster.resources import Resources
 from ruler_dist.jobs.brief import Brief
 from ruler_dist.jobs.estimate import Request, estimate
 from ruler_dist.jobs.subject import Subject
-from ruler_dist.jobs.workers import Resources
 from ruler_dist.models.engine import Adam, Batches
-from ruler_dist.models.replica import Replica
+from ruler_dist.models.replica import Choice, Replica
 from ruler_dist.progress import Progress
 from ruler_dist.randomness import seeded
 
@@ -37,14 +37,14 @@ def seconds(work):
 
 
 def training_step(config, device):
-    subject = Subject.load(Brief(config), ("auto", device), Progress())
+    subject = Subject.load(Brief(config), Choice(device=device), Progress())
     rows = paper.training_rows(config)[: BATCH * STEPS]
     weights = np.full(len(rows), 1 / BATCH, np.float32)
     starts = np.arange(STEPS + 1) * BATCH
     batches = Batches(rows.features, rows.labels, weights, starts, np.zeros(STEPS, np.int64))
     engine = Replica(subject.blueprint).engine
     engine.load(subject.state)
-    engine.start_training(Adam(5e-4))
+    engine.start_training(Adam(5e-4), {})
 
     model = paper.torch_model(config).to(device)
     optimiser = torch.optim.Adam(model.parameters(), lr=3e-3, weight_decay=5e-4)
@@ -69,7 +69,7 @@ def training_step(config, device):
 
 def domain_estimate(config, device):
     """Our time is the whole job's, draws included. Torch is given the same draws ready made."""
-    variants = Subject.load(Brief(config), ("auto", device), Progress()).blueprint.variants
+    variants = Subject.load(Brief(config), Choice(device=device), Progress()).blueprint.variants
     draws = torch.tensor(variants.domain.draw(seeded(0, "measure"), 0, DRAWS), device=device)
     layers = [(each.weight, each.bias) for each in paper.torch_model(config).to(device)[::2]]
     columns = list(variants.sensitive)

@@ -37,7 +37,7 @@ def _root(
 @app.command()
 def repair(
     config: Annotated[
-        Path | None,
+        str | None,
         typer.Argument(metavar="CONFIG", help="Default: ./ruler.toml, or else the demo."),
     ] = None,
     method: Annotated[
@@ -50,13 +50,20 @@ def repair(
     model: options.Model = None,
     weights: options.Weights = None,
     out: Annotated[
-        Path | None, typer.Option(help="The run folder. Default: a new one under runs/.")
+        str | None, typer.Option(help="The run folder or URI. Default: a new one under runs/.")
     ] = None,
+    resume: options.Resume = False,
     demo: Annotated[bool, typer.Option("--demo", help="Repair the built-in demo.")] = False,
     samples: options.Samples = None,
     seed: Annotated[int | None, typer.Option(help="Default: the config's, or 0.")] = None,
-    workers: options.Workers = 0,
+    workers: options.Workers = None,
+    address: options.Address = None,
+    wait: options.Wait = 30,
     device: options.Device = "auto",
+    trainer_device: Annotated[
+        Literal["auto", "cpu", "cuda"],
+        typer.Option(case_sensitive=False, help="auto keeps a small fused network on the CPU."),
+    ] = "auto",
     engine: options.Engine = None,
     assignments: options.Assignments = None,
     as_json: options.Json = False,
@@ -64,16 +71,18 @@ def repair(
     """Repair a model, or train one and repair it, and measure it before and after."""
     import msgspec
 
+    from ruler_dist.cluster.resources import Resources
     from ruler_dist.config.files import load_config
     from ruler_dist.data.demo import write_demo
     from ruler_dist.jobs import repair as job
     from ruler_dist.jobs.brief import Brief
-    from ruler_dist.jobs.workers import Resources
-    from ruler_dist.runs.folder import new_run
+    from ruler_dist.runs.folder import claim_run
 
     from . import display, summary
 
-    path = _choose_config(config, demo, customised=bool(out or model or weights or assignments))
+    path = _choose_config(
+        config, demo, customised=bool(out or address or model or weights or assignments)
+    )
     overrides = options.overrides(
         assignments,
         {
@@ -87,17 +96,19 @@ def repair(
             "estimate.samples": options.whole(samples),
         },
     )
-    with display.progress() as progress, new_run(out) as run:
+    resources = Resources(workers, device, trainer_device, address, wait)
+    with display.progress() as progress, claim_run(out, resume=resume) as run:
         if path is None:
             reason = "" if demo else "No config was given and there is no ruler.toml here. "
             progress.note(f"{reason}Running the built-in demo, on synthetic lending data.")
-            write_demo(run.config, run.demo_data)
-        brief = Brief(load_config(path or run.config, overrides))
-        report = job.repair(brief, run, Resources(workers, device), progress)
+            path = str(write_demo(run.demo_data))
+            overrides = {"data.train": run.demo_data.text, **overrides}
+        with display.offering_resume(run):
+            report = job.repair(Brief(load_config(path, overrides)), run, resources, progress)
     if as_json:
-        display.print_json({**msgspec.structs.asdict(report), "run": str(run.path)})
+        display.print_json({**msgspec.structs.asdict(report), "run": str(run.location)})
     else:
-        summary.print_report(report, run.path)
+        summary.print_report(report, str(run.location))
     if not report.passed:
         raise typer.Exit(GATE_NOT_MET)
 
@@ -117,20 +128,23 @@ def estimate(
     model: options.Model = None,
     weights: options.Weights = None,
     out: Annotated[
-        Path | None, typer.Option(help="A folder in which to save measurement.json.")
+        str | None, typer.Option(help="A folder or URI in which to save measurement.json.")
     ] = None,
+    resume: options.Resume = False,
     seed: Annotated[int, typer.Option(help="Seeds the draws.")] = 0,
-    workers: options.Workers = 0,
+    workers: options.Workers = None,
+    address: options.Address = None,
+    wait: options.Wait = 30,
     device: options.Device = "auto",
     engine: options.Engine = None,
     assignments: options.Assignments = None,
     as_json: options.Json = False,
 ) -> None:
     """Measure a model's unfairness, with intervals, and its accuracy."""
+    from ruler_dist.cluster.resources import Resources
     from ruler_dist.jobs import estimate as job
+    from ruler_dist.jobs.books import open_books
     from ruler_dist.jobs.brief import Brief, open_source
-    from ruler_dist.jobs.workers import Resources
-    from ruler_dist.runs.folder import measurement_file, to_json
 
     from . import display, summary
 
@@ -141,11 +155,9 @@ def estimate(
     }
     config = open_source(source, options.overrides(assignments, named))
     request = job.Request(population, data, seed, engine or "auto")
-    file = measurement_file(out) if out else None
-    with display.progress() as progress:
-        measurement = job.estimate(Brief(config), request, Resources(workers, device), progress)
-    if file is not None:
-        file.write_bytes(to_json(measurement))
+    resources = Resources(workers, device, address=address, wait=wait)
+    with display.progress() as progress, open_books(out, resume=resume) as books:
+        measurement = job.estimate(Brief(config), request, resources, progress, books)
     if as_json:
         display.print_json(measurement)
     else:
@@ -168,13 +180,16 @@ def predict(
     """Write each row with the model's prediction and probabilities."""
     from ruler_dist.jobs import predict as job
     from ruler_dist.jobs.brief import Brief, open_source
+    from ruler_dist.models.replica import Choice
 
     from . import display, summary
 
     named = {"model.model": model, "model.weights": weights}
     brief = Brief(open_source(source, options.overrides(assignments, named)))
     with display.progress() as progress:
-        count, warnings = job.predict(brief, rows, output, (engine or "auto", device), progress)
+        count, warnings = job.predict(
+            brief, rows, output, Choice(engine or "auto", device), progress
+        )
     summary.print_written(f"Wrote {count:,} rows to {output}", warnings)
 
 
@@ -216,7 +231,7 @@ def init(
 
 @app.command()
 def export(
-    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")],
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A run folder.")],
     output: Annotated[Path, typer.Option(help="The file to write. A .json goes beside it.")],
     kind: Annotated[
         Literal["pt2", "onnx"] | None,
@@ -237,14 +252,14 @@ def export(
     print(f"Wrote {output} and {described}")
 
 
-def _choose_config(given: Path | None, demo: bool, customised: bool) -> Path | None:
+def _choose_config(given: str | None, demo: bool, customised: bool) -> str | None:
     """None stands for the demo, which must never pass for a run on the user's own data."""
     if demo and given is not None:
         raise InputError("usage", "Give a config or --demo, not both.")
     if demo or given is not None:
         return given
     if (usual := Path("ruler.toml")).exists():
-        return usual
+        return str(usual)
     if customised:
         raise InputError(
             "missing_file",

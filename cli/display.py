@@ -4,32 +4,43 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
+from datetime import datetime, timedelta
 
 import rich.progress
 from rich.console import Console
 
+from ruler_dist.errors import RulerError
 from ruler_dist.progress import Progress
-from ruler_dist.runs.folder import to_json
+from ruler_dist.runs.folder import RunFolder, to_json
 
 _SECONDS_BETWEEN_LINES = 2
+_WORTH_RESUMING = ("", "write_failed", "model_failed", "worker_lost", "no_room", "out_of_memory")
 
 
 class _Lines(Progress):
     """For a log file: a line for each stage, and one every few seconds within it."""
 
     def note(self, message: str) -> None:
-        print(message, file=sys.stderr, flush=True)
+        print(
+            f"{datetime.now().astimezone().isoformat(timespec='seconds')} {message}",
+            file=sys.stderr,
+            flush=True,
+        )
         self._printed = time.monotonic()
 
     def stage(self, name: str, total: int | None = None) -> None:
         self._name, self._total, self._done = name, total, 0
+        self._began = time.monotonic()
         self.note(name)
 
     def advance(self, detail: str = "") -> None:
         self._done += 1
         if self._done == self._total or time.monotonic() - self._printed >= _SECONDS_BETWEEN_LINES:
-            count = f"{self._done}/{self._total}" if self._total else self._done
-            self.note(f"{self._name} {count} {detail}".rstrip())
+            count, left = f"{self._done}/{self._total}" if self._total else self._done, ""
+            if self._total and self._done < self._total:
+                seconds = (time.monotonic() - self._began) * (self._total / self._done - 1)
+                left = f"({timedelta(seconds=round(seconds))} left)"
+            self.note(" ".join(filter(None, (f"{self._name} {count}", detail, left))))
 
 
 class _Bar(Progress):
@@ -66,6 +77,19 @@ def progress() -> Iterator[Progress]:
             transient=True,
         ) as bar:
             yield _Bar(bar)
+
+
+@contextmanager
+def offering_resume(run: RunFolder) -> Iterator[None]:
+    """If the work is cut short, say how to go on."""
+    try:
+        yield
+    except (RulerError, OSError, KeyboardInterrupt) as error:
+        if getattr(error, "code", "") in _WORTH_RESUMING and run.can_resume:
+            print(
+                f"To go on from the checkpoint, add: --out {run.location} --resume", file=sys.stderr
+            )
+        raise
 
 
 def print_json(value: object) -> None:

@@ -7,10 +7,10 @@ from typing import Annotated, Literal
 import typer
 
 Source = Annotated[
-    Path, typer.Argument(metavar="SOURCE", help="A run folder, or a config with a model.")
+    str, typer.Argument(metavar="SOURCE", help="A run folder, or a config with a model.")
 ]
 Weights = Annotated[
-    Path | None,
+    str | None,
     typer.Option(
         help="A state dict (.safetensors or .pt): for --model, or of a Linear/ReLU stack."
     ),
@@ -22,7 +22,22 @@ Model = Annotated[
     ),
 ]
 Workers = Annotated[
-    int, typer.Option(min=0, help="Generator actors on a local Ray. 0 works in this process.")
+    int | None,
+    typer.Option(
+        min=0,
+        help="Generator actors on Ray. Default: none, or on a cluster one per GPU, else per CPU.",
+    ),
+]
+Address = Annotated[
+    str | None,
+    typer.Option(metavar="HOST:PORT", help="A running Ray cluster. Default: $RAY_ADDRESS."),
+]
+Wait = Annotated[
+    float,
+    typer.Option(min=0, help="Give up once a cluster has started no actor for this many seconds."),
+]
+Resume = Annotated[
+    bool, typer.Option("--resume", help="Start in --out, or go on there, or repeat its result.")
 ]
 Device = Annotated[
     Literal["auto", "cpu", "cuda"],

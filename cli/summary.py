@@ -29,7 +29,7 @@ def print_measurement(measurement: Measurement) -> None:
     _print_warnings(console, measurement.warnings)
 
 
-def print_report(report: Report, folder: Path) -> None:
+def print_report(report: Report, folder: str) -> None:
     table = _table("Unfairness", "Before", "After", "Change")
     for old, new in zip(report.before.unfairness, report.after.unfairness, strict=True):
         table.add_row(_name(old), _rate(old), _rate(new), _change(old, new))
@@ -47,6 +47,13 @@ def print_report(report: Report, folder: Path) -> None:
         f"Rows: the {report.rows['test']:,} test rows. In brackets: 95% intervals.",
         soft_wrap=True,
     )
+    if report.workers:
+        busy = ", ".join(f"{each.role} {each.busy_seconds:.1f} s" for each in report.time)
+        console.print(
+            f"{report.workers} workers on {len(report.nodes)} node(s). Busy: {busy}. "
+            f"Bottleneck: {report.bottleneck}.",
+            soft_wrap=True,
+        )
     _print_warnings(console, report.warnings)
     for gate in report.gates:
         if gate.status != "pass":

@@ -1,7 +1,10 @@
 """How long work tells its caller what it is doing."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+T = TypeVar("T")
 
 _LOGGER = logging.getLogger("ruler_dist")
 
@@ -17,6 +20,11 @@ class Progress:
 
     def advance(self, detail: str = "") -> None:
         """One step of the current stage has ended."""
+
+    def counting(self, steps: Iterable[T]) -> Iterator[T]:
+        for step in steps:
+            yield step
+            self.advance()
 
 
 class Log(Progress):

@@ -15,7 +15,7 @@ from ruler_dist.data.rows import Rows
 from ruler_dist.jobs.subject import Subject
 from ruler_dist.models.encoding import Encoding
 from ruler_dist.models.network import Network
-from ruler_dist.models.replica import Replica
+from ruler_dist.models.replica import Choice, Replica
 from ruler_dist.models.stack import Stack
 
 COMMAND = str(Path(sys.executable).with_name("ruler-dist"))
@@ -30,7 +30,7 @@ class Case:
 
     def blueprint(self, engine="fused", device="cpu"):
         stack = Stack.of(self.state, Encoding.of(self.config.features).width, "The case")
-        return Subject.of(self.config, Network(stack, self.state), (engine, device)).blueprint
+        return Subject.of(self.config, Network(stack, self.state), Choice(engine, device)).blueprint
 
     def replica(self, engine="fused", device="cpu"):
         replica = Replica(self.blueprint(engine, device))
@@ -181,6 +181,11 @@ def write_loans(folder, table=None):
     pq.write_table(table, folder / "loans.parquet", row_group_size=700)
     (folder / "loans.toml").write_text(LOANS)
     return folder / "loans.toml"
+
+
+def read_all(selection, reader):
+    batches = [rows for part in selection.parts(reader) for rows in part]
+    return Rows.join(batches)
 
 
 def with_cell(table, name, row, value):

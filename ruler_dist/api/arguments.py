@@ -4,7 +4,6 @@ import os
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
@@ -15,6 +14,7 @@ from ruler_dist.config.schema import Config
 from ruler_dist.data.splits import SplitName
 from ruler_dist.errors import InputError, suggest
 from ruler_dist.jobs.brief import Brief, inherit, open_source
+from ruler_dist.storage import Location
 
 #: The attribute in which a run's module carries the description of its inputs, as plain tables.
 DESCRIPTION = "ruler_dist_config"
@@ -27,7 +27,9 @@ _KEYS = {
 }
 
 
-def brief_of(source: object, model: object, settings: Mapping[str, object]) -> Brief:
+def brief_of(
+    source: str | os.PathLike[str] | None, model: object, settings: Mapping[str, object]
+) -> Brief:
     """``source`` is None, a config file or a run folder. ``settings`` may hold tables in memory."""
     overrides = dict(_dotted(settings))
     tables: dict[SplitName, object] = {}
@@ -42,7 +44,9 @@ def brief_of(source: object, model: object, settings: Mapping[str, object]) -> B
     if isinstance(sensitive := overrides.get("data.sensitive"), str):
         overrides["data.sensitive"] = [sensitive]
     config = (
-        load_config(None, overrides) if source is None else open_source(_path(source), overrides)
+        load_config(None, overrides)
+        if source is None
+        else open_source(Location(source).resolve().text, overrides)
     )
     if (described := getattr(module, DESCRIPTION, None)) is not None:
         config = inherit(config, parse_config(described))
@@ -83,7 +87,3 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {str(key): _plain(each) for key, each in value.items()}
     return [*map(_plain, value)] if isinstance(value, list | tuple) else value
-
-
-def _path(source: Any) -> Path:
-    return Path(source).expanduser()

@@ -5,19 +5,18 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from ruler_dist.api.arguments import brief_of, callers_threads
 from ruler_dist.api.run import Run
+from ruler_dist.cluster.resources import DeviceName, Resources
 from ruler_dist.config.schema import EngineName, MethodName
 from ruler_dist.jobs import estimate as estimating
 from ruler_dist.jobs import repair as repairing
-from ruler_dist.jobs.workers import Resources
 from ruler_dist.measure.measurement import Measurement
-from ruler_dist.models.replica import DeviceName
 from ruler_dist.progress import Log, Progress
-from ruler_dist.runs.folder import new_run
+from ruler_dist.runs.folder import claim_run
+from ruler_dist.storage import Location
 
 if TYPE_CHECKING:
     import pandas
@@ -25,8 +24,8 @@ if TYPE_CHECKING:
     import pyarrow.dataset
     from torch import nn
 
-Location: TypeAlias = str | os.PathLike[str]
-Data: TypeAlias = "pandas.DataFrame | pyarrow.Table | pyarrow.dataset.Dataset | Location"
+PathOrUri: TypeAlias = str | os.PathLike[str]
+Data: TypeAlias = "pandas.DataFrame | pyarrow.Table | pyarrow.dataset.Dataset | PathOrUri"
 
 
 def repair(
@@ -34,13 +33,16 @@ def repair(
     *,
     label: str | None = None,
     sensitive: Sequence[str] | None = None,
-    model: "nn.Module | Location | None" = None,
-    config: Location | None = None,
+    model: "nn.Module | PathOrUri | None" = None,
+    config: PathOrUri | None = None,
     method: MethodName | None = None,
     seed: int | None = None,
-    out: Location | None = None,
-    workers: int = 0,
+    out: PathOrUri | None = None,
+    resume: bool = False,
+    workers: int | None = None,
+    address: str | None = None,
     device: DeviceName = "auto",
+    trainer_device: DeviceName = "auto",
     progress: Progress | None = None,
     **settings: Any,
 ) -> Run:
@@ -56,8 +58,12 @@ def repair(
         method: Default: ``ruler-plus``.
         seed: Seeds the split, the shuffling and the draws. Default: 0.
         out: A new folder for the run. Default: a temporary one that lasts as long as the result.
-        workers: The number of Ray actors, on the caller's Ray if it has one. 0 uses this process.
-        device: Where replicas compute.
+        resume: Start the run in ``out``, or go on with it, or return it if it is finished.
+        workers: The number of generator actors: on the caller's Ray if it has called
+            ``ray.init``, else at ``address``, else on a private Ray. 0 uses this process.
+        address: A running cluster. Default: ``RAY_ADDRESS``, if it is set.
+        device: Where the generators compute.
+        trainer_device: Where the trainer does.
         progress: Is told of each stage. Default: the ``ruler_dist`` logger.
         **settings: Any config key, such as ``epochs=20``, ``threshold=0.2`` or ``features={...}``,
             or a whole section, such as ``warmup={"patience": 5}``.
@@ -71,13 +77,14 @@ def repair(
     """
     named = {"train": data, "label": label, "sensitive": sensitive, "method": method, "seed": seed}
     brief, log = brief_of(config, model, {**settings, **named}), Log()
-    resources = Resources(workers, device)
-    scratch = Path(tempfile.mkdtemp(prefix="ruler-dist-")) if out is None else None
-    with callers_threads(), new_run(scratch or Path(out or "")) as folder:
+    resources = Resources(workers, device, trainer_device, address)
+    scratch = tempfile.mkdtemp(prefix="ruler-dist-") if out is None and not resume else None
+    target = scratch or (None if out is None else os.fspath(out))
+    with callers_threads(), claim_run(target, resume=resume) as folder:
         report = repairing.repair(brief, folder, resources, progress or log)
     log.warn(each.message for each in report.warnings)
     log.warn(gate.message for gate in report.gates if gate.status != "pass")
-    run = Run(folder.path, None if isinstance(model, str | os.PathLike) else model)
+    run = Run(folder.location.text, None if isinstance(model, str | os.PathLike) else model)
     if scratch is not None:
         weakref.finalize(run, shutil.rmtree, scratch, ignore_errors=True)
     return run
@@ -88,12 +95,13 @@ def estimate(
     *,
     label: str | None = None,
     sensitive: Sequence[str] | None = None,
-    model: "nn.Module | Location | None" = None,
-    config: Location | None = None,
+    model: "nn.Module | PathOrUri | None" = None,
+    config: PathOrUri | None = None,
     population: Literal["domain", "data", "both"] = "both",
     samples: int | None = None,
     seed: int = 0,
-    workers: int = 0,
+    workers: int | None = None,
+    address: str | None = None,
     device: DeviceName = "auto",
     engine: EngineName = "auto",
     progress: Progress | None = None,
@@ -114,16 +122,18 @@ def estimate(
     The other arguments and the errors are those of ``repair``.
     """
     named = {"test": data, "label": label, "sensitive": sensitive, "samples": samples}
-    if config is None and isinstance(model, str | os.PathLike) and Path(model).is_dir():
+    if config is None and isinstance(model, str | os.PathLike) and Location(model).is_dir():
         config, model = model, None
     brief, log = brief_of(config, model, {**settings, **named}), Log()
     request = estimating.Request(population, None, seed, engine, every_row=data is not None)
     with callers_threads():
-        result = estimating.estimate(brief, request, Resources(workers, device), progress or log)
+        result = estimating.estimate(
+            brief, request, Resources(workers, device, address=address), progress or log
+        )
     log.warn(each.message for each in result.warnings)
     return result
 
 
-def load_run(path: Location, model: "nn.Module | None" = None) -> Run:
+def load_run(path: PathOrUri, model: "nn.Module | None" = None) -> Run:
     """Open a run folder. With ``model``, ``run.model`` is a repaired copy of that module."""
-    return Run(Path(path).expanduser(), model)
+    return Run(path, model)

@@ -2,7 +2,6 @@
 
 import copy
 import os
-import shutil
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,14 +12,15 @@ import pyarrow as pa
 from ruler_dist.api.arguments import DESCRIPTION, callers_threads
 from ruler_dist.config.files import to_tables
 from ruler_dist.data.sources import Source
-from ruler_dist.errors import InputError
 from ruler_dist.jobs.brief import Brief, open_source
 from ruler_dist.jobs.predict import Answers
 from ruler_dist.jobs.subject import Subject
+from ruler_dist.models.replica import Choice
 from ruler_dist.models.weights import load_state
 from ruler_dist.progress import Log
-from ruler_dist.runs.folder import RunFolder, new_run
+from ruler_dist.runs.folder import RunFolder, claim_run
 from ruler_dist.runs.report import HistoryLine, Report
+from ruler_dist.storage import Location
 
 if TYPE_CHECKING:
     from torch import nn
@@ -29,33 +29,32 @@ if TYPE_CHECKING:
 class Run:
     """A run folder. ``repair`` and ``load_run`` return one, and any ``model=`` accepts one."""
 
-    def __init__(self, path: Path, template: "nn.Module | None" = None) -> None:
+    def __init__(self, path: str | os.PathLike[str], template: "nn.Module | None" = None) -> None:
         """``template`` is a module of the caller's own class, which is not changed."""
-        self._folder, self._template = RunFolder(path.resolve()), copy.deepcopy(template)
+        self._folder, self._template = RunFolder(Location(path).resolve()), copy.deepcopy(template)
         self._folder.check_finished()
 
     def __fspath__(self) -> str:
-        return str(self.path)
+        return self._folder.location.text
 
     def __repr__(self) -> str:
-        return f"Run({str(self.path)!r})"
+        return f"Run({str(self._folder.location)!r})"
 
     @property
-    def path(self) -> Path:
-        return self._folder.path
+    def path(self) -> Path | str:
+        """The folder, as a string if it is a URI."""
+        location = self._folder.location
+        return location.text if location.is_remote else Path(location.text)
 
     @cached_property
     def report(self) -> Report:
         """What ``report.json`` holds. ``report.passed`` says whether every gate was met."""
-        try:
-            return msgspec.json.decode(self._folder.report.read_bytes(), type=Report)
-        except (OSError, msgspec.DecodeError) as error:
-            raise InputError("bad_file", f"Cannot read {self._folder.report}: {error}") from error
+        return self._folder.read_report()
 
     @cached_property
     def history(self) -> list[HistoryLine]:
         """One entry for each epoch."""
-        return msgspec.json.Decoder(HistoryLine).decode_lines(self._folder.history.read_bytes())
+        return msgspec.json.Decoder(HistoryLine).decode_lines(self._folder.history.read())
 
     @cached_property
     def model(self) -> "nn.Module":
@@ -68,7 +67,7 @@ class Run:
 
         brief = self._brief()
         if (template := self._template) is None:
-            subject = Subject.load(brief, ("torch", "cpu"), Log())
+            subject = Subject.load(brief, Choice("torch", "cpu"), Log())
             module = subject.network.module(subject.state)
         else:
             own = custom.state_of(custom.builder_of(template, 0)())
@@ -86,16 +85,18 @@ class Run:
         is_path = isinstance(data, str | os.PathLike)
         source = brief.catalog.open(os.fspath(data)) if is_path else Source.of_table(data, "data")
         with callers_threads():
-            answers = Answers(brief, source, ("auto", "auto"), log)
+            answers = Answers(brief, source, Choice(), log)
             table = brief.filling(lambda: pa.Table.from_batches(list(answers), answers.schema))
         log.warn(notice.message for notice in answers.notices)
         return table
 
     def save(self, path: str | os.PathLike[str]) -> "Run":
         """Copy the run to a new folder, and return the copy."""
-        with new_run(Path(path)) as target:
-            shutil.copytree(self.path, target.path, dirs_exist_ok=True)
-        return Run(target.path, self._template)
+        with claim_run(Location(path)) as target:
+            names = [info.base_name for info in self._folder.location.listing() if info.is_file]
+            for name in sorted(names, key=lambda name: name == target.report.name):
+                (target.location / name).write((self._folder.location / name).read())
+        return Run(path, self._template)
 
     def _brief(self) -> Brief:
         return Brief(open_source(self.path, {}), module=self._template)

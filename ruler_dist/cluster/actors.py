@@ -1,37 +1,35 @@
 """Ray actors, behind the interface in ``base``."""
 
-import site
-import sys
-import sysconfig
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
+import functools
+import socket
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 import ray
-import ray.cloudpickle
+from ray import exceptions
+from ray.util import metrics
 
-from ruler_dist.cluster.base import Actor, Ref
+from ruler_dist.cluster.base import Actor, LostError, Needs, Ref, Seat
 from ruler_dist.errors import RulerError, RunError
 
 T = TypeVar("T")
 
+_LOSSES = (exceptions.RayActorError, exceptions.ObjectLostError, exceptions.NodeDiedError)
+
 
 class RayCluster:
-    """Each actor takes one logical CPU, and one that computes takes ``gpu_share`` of a GPU."""
+    """Ray restarts nothing here. A restarted trainer would have lost its weights, so the driver
+    replaces what is lost, and goes back to a checkpoint.
+    """
 
-    def __init__(self, gpu_share: float, cpus: float = 1) -> None:
-        self._cpus = cpus
-        self._gpu_share = gpu_share
-        self._classes: dict[type, Any] = {}
+    def __init__(self) -> None:
+        self._gauges: dict[str, metrics.Gauge] = {}
 
-    def spawn(self, kind: type, *args: object, computes: bool = True) -> Actor:
-        if kind not in self._classes:
-            self._classes[kind] = ray.remote(kind)
-        gpus = self._gpu_share if computes else 0
-        actors = self._classes[kind].options(num_cpus=self._cpus, num_gpus=gpus)
-        with _sending_local_code():
-            return _RayActor(actors.remote(*args))
+    def spawn(self, kind: type, needs: Needs) -> Actor:
+        options = {"num_cpus": needs.cpus, "num_gpus": needs.gpus}
+        # Generators spread, so that a lost node takes few. The others stay by the driver.
+        strategy = "SPREAD" if needs.cpus else "DEFAULT"
+        return _RayActor(_remote(kind).options(**options, scheduling_strategy=strategy).remote())
 
     def share(self, value: T) -> Ref[T]:
         return cast(Ref[T], ray.put(value))
@@ -39,15 +37,29 @@ class RayCluster:
     def get(self, ref: Ref[T]) -> T:
         try:
             return cast(T, ray.get(cast(Any, ref)))
-        except ray.exceptions.RayError as error:
-            cause = getattr(error, "cause", None)
+        except exceptions.RayError as error:
+            cause: BaseException = error
+            while isinstance(cause, exceptions.RayTaskError):
+                cause = cause.cause
             if isinstance(cause, RulerError):
                 raise cause from None
+            if isinstance(cause, (*_LOSSES, exceptions.OutOfMemoryError)):
+                raise LostError(str(cause)) from error
             raise RunError("worker_failed", f"A worker failed: {error}") from error
 
-    def first_done(self, refs: Sequence[Ref[T]]) -> Ref[T]:
-        done, _ = ray.wait(cast(Any, list(refs)))
-        return cast(Ref[T], done[0])
+    def first_done(self, refs: Sequence[Ref[T]], seconds: float | None = None) -> Ref[T] | None:
+        done, _ = ray.wait(cast(Any, list(refs)), timeout=seconds)
+        return cast(Ref[T], done[0]) if done else None
+
+    def resources(self, *, free: bool = False) -> Needs:
+        read: Any = ray.available_resources if free else ray.cluster_resources
+        amounts = read()
+        return Needs(amounts.get("CPU", 0), amounts.get("GPU", 0))
+
+    def gauge(self, name: str, meaning: str, value: float) -> None:
+        if name not in self._gauges:
+            self._gauges[name] = metrics.Gauge(f"ruler_dist_{name}", meaning)
+        self._gauges[name].set(value)
 
 
 class _RayActor:
@@ -57,27 +69,19 @@ class _RayActor:
     def call(self, method: Callable[..., T], *args: object) -> Ref[T]:
         return cast(Ref[T], getattr(self._handle, method.__name__).remote(*args))
 
+    def seat(self) -> Ref[Seat]:
+        return cast(Ref[Seat], self._handle.seat.remote())
 
-@contextmanager
-def _sending_local_code() -> Iterator[None]:
-    """Send classes and functions from the user's own files whole: a worker cannot import them."""
-    pickler: Any = ray.cloudpickle
-    installed = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"))
-    local = [
-        module
-        for name, module in list(sys.modules.items())
-        if isinstance(file := getattr(module, "__dict__", {}).get("__file__"), str)
-        and file.endswith(".py")
-        and Path(file).is_absolute()
-        and not file.startswith(installed)
-        and name.partition(".")[0] != "ruler_dist"
-        and name == module.__name__
-        and name not in pickler.cloudpickle.list_registry_pickle_by_value()
-    ]
-    for module in local:
-        pickler.register_pickle_by_value(module)
-    try:
-        yield
-    finally:
-        for module in local:
-            pickler.unregister_pickle_by_value(module)
+    def end(self) -> None:
+        ray.kill(self._handle)
+
+
+@functools.cache
+def _remote(kind: type) -> Any:
+    """The actor class keeps the role's name, which ``ps`` and Ray's tools show."""
+    return ray.remote(type(kind.__name__, (kind,), {"seat": _seat, "__module__": kind.__module__}))
+
+
+def _seat(_: object) -> Seat:
+    context = ray.get_runtime_context()
+    return Seat(context.get_node_id(), socket.gethostname(), tuple(map(str, ray.get_gpu_ids())))

@@ -5,7 +5,6 @@ addresses where it runs, even with usage statistics off. This file is the one pl
 """
 
 import logging
-import math
 import os
 import secrets
 import signal
@@ -61,7 +60,7 @@ def local_ray(actors: int, gpus: int) -> Iterator[Cluster]:
                     logging_level=logging.ERROR,
                     _node_ip_address="127.0.0.1",
                 )
-                yield RayCluster(gpu_share(actors, gpus))
+                yield RayCluster()
             finally:
                 with _ignoring_ctrl_c():
                     started = set(psutil.Process().children(recursive=True)) - earlier
@@ -69,11 +68,6 @@ def local_ray(actors: int, gpus: int) -> Iterator[Cluster]:
                         ray.shutdown()
                     finally:
                         _end(started)
-
-
-def gpu_share(actors: int, gpus: int) -> float:
-    """The share of a GPU with which ``actors`` fit on ``gpus``. None can straddle two."""
-    return math.floor(1000 / math.ceil(actors / gpus)) / 1000 if gpus else 0
 
 
 @contextmanager
@@ -88,6 +82,9 @@ def _private_environment() -> Iterator[None]:
             # Workers must still find the packages and compiled kernels in the real HOME.
             "PYTHONUSERBASE": site.getuserbase(),
             "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache")),
+            # So must an S3 client its keys.
+            "AWS_SHARED_CREDENTIALS_FILE": _aws_file("AWS_SHARED_CREDENTIALS_FILE", "credentials"),
+            "AWS_CONFIG_FILE": _aws_file("AWS_CONFIG_FILE", "config"),
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": _TOKEN,
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
@@ -99,6 +96,10 @@ def _private_environment() -> Iterator[None]:
         }
         with mock.patch.dict(os.environ, settings):
             yield
+
+
+def _aws_file(variable: str, name: str) -> str:
+    return os.environ.get(variable, str(Path.home() / ".aws" / name))
 
 
 @contextmanager

@@ -12,20 +12,23 @@ import tomli_w
 from ruler_dist.config.parsing import parse_config
 from ruler_dist.config.schema import FORMAT, Config
 from ruler_dist.errors import InputError
+from ruler_dist.storage import Location, is_uri, without_keys
 
 _PATH_KEYS = ("data.train", "data.validation", "data.test", "model.weights", "model.model")
 _IMPORTABLE = re.compile(r"[\w.]+(?<!\.py):\w+")
 
 
-def load_config(path: Path | None, overrides: Mapping[str, object] | None = None) -> Config:
+def load_config(
+    path: Location | Path | str | None, overrides: Mapping[str, object] | None = None
+) -> Config:
     """The config in ``path``, if any, with ``overrides`` by dotted key, and every path absolute.
 
     A relative path starts at the file, or for an override at the working folder.
     """
-    tables = {} if path is None else _read(path)
+    tables = {} if path is None else _read(Location(path))
     for key, value in (overrides or {}).items():
         _override(tables, key, value)
-    _anchor_paths(tables, Path.cwd())
+    _anchor_paths(tables, Location(Path.cwd()))
     try:
         return parse_config(tables)
     except InputError as error:
@@ -38,16 +41,15 @@ def to_tables(value: msgspec.Struct) -> dict[str, Any]:
     return _without_unset(msgspec.to_builtins(value))
 
 
-def save_config(config: Config, path: Path) -> None:
+def save_config(config: Config, path: Location) -> None:
     """Write every setting. Paths inside the file's folder become relative, so it can be moved."""
     tables = {"format": FORMAT, **to_tables(config)}
     if not config.linked:
         del tables["linked"]  # Beside `linked = []`, TOML would refuse an added [[linked]].
     folder = path.resolve().parent
     for table, key in _paths(tables):
-        if Path(table[key]).is_relative_to(folder):
-            table[key] = Path(table[key]).relative_to(folder).as_posix()
-    path.write_text(tomli_w.dumps(tables), encoding="utf-8")
+        table[key] = Location(table[key]).inside(folder) or without_keys(table[key])
+    path.write(tomli_w.dumps(tables).encode())
 
 
 def parse_assignment(text: str) -> tuple[str, object]:
@@ -69,12 +71,12 @@ def names_an_import(model: str) -> bool:
     return _IMPORTABLE.fullmatch(model) is not None
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _read(path: Location) -> dict[str, Any]:
     try:
-        tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        tables = tomllib.loads(path.read().decode("utf-8-sig"))
     except OSError as error:
         raise InputError(
-            "missing_file", f"Cannot read the config {path}: {error.strerror}."
+            "missing_file", f"Cannot read the config {path}: {error.strerror or error}."
         ) from error
     except ValueError as error:
         raise InputError("bad_config", f"{path} is not TOML in UTF-8: {error}.") from error
@@ -102,10 +104,12 @@ def _paths(tables: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str]]:
             yield table, key
 
 
-def _anchor_paths(tables: dict[str, Any], folder: Path) -> None:
+def _anchor_paths(tables: dict[str, Any], folder: Location) -> None:
     for table, key in _paths(tables):
-        if "://" not in table[key]:
-            table[key] = str((folder / Path(table[key]).expanduser()).resolve())
+        if not is_uri(table[key]):
+            path = Path(table[key]).expanduser()
+            anchored = Location(path) if path.is_absolute() else folder / path.as_posix()
+            table[key] = anchored.resolve().text
 
 
 def _without_unset(table: dict[str, Any]) -> dict[str, Any]:

@@ -68,7 +68,8 @@ class Data(Struct, frozen=True, kw_only=True):
     """Where the rows are, and what their columns mean."""
 
     train: Annotated[
-        str | None, doc("The training rows: a file, folder or glob of CSV, Parquet or Arrow IPC.")
+        str | None,
+        doc("The training rows: a file, folder, glob or URI of CSV, Parquet or Arrow IPC."),
     ] = None
     validation: Annotated[
         str | None, doc("The rows that choose an epoch. Default: a share of `train`.")
@@ -175,6 +176,10 @@ class Model(Struct, frozen=True, kw_only=True):
         Annotated[float, Meta(gt=0, lt=1)] | None,
         doc("With two classes, the second is chosen above this probability. Default: 0.5."),
     ] = None
+    chunk_rows: Annotated[
+        Count | None,
+        doc("The rows in one forward pass in torch. Default: 4,096, or 262,144 on a GPU."),
+    ] = None
 
     @property
     def is_named(self) -> bool:
@@ -271,6 +276,13 @@ class Repair(Struct, frozen=True, kw_only=True):
     lag: Annotated[
         int, Meta(ge=0, le=64), doc("The rounds by which search runs ahead of training.")
     ] = 1
+    stream: Annotated[
+        bool | None,
+        doc(
+            "Generators read the training rows themselves, and no process holds them all. "
+            "Default: above a million rows or 32 million cells."
+        ),
+    ] = None
     engine: Annotated[EngineName, doc("`auto`, `fused` or `torch`.")] = "auto"
 
 

@@ -36,7 +36,7 @@ class Notation:
 
 @dataclass(frozen=True)
 class Origin:
-    """Where a record batch starts. If rows were taken out of it, ``kept`` has the others' places."""
+    """Where a record batch starts. If rows were taken out, ``kept`` has the others' places."""
 
     file: str
     first_row: int

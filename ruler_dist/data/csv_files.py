@@ -20,9 +20,9 @@ import pyarrow.parquet as pq
 from ruler_dist.arrays import Ints
 from ruler_dist.config.schema import Csv, fold, spell
 from ruler_dist.data.cells import NUMBER, Notation
+from ruler_dist.data.shards import BATCH_ROWS
 from ruler_dist.errors import InputError
 
-_BATCH_ROWS = 65_536
 _WHOLE = r"^-?\d{1,18}$"
 # A leading zero or a 19th digit belongs to a code, and a number would lose it.
 _CODE = r"^[+-]?(0\d+|\d{19,})$"
@@ -40,13 +40,14 @@ def notation(options: Csv) -> Notation:
     )
 
 
-def convert(targets: Mapping[Path, Path], options: Csv, label: str | None) -> None:
+def convert(filesystem: Any, targets: Mapping[str, Path], options: Csv, label: str | None) -> None:
     """Write each CSV file to its Parquet target, all with the same type for a column."""
     kinds: Counter[str] = Counter()
     spellings: dict[str, str] = {}
     for file, target in targets.items():
         target.parent.mkdir(parents=True, exist_ok=True)
-        batches = _rows(file, target.with_suffix(".utf8"), options, label)
+        cells = _cells(filesystem, file, target.with_suffix(".utf8"), options)
+        batches = _rows(cells, file, options, label)
         first = next(batches)
         # A later file's header may differ from the first's in letter case.
         names = [spellings.get(fold(name), name) for name in first.schema.names]
@@ -63,26 +64,26 @@ def convert(targets: Mapping[Path, Path], options: Csv, label: str | None) -> No
         with pq.ParquetFile(target.with_suffix(".text")) as text:
             schema = pa.schema([(name, _KINDS[kinds[name]]) for name in text.schema_arrow.names])
             with pq.ParquetWriter(target, schema) as writer:
-                for batch in text.iter_batches(_BATCH_ROWS):
+                for batch in text.iter_batches(BATCH_ROWS):
                     pairs = zip(batch.columns, schema.types, strict=True)
                     typed = [_typed(column, kind, options) for column, kind in pairs]
                     writer.write_batch(pa.record_batch(typed, schema=schema))
         target.with_suffix(".text").unlink()
 
 
-def _cells(file: Path, scratch: Path, options: Csv) -> Iterator[pa.RecordBatch]:
+def _cells(filesystem: Any, file: str, scratch: Path, options: Csv) -> Iterator[pa.RecordBatch]:
     """Every row that is not blank, as trimmed text."""
     import duckdb
 
     given = {"delim": options.delimiter} if options.delimiter else {}
     query = _READ.format("".join(f", {key} = ${key}" for key in given))
     try:
-        source = io.TextIOWrapper(pa.input_stream(str(file)), options.encoding)
+        source = io.TextIOWrapper(filesystem.open_input_stream(file), options.encoding)
         with source, scratch.open("w", encoding="utf-8") as utf8:
             shutil.copyfileobj(source, utf8)
         with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
             result = database.sql(query, params={"path": str(scratch), **given})
-            for batch in cast(Any, result).to_arrow_reader(_BATCH_ROWS):
+            for batch in cast(Any, result).to_arrow_reader(BATCH_ROWS):
                 cells = [pc.utf8_trim_whitespace(column) for column in batch.columns]
                 filled = _filled(cells) > 0
                 yield pa.record_batch(cells, names=batch.schema.names).filter(filled)
@@ -93,7 +94,7 @@ def _cells(file: Path, scratch: Path, options: Csv) -> Iterator[pa.RecordBatch]:
             "IPC or CSV. For CSV, set data.csv.encoding (--encoding), such as cp1252 or utf-16.",
         ) from error
     except (duckdb.Error, OSError) as error:
-        cause = " ".join(str(error).replace(str(scratch), str(file)).splitlines()[:3])
+        cause = " ".join(str(error).replace(str(scratch), file).splitlines()[:3])
         raise InputError(
             "bad_file",
             f"Cannot read {file} as CSV. Check its quotes, or set data.csv.delimiter "
@@ -107,9 +108,10 @@ def _filled(cells: list[pa.Array]) -> Ints:
     return np.asarray(np.sum(holds, axis=0))
 
 
-def _rows(file: Path, scratch: Path, options: Csv, label: str | None) -> Iterator[pa.RecordBatch]:
+def _rows(
+    batches: Iterator[pa.RecordBatch], file: str, options: Csv, label: str | None
+) -> Iterator[pa.RecordBatch]:
     """The rows below the header, under its names. There is always a first batch."""
-    batches = _cells(file, scratch, options)
     top = next((batch for batch in batches if len(batch)), None)
     if top is None:
         raise InputError("no_rows", f"{file} has no rows.")
@@ -134,7 +136,7 @@ def _rows(file: Path, scratch: Path, options: Csv, label: str | None) -> Iterato
         yield pa.record_batch(batch.columns[: len(names)], names=names)
 
 
-def _given_names(first: list[str], options: Csv, label: str | None, file: Path) -> list[str] | None:
+def _given_names(first: list[str], options: Csv, label: str | None, file: str) -> list[str] | None:
     """The config's names for the columns, unless the ``first`` row is a header."""
     if len(first) == 1 and options.delimiter is None and " " in first[0]:
         raise InputError(

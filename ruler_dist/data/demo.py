@@ -10,16 +10,18 @@ from scipy.special import ndtri
 
 from ruler_dist.arrays import Doubles, Ints
 from ruler_dist.randomness import seeded
+from ruler_dist.storage import Location
 
 _ROWS = 20_000
 _MARK = b"synthetic"
 
 
-def write_demo(config_path: Path, data_path: Path) -> None:
-    """Write the demo's config, and its data where that config expects it."""
-    config = resources.files("ruler_dist.configs").joinpath("demo.toml")
-    config_path.write_bytes(config.read_bytes())
-    pyarrow.parquet.write_table(_lending(), data_path, row_group_size=5000)
+def write_demo(data: Location) -> Path:
+    """Write the demo's data, and return the path of its config."""
+    sink = pa.BufferOutputStream()
+    pyarrow.parquet.write_table(_lending(), sink, row_group_size=5000)
+    data.write(sink.getvalue().to_pybytes())
+    return Path(str(resources.files("ruler_dist.configs").joinpath("demo.toml")))
 
 
 def is_demo_data(schema: pa.Schema) -> bool:

@@ -95,11 +95,11 @@ class Domain:
         self.high = np.array([axis.high for axis in self.axes], np.float64)
         self.step = np.array([axis.step for axis in self.axes], np.float64)
         self.is_number = np.array([axis.categories is None for axis in self.axes])
-        self._sizes = np.array([float(axis.size) for axis in self.axes])
+        self.sizes = np.array([float(axis.size) for axis in self.axes])
 
     def draw(self, stream: Stream, start: int, stop: int) -> Floats:
         """Draws ``start`` to ``stop`` of a stream, uniform on the grid: (draws, features)."""
         width = len(self.axes)
-        places = stream.uniform(start * width, stop * width).reshape(-1, width) * self._sizes
+        places = stream.uniform(start * width, stop * width).reshape(-1, width) * self.sizes
         values = np.minimum(self.low + np.floor(places) * self.step, self.high)
         return np.asarray(values, np.float32)

@@ -1,6 +1,6 @@
 """What stands in for a missing value, found from the training rows."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 from msgspec.structs import replace
@@ -19,12 +19,12 @@ def with_missing_value(feature: Feature) -> Feature:
 
 
 def fit_fills(
-    features: Mapping[str, Feature], training: Floats, *, may_add_values: bool
+    features: Mapping[str, Feature], training: Floats, *, own_value: Collection[str] = ()
 ) -> dict[str, Feature]:
     """Give each feature a fill: a number its median, and a category its commonest value.
 
-    ``training`` has NaN for what is missing. A category that is missing there gets a value of
-    its own instead, if the model's inputs are still free to change.
+    ``training`` has NaN for what is missing. A category in ``own_value`` gets a value for being
+    missing instead, which changes the model's inputs.
     """
     fitted = {}
     for (name, feature), column in zip(features.items(), training.T, strict=True):
@@ -35,7 +35,7 @@ def fit_fills(
             median = np.median(known) if len(known) else feature.min or 0
             fill = round(float(median)) if feature.type == "integer" else float(f"{median:.7g}")
             fitted[name] = replace(feature, fill=fill)
-        elif may_add_values and feature.columns is None and len(known) < len(column):
+        elif name in own_value and feature.columns is None:
             fitted[name] = with_missing_value(feature)
         else:
             counts = np.bincount(known.astype(np.int64), minlength=1)

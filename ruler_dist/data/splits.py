@@ -1,50 +1,25 @@
 """The train, validation and test splits, each a selection of a source's rows."""
 
-import itertools
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from ruler_dist.config.schema import Data
+from ruler_dist.data.listing import File
 from ruler_dist.data.reader import Reader
-from ruler_dist.data.rows import Flaws, Rows
-from ruler_dist.data.sources import Shard, Source
+from ruler_dist.data.rows import Rows
+from ruler_dist.data.shards import LONG_SHARD, Part, Share
+from ruler_dist.data.sources import Source
 from ruler_dist.errors import InputError
-from ruler_dist.randomness import Stream, seeded
+from ruler_dist.randomness import seeded
+from ruler_dist.storage import without_keys
 
 SplitName = Literal["train", "validation", "test"]
 
 # Taken from `train` for the test split, then from the rest for validation: 64, 16 and 20 percent.
 _HELD_OUT = 0.2
-
-
-@dataclass(frozen=True)
-class Share:
-    """The rows whose random number, found from their place in the source, is in [low, high)."""
-
-    stream: Stream
-    low: float
-    high: float
-
-
-@dataclass(frozen=True)
-class Part:
-    """What one shard holds of a selection. A worker reads it by itself."""
-
-    shard: Shard
-    reader: Reader
-    share: Share | None
-
-    def __iter__(self) -> Iterator[Rows]:
-        shard, keep = self.shard, None
-        columns = self.reader.columns(shard.schema, shard.start.file).values()
-        first = shard.first_in_source
-        for batch, origin in shard.batches(list(dict.fromkeys(columns))):
-            if self.share is not None:
-                lots = self.share.stream.uniform(first, first + len(batch))
-                keep = (self.share.low <= lots) & (lots < self.share.high)
-            first += len(batch)
-            yield self.reader.read(batch, origin, keep)
+_MOST_PARTS = 16
 
 
 @dataclass(frozen=True)
@@ -59,23 +34,22 @@ class Selection:
         reader.columns(self.source.schema, self.source.location)
         if not self.source.rows:
             raise InputError("no_rows", f"{self.source.location} has no rows.")
-        return [Part(shard, reader, self.share) for shard in self.source.shards]
+        parts = []
+        for shard in self.source.shards:
+            # A part decodes its shard from the start, so there are few to a shard.
+            starts = range(0, shard.rows, max(LONG_SHARD, math.ceil(shard.rows / _MOST_PARTS)))
+            spans = (range(start, min(start + starts.step, shard.rows)) for start in starts)
+            parts += [Part(shard, (span,), reader, self.share) for span in spans]
+        return parts
 
-    def load(self, reader: Reader) -> Rows:
-        """Read and check every row."""
-        rows = Rows.join([rows for part in self.parts(reader) for rows in part])
-        self._check_count(len(rows))
-        return rows
+    @property
+    def expected_rows(self) -> float:
+        return self.source.rows * (self.share.high - self.share.low if self.share else 1)
 
-    def count(self, reader: Reader) -> tuple[int, Flaws]:
-        """Check every row, and keep none."""
-        count, flaws = 0, Flaws()
-        for rows in itertools.chain.from_iterable(self.parts(reader)):
-            count, flaws = count + len(rows), flaws + rows.flaws
-        self._check_count(count)
-        return count, flaws
+    def tasks(self, reader: Reader) -> "Tasks":
+        return Tasks(self.parts(reader), self.source.travels(len(reader.domain.axes)))
 
-    def _check_count(self, rows: int) -> None:
+    def check_count(self, rows: int) -> None:
         if not rows:
             raise InputError(
                 "no_rows",
@@ -84,12 +58,28 @@ class Selection:
             )
 
 
+@dataclass(frozen=True)
+class Tasks:
+    """The rows to measure. Parts that are ``carried`` are read as they are handed out."""
+
+    parts: Sequence[Part] = ()
+    carried: bool = False
+
+    def __len__(self) -> int:
+        return len(self.parts)
+
+    def after(self, done: int) -> Iterator[Iterable[Rows]]:
+        return (list(part) if self.carried else part for part in self.parts[done:])
+
+
 class Catalog:
     """The data of one command. It opens each source once, so a CSV file is converted once."""
 
     def __init__(self, data: Data, tables: Mapping[SplitName, object] | None = None) -> None:
         """``tables`` are in memory, and stand in for the config's paths."""
         self._data = data
+        #: By location, the files that work which is being resumed had started with.
+        self.pinned: dict[str, list[File]] = {}
         self._opened: dict[str, Source] = {}
         self._given = {
             name: Source.of_table(table, f"the {name} table")
@@ -98,7 +88,8 @@ class Catalog:
 
     def open(self, location: str) -> Source:
         if location not in self._opened:
-            self._opened[location] = Source(location, self._data.csv, self._data.label)
+            only = self.pinned.get(without_keys(location))
+            self._opened[location] = Source(location, self._data.csv, self._data.label, only)
         return self._opened[location]
 
     def has(self, name: SplitName) -> bool:

@@ -9,7 +9,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from ruler_dist.errors import InputError
-from ruler_dist.writing import replacing
+from ruler_dist.storage import replacing
 
 _FORMULA = r"^[=+\-@\t\r]"
 _PLAIN_NUMBER = r"^[+\-]\d+(\.\d+)?$"

@@ -43,8 +43,8 @@ class Variants:
     def __init__(self, config: Config) -> None:
         self.domain = domain = Domain(config.features)
         self.sensitive = tuple(domain.names.index(name) for name in config.data.sensitive)
-        self._links = tuple(_resolve(link, domain) for link in config.linked)
-        self.varying = [*self.sensitive, *(link.feature for link in self._links)]
+        self.links = tuple(_resolve(link, domain) for link in config.linked)
+        self.varying = [*self.sensitive, *(link.feature for link in self.links)]
         self.combinations = math.prod(domain.axes[place].size for place in self.sensitive)
         self._check_sizes()
 
@@ -66,7 +66,7 @@ class Variants:
 
     def reach_the_model(self, attributes: Sequence[int]) -> bool:
         """Whether the model is given any of the attributes, or a feature that follows one."""
-        followers = [link.feature for link in self._links if link.attribute in attributes]
+        followers = [link.feature for link in self.links if link.attribute in attributes]
         return any(
             self.domain.axes[place].feature.input is not False
             for place in (*attributes, *followers)
@@ -78,7 +78,7 @@ class Variants:
         table = np.full((grids[0].size, len(self.varying)), np.nan, np.float32)
         for attribute, grid in zip(attributes, grids, strict=True):
             table[:, self.varying.index(attribute)] = grid.ravel()
-        for slot, link in enumerate(self._links, len(self.sensitive)):
+        for slot, link in enumerate(self.links, len(self.sensitive)):
             table[:, slot] = link.effect_of(table[:, self.varying.index(link.attribute)])
         return table
 
@@ -88,7 +88,7 @@ class Variants:
         A linked feature moves only in a row that holds one of its link's values.
         """
         movable = np.ones((len(rows), len(self.varying)), np.bool_)
-        for slot, link in enumerate(self._links, len(self.sensitive)):
+        for slot, link in enumerate(self.links, len(self.sensitive)):
             movable[:, slot] = np.isin(rows[:, link.feature], link.effects)
         return movable
 
@@ -101,7 +101,7 @@ class Variants:
 
     def follow(self, origins: Floats, rows: Floats) -> None:
         """Make the linked features of ``rows``, which were moved from ``origins``, follow."""
-        for link in self._links:
+        for link in self.links:
             own = origins[:, link.feature]
             effects = link.effect_of(rows[:, link.attribute])
             changed = (rows[:, link.attribute] != origins[:, link.attribute]) & ~np.isnan(effects)
@@ -119,7 +119,7 @@ class Variants:
                 )
             else:
                 inside &= np.isin(values, axis.grid())
-        for link in self._links:
+        for link in self.links:
             own, effects = rows[:, link.feature], link.effect_of(rows[:, link.attribute])
             inside &= (own == effects) | np.isnan(effects) | ~np.isin(own, link.effects)
         return inside

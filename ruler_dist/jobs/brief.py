@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
 from ruler_dist.config.checks import check_config
-from ruler_dist.config.files import load_config
-from ruler_dist.config.schema import Config, Feature
+from ruler_dist.config.files import load_config, to_tables
+from ruler_dist.config.parsing import SECTIONS
+from ruler_dist.config.schema import Config, Data, Feature
+from ruler_dist.data.census import Census, sample_share, take_census
 from ruler_dist.data.domain import Domain
 from ruler_dist.data.fills import fit_fills
 from ruler_dist.data.reader import NoFillError, Reader
@@ -18,6 +20,7 @@ from ruler_dist.errors import InputError
 from ruler_dist.inference.features import infer_features
 from ruler_dist.measure.measurement import Notice
 from ruler_dist.runs.folder import RunFolder
+from ruler_dist.storage import Location, without_keys
 
 T = TypeVar("T")
 
@@ -35,8 +38,8 @@ class Brief:
         self.config, self.module = config, module
         self.catalog = Catalog(config.data, tables)
         self.notices: list[Notice] = []
-        if config.model.model is not None and Path(config.model.model).is_dir():
-            earlier = open_source(Path(config.model.model), {})
+        if config.model.model is not None and Location(config.model.model).is_dir():
+            earlier = open_source(config.model.model, {})
             weights = config.model.weights or earlier.model.weights
             model = replace(config.model, model=earlier.model.model, weights=weights)
             self.config = inherit(replace(config, model=model), earlier)
@@ -44,6 +47,18 @@ class Brief:
     @property
     def has_model(self) -> bool:
         return self.module is not None or self.config.model.is_named
+
+    def settings(self) -> dict[str, Any]:
+        """The settings that differ from their defaults, which a later release may add to."""
+        config = self.config
+        tables, usual = to_tables(config), to_tables(Config(data=Data(sensitive=())))
+        for name in SECTIONS:
+            tables[name] = {
+                key: without_keys(value) if isinstance(value, str) else value
+                for key, value in tables[name].items()
+                if value != usual[name].get(key) and key != "chunk_rows"
+            }
+        return tables
 
     def need_features(self, rows: Source | None = None) -> None:
         """Infer the features, unless they are declared: from the training data, else ``rows``."""
@@ -69,27 +84,28 @@ class Brief:
         try:
             return work()
         except NoFillError as error:
-            config, seed = self.config, self.config.repair.seed
+            config = self.config
             try:
-                training = self.catalog.select("train", seed).load(
-                    Reader(Domain(config.features), gaps=True)
-                )
+                train = self.catalog.select("train", config.repair.seed)
+                parts = train.parts(Reader(Domain(config.features), gaps=True))
+                share = sample_share(train, len(config.features))
+                training = Census.join(take_census(share, part) for part in parts)
             except InputError:
                 raise error from None
-        features = fit_fills(config.features, training.features, may_add_values=False)
+        features = fit_fills(config.features, training.sample.features)
         self.config = replace(config, features=features)
         return work()
 
 
-def open_source(source: Path, overrides: Mapping[str, object]) -> Config:
+def open_source(source: Path | str, overrides: Mapping[str, object]) -> Config:
     """The config of a run folder, pointed at its repaired model, or of a config file."""
-    if not source.is_dir():
-        return load_config(source, overrides)
+    if not Location(source).is_dir():
+        return load_config(Location(source), overrides)
     run = RunFolder(source)
     run.check_finished()
     # Only code lacks weights of its own.
     other = str(overrides.get("model.model", ""))
-    weights = None if other and Path(other).exists() else str(run.model)
+    weights = None if other and ":" not in Location(other).name else run.model.text
     return load_config(run.config, {"model.weights": weights, **overrides})
 
 

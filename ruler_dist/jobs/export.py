@@ -15,11 +15,12 @@ from ruler_dist.jobs.subject import Subject, trial_rows
 from ruler_dist.models.custom import blamed
 from ruler_dist.models.encoding import NOT_HOT, Encoding
 from ruler_dist.models.programs import export_program, quietly
+from ruler_dist.models.replica import Choice
 from ruler_dist.models.standalone import Standalone
 from ruler_dist.models.weights import fingerprint
 from ruler_dist.progress import Progress
 from ruler_dist.runs.folder import RunFolder, to_json
-from ruler_dist.writing import replacing
+from ruler_dist.storage import replacing
 
 
 def export(
@@ -29,7 +30,7 @@ def export(
     kind, described = kind or output.suffix.lower().lstrip("."), output.with_suffix(".json")
     _check_target(kind, output, described)
     brief.need_features()
-    subject = Subject.load(brief, ("torch", "cpu"), progress)
+    subject = Subject.load(brief, Choice("torch", "cpu"), progress)
     blueprint, probabilities = subject.blueprint, subject.network.probabilities
     module, inputs = subject.network.module(subject.state), trial_rows(blueprint.variants)[:8]
     if standalone:
@@ -62,7 +63,9 @@ def _check_target(kind: str, output: Path, described: Path) -> None:
     if kind not in ("pt2", "onnx") or output == described:
         raise InputError("usage", f"Cannot write {output}: name a .pt2 or an .onnx file.")
     run = RunFolder(output.parent)
-    if run.model.exists() and (output == run.program or described == run.report):
+    if run.model.is_file() and (
+        output.name == run.program.name or described.name == run.report.name
+    ):
         raise InputError("usage", f"{output} would replace a file of a run. Choose another name.")
 
 

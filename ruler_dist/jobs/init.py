@@ -11,7 +11,7 @@ from ruler_dist.data.variants import Variants
 from ruler_dist.errors import InputError
 from ruler_dist.inference.draft import draft
 from ruler_dist.inference.features import Findings, infer_features
-from ruler_dist.writing import replacing
+from ruler_dist.storage import replacing, without_keys
 
 
 def init(config: Config, output: Path) -> Findings:
@@ -27,6 +27,7 @@ def init(config: Config, output: Path) -> Findings:
         raise InputError("single_class", f"{train}: the label {label!r} has under two classes.")
     folder = output.resolve().parent
     # Data that lies near the config is likely to be moved with it.
+    train = without_keys(train)
     if Path(train).is_relative_to(folder.parent):
         train = Path(os.path.relpath(train, folder)).as_posix()
     data = replace(findings.config.data, train=train, classes=classes)

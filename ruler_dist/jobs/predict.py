@@ -15,11 +15,11 @@ from ruler_dist.data.sources import Source
 from ruler_dist.data.tables import write_table
 from ruler_dist.errors import InputError
 from ruler_dist.jobs.brief import Brief
-from ruler_dist.jobs.subject import Choice, Subject
+from ruler_dist.jobs.subject import Subject
 from ruler_dist.measure import flaws
 from ruler_dist.measure.measurement import Notice
 from ruler_dist.models.decision import log_probabilities
-from ruler_dist.models.replica import Replica
+from ruler_dist.models.replica import Choice, Replica
 from ruler_dist.progress import Progress
 
 
@@ -28,7 +28,7 @@ def predict(
 ) -> tuple[int, list[Notice]]:
     """Write ``output``, and return its number of rows and the warnings."""
     source = brief.catalog.open(location)
-    if output.resolve() in source.files:
+    if output.resolve().as_posix() in (file.path for file in source.files):
         raise InputError("usage", f"{output} is also the input. Choose another --output.")
     answers = Answers(brief, source, choice, progress)
     brief.filling(lambda: write_table(output, answers.schema, answers))

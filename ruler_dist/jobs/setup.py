@@ -3,31 +3,31 @@
 import dataclasses
 from dataclasses import dataclass
 
-import numpy as np
 from msgspec.structs import replace
 
 from ruler_dist.config.checks import check_config, refuse
 from ruler_dist.config.schema import Config, Value, settled
 from ruler_dist.data.demo import is_demo_data
-from ruler_dist.data.domain import Domain
-from ruler_dist.data.fills import fill_gaps, fit_fills
-from ruler_dist.data.reader import Reader
+from ruler_dist.data.lanes import Lane
 from ruler_dist.data.rows import Flaws, Rows
-from ruler_dist.data.splits import Selection
 from ruler_dist.data.variants import Variants
 from ruler_dist.errors import InputError
 from ruler_dist.jobs.brief import Brief
+from ruler_dist.jobs.intake import take_in
 from ruler_dist.jobs.subject import Subject
 from ruler_dist.measure.estimation import Survey, default_samples
 from ruler_dist.measure.measurement import Notice
 from ruler_dist.models.encoding import Encoding, fit_encoding
+from ruler_dist.models.engine import Placement
 from ruler_dist.models.network import Network
-from ruler_dist.models.replica import DeviceName
+from ruler_dist.models.replica import Choice, place_trainer
 from ruler_dist.models.stack import PAPER_HIDDEN, Stack, new_state
+from ruler_dist.models.weights import fingerprint
 from ruler_dist.progress import Progress
 from ruler_dist.randomness import seeded
 from ruler_dist.training.loop import Phase
-from ruler_dist.training.plan import repair_phase, warmup_phase, with_defaults
+from ruler_dist.training.plan import on_lanes, repair_phase, warmup_phase, with_defaults
+from ruler_dist.training.team import Team
 from ruler_dist.training.validation import Exam
 
 
@@ -38,10 +38,13 @@ class Setup:
     config: Config
     subject: Subject
     supplied: bool
-    training: Rows
+    trainer: Placement
+    training: Rows | list[Lane]
+    sample: Rows
     exam: Exam
     survey: Survey
-    test_rows: int
+    rows: dict[str, int]
+    fingerprints: dict[str, str]
     flaws: Flaws
     notices: list[Notice]
     warmup: Phase | None
@@ -53,58 +56,61 @@ class Setup:
         return self.warmup is None and not self.supplied
 
 
-def set_up(brief: Brief, device: DeviceName, progress: Progress) -> Setup:
+def set_up(brief: Brief, team: Team, progress: Progress) -> Setup:
     progress.stage("Reading the data")
-    label, seed = brief.config.data.label, brief.config.repair.seed
-    if label is None:
+    if brief.config.data.label is None:
         refuse("A repair needs labels. Set data.label.")
-    train, validation, test = (
-        brief.catalog.select(n, seed) for n in ("train", "validation", "test")
-    )
     brief.need_features()
-    config, choice = brief.config, (brief.config.repair.engine, device)
+    config, seed = brief.config, brief.config.repair.seed
     _check_repairable(config, brief.has_model)
+    choice = Choice(config.repair.engine, team.resources.device, team.gpus)
     supplied = Subject.load(brief, choice, progress) if brief.has_model else None
+    intake = take_in(config, brief.catalog, team, progress, new_network=supplied is None)
+    training, splits = intake.train.census, intake.splits
 
-    classes = config.data.classes or train.source.labels(label)
-    reader = Reader(Domain(config.features), label, classes, strict=True, labelled_only=True)
-    training = train.load(dataclasses.replace(reader, gaps=True))
-    _check_two_classes(training, train, label, classes)
-    features = fit_fills(config.features, training.features, may_add_values=supplied is None)
-    fill_gaps(training.features, Domain(features))
-    config = _resolved(replace(config, features=features), classes, len(training))
+    config = _resolved(replace(config, features=intake.features), intake.classes, training.rows)
+    fingerprints = {
+        f"the {name} rows of {split.selection.source.location}": split.census.digest
+        for name, split in splits.items()
+    }
     if supplied is None:
-        config, network = _new_network(config, training)
+        config, network = _new_network(config, training.sample)
     else:
-        supplied.check_classes(classes)
-        network = supplied.network
+        supplied.check_classes(intake.classes)
+        network, fingerprints["the model"] = supplied.network, fingerprint(supplied.state)
     if not network.architecture.learns:
         raise InputError("bad_model", "None of the model's parameters has requires_grad set.")
     subject = Subject.of(config, network, choice)
-    variants, engine = subject.blueprint.variants, subject.blueprint.placement.engine
-    config = replace(config, repair=replace(config.repair, engine=engine))
+    blueprint, variants = subject.blueprint, subject.blueprint.variants
+    wish = dataclasses.replace(choice, device=team.resources.trainer_device)
+    trainer = place_trainer(wish, blueprint.placement, network.architecture)
+    # Where the roles have different engines, only "auto" repeats that.
+    engine = trainer.engine if trainer.engine == blueprint.placement.engine else "auto"
+    config = replace(config, repair=replace(config.repair, engine=engine, stream=intake.streams))
 
-    def reader_of(held_out: Selection) -> Reader:
-        """All of ``train`` must fit the domain, so that no error depends on the luck of a split."""
-        return dataclasses.replace(reader, domain=variants.domain, strict=bool(held_out.share))
-
-    validating = validation.load(reader_of(validation))
-    test_rows, test_flaws = test.count(reader_of(test))
+    phases = [repair_phase(config, blueprint, training.classes)]
+    if supplied is None and config.warmup.enabled:
+        phases.append(warmup_phase(config, blueprint, training.classes))
+    lanes = intake.lanes(config.repair) if intake.streams else None
+    repair, *warmup = phases if lanes is None else (on_lanes(each, lanes) for each in phases)
     draws, samples = settled(config.repair.validation_draws), settled(config.estimate.samples)
-    warms_up = supplied is None and config.warmup.enabled
+    test = intake.test.selection.tasks(intake.test.reader)
     return Setup(
-        config,
-        subject,
-        supplied is not None,
-        training,
-        Exam(variants, validating, draws, seeded(seed, "validation")),
-        Survey(variants, classes, seed, samples, test.parts(reader_of(test))),
-        test_rows,
-        training.flaws + validating.flaws + test_flaws,
-        brief.notices,
-        warmup_phase(config, subject.blueprint, training.labels) if warms_up else None,
-        repair_phase(config, subject.blueprint, training.labels),
-        is_demo_data(train.source.schema),
+        config=config,
+        subject=subject,
+        supplied=supplied is not None,
+        trainer=trainer,
+        training=training.sample if lanes is None else lanes,
+        sample=training.sample,
+        exam=Exam(variants, intake.validation.census.sample, draws, seeded(seed, "validation")),
+        survey=Survey(variants, intake.classes, seed, samples, test),
+        rows={name: split.census.rows for name, split in splits.items()},
+        fingerprints=fingerprints,
+        flaws=sum((split.census.flaws for split in splits.values()), Flaws()),
+        notices=brief.notices,
+        warmup=warmup[0] if warmup else None,
+        repair=repair,
+        synthetic=is_demo_data(intake.train.selection.source.schema),
     )
 
 
@@ -145,14 +151,3 @@ def _new_network(config: Config, training: Rows) -> tuple[Config, Network]:
     stack = Stack.of(state, widths[0], "The network")
     config = replace(config, features=features, model=replace(config.model, hidden=hidden))
     return config, Network(stack, state, config.model.output == "probabilities")
-
-
-def _check_two_classes(
-    rows: Rows, selection: Selection, label: str, classes: tuple[Value, ...]
-) -> None:
-    if len(np.unique(rows.labels)) < 2:
-        raise InputError(
-            "single_class",
-            f"{selection.source.location}: the label {label!r} has a single class, "
-            f"{classes[rows.labels[0]]!r}, in the training rows. A repair needs two or more.",
-        )

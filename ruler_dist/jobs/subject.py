@@ -1,24 +1,27 @@
 """The model that a command works on, with the config that describes it."""
 
+import io
 from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from ruler_dist.arrays import Floats
-from ruler_dist.config.schema import Config, EngineName, Value, spell
+from ruler_dist.config.schema import Config, Value, spell
+from ruler_dist.data.rows import Rows
 from ruler_dist.data.sources import Source
 from ruler_dist.data.variants import Variants
 from ruler_dist.errors import InputError
 from ruler_dist.jobs.brief import Brief
+from ruler_dist.measure.tally import tally_rows
 from ruler_dist.models.encoding import Encoding
-from ruler_dist.models.engine import Blueprint
+from ruler_dist.models.engine import Adam, Batches, Blueprint, Placement
 from ruler_dist.models.network import Network, load_network
-from ruler_dist.models.replica import DeviceName, place
+from ruler_dist.models.replica import Choice, Replica, place
 from ruler_dist.models.stack import Stack, State
 from ruler_dist.progress import Progress
-from ruler_dist.randomness import seeded
-
-Choice = tuple[EngineName, DeviceName]
+from ruler_dist.randomness import Stream, seeded
+from ruler_dist.training.team import Team
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,8 @@ class Subject:
     @classmethod
     def of(cls, config: Config, network: Network, choice: Choice) -> "Subject":
         threshold, architecture = config.model.threshold or 0.5, network.architecture
-        encoding, placement = Encoding.of(config.features), place(*choice, architecture)
+        placement = replace(place(choice, architecture), chunk_rows=config.model.chunk_rows)
+        encoding = Encoding.of(config.features)
         blueprint = Blueprint(architecture, encoding, Variants(config), threshold, placement)
         if blueprint.classes > 2 and threshold != 0.5:
             raise InputError(
@@ -59,13 +63,41 @@ class Subject:
         """Whether the model is the user's own module, and can be saved without its code."""
         return self.network.own is not None and self.network.untraceable is None
 
-    def save_program(self, state: State, path: Path) -> None:
+    def equip(self, team: Team, progress: Progress, trainer: Placement | None = None) -> None:
+        """Give a team its replicas. Kernels are compiled here, and workers find them cached."""
+        if self.blueprint.placement.engine == "fused":
+            progress.stage("Loading kernels (the first use compiles them)")
+            self._compile(training=trainer is not None)
+        trained = None if trainer is None else replace(self.blueprint, placement=trainer)
+        team.equip(self.blueprint, trained)
+
+    def _compile(self, *, training: bool) -> None:
+        replica = Replica(self.blueprint)
+        replica.engine.load(self.state)
+        row = Rows(replica.domain.draw(Stream(0), 0, 1), np.zeros(1, np.int64))
+        tally_rows(replica, row)
+        if training:
+            Stream(0).shuffled(1, 0, 1)
+            replica.engine.loss_gradient(row.features, row.labels)
+            replica.engine.start_training(Adam(0), {})
+            weight = np.ones(1, np.float32)
+            replica.engine.train(
+                Batches(row.features, row.labels, weight, np.arange(2), row.labels), 0
+            )
+
+    def program(self, state: State) -> bytes:
+        """The content of a .pt2 file, with these weights."""
         import torch
 
         from ruler_dist.models.programs import export_program
 
         inputs = self.blueprint.encoding.encode(trial_rows(self.blueprint.variants)[:8])
-        torch.export.save(export_program(self.network.module(state), torch.tensor(inputs)), path)
+        program, file = (
+            export_program(self.network.module(state), torch.tensor(inputs)),
+            io.BytesIO(),
+        )
+        torch.export.save(program, file)
+        return file.getvalue()
 
     def check_classes(self, classes: tuple[Value, ...]) -> None:
         if len(classes) != self.blueprint.classes:

@@ -1,12 +1,15 @@
 """Sharded estimation: hand out draws and shards, and add up the counts."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+import functools
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 
 import ruler_dist
-from ruler_dist.cluster.base import Actor, Cluster, Ref
+from ruler_dist.cluster.base import Ref
 from ruler_dist.config.schema import Value, spell
 from ruler_dist.data.rows import Rows
+from ruler_dist.data.splits import Tasks
 from ruler_dist.data.variants import Variants
 from ruler_dist.errors import InputError
 from ruler_dist.measure import flaws
@@ -24,17 +27,18 @@ from ruler_dist.models.weights import fingerprint
 from ruler_dist.progress import Progress
 from ruler_dist.randomness import seeded
 from ruler_dist.training.generator import Generator
+from ruler_dist.training.team import Team
 
 
 @dataclass(frozen=True)
 class Survey:
-    """What to measure: ``samples`` draws, which may be 0, and the rows of ``parts``, if any."""
+    """What to measure: ``samples`` draws, which may be 0, and some ``rows``, if any."""
 
     variants: Variants
     classes: tuple[Value, ...]
     seed: int
     samples: int
-    parts: Sequence[Iterable[Rows]]
+    rows: Tasks
 
 
 def default_samples(variants: Variants) -> int:
@@ -42,48 +46,54 @@ def default_samples(variants: Variants) -> int:
     return max(10_000, min(1_000_000, 200_000 // variants.combinations * 1000))
 
 
+@dataclass
+class Ledger:
+    """The sum of the first ``done`` tasks of each population. ``changed`` is told of each step."""
+
+    tallies: dict[Population, Tally] = field(default_factory=dict)
+    done: dict[Population, int] = field(default_factory=dict)
+    changed: Callable[["Ledger"], None] = lambda _: None
+
+
 class Estimator:
     """Runs one survey, for any weights, on the generators."""
 
-    def __init__(
-        self, survey: Survey, cluster: Cluster, generators: Sequence[Actor], progress: Progress
-    ) -> None:
-        self._survey = survey
-        self._cluster = cluster
-        self._generators = generators
-        self._progress = progress
+    def __init__(self, survey: Survey, team: Team, progress: Progress) -> None:
+        self._survey, self._team, self._progress = survey, team, progress
 
-    def measure(self, state: State, title: str) -> Measurement:
-        survey = self._survey
-        weights = self._cluster.share(state)
-        draw_count = len(task_starts(survey.variants, survey.samples))
-        self._progress.stage(title, len(survey.parts) + draw_count)
+    def measure(self, state: State, title: str, ledger: Ledger | None = None) -> Measurement:
+        """Go on from a ``ledger``, if one is given."""
+        survey, ledger = self._survey, ledger or Ledger()
+        weights = self._team.cluster.share(state)
+        tasks = len(survey.rows) + len(task_starts(survey.variants, survey.samples))
+        self._progress.stage(title, tasks - sum(ledger.done.values()))
         # Rows go first, so that a bad one is reported before the long wait for the draws.
-        data = self._add_up(weights, survey.parts)
+        data = self._add_up(weights, "data", survey.rows.after, ledger)
         if data is not None and not data.total:
             raise InputError("no_rows", "The test split has no rows. Set data.test, or add rows.")
-        draws = draw_tasks(survey.variants, seeded(survey.seed, "measure"), survey.samples)
-        return _describe(survey, state, self._add_up(weights, draws), data)
+        stream = seeded(survey.seed, "measure")
+        draws = functools.partial(draw_tasks, survey.variants, stream, survey.samples)
+        return _describe(survey, state, self._add_up(weights, "domain", draws, ledger), data)
 
-    def _add_up(self, weights: Ref[State], tasks: Iterable[Iterable[Rows]]) -> Tally | None:
-        total = None
-        for tally in self._tallies(weights, tasks):
-            total = tally if total is None else total + tally
-            self._progress.advance()
-        return total
-
-    def _tallies(self, weights: Ref[State], tasks: Iterable[Iterable[Rows]]) -> Iterator[Tally]:
-        # Two tasks for each generator, so that none waits for the driver.
-        free = [*self._generators, *self._generators]
-        busy: dict[Ref[Tally], Actor] = {}
-        for task in tasks:
-            if not free:
-                done = self._cluster.first_done(list(busy))
-                free.append(busy.pop(done))
-                yield self._cluster.get(done)
-            generator = free.pop()
-            busy[generator.call(Generator.tally, weights, task)] = generator
-        yield from map(self._cluster.get, busy)
+    def _add_up(
+        self,
+        weights: Ref[State],
+        population: Population,
+        tasks_after: Callable[[int], Iterable[Iterable[Rows]]],
+        ledger: Ledger,
+    ) -> Tally | None:
+        start, rows = time.perf_counter(), 0
+        tasks = tasks_after(ledger.done.get(population, 0))
+        for tally in self._team.map(Generator.tally, weights, tasks):
+            total = ledger.tallies[population] + tally if population in ledger.tallies else tally
+            ledger.tallies[population] = total
+            ledger.done[population] = ledger.done.get(population, 0) + 1
+            ledger.changed(ledger)
+            rows += tally.total
+            speed, rate = rows / (time.perf_counter() - start), total.idis[-1] / max(1, total.total)
+            self._team.publish(speed, **{population: float(rate)})
+            self._progress.advance(f"unfairness {rate:.3%} {population}, {speed:,.0f} rows/s")
+        return ledger.tallies.get(population)
 
 
 def _describe(

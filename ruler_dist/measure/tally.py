@@ -1,7 +1,7 @@
 """Counting: a block of rows in, a few numbers out."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -92,10 +92,19 @@ def task_starts(variants: Variants, rows: int) -> range:
     return range(0, rows, _rows_for(min(_PER_TASK // variants.combinations, 65_536)))
 
 
-def draw_tasks(variants: Variants, stream: Stream, count: int) -> Iterator[Draws]:
+def draw_tasks(variants: Variants, stream: Stream, count: int, done: int = 0) -> Iterator[Draws]:
     starts = task_starts(variants, count)
-    for start in starts:
+    for start in starts[done:]:
         yield Draws(variants.domain, stream, start, min(start + starts.step, count))
+
+
+def tally_task(replica: Replica, task: Iterable[Rows]) -> Tally:
+    if isinstance(task, Draws) and replica.device == "cuda":
+        from ruler_dist.measure.on_device import count_draws
+
+        idis, predicted = count_draws(replica, task.stream, task.start, task.stop)
+        return replace(Tally.zero(replica), idis=idis, predicted=predicted)
+    return sum((tally_rows(replica, rows) for rows in task), Tally.zero(replica))
 
 
 def tally_rows(replica: Replica, rows: Rows) -> Tally:

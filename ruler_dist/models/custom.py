@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from ruler_dist.config.files import names_an_import
 from ruler_dist.errors import InputError, suggest
 from ruler_dist.models.stack import Stack, State
+from ruler_dist.storage import Location
 
 Builder = Callable[[], nn.Module]
 """Makes a new copy of a module. It can be sent to a worker."""
@@ -27,9 +28,9 @@ _WRAPPERS = ("module.", "_orig_mod.")
 
 def builder_of(model: object, seed: int) -> Builder:
     """``model`` is a module, which is left as it is, or a reference as ``--model`` takes it."""
-    if isinstance(model, str) and model.lower().endswith(".pt2"):
-        _check_exists(Path(model))
-        return functools.partial(_load_program, Path(model).read_bytes())
+    if isinstance(model, str) and Location(model).suffix == ".pt2":
+        _check_exists(Location(model))
+        return functools.partial(_load_program, Location(model).read())
     if isinstance(model, str):
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed % 2**63)
@@ -153,7 +154,7 @@ def _call(reference: str) -> object:
 
 
 def _run_file(path: Path) -> object:
-    _check_exists(path)
+    _check_exists(Location(path))
     spec = importlib.util.spec_from_file_location(f"_user_model_{path.stem}", path)
     assert spec is not None
     assert spec.loader is not None
@@ -169,7 +170,7 @@ def _load_program(saved: bytes) -> nn.Module:
         return move_to_device_pass(torch.export.load(io.BytesIO(saved)), "cpu").module()
 
 
-def _check_exists(path: Path) -> None:
+def _check_exists(path: Location) -> None:
     if not path.is_file():
         raise InputError("missing_file", f"There is no model file at {path}. Check the path.")
 

@@ -15,14 +15,18 @@ from ruler_dist.errors import InputError
 def decide(logits: Floats, threshold: float) -> Ints:
     """The class that each vector of logits chooses."""
     if not np.isfinite(logits).all():
-        raise InputError(
-            "model_nan",
-            "The model outputs NaN or infinity for some inputs, so it cannot be judged. "
-            "Check its weights, and the mean and scale of each feature.",
-        )
+        raise not_finite()
     if logits.shape[-1] > 2:
         return np.asarray(logits.argmax(axis=-1))
     return (margin(logits) > math.log(threshold / (1 - threshold))).astype(np.int64)
+
+
+def not_finite() -> InputError:
+    return InputError(
+        "model_nan",
+        "The model outputs NaN or infinity for some inputs, so it cannot be judged. "
+        "Check its weights, and the mean and scale of each feature.",
+    )
 
 
 def margin(logits: Floats) -> Floats:

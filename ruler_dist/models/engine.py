@@ -52,8 +52,11 @@ class Engine(Protocol):
     def loss_gradient(self, rows: Floats, labels: Ints) -> tuple[Floats, Floats]:
         """The logits, and the gradient of each row's cross-entropy: (rows, features)."""
 
-    def start_training(self, adam: Adam) -> None:
-        """Make a new optimiser."""
+    def start_training(self, adam: Adam, saved: State) -> None:
+        """Make an optimiser: a new one, or one that goes on from what ``optimiser`` gave."""
+
+    def optimiser(self) -> State:
+        """A copy of the optimiser's state."""
 
     def train(self, batches: Batches, rate: float) -> float:
         """Take one step for each batch, and return the sum of their losses."""
@@ -61,10 +64,15 @@ class Engine(Protocol):
 
 @dataclass(frozen=True)
 class Placement:
-    """The engine that computes, and its device."""
+    """The engine that computes, and its device.
+
+    Unless it ``insists``, a worker whose GPU exists only in Ray's books takes the CPU.
+    """
 
     engine: Literal["fused", "torch"]
     device: Literal["cpu", "cuda"]
+    insists: bool = False
+    chunk_rows: int | None = None
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """A model with its weights, from whichever form it was given in. A stack needs no torch."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ruler_dist.arrays import Floats
@@ -10,6 +9,7 @@ from ruler_dist.errors import InputError
 from ruler_dist.models.engine import Custom
 from ruler_dist.models.stack import Stack, State
 from ruler_dist.models.weights import load_state
+from ruler_dist.storage import Location
 
 if TYPE_CHECKING:
     from torch import nn
@@ -48,7 +48,7 @@ class Network:
 
 def load_network(settings: Model, module: object | None, inputs: Floats, seed: int) -> Network:
     """The model that ``settings`` name, or ``module``. ``inputs`` are encoded rows to try it on."""
-    weights = None if settings.weights is None else load_state(Path(settings.weights))
+    weights = None if settings.weights is None else load_state(Location(settings.weights))
     model = settings.model if module is None else module
     if model is not None:
         return _load_own(model, weights, settings, inputs, seed)

@@ -2,48 +2,77 @@
 
 import ctypes
 import sys
-from typing import Literal
+from dataclasses import dataclass, replace
 
 from ruler_dist.arrays import Floats, Ints
+from ruler_dist.cluster.resources import DeviceName
 from ruler_dist.config.schema import EngineName
 from ruler_dist.errors import InputError
 from ruler_dist.models.decision import decide
 from ruler_dist.models.engine import Blueprint, Custom, Engine, Placement
 from ruler_dist.models.stack import Stack
 
-DeviceName = Literal["auto", "cpu", "cuda"]
+_SMALL_STACK = 100_000
 
 
 class Replica:
     """An engine, with the variants and the threshold by which its logits are judged."""
 
     def __init__(self, blueprint: Blueprint) -> None:
+        placement = blueprint.placement
+        if placement.device == "cuda" and not count_gpus():
+            if placement.insists:
+                raise _no_gpu()
+            blueprint = replace(blueprint, placement=replace(placement, device="cpu"))
+        self.device = blueprint.placement.device
         self.engine = _build_engine(blueprint)
         self.variants = blueprint.variants
         self.domain = blueprint.variants.domain
         self.classes = blueprint.classes
         self.may_embed = blueprint.architecture.entry is None
-        self._threshold = blueprint.threshold
+        self.threshold = blueprint.threshold
 
     def decide(self, logits: Floats) -> Ints:
-        return decide(logits, self._threshold)
+        return decide(logits, self.threshold)
 
     def predict(self, rows: Floats) -> Ints:
         return self.decide(self.engine.logits(rows))
 
 
-def place(engine: EngineName, device: DeviceName, architecture: Stack | Custom) -> Placement:
+@dataclass(frozen=True)
+class Choice:
+    """What the user asked for. ``gpus`` are those of a cluster, or by default this machine's."""
+
+    engine: EngineName = "auto"
+    device: DeviceName = "auto"
+    gpus: int | None = None
+
+
+def place(choice: Choice, architecture: Stack | Custom) -> Placement:
     """Settle ``auto``. Timing plays no part, so a machine always makes the same choice."""
-    is_stack = isinstance(architecture, Stack)
-    if device == "cuda" and not count_gpus():
-        raise InputError("no_gpu", "--device cuda needs a GPU, and torch finds none. Use cpu.")
+    engine, device, is_stack = choice.engine, choice.device, isinstance(architecture, Stack)
     if engine == "fused" and (device == "cuda" or not is_stack):
         raise InputError(
             "usage", "The fused engine runs Linear/ReLU stacks on the CPU only. Use --engine torch."
         )
-    if engine != "fused" and device != "cpu" and count_gpus():
-        return Placement("torch", "cuda")
+    if engine != "fused" and device != "cpu":
+        if count_gpus() if choice.gpus is None else choice.gpus:
+            return Placement("torch", "cuda", insists=device == "cuda")
+        if device == "cuda":
+            raise _no_gpu()
     return Placement("fused" if is_stack and engine != "torch" else "torch", "cpu")
+
+
+def place_trainer(choice: Choice, generators: Placement, architecture: Stack | Custom) -> Placement:
+    """A step of a small stack takes less time on the fused engine than a GPU takes to start one."""
+    is_small = isinstance(architecture, Stack) and architecture.weights <= _SMALL_STACK
+    if choice.device == "auto" and generators.device == "cuda":
+        if choice.engine == "torch" or not is_small:
+            return generators
+        choice = replace(choice, device="cpu")
+    elif choice.device == "auto":
+        return generators
+    return place(choice, architecture)
 
 
 def count_gpus() -> int:
@@ -55,6 +84,10 @@ def count_gpus() -> int:
     import torch
 
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def _no_gpu() -> InputError:
+    return InputError("no_gpu", "--device cuda needs a GPU, and none is found. Use cpu.")
 
 
 def _build_engine(blueprint: Blueprint) -> Engine:

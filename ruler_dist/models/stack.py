@@ -61,6 +61,10 @@ class Stack:
         return (self.layers[0].inputs, *(layer.outputs for layer in self.layers))
 
     @property
+    def weights(self) -> int:
+        return sum(layer.inputs * layer.outputs for layer in self.layers)
+
+    @property
     def outputs(self) -> int:
         return self.layers[-1].outputs
 

@@ -44,16 +44,22 @@ class Standalone(nn.Module):
         super().__init__()
         self.encoder, self.model = Encoder(encoding), model
         self.training = False  # A program among the children would refuse eval().
-        self._cut, self._probabilities = math.log(threshold / (1 - threshold)), probabilities
+        self._threshold, self._probabilities = threshold, probabilities
 
     def forward(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         outputs = self.model(self.encoder(rows)).reshape(rows.shape[0], -1)
         logits = per_class(as_logits(outputs) if self._probabilities else outputs)
-        two = logits.shape[1] == 2
-        chosen = (logits[:, 1] - logits[:, 0] > self._cut).long() if two else logits.argmax(1)
-        return chosen, logits.softmax(1)
+        return choose(logits, self._threshold), logits.softmax(1)
+
+
+def choose(logits: Tensor, threshold: float) -> Tensor:
+    """``decide`` in torch."""
+    logits = per_class(logits)
+    if logits.shape[-1] > 2:
+        return logits.argmax(-1)
+    return (logits[..., 1] - logits[..., 0] > math.log(threshold / (1 - threshold))).long()
 
 
 def per_class(logits: Tensor) -> Tensor:
     """A single logit stands for the second of two classes."""
-    return functional.pad(logits, (1, 0)) if logits.shape[1] == 1 else logits
+    return functional.pad(logits, (1, 0)) if logits.shape[-1] == 1 else logits

@@ -1,7 +1,10 @@
 """The torch engine: the reference, on the CPU or on a GPU."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -10,12 +13,26 @@ from torch.nn import functional
 from ruler_dist.arrays import Floats, Ints
 from ruler_dist.errors import RunError
 from ruler_dist.models import custom
+from ruler_dist.models.decision import not_finite
 from ruler_dist.models.engine import Adam, Batches, Blueprint
 from ruler_dist.models.stack import Stack, State
-from ruler_dist.models.standalone import Encoder, per_class
+from ruler_dist.models.standalone import Encoder, choose, per_class
+from ruler_dist.models.torch_variants import TorchVariants
 
 # Torch's rounding depends on the batch size and the thread count, so both are fixed.
 _CHUNK_ROWS = {"cpu": 4096, "cuda": 262_144}
+
+
+@contextmanager
+def within_memory(setting: str) -> Iterator[None]:
+    """``setting`` is the one that sets how much this work holds at once."""
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise RunError(
+            "out_of_memory",
+            f"The GPU ran out of memory. Lower {setting}, or --workers if several share a GPU.",
+        ) from error
 
 
 class TorchEngine:
@@ -28,8 +45,10 @@ class TorchEngine:
     def __init__(self, blueprint: Blueprint) -> None:
         torch.set_num_threads(1)
         self._device = blueprint.placement.device
-        self._chunk = _CHUNK_ROWS[self._device]
-        self._variants = blueprint.variants
+        self._chunk = blueprint.placement.chunk_rows or _CHUNK_ROWS[self._device]
+        self._threshold = blueprint.threshold
+        self._finite = self.put(np.array(True))
+        self.links = TorchVariants(blueprint.variants, self.put)
         self._encode = Encoder(blueprint.encoding).to(self._device)
         self._architecture = architecture = blueprint.architecture
         self._module: torch.nn.Module
@@ -43,56 +62,86 @@ class TorchEngine:
     @torch.no_grad()
     def load(self, state: State) -> None:
         for key, parameter in self._parameters.items():
-            parameter.copy_(self._put(state[key]))
+            parameter.copy_(self.put(state[key]))
 
     def state(self) -> State:
         return {key: _get(parameter).copy() for key, parameter in self._parameters.items()}
 
     @torch.no_grad()
     def logits(self, rows: Floats) -> Floats:
-        chunks = torch.split(self._put(rows), self._chunk)
-        return _get(torch.cat([self._forward(self._encode(chunk)) for chunk in chunks]))
+        with within_memory("model.chunk_rows"):
+            return _get(self.forward(self.put(rows)))
 
     @torch.no_grad()
     def variant_logits(self, rows: Floats, table: Floats) -> Floats:
-        varying = self._variants.varying
-        own, movable = self._put(rows), self._put(self._variants.movable(rows))
-        logits = []
-        at_once = max(1, self._chunk // max(1, len(rows)))
-        for settings in torch.split(self._put(table)[:, None], at_once):
-            varied = own.repeat(len(settings), 1, 1)
-            changes = movable & ~settings.isnan()
-            varied[..., varying] = torch.where(changes, settings, own[:, varying])
-            flat = self._forward(self._encode(varied.flatten(0, 1)))
-            logits.append(flat.reshape(*varied.shape[:2], flat.shape[1]))
-        return _get(torch.cat(logits))
+        with within_memory("model.chunk_rows"):
+            return _get(torch.cat(list(self.vary(self.put(rows), self.put(table)))))
+
+    def loss_gradient(self, rows: Floats, labels: Ints) -> tuple[Floats, Floats]:
+        with within_memory("repair.block_rows"):
+            logits, gradient = self.gradient(self.put(rows), self.put(labels))
+            return _get(logits), _get(gradient)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        """This and the next four methods leave their results on the device."""
+        return torch.cat([self._run(self._encode(each)) for each in torch.split(rows, self._chunk)])
+
+    def vary(self, rows: Tensor, table: Tensor) -> Iterator[Tensor]:
+        """The logits under a few settings at a time: (variants, rows, outputs)."""
+        for settings in torch.split(table[:, None], max(1, self._chunk // max(1, len(rows)))):
+            logits = self.forward(self.links.apply(rows, settings).flatten(0, 1))
+            yield logits.reshape(len(settings), len(rows), logits.shape[1])
 
     @torch.enable_grad()
-    def loss_gradient(self, rows: Floats, labels: Ints) -> tuple[Floats, Floats]:
-        inputs = self._put(rows).requires_grad_()
-        logits = self._forward(self._encode(inputs))
-        loss = functional.cross_entropy(per_class(logits), self._put(labels), reduction="sum")
+    def gradient(self, rows: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        inputs = rows.detach().requires_grad_()
+        logits = self._run(self._encode(inputs))
+        loss = functional.cross_entropy(per_class(logits), labels, reduction="sum")
         # An embedding passes no gradient to its input.
-        (gradient,) = torch.autograd.grad(loss, inputs, materialize_grads=True)
-        return _get(logits), _get(gradient)
+        return logits.detach(), torch.autograd.grad(loss, inputs, materialize_grads=True)[0]
 
-    def start_training(self, adam: Adam) -> None:
+    def decide(self, logits: Tensor) -> Tensor:
+        """To look at the logits now would wait for the device, so ``check_finite`` must follow."""
+        self._finite = self._finite & logits.isfinite().all()
+        return choose(logits, self._threshold)
+
+    def put(self, array: NDArray[Any]) -> Tensor:
+        # Always a copy: arrays from Ray are read-only, and alignment can change the rounding.
+        return torch.tensor(array, device=self._device)
+
+    def check_finite(self) -> None:
+        was_finite, self._finite = bool(self._finite), torch.ones_like(self._finite)
+        if not was_finite:
+            raise not_finite()
+
+    def start_training(self, adam: Adam, saved: State) -> None:
         self._frozen = list(adam.frozen_columns)
         learning = [each for each in self._module.parameters() if each.requires_grad]
         self._optimiser = torch.optim.Adam(learning, weight_decay=adam.weight_decay, fused=True)
+        for name, array in saved.items():
+            place, _, key = name.partition(".")
+            self._optimiser.state[learning[int(place)]][key] = self.put(array)
 
+    def optimiser(self) -> State:
+        return {
+            f"{place}.{key}": _get(value).copy()
+            for place, own in self._optimiser.state_dict()["state"].items()
+            for key, value in own.items()
+        }
+
+    @within_memory("repair.batch_rows, or repair.blocks_per_round")
     @torch.enable_grad()
     def train(self, batches: Batches, rate: float) -> float:
         self._optimiser.param_groups[0]["lr"] = rate
-        inputs = self._encode(self._put(batches.rows))
-        labels, weights = self._put(batches.labels), self._put(batches.weights)
+        inputs = self._encode(self.put(batches.rows))
+        labels, weights = self.put(batches.labels), self.put(batches.weights)
         entry = self._architecture.entry
         first = self._parameters[entry.weight].detach() if entry else torch.empty(0, 0)
         frozen = first[:, self._frozen]
         total = torch.zeros((), device=self._device)
         for batch, pairs in enumerate(batches.pairs.tolist()):
             rows = slice(*batches.starts[batch : batch + 2].tolist())
-            loss = _loss(self._forward(inputs[rows]), labels[rows], weights[rows], pairs)
+            loss = _loss(self._run(inputs[rows]), labels[rows], weights[rows], pairs)
             self._optimiser.zero_grad()
             torch.autograd.backward(loss)
             self._optimiser.step()
@@ -101,17 +150,15 @@ class TorchEngine:
             total += loss.detach()
         return total.item()
 
-    def _put(self, array: NDArray[Any]) -> Tensor:
-        # Always a copy: arrays from Ray are read-only, and alignment can change the rounding.
-        return torch.tensor(array, device=self._device)
-
-    def _forward(self, inputs: Tensor) -> Tensor:
+    def _run(self, inputs: Tensor) -> Tensor:
         """Logits of shape (rows, outputs)."""
         architecture = self._architecture
         if not len(inputs):
             return inputs[:, :1].expand(0, architecture.outputs)
         try:
             outputs = custom.outputs_of(self._module, inputs)
+        except torch.OutOfMemoryError:
+            raise
         except Exception as error:  # The user's code may raise anything.
             raise RunError(
                 "model_failed", f"The model raised {type(error).__name__}: {error}"

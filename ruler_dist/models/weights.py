@@ -1,7 +1,7 @@
 """Weight files. Loading one runs none of its code."""
 
 import hashlib
-from pathlib import Path
+import io
 from typing import Any
 
 import numpy as np
@@ -11,15 +11,17 @@ from numpy.typing import NDArray
 from ruler_dist.arrays import Floats
 from ruler_dist.errors import InputError
 from ruler_dist.models.stack import State
+from ruler_dist.storage import Location
 
 
-def load_state(path: Path) -> State:
+def load_state(path: Location) -> State:
     """The state dict in a ``.safetensors`` or ``.pt`` file. Its floats become float32."""
     if not path.is_file():
         raise InputError("missing_file", f"There is no weights file at {path}. Check the path.")
-    load = safetensors.numpy.load_file if path.suffix.lower() == ".safetensors" else _load_torch
+    load = safetensors.numpy.load if path.suffix == ".safetensors" else _load_torch
+    saved = path.read()
     try:
-        state = {key: _narrowed(value) for key, value in load(path).items()}
+        state = {key: _narrowed(value) for key, value in load(saved).items()}
     except Exception as error:  # Each loader has errors of its own for a file that it rejects.
         raise InputError(
             "bad_weights",
@@ -36,9 +38,9 @@ def load_state(path: Path) -> State:
     return state
 
 
-def save_state(state: State, path: Path) -> None:
+def save_state(state: State, path: Location) -> None:
     """The same weights always give the same bytes."""
-    path.write_bytes(safetensors.numpy.save(state))
+    path.write(safetensors.numpy.save(state))
 
 
 def fingerprint(state: State) -> str:
@@ -46,10 +48,10 @@ def fingerprint(state: State) -> str:
     return hashlib.sha256(safetensors.numpy.save(state)).hexdigest()
 
 
-def _load_torch(path: Path) -> State:
+def _load_torch(saved: bytes) -> State:
     import torch
 
-    tensors = torch.load(path, map_location="cpu", weights_only=True)
+    tensors = torch.load(io.BytesIO(saved), map_location="cpu", weights_only=True)
     return {
         str(key): (tensor.float() if tensor.is_floating_point() else tensor).detach().numpy()
         for key, tensor in tensors.items()

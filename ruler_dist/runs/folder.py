@@ -1,60 +1,51 @@
-"""The run folder: its files' names, and a way to make one that overwrites nothing."""
+"""The run folder: its files' names, and a way to claim one that overwrites nothing."""
 
 import itertools
+import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
 import msgspec
 
-from ruler_dist.errors import InputError
-from ruler_dist.runs.report import HistoryLine
+from ruler_dist.errors import InputError, RulerError
+from ruler_dist.runs.report import Report
+from ruler_dist.storage import DRAFT_PREFIX, Location
 
 
-@dataclass(frozen=True)
 class RunFolder:
-    path: Path
+    """``report`` is written last, so it marks a finished run."""
+
+    def __init__(self, location: Location | Path | str) -> None:
+        self.location = folder = Location(location)
+        self.config = folder / "config.toml"
+        self.model = folder / "model.safetensors"
+        self.original = folder / "original.safetensors"
+        self.program = folder / "model.pt2"
+        self.report = folder / "report.json"
+        self.history = folder / "history.jsonl"
+        self.measurement = folder / "measurement.json"
+        self.demo_data = folder / "synthetic-lending.parquet"
+        self.checkpoint = folder / "checkpoint"
 
     @property
-    def config(self) -> Path:
-        return self.path / "config.toml"
-
-    @property
-    def model(self) -> Path:
-        return self.path / "model.safetensors"
-
-    @property
-    def original(self) -> Path:
-        return self.path / "original.safetensors"
-
-    @property
-    def program(self) -> Path:
-        return self.path / "model.pt2"
-
-    @property
-    def report(self) -> Path:
-        return self.path / "report.json"
-
-    @property
-    def history(self) -> Path:
-        return self.path / "history.jsonl"
-
-    @property
-    def demo_data(self) -> Path:
-        return self.path / "synthetic-lending.parquet"
+    def can_resume(self) -> bool:
+        return (self.checkpoint / "manifest.json").is_file()
 
     def check_finished(self) -> None:
         for file in (self.config, self.model):
             if not file.is_file():
                 raise InputError(
-                    "missing_file", f"{self.path} is not a finished run: it has no {file.name}."
+                    "missing_file", f"{self.location} is not a finished run: it has no {file.name}."
                 )
 
-    def log(self, line: HistoryLine) -> None:
-        with self.history.open("ab") as file:
-            file.write(msgspec.json.encode(line) + b"\n")
+    def read_report(self) -> Report:
+        try:
+            return msgspec.json.decode(self.report.read(), type=Report)
+        except (OSError, msgspec.DecodeError) as error:
+            raise InputError("bad_file", f"Cannot read {self.report}: {error}") from error
 
 
 def to_json(value: object) -> bytes:
@@ -62,51 +53,105 @@ def to_json(value: object) -> bytes:
 
 
 @contextmanager
-def new_run(out: Path | None) -> Iterator[RunFolder]:
+def claim_run(out: Location | Path | str | None, *, resume: bool = False) -> Iterator[RunFolder]:
     """Claim ``out``, or a new folder under ``runs/``.
 
-    A run that ends before it has a model is taken away again, so the command can be repeated.
+    A run that fails before its first checkpoint, or diverges, is taken away again, so that the
+    command can be repeated. Any other keeps its checkpoint.
     """
-    path = _unused_name() if out is None else out
+    if resume and out is None:
+        raise InputError("usage", "--resume needs --out, the folder to resume.")
+    run = RunFolder(_unused_name() if out is None else out)
+    with _holding(run.location):
+        names = {info.base_name for info in run.location.listing()}
+        drafts = {name for name in names if name.startswith(DRAFT_PREFIX)}
+        # Only these can lie in the folder of a run that was killed before its first checkpoint.
+        early = names - drafts <= {run.checkpoint.name, run.demo_data.name}
+        if names and not (resume and (early or run.can_resume or run.report.is_file())):
+            raise _in_use(run.location, ", or add --resume" if run.can_resume else "")
+        for name in drafts:
+            (run.location / name).remove()
+        try:
+            yield run
+        except BaseException as error:
+            diverged = isinstance(error, RulerError) and error.code in ("diverged", "model_nan")
+            with suppress(OSError, RulerError):
+                if not run.report.is_file() and (diverged or not run.can_resume):
+                    for file in (
+                        run.checkpoint,
+                        run.config,
+                        run.original,
+                        run.history,
+                        run.demo_data,
+                    ):
+                        file.remove()
+            raise
+
+
+@contextmanager
+def claim_estimate(out: Location | Path | str, *, resume: bool) -> Iterator[RunFolder]:
+    """The folder may hold other files, such as a run's."""
+    run = RunFolder(out)
+    with _holding(run.location):
+        if not resume and run.measurement.is_file():
+            raise InputError(
+                "run_exists", f"{run.measurement} exists, and is not overwritten. Change --out."
+            )
+        yield run
+
+
+@contextmanager
+def _holding(location: Location) -> Iterator[None]:
+    """Make a local folder and lock it. Folders that were made in vain are removed again."""
+    if location.is_remote:
+        yield
+        return
+    path = Path(location.text)
     made = [folder for folder in (path, *path.parents) if not folder.exists()]
-    run = RunFolder(path)
     try:
         path.mkdir(parents=True, exist_ok=True)
-        if any(path.iterdir()):
-            raise FileExistsError
-        # Of two commands that race for one folder, only the first can create this file.
-        run.history.touch(exist_ok=False)
     except FileExistsError as error:
-        raise InputError(
-            "run_exists", f"{path} is in use, and a run is never overwritten. Choose another --out."
-        ) from error
+        raise _in_use(location, "") from error
     except OSError as error:
         raise InputError("bad_output", f"Cannot make {path}: {error.strerror}.") from error
     try:
-        yield run
-    except BaseException:
-        if not run.model.exists():
-            for file in (run.config, run.original, run.program, run.history, run.demo_data):
-                file.unlink(missing_ok=True)
-            with suppress(OSError):
-                for folder in made:
-                    folder.rmdir()
-        raise
+        with _locking(location):
+            yield
+    finally:
+        with suppress(OSError):
+            for folder in made:
+                folder.rmdir()
+
+
+@contextmanager
+def _locking(location: Location) -> Iterator[None]:
+    """The system drops the lock when its holder dies. Some file systems have no locks."""
+    if sys.platform == "win32":
+        yield
+        return
+    import fcntl
+
+    handle = os.open(location.text, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError as error:
+            raise _in_use(location, ", or wait for the command that is writing there") from error
+        except OSError:
+            pass
+        yield
+    finally:
+        os.close(handle)
+
+
+def _in_use(location: Location, or_else: str) -> InputError:
+    return InputError(
+        "run_exists",
+        f"{location} is in use, and a run is never overwritten. Choose another --out{or_else}.",
+    )
 
 
 def _unused_name() -> Path:
     stamp = f"{datetime.now():%Y%m%d-%H%M%S}"
     names = itertools.chain([stamp], (f"{stamp}-{number}" for number in itertools.count(2)))
     return next(path for name in names if not (path := Path("runs", name)).exists())
-
-
-def measurement_file(folder: Path) -> Path:
-    """Where an estimate is saved. The folder is made now, so that a bad one costs no work."""
-    file = folder / "measurement.json"
-    if file.exists():
-        raise InputError("run_exists", f"{file} exists, and is not overwritten. Change --out.")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError("bad_output", f"Cannot make {folder}: {error.strerror}.") from error
-    return file

@@ -12,6 +12,28 @@ PhaseName = Literal["warm-up", "repair"]
 
 class GeneratorWork(Struct, frozen=True):
     blocks: int
+    measured_rows: int = 0
+    node: str = "local"
+    gpus: tuple[str, ...] = ()
+    lost: bool = False
+
+
+class NodeWork(Struct, frozen=True):
+    node: str
+    host: str
+    roles: tuple[str, ...]
+    blocks: int
+    measured_rows: int
+    busy_seconds: float
+
+
+class RoleTime(Struct, frozen=True):
+    """The mean seconds of a role's actors."""
+
+    role: str
+    actors: int
+    busy_seconds: float
+    waiting_seconds: float
 
 
 class Report(Struct, frozen=True, kw_only=True):
@@ -32,8 +54,13 @@ class Report(Struct, frozen=True, kw_only=True):
     chosen_epoch: int
     engine: str
     device: str
+    trainer_device: str | None = None
     workers: int
     generators: tuple[GeneratorWork, ...]
+    nodes: tuple[NodeWork, ...] = ()
+    time: tuple[RoleTime, ...] = ()
+    bottleneck: str | None = None
+    recoveries: int = 0
     seconds: float
 
     @property

@@ -19,31 +19,55 @@ class Budget:
     bound_sensitive: bool = False
 
 
+@dataclass(frozen=True)
+class Moves:
+    """How rows may move: by a ``unit`` of each feature from ``low`` to ``high``, which have a row
+    each, and to any setting of each of the ``tables``.
+    """
+
+    unit: Floats
+    low: Floats
+    high: Floats
+    tables: list[Floats]
+
+    @classmethod
+    def of(cls, replica: Replica, start: Floats, budget: Budget, has_gradient: Mask) -> "Moves":
+        domain, variants = replica.domain, replica.variants
+        # Only numbers step. A linked feature follows its attribute instead.
+        unit = np.where(domain.is_number, domain.step, 0).astype(np.float32)
+        unit[variants.varying[len(variants.sensitive) :]] = 0
+        reach = np.where(unit > 0, unit * np.float32(budget.epsilon), np.float32(np.inf))
+        if not budget.bound_sensitive:
+            reach[list(variants.sensitive)] = np.inf
+        # A number that the model looks up in an embedding has no gradient, as a category has none.
+        tried = ~domain.is_number | (~has_gradient & replica.may_embed & np.isinf(reach))
+        # A fill may lie outside the range. It stays there until a step moves it.
+        return cls(
+            unit,
+            np.maximum(start - reach, np.minimum(start, domain.low.astype(np.float32))),
+            np.minimum(start + reach, np.maximum(start, domain.high.astype(np.float32))),
+            [variants.table([place]) for place in variants.sensitive if tried[place]],
+        )
+
+
 def ascend(replica: Replica, originals: Rows, budget: Budget) -> tuple[Floats, Mask]:
     """Where each row's search ended, (rows, features), and whether its prediction changed there."""
-    domain, variants = replica.domain, replica.variants
+    if replica.device == "cuda":
+        from ruler_dist.search.on_device import ascend_masked
+
+        return ascend_masked(replica, originals, budget)
     start, labels = originals.features, originals.labels
-
-    # Only numbers step. A linked feature follows its attribute instead.
-    unit = np.where(domain.is_number, domain.step, 0).astype(np.float32)
-    unit[variants.varying[len(variants.sensitive) :]] = 0
-    reach = np.where(unit > 0, unit * np.float32(budget.epsilon), np.float32(np.inf))
-    if not budget.bound_sensitive:
-        reach[list(variants.sensitive)] = np.inf
-    low = np.maximum(start - reach, domain.low.astype(np.float32))
-    high = np.minimum(start + reach, domain.high.astype(np.float32))
-
     logits, gradient = replica.engine.loss_gradient(start, labels)
-    # A number that the model looks up in an embedding has no gradient, just as a category has none.
-    tried = ~domain.is_number | (~gradient.any(axis=0) & replica.may_embed & ~np.isfinite(reach))
-    categories = [variants.table([a]) for a in variants.sensitive if tried[a]]
+    moves = Moves.of(replica, start, budget, np.count_nonzero(gradient, axis=0) > 0)
     first = replica.decide(logits)
     ends, flipped = start.copy(), np.zeros(len(start), np.bool_)
     active, points = np.arange(len(start)), start
     for _ in range(budget.steps):
-        moved: Floats = np.clip(points + np.sign(gradient) * unit, low[active], high[active])
-        variants.follow(start[active], moved)
-        for table in categories:
+        moved: Floats = np.clip(
+            points + np.sign(gradient) * moves.unit, moves.low[active], moves.high[active]
+        )
+        replica.variants.follow(start[active], moved)
+        for table in moves.tables:
             moved = _highest_loss(replica, moved, labels[active], table)
         logits, gradient = replica.engine.loss_gradient(moved, labels[active])
         ends[active] = moved

@@ -1,5 +1,6 @@
 """How an epoch is cut into blocks and rounds. The worker count plays no part."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -52,15 +53,15 @@ class Schedule:
     blocks_per_round: int
     lag: int
 
-    def rounds(self) -> Iterator[Round]:
+    def rounds(self, done: int = 0) -> Iterator[Round]:
+        """Those that follow the first ``done``."""
         starts = range(0, self.rows, self.block_rows)
-        for epoch in range(self.epochs):
-            for first in range(0, len(starts), self.blocks_per_round):
-                blocks = tuple(
-                    Block(epoch, number, start, min(start + self.block_rows, self.rows))
-                    for number, start in enumerate(
-                        starts[first : first + self.blocks_per_round], first
-                    )
-                )
-                progress = (epoch + blocks[0].start / self.rows) / self.epochs
-                yield Round(epoch, blocks, progress, blocks[-1].stop == self.rows)
+        per_epoch = math.ceil(len(starts) / self.blocks_per_round)
+        for count in range(done, self.epochs * per_epoch):
+            epoch, first = count // per_epoch, count % per_epoch * self.blocks_per_round
+            blocks = tuple(
+                Block(epoch, number, start, min(start + self.block_rows, self.rows))
+                for number, start in enumerate(starts[first : first + self.blocks_per_round], first)
+            )
+            progress = (epoch + blocks[0].start / self.rows) / self.epochs
+            yield Round(epoch, blocks, progress, blocks[-1].stop == self.rows)

@@ -1,12 +1,13 @@
 """Algorithm 2 of the RULER paper: batches of originals with a capped share of instances."""
 
 import math
-from collections import ChainMap, deque
+from collections import ChainMap
 from dataclasses import dataclass
 
 import numpy as np
 
 from ruler_dist.arrays import Floats, Ints, Mask
+from ruler_dist.cluster.role import Role, timed
 from ruler_dist.compiling import kernel
 from ruler_dist.data.rows import UNLABELLED
 from ruler_dist.models.engine import Batches
@@ -23,19 +24,19 @@ class Recipe:
     pair_weight: float
 
 
-class Fusion:
-    """Holds the queue of originals, as the generators deliver them, and cuts it into batches."""
+class Fusion(Role):
+    """Queues the originals that the generators deliver, and cuts the queue into batches.
 
-    def __init__(self) -> None:
-        self._queue: deque[Searched] = deque()
+    It keeps nothing between rounds, so a round that is done again cannot count twice.
+    """
 
-    def fuse(self, recipe: Recipe, *deliveries: dict[int, Searched]) -> Batches:
+    @timed
+    def fuse(self, recipe: Recipe, *deliveries: dict[int, Searched]) -> Batches | None:
         """One round's batches, in block order whichever generator searched what."""
         delivered = ChainMap(*deliveries)
-        self._queue.extend(delivered[number] for number in sorted(delivered))
-        cuts = []
-        while self._queue:
-            cuts.append(cut(self._queue.popleft(), recipe))
+        cuts = [cut(delivered[number], recipe) for number in sorted(delivered)]
+        if not cuts:
+            return None
         sizes = np.concatenate([np.diff(each.starts) for each in cuts])
         return Batches(
             rows=np.concatenate([each.rows for each in cuts]),

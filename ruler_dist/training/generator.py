@@ -2,40 +2,60 @@
 
 from collections.abc import Iterable, Sequence
 
+from ruler_dist.cluster.role import Role, timed
+from ruler_dist.data.census import Census, take_census
+from ruler_dist.data.lanes import Lane, Spool
 from ruler_dist.data.rows import Rows
-from ruler_dist.measure.tally import Tally, tally_rows
+from ruler_dist.data.shards import Part
+from ruler_dist.measure.tally import Tally, tally_task
 from ruler_dist.models.engine import Blueprint
 from ruler_dist.models.replica import Replica
 from ruler_dist.models.stack import State
+from ruler_dist.randomness import Stream
 from ruler_dist.training.blocks import Block, Searched
 from ruler_dist.training.methods.base import Method
 
 
-class Generator:
+class Generator(Role):
     """Each call brings its own weights, so its result never depends on the calls before it."""
 
-    def __init__(self, blueprint: Blueprint) -> None:
-        self._replica = Replica(blueprint)
-        self._blocks = 0
+    def __init__(self) -> None:
+        super().__init__()
+        self._spools: dict[int, Spool] = {}
 
+    def census(self, share: float, part: Part) -> Census:
+        return take_census(share, part)
+
+    def equip(self, blueprint: Blueprint) -> str:
+        """Build the replica, and return its device."""
+        self._replica = Replica(blueprint)
+        return self._replica.device
+
+    @timed
     def search(
-        self, weights: State, method: Method, training: Rows, blocks: Sequence[Block]
+        self, weights: State, method: Method, training: Rows | Lane, blocks: Sequence[Block]
     ) -> dict[int, Searched]:
         """What the method finds in each block, by block number."""
         self._replica.engine.load(weights)
         results = {}
         for block in blocks:
             epoch = method.stream.child(block.epoch)
-            originals = training[epoch.shuffled(len(training), block.start, block.stop)]
-            results[block.number] = method.search(
-                self._replica, originals, epoch.child(block.number)
-            )
-            self._blocks += 1
+            if len(originals := self._originals(training, epoch, block)):
+                stream = epoch.child(block.number)
+                results[block.number] = method.search(self._replica, originals, stream)
+            self._work.blocks += 1
         return results
 
+    @timed
     def tally(self, weights: State, task: Iterable[Rows]) -> Tally:
         self._replica.engine.load(weights)
-        return sum((tally_rows(self._replica, rows) for rows in task), Tally.zero(self._replica))
+        tally = tally_task(self._replica, task)
+        self._work.rows += tally.total
+        return tally
 
-    def blocks_done(self) -> int:
-        return self._blocks
+    def _originals(self, training: Rows | Lane, epoch: Stream, block: Block) -> Rows:
+        if isinstance(training, Rows):
+            return training[epoch.shuffled(len(training), block.start, block.stop)]
+        if training.number not in self._spools:
+            self._spools[training.number] = Spool(training)
+        return self._spools[training.number].block(epoch, block.number)

@@ -8,17 +8,21 @@ import itertools
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Protocol
 
-from ruler_dist.cluster.base import Actor, Cluster, Ref
+from ruler_dist.cluster.base import Ref
+from ruler_dist.data.lanes import Lane
 from ruler_dist.data.rows import Rows
 from ruler_dist.errors import InputError
-from ruler_dist.models.engine import Adam, Blueprint
+from ruler_dist.models.engine import Adam
 from ruler_dist.models.stack import State
 from ruler_dist.training.blocks import Round, Schedule, Searched
+from ruler_dist.training.choice import Chooser, Epoch
 from ruler_dist.training.fusion import Fusion, Recipe
 from ruler_dist.training.generator import Generator
 from ruler_dist.training.methods.base import Method, Score
+from ruler_dist.training.team import Team
 from ruler_dist.training.trainer import Effort, Trainer, diverged
 from ruler_dist.training.validation import Exam, Validator
 
@@ -35,91 +39,120 @@ class Phase:
 
 
 @dataclass(frozen=True)
-class Epoch:
-    """A finished epoch. ``number`` counts from 1."""
+class Stand:
+    """All that a phase needs to go on as if it had never stopped.
 
-    number: int
-    weights: Ref[State]
-    effort: Effort
-    seconds: float
-    score: Score
+    ``versions`` are the weights that coming rounds are searched with, the newest last. ``effort``
+    and ``seconds`` are those of the epoch under way. ``best`` is the epoch kept so far.
+    """
+
+    versions: tuple[State, ...]
+    rounds: int = 0
+    optimiser: State = field(default_factory=dict)
+    effort: Effort = field(default_factory=Effort)
+    seconds: float = 0
+    best: tuple[int, State] | None = None
+
+
+class Witness(Protocol):
+    def epoch(self, epoch: Epoch, effort: Effort, seconds: float) -> None:
+        """An epoch has been judged."""
+
+    def wants_stand(self) -> bool:
+        """Whether it is time for a checkpoint."""
+
+    def stand(self, stand: Stand) -> None:
+        """Every epoch that ended before this stand has been told."""
 
 
 @dataclass(frozen=True)
 class _Flight:
+    """A round on its way. ``optimiser`` is there if a checkpoint is to follow it."""
+
     round: Round
+    version: int
     effort: Ref[Effort]
-    weights: Ref[State]
+    versions: tuple[Ref[State], ...]
+    optimiser: Ref[State] | None
 
 
 class Crew:
-    """The actors of one repair."""
+    """Sets a team to train on some rows."""
 
-    def __init__(
-        self,
-        cluster: Cluster,
-        generators: Sequence[Actor],
-        blueprint: Blueprint,
-        training: Rows,
-        exam: Exam,
-    ) -> None:
-        self.cluster = cluster
-        self._generators = generators
-        self._fusion = cluster.spawn(Fusion, computes=False)
-        self._trainer = cluster.spawn(Trainer, blueprint)
-        self._training = cluster.share(training)
-        self._searchers = itertools.cycle(generators)
-        self._validator = Validator(exam, cluster, itertools.cycle(generators).__next__)
+    def __init__(self, team: Team, training: Rows | Sequence[Lane], exam: Exam) -> None:
+        self._team, self._cluster = team, team.cluster
+        self._streams = not isinstance(training, Rows)
+        sources = [training] if isinstance(training, Rows) else training
+        self._training: list[Ref[object]] = [self._cluster.share(each) for each in sources]
+        self._turns = itertools.count()
+        self._validator = Validator(exam, team)
 
     def score(self, state: State) -> Score:
-        return self._validator.submit(self.cluster.share(state))()
+        return self._validator.submit(self._cluster.share(state))()
 
-    def blocks_done(self) -> list[int]:
-        counts = [generator.call(Generator.blocks_done) for generator in self._generators]
-        return [self.cluster.get(count) for count in counts]
-
-    def epochs(self, phase: Phase, state: State) -> Iterator[Epoch]:
-        """Train from ``state``. The caller may stop at any epoch."""
+    def train(self, phase: Phase, stand: Stand, choose: Chooser, witness: Witness) -> Epoch:
+        """Train from ``stand`` until the schedule ends or ``choose`` stops it."""
         try:
-            yield from self._epochs(phase, state)
+            return self._train(phase, stand, choose, witness)
         except InputError as error:
             # Outputs can overflow before the weights do. That is no fault of the user's model.
             if error.code == "model_nan":
                 raise diverged() from error
             raise
 
-    def _epochs(self, phase: Phase, state: State) -> Iterator[Epoch]:
-        effort, since = Effort(), time.perf_counter()
-        # An epoch is handed over one epoch late, so that its validation overlaps the next.
-        judged: list[tuple[_Flight, Effort, float, Callable[[], Score]]] = []
+    def _train(self, phase: Phase, stand: Stand, choose: Chooser, witness: Witness) -> Epoch:
+        get, best = self._cluster.get, None
+        if stand.best is not None:
+            best = Epoch(*stand.best, self.score(stand.best[1]))
+        effort, since = stand.effort, time.perf_counter() - stand.seconds
+        # An epoch is judged one epoch late, so that its validation overlaps the next.
+        ended: list[tuple[_Flight, Effort, float, Callable[[], Score]]] = []
 
-        def hand_over() -> Iterator[Epoch]:
-            for flight, spent, seconds, score in judged:
-                yield Epoch(flight.round.epoch + 1, flight.weights, spent, seconds, score())
-            judged.clear()
+        def stops() -> bool:
+            nonlocal best
+            if not ended:
+                return False
+            flight, spent, seconds, score = ended.pop()
+            epoch = Epoch(flight.round.epoch + 1, get(flight.versions[-1]), score())
+            witness.epoch(epoch, spent, seconds)
+            best, enough = choose(best, epoch)
+            return enough
 
-        for flight in self._rounds(phase, state):
-            effort += self.cluster.get(flight.effort)
+        for flight in self._rounds(phase, stand, witness):
+            effort += get(flight.effort)
             if flight.round.ends_epoch:
-                yield from hand_over()
-                score, now = self._validator.submit(flight.weights), time.perf_counter()
-                judged.append((flight, effort, now - since, score))
+                if stops():
+                    break
+                score, now = self._validator.submit(flight.versions[-1]), time.perf_counter()
+                ended.append((flight, effort, now - since, score))
                 effort, since = Effort(), now
-        yield from hand_over()
+            if flight.optimiser is not None:
+                if stops():
+                    break
+                versions, kept = tuple(map(get, flight.versions)), best and best[:2]
+                spent = effort, time.perf_counter() - since
+                witness.stand(Stand(versions, flight.version, get(flight.optimiser), *spent, kept))
+        stops()
+        assert best is not None
+        return best
 
-    def _rounds(self, phase: Phase, state: State) -> Iterator[_Flight]:
+    def _rounds(self, phase: Phase, stand: Stand, witness: Witness) -> Iterator[_Flight]:
         """Submit the rounds, and yield each once ``lag`` more are under way."""
-        lag, recipe = phase.schedule.lag, self.cluster.share(phase.recipe)
-        method = self.cluster.share(phase.method)
-        versions = deque([self._trainer.call(Trainer.begin, state, phase.adam)], maxlen=lag + 1)
+        share, lag = self._cluster.share, phase.schedule.lag
+        recipe, method = share(phase.recipe), share(phase.method)
+        (fusion,), (trainer,) = map(self._team.roster.actors, (Fusion, Trainer))
+        versions = deque(map(share, stand.versions), maxlen=lag + 1)
+        begun = trainer.call(Trainer.begin, versions[-1], phase.adam, stand.optimiser, stand.rounds)
+        self._cluster.get(begun)
         flights: deque[_Flight] = deque()
-        for version, round_ in enumerate(phase.schedule.rounds(), 1):
-            deliveries = self._search(round_, versions[0], method)
-            batches = self._fusion.call(Fusion.fuse, recipe, *deliveries)
+        for version, round_ in enumerate(phase.schedule.rounds(stand.rounds), stand.rounds + 1):
+            batches = fusion.call(Fusion.fuse, recipe, *self._search(round_, versions[0], method))
             rate = phase.rate * phase.method.decline(round_.progress)
-            effort = self._trainer.call(Trainer.train, batches, rate)
-            versions.append(self._trainer.call(Trainer.publish, version))
-            flights.append(_Flight(round_, effort, versions[-1]))
+            effort = trainer.call(Trainer.train, batches, rate)
+            versions.append(trainer.call(Trainer.publish, version))
+            saves = all(each.optimiser is None for each in flights) and witness.wants_stand()
+            optimiser = trainer.call(Trainer.optimiser) if saves else None
+            flights.append(_Flight(round_, version, effort, tuple(versions), optimiser))
             if len(flights) > lag:
                 yield flights.popleft()
         yield from flights
@@ -127,11 +160,15 @@ class Crew:
     def _search(
         self, round_: Round, weights: Ref[State], method: Ref[Method]
     ) -> list[Ref[dict[int, Searched]]]:
-        """Deal the blocks out in turn, in one call for each generator."""
-        hands = min(len(self._generators), len(round_.blocks))
+        generators, blocks = self._team.generators, list(round_.blocks)
+        if self._streams:
+            # A lane stays with the generator that has it on disk.
+            lanes = [block.number % len(self._training) for block in blocks]
+            hands = [(n, self._training[n], [b]) for n, b in zip(lanes, blocks, strict=True)]
+        else:
+            count = min(len(generators), len(blocks))
+            hands = [(next(self._turns), self._training[0], blocks[n::count]) for n in range(count)]
         return [
-            next(self._searchers).call(
-                Generator.search, weights, method, self._training, round_.blocks[hand::hands]
-            )
-            for hand in range(hands)
+            generators[turn % len(generators)].call(Generator.search, weights, method, rows, hand)
+            for turn, rows, hand in hands
         ]

@@ -1,12 +1,15 @@
 """Defaults that follow the data's size, and the phases that a config asks for."""
 
+import dataclasses
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from msgspec.structs import replace
 
 from ruler_dist.arrays import Doubles, Ints
 from ruler_dist.config.schema import Config, Repair, settled, spell
+from ruler_dist.data.lanes import Lane
 from ruler_dist.errors import InputError, suggest
 from ruler_dist.models.engine import Adam, Blueprint
 from ruler_dist.training.blocks import Schedule
@@ -38,11 +41,12 @@ def with_defaults(config: Config, rows: int, combinations: int) -> Config:
     return replace(config, repair=repair, warmup=warmup)
 
 
-def repair_phase(config: Config, blueprint: Blueprint, labels: Ints) -> Phase:
-    return _phase(METHODS[config.repair.method](config.repair), config, blueprint, labels)
+def repair_phase(config: Config, blueprint: Blueprint, counts: Ints) -> Phase:
+    """``counts`` has the number of training rows of each class."""
+    return _phase(METHODS[config.repair.method](config.repair), config, blueprint, counts)
 
 
-def warmup_phase(config: Config, blueprint: Blueprint, labels: Ints) -> Phase:
+def warmup_phase(config: Config, blueprint: Blueprint, counts: Ints) -> Phase:
     """Plain training. It ignores the method that follows, so all start from the same network."""
     settings = Repair(
         seed=config.repair.seed,
@@ -50,7 +54,13 @@ def warmup_phase(config: Config, blueprint: Blueprint, labels: Ints) -> Phase:
         batch_rows=config.repair.batch_rows,
         learning_rate=config.warmup.learning_rate,
     )
-    return _phase(_WarmUp(_settle(_WarmUp(settings), len(labels))), config, blueprint, labels)
+    return _phase(_WarmUp(_settle(_WarmUp(settings), int(counts.sum()))), config, blueprint, counts)
+
+
+def on_lanes(phase: Phase, lanes: Sequence[Lane]) -> Phase:
+    """The phase with the blocks that the lanes give. They need not be of the same size."""
+    rows = len(lanes) * lanes[0].blocks * phase.schedule.block_rows
+    return dataclasses.replace(phase, schedule=dataclasses.replace(phase.schedule, rows=rows))
 
 
 def _settle(method: Method, rows: int) -> Repair:
@@ -69,14 +79,14 @@ def _settle(method: Method, rows: int) -> Repair:
     )
 
 
-def _phase(method: Method, config: Config, blueprint: Blueprint, labels: Ints) -> Phase:
+def _phase(method: Method, config: Config, blueprint: Blueprint, counts: Ints) -> Phase:
     settings = method.settings
     # Every batch divides by the size of a full one, so a row counts the same in a short batch.
     labelled_rows = settings.batch_rows - 2 * method.pairs_per_batch
     return Phase(
         method,
         Schedule(
-            len(labels),
+            int(counts.sum()),
             settled(settings.epochs),
             settled(settings.block_rows),
             settled(settings.blocks_per_round),
@@ -85,7 +95,7 @@ def _phase(method: Method, config: Config, blueprint: Blueprint, labels: Ints) -
         Recipe(
             settings.batch_rows,
             settings.eta,
-            (_class_weights(config, labels) / labelled_rows).astype(np.float32),
+            (_class_weights(config, counts) / labelled_rows).astype(np.float32),
             settings.pair_weight / max(1, method.pairs_per_batch),
         ),
         Adam(settled(settings.weight_decay), method.frozen_columns(blueprint)),
@@ -93,12 +103,11 @@ def _phase(method: Method, config: Config, blueprint: Blueprint, labels: Ints) -
     )
 
 
-def _class_weights(config: Config, labels: Ints) -> Doubles:
+def _class_weights(config: Config, counts: Ints) -> Doubles:
     classes = [spell(label) for label in config.data.classes or ()]
     given = config.repair.class_weight or {}
     if isinstance(given, str):
-        counts = np.bincount(labels, minlength=len(classes))
-        return len(labels) / (np.count_nonzero(counts) * np.maximum(counts, 1))
+        return int(counts.sum()) / (np.count_nonzero(counts) * np.maximum(counts, 1))
     for label in given:
         if label not in classes:
             raise InputError(

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ruler_dist.cluster.role import Role, timed
 from ruler_dist.errors import RunError
 from ruler_dist.models.engine import Adam, Batches, Blueprint
 from ruler_dist.models.replica import Replica
@@ -22,26 +23,34 @@ class Effort:
         return Effort(self.steps + other.steps, self.loss + other.loss, self.rows + other.rows)
 
 
-class Trainer:
+class Trainer(Role):
     """Version v of the weights is what v rounds of training leave."""
 
-    def __init__(self, blueprint: Blueprint) -> None:
-        self._engine = Replica(blueprint).engine
-        self._version = 0
+    def equip(self, blueprint: Blueprint) -> str:
+        """Build the replica, and return its device."""
+        replica = Replica(blueprint)
+        self._engine = replica.engine
+        return replica.device
 
-    def begin(self, weights: State, adam: Adam) -> State:
-        """Start afresh, and return version 0."""
+    def begin(self, weights: State, adam: Adam, optimiser: State, version: int) -> None:
+        """Start afresh, or from a checkpoint."""
         self._engine.load(weights)
-        self._engine.start_training(adam)
-        self._version = 0
-        return self._engine.state()
+        self._engine.start_training(adam, optimiser)
+        self._version = version
 
-    def train(self, batches: Batches, rate: float) -> Effort:
+    @timed
+    def optimiser(self) -> State:
+        return self._engine.optimiser()
+
+    @timed
+    def train(self, batches: Batches | None, rate: float) -> Effort:
         """Train on one round's batches, which makes the next version."""
-        loss = self._engine.train(batches, rate)
         self._version += 1
-        return Effort(len(batches.pairs), loss, len(batches.rows))
+        if batches is None:
+            return Effort()
+        return Effort(len(batches.pairs), self._engine.train(batches, rate), len(batches.rows))
 
+    @timed
     def publish(self, version: int) -> State:
         """The weights for the generators. ``version`` must be the current one."""
         if version != self._version:

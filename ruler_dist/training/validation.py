@@ -1,11 +1,12 @@
 """Judging an epoch, on validation rows and on draws of its own. Test rows play no part."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
 
-from ruler_dist.cluster.base import Actor, Cluster, Ref
+from ruler_dist.cluster.base import Ref
 from ruler_dist.data.rows import Rows
 from ruler_dist.data.variants import Variants
 from ruler_dist.measure.tally import Tally, draw_tasks, task_starts
@@ -13,6 +14,7 @@ from ruler_dist.models.stack import State
 from ruler_dist.randomness import Stream
 from ruler_dist.training.generator import Generator
 from ruler_dist.training.methods.base import Score
+from ruler_dist.training.team import Team
 
 
 @dataclass(frozen=True)
@@ -26,9 +28,9 @@ class Exam:
 
 
 class Validator:
-    def __init__(self, exam: Exam, cluster: Cluster, next_generator: Callable[[], Actor]) -> None:
-        self._cluster = cluster
-        self._next_generator = next_generator
+    def __init__(self, exam: Exam, team: Team) -> None:
+        self._team, self._turns = team, itertools.count()
+        self._cluster = cluster = team.cluster
         starts = task_starts(exam.variants, len(exam.rows))
         self._rows = [cluster.share([exam.rows[at : at + starts.step]]) for at in starts]
         self._draws = [
@@ -37,8 +39,12 @@ class Validator:
 
     def submit(self, weights: Ref[State]) -> Callable[[], Score]:
         """Set the generators to work, and return a function that waits for their score."""
+        generators = self._team.generators
         data, domain = (
-            [self._next_generator().call(Generator.tally, weights, task) for task in tasks]
+            [
+                generators[next(self._turns) % len(generators)].call(Generator.tally, weights, task)
+                for task in tasks
+            ]
             for tasks in (self._rows, self._draws)
         )
         return lambda: Score(self._add_up(data), self._add_up(domain))

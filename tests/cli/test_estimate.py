@@ -9,6 +9,7 @@ import pytest
 from ruler_dist.models.stack import new_state
 from ruler_dist.models.weights import save_state
 from ruler_dist.randomness import Stream
+from ruler_dist.storage import Location
 from tests.cases import write_linear
 
 TINY = """
@@ -79,7 +80,7 @@ def test_rows_without_labels(cli, tiny):
 
 def test_classes_must_match_the_outputs(cli, tiny, tmp_path):
     assert "classes are 0 to 1" in cli(*tiny, "--data", "zeros.parquet").err
-    save_state(new_state([3, 3], Stream(0)), tmp_path / "tiny.safetensors")
+    save_state(new_state([3, 3], Stream(0)), Location(tmp_path / "tiny.safetensors"))
     outcome = cli(*tiny, "--data", "all.parquet", "--set", "data.classes=[0, 1]")
     assert "means 3 classes" in outcome.json["error"]["message"]
 

@@ -14,7 +14,9 @@ import psutil
 import pyarrow.parquet as pq
 import pytest
 
-from ruler_dist.cluster.local import gpu_share, local_ray
+from ruler_dist.cluster.base import Needs
+from ruler_dist.cluster.local import local_ray
+from ruler_dist.cluster.resources import share_of
 from tests.cases import COMMAND, QUICK, loans_table, with_cell, write_linear
 
 pytestmark = pytest.mark.ray
@@ -72,7 +74,7 @@ def test_a_local_ray_is_private_and_leaves_no_trace(monkeypatch):
         monkeypatch.delenv(name)
     environment = dict(os.environ)
     with local_ray(actors=4, gpus=2) as cluster:
-        probes = [cluster.spawn(Probe, computes=number < 3) for number in range(4)]
+        probes = [cluster.spawn(Probe, Needs(1, 0.5 * (number < 3))) for number in range(4)]
         seen = [cluster.get(probe.call(Probe.look)) for probe in probes]
         processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
         sockets = [each for process in processes for each in process.net_connections("tcp")]
@@ -96,7 +98,7 @@ def test_a_local_ray_is_private_and_leaves_no_trace(monkeypatch):
 
 @pytest.mark.parametrize(("actors", "gpus"), [(3, 2), (10, 1), (10, 3), (7, 1), (2, 8)])
 def test_gpu_shares_fit(actors, gpus):
-    assert int(1 / gpu_share(actors, gpus)) * gpus >= actors
+    assert int(1 / share_of(gpus, actors)) * gpus >= actors
 
 
 def marked(mark):
@@ -146,4 +148,4 @@ def test_ctrl_c_leaves_no_process(loans, tmp_path, moment, send):
     assert (driver.returncode, json.loads(out)["error"]["code"]) == (130, "interrupted")
     assert not marked(mark)
     assert not [p for p in started if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
-    assert not (tmp_path / "a").exists()
+    assert (tmp_path / "a").exists() == (moment == "training")

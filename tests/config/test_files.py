@@ -3,6 +3,7 @@ import pytest
 from ruler_dist.config.files import load_config, parse_assignment, save_config
 from ruler_dist.data.variants import Variants
 from ruler_dist.errors import InputError
+from ruler_dist.storage import Location
 from tests.cases import LOANS
 
 
@@ -19,7 +20,7 @@ def test_a_saved_config_reads_back_the_same(loans, tmp_path):
     config = load_config(
         loans, {"linked": [link], "model.hidden": [], "repair.class_weight": {"no": 2}}
     )
-    save_config(config, tmp_path / "saved.toml")
+    save_config(config, Location(tmp_path / "saved.toml"))
     saved = load_config(tmp_path / "saved.toml")
     assert saved == config
     assert list(saved.features) == ["age", "sex", "income", "debts"]

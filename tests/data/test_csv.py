@@ -9,6 +9,7 @@ from ruler_dist.data.reader import Reader
 from ruler_dist.data.sources import Source
 from ruler_dist.data.splits import Selection
 from ruler_dist.errors import InputError
+from tests.cases import read_all
 
 LINES = ["age,sex,income,ok", "31,Féminin,10.5,yes", "45,Male,-2.25,no", "27,Male,,yes"]
 CLEAN = "\n".join(LINES) + "\n"
@@ -26,7 +27,7 @@ def source(folder, content, name="a.csv", **options):
 
 
 def read(source):
-    rows = Selection(source).load(Reader(Domain(FEATURES), "ok", ("no", "yes")))
+    rows = read_all(Selection(source), Reader(Domain(FEATURES), "ok", ("no", "yes")))
     return rows.features.tolist(), rows.labels.tolist()
 
 

@@ -12,7 +12,7 @@ from ruler_dist.data.reader import Reader
 from ruler_dist.data.sources import Source
 from ruler_dist.data.splits import Catalog, Selection
 from ruler_dist.errors import InputError
-from tests.cases import loans_table, with_cell
+from tests.cases import loans_table, read_all, with_cell
 
 
 @pytest.fixture
@@ -21,7 +21,7 @@ def reader(loans):
 
 
 def listed(selection, reader):
-    rows = selection.load(reader)
+    rows = read_all(selection, reader)
     return sorted(np.column_stack([rows.features, rows.labels]).tolist())
 
 
@@ -80,13 +80,13 @@ def test_a_bad_value_is_named_with_its_row(reader, tmp_path, name, value, cause)
     path = tmp_path / "bad.parquet"
     pq.write_table(with_cell(loans_table(), name, 1500, value), path, row_group_size=700)
     with pytest.raises(InputError, match=f"bad.parquet.*{cause}"):
-        Selection(Source(str(path))).load(reader)
+        read_all(Selection(Source(str(path))), reader)
 
 
 def test_a_float32_column_may_hold_its_bounds(tmp_path):
     pq.write_table(pa.table({"x": np.array([0.1, 0.3], np.float32)}), tmp_path / "x.parquet")
     domain = Domain({"x": Feature(type="real", min=0.1, max=0.3, step=0.1)})
-    rows = Selection(Source(str(tmp_path / "x.parquet"))).load(Reader(domain))
+    rows = read_all(Selection(Source(str(tmp_path / "x.parquet"))), Reader(domain))
     assert rows.features[:, 0].tolist() == domain.axes[0].grid()[[0, 2]].tolist()
 
 

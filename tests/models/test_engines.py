@@ -70,7 +70,7 @@ def test_training_equals_torchs(seed, engine, device):
     batches, frozen = random_batches(case, seed), (0, 2) if seed % 2 else ()
     results = []
     for replica in (case.replica(engine, device), case.replica("torch")):
-        replica.engine.start_training(Adam(0.01, frozen))
+        replica.engine.start_training(Adam(0.01, frozen), {})
         losses = [replica.engine.train(batches, rate) for rate in (3e-3, 1e-3)]
         results.append((losses, replica.engine.state()))
     (losses, state), (expected_losses, expected) = results
@@ -91,7 +91,7 @@ def test_the_loss_is_cross_entropy_plus_the_gap(seed, engine):
     log_p = log_probabilities(plain_logits(case, case.rows.features))
     entropies = -log_p[[2, 3, 4], case.rows.labels[2:]]
     replica = case.replica(engine)
-    replica.engine.start_training(Adam(0))
+    replica.engine.start_training(Adam(0), {})
     expected = 0.5 * np.ptp(log_p[0] - log_p[1]) + entropies @ weights[2:]
     assert replica.engine.train(batch, 0) == pytest.approx(expected, rel=1e-5)
 

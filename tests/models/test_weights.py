@@ -4,10 +4,11 @@ import torch
 from safetensors.torch import load_file
 
 from ruler_dist.errors import InputError
-from ruler_dist.models.replica import place
+from ruler_dist.models.replica import Choice, place
 from ruler_dist.models.stack import Stack, new_state
 from ruler_dist.models.weights import load_state, save_state
 from ruler_dist.randomness import Stream
+from ruler_dist.storage import Location
 
 
 def shaped(**shapes):
@@ -42,7 +43,7 @@ def test_other_state_dicts_are_refused(state, cause):
 def test_a_pt_file_comes_back_under_its_own_keys(tmp_path):
     net = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.ReLU(), torch.nn.Linear(4, 2))
     torch.save(net.double().state_dict(), tmp_path / "net.pt")
-    save_state(load_state(tmp_path / "net.pt"), tmp_path / "net.safetensors")
+    save_state(load_state(Location(tmp_path / "net.pt")), Location(tmp_path / "net.safetensors"))
     torch.testing.assert_close(load_file(tmp_path / "net.safetensors"), net.float().state_dict())
 
 
@@ -53,7 +54,7 @@ def test_pickled_code_does_not_run(tmp_path):
 
     torch.save({"0.weight": Trap()}, tmp_path / "net.pt")
     with pytest.raises(InputError, match="state dict"):
-        load_state(tmp_path / "net.pt")
+        load_state(Location(tmp_path / "net.pt"))
     assert not (tmp_path / "ran").exists()
 
 
@@ -69,5 +70,5 @@ def test_pickled_code_does_not_run(tmp_path):
 )
 def test_placement(monkeypatch, engine, device, gpus, expected):
     monkeypatch.setattr("ruler_dist.models.replica.count_gpus", lambda: gpus)
-    placement = place(engine, device, Stack(()))
+    placement = place(Choice(engine, device), Stack(()))
     assert (placement.engine, placement.device) == expected

@@ -3,8 +3,7 @@ import pytest
 
 from ruler_dist.config.schema import Repair, Warmup
 from ruler_dist.measure.tally import Tally
-from ruler_dist.training.choice import choose_repair, choose_warmup
-from ruler_dist.training.loop import Epoch
+from ruler_dist.training.choice import Epoch, repair_chooser, warmup_chooser
 from ruler_dist.training.methods import METHODS
 from ruler_dist.training.methods.base import Score
 
@@ -19,8 +18,14 @@ def score(correct, domain=(0, 0), data=0, collapsed=False):
     return Score(tally([data]), tally(domain))
 
 
-def epochs(*scores):
-    return (Epoch(number, None, None, 1, each) for number, each in enumerate(scores, 1))
+def choose(chooser, scores):
+    """The number of the epoch that is kept."""
+    best = None
+    for number, each in enumerate(scores, 1):
+        best, enough = chooser(best, Epoch(number, {}, each))
+        if enough:
+            break
+    return best.number
 
 
 BEFORE = score(850, (100, 500))
@@ -28,7 +33,7 @@ BEFORE = score(850, (100, 500))
 
 def kept(method, *scores, budget=None):
     chooser = METHODS[method](Repair(max_accuracy_drop=budget))
-    return choose_repair(epochs(*scores), chooser, BEFORE).number
+    return choose(repair_chooser(chooser, BEFORE), scores)
 
 
 def test_ruler_keeps_the_most_accurate_epoch_that_fell_enough_on_every_attribute():
@@ -57,15 +62,15 @@ def test_a_budget_that_no_epoch_meets_leaves_the_choice_to_the_method():
 
 
 def test_warmup_stops_at_the_threshold():
-    scores = epochs(*map(score, (700, 700, 700, 800, 900)))
-    assert choose_warmup(scores, Warmup(accuracy=0.8, patience=1)).number == 4
+    scores = list(map(score, (700, 700, 700, 800, 900)))
+    assert choose(warmup_chooser(Warmup(accuracy=0.8, patience=1)), scores) == 4
 
 
 def test_warmup_stops_when_patience_runs_out():
-    scores = epochs(*map(score, (700, 800, 790, 800, 900)))
-    assert choose_warmup(scores, Warmup(patience=2)).number == 2
+    scores = list(map(score, (700, 800, 790, 800, 900)))
+    assert choose(warmup_chooser(Warmup(patience=2)), scores) == 2
 
 
 def test_warmup_waits_out_a_collapsed_start():
-    scores = epochs(*[score(700, collapsed=True)] * 4, score(750))
-    assert choose_warmup(scores, Warmup(patience=2)).number == 5
+    scores = [score(700, collapsed=True)] * 4 + [score(750)]
+    assert choose(warmup_chooser(Warmup(patience=2)), scores) == 5

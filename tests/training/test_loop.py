@@ -4,14 +4,18 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from ruler_dist.cluster.base import InProcess
+from ruler_dist.cluster.base import InProcess, Needs
+from ruler_dist.cluster.resources import Resources
 from ruler_dist.config.schema import Repair
 from ruler_dist.data.rows import UNLABELLED
+from ruler_dist.progress import Progress
 from ruler_dist.randomness import Stream
+from ruler_dist.runs.workload import workload
 from ruler_dist.training.generator import Generator
-from ruler_dist.training.loop import Crew
+from ruler_dist.training.loop import Crew, Stand
 from ruler_dist.training.methods import METHODS
 from ruler_dist.training.plan import repair_phase, with_defaults
+from ruler_dist.training.team import Team
 from ruler_dist.training.trainer import Trainer
 from ruler_dist.training.validation import Exam
 from tests.cases import Case, plain_logits, random_case
@@ -23,8 +27,8 @@ class Recorder(InProcess):
     def __init__(self):
         self.calls = []
 
-    def spawn(self, kind, *args, computes=True):
-        actor = super().spawn(kind, *args)
+    def spawn(self, kind, needs):
+        actor = super().spawn(kind, needs)
         call = actor.call
 
         def recorded(method, *args):
@@ -39,32 +43,58 @@ class Recorder(InProcess):
         return [(args, result) for method, args, result in self.calls if method in methods]
 
 
-def train(case, generators=1, engine="fused", **settings):
-    blueprint, cluster = case.blueprint(engine), Recorder()
+class Watcher:
+    """A witness that keeps everything."""
+
+    def __init__(self):
+        self.epochs, self.stands = [], []
+
+    def epoch(self, epoch, effort, seconds):
+        self.epochs.append(epoch)
+
+    def wants_stand(self):
+        return True
+
+    def stand(self, stand):
+        self.stands.append(stand)
+
+
+def weights_of(epoch):
+    return {name: array.tobytes() for name, array in epoch.weights.items()}
+
+
+def train(case, generators=1, engine="fused", stand=None, **settings):
+    """The witness, and the team, whose cluster has recorded every call."""
+    blueprint = case.blueprint(engine)
+    team = Team(Resources(0, "cpu"), Progress(), fused_only=False, trains=True)
+    team.cluster = Recorder()
+    for _ in range(generators - 1):
+        team.roster.hire(Generator, Needs())
+    team.equip(blueprint, blueprint)
     config = replace(
         case.config,
         data=replace(case.config.data, classes=tuple(range(blueprint.classes))),
         repair=replace(case.config.repair, epochs=3, batch_rows=16, **settings),
     )
     config = with_defaults(config, len(case.rows), blueprint.variants.combinations)
-    phase = repair_phase(config, blueprint, case.rows.labels)
-    actors = [cluster.spawn(Generator, blueprint) for _ in range(generators)]
-    exam = Exam(blueprint.variants, case.rows, 64, Stream(0))
-    crew = Crew(cluster, actors, blueprint, case.rows, exam)
-    return list(crew.epochs(phase, case.state)), crew
+    counts = np.bincount(case.rows.labels, minlength=blueprint.classes)
+    phase, watcher = repair_phase(config, blueprint, counts), Watcher()
+    crew = Crew(team, case.rows, Exam(blueprint.variants, case.rows, 64, Stream(0)))
+    crew.train(phase, stand or Stand((case.state,)), lambda _, epoch: (epoch, False), watcher)
+    return watcher, team
 
 
 @pytest.mark.parametrize("method", ["ruler", "ruler-plus", "blind"])
 @pytest.mark.parametrize("seed", range(6))
 def test_every_original_trains_once_per_epoch(seed, method):
     case = random_case(seed, rows=101 + 37 * seed)
-    epochs, crew = train(
+    watcher, team = train(
         case, 1 + seed, method=method, block_rows=7 + 13 * seed, blocks_per_round=3, lag=seed % 3
     )
-    assert [epoch.number for epoch in epochs] == [1, 2, 3]
+    assert [epoch.number for epoch in watcher.epochs] == [1, 2, 3]
     delivered = [
         block.originals.features
-        for _, result in crew.cluster.of(Generator.search)
+        for _, result in team.cluster.of(Generator.search)
         for block in result.values()
     ]
     orders = np.concatenate(delivered).reshape(3, *case.rows.features.shape)
@@ -72,16 +102,17 @@ def test_every_original_trains_once_per_epoch(seed, method):
     for order in orders:
         assert sorted(order.tolist()) == sorted(case.rows.features.tolist())
     if method != "ruler":
-        batches = [args[0] for args, _ in crew.cluster.of(Trainer.train)]
+        batches = [args[0] for args, _ in team.cluster.of(Trainer.train)]
         trained = np.concatenate([each.rows[each.labels != UNLABELLED] for each in batches])
         assert sorted(trained.tolist()) == sorted(3 * case.rows.features.tolist())
 
 
 @pytest.mark.parametrize("lag", [0, 1, 3])
 def test_round_r_is_searched_with_the_weights_of_lag_rounds_before(lag):
-    _, crew = train(random_case(1), method="ruler", block_rows=20, blocks_per_round=2, lag=lag)
-    versions = [result for _, result in crew.cluster.of(Trainer.begin, Trainer.publish)]
-    searches = crew.cluster.of(Generator.search)
+    case = random_case(1)
+    _, team = train(case, method="ruler", block_rows=20, blocks_per_round=2, lag=lag)
+    versions = [case.state, *(result for _, result in team.cluster.of(Trainer.publish))]
+    searches = team.cluster.of(Generator.search)
     assert len(searches) == 12
     for number, (args, _) in enumerate(searches):
         assert args[0] is versions[max(0, number - lag)]
@@ -92,17 +123,28 @@ def test_round_r_is_searched_with_the_weights_of_lag_rounds_before(lag):
 def test_weights_do_not_depend_on_the_number_of_generators(method, engine):
     case, states = random_case(10), []
     for generators in (1, 3, 11):
-        epochs, crew = train(case, generators, engine, method=method, sampled_variants=4)
-        states.append({k: v.tobytes() for k, v in crew.cluster.get(epochs[-1].weights).items()})
-        assert min(crew.blocks_done()) > 0
+        watcher, team = train(case, generators, engine, method=method, sampled_variants=4)
+        states.append(weights_of(watcher.epochs[-1]))
+        assert min(each.blocks for each in workload(team).generators) > 0
     assert states[0] == states[1] == states[2]
     assert states[0]["0.weight"] != case.state["0.weight"].tobytes()
 
 
+@pytest.mark.parametrize("engine", ["fused", "torch"])
+@pytest.mark.parametrize(("method", "lag"), [("ruler", 0), ("ruler-plus", 1), ("blind", 3)])
+def test_going_on_from_any_stand_ends_with_the_same_weights(method, lag, engine):
+    case, settings = random_case(10), {"method": method, "lag": lag, "block_rows": 20}
+    whole, _ = train(case, 1, engine, blocks_per_round=2, **settings)
+    assert len(whole.stands) > 2
+    for stand in whole.stands[:-1]:
+        rest, _ = train(case, 2, engine, stand, blocks_per_round=2, **settings)
+        assert weights_of(rest.epochs[-1]) == weights_of(whole.epochs[-1])
+
+
 @pytest.mark.parametrize("eta", [0.2, 0.3, 0.6, 0.99])
 def test_ruler_plus_weighs_its_terms_as_means_at_any_eta(eta):
-    _, crew = train(random_case(3, rows=240), method="ruler-plus", eta=eta)
-    (batches, _), _ = crew.cluster.of(Trainer.train)[0]
+    _, team = train(random_case(3, rows=240), method="ruler-plus", eta=eta)
+    (batches, _), _ = team.cluster.of(Trainer.train)[0]
     paired, weights = 2 * batches.pairs[0], batches.weights[: batches.starts[1]]
     assert (weights[:paired:2].sum(), weights[paired:].sum()) == pytest.approx((0.2, 1))
 
@@ -131,9 +173,9 @@ def test_blind_starts_as_the_model_with_typical_sensitive_values(seed):
 
 def test_ruler_plus_seeds_half_its_pairs_from_the_domain():
     case = random_case(3, rows=240)
-    _, crew = train(case, method="ruler-plus", block_rows=60)
+    _, team = train(case, method="ruler-plus", block_rows=60)
     amount = list(case.config.features).index("amount")
-    for _, result in crew.cluster.of(Generator.search):
+    for _, result in team.cluster.of(Generator.search):
         for block in result.values():
             real = np.isin(block.instances[:, 0, amount], case.rows.features[:, amount])
             assert (len(real), real.sum()) == (10, 5)

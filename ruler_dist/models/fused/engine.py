@@ -67,7 +67,7 @@ class FusedEngine:
         )
         return out.T[: len(rows)], gradient
 
-    def start_training(self, adam: Adam) -> None:
+    def start_training(self, adam: Adam, saved: State) -> None:
         gradient, mean, square, trainable = (_aligned(len(self._net.parameters)) for _ in range(4))
         flags = self._by_key(trainable)
         for view in flags.values():
@@ -75,6 +75,11 @@ class FusedEngine:
         flags[self._first][:, np.isin(self._order, adam.frozen_columns)] = 0
         steps, decay = np.zeros(1, np.int64), float(adam.weight_decay)
         self._adam = learning.Optimiser(gradient, mean, square, trainable, steps, decay)
+        for name, array in saved.items():
+            getattr(self._adam, name)[...] = array
+
+    def optimiser(self) -> State:
+        return {name: getattr(self._adam, name).copy() for name in ("mean", "square", "steps")}
 
     def train(self, batches: Batches, rate: float) -> float:
         batches = Batches._make(map(_frozen, batches))

@@ -1,0 +1,108 @@
+"""Shards, and the parts of them that a worker reads by itself."""
+
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+import pyarrow.dataset as ds
+
+from ruler_dist.data.cells import Origin
+from ruler_dist.data.reader import Reader
+from ruler_dist.data.rows import Rows
+from ruler_dist.errors import InputError
+from ruler_dist.randomness import Stream
+
+BATCH_ROWS = 65_536
+IPC_SUFFIXES = (".arrow", ".feather", ".ipc")
+
+# A longer row group is streamed in small reads, and shared among workers.
+LONG_SHARD = 1 << 18
+
+
+@dataclass(frozen=True)
+class Shard:
+    """One row group of a Parquet file, or one Arrow IPC file. ``start`` locates its first row."""
+
+    fragment: ds.Fragment
+    schema: pa.Schema
+    start: Origin
+    first_in_source: int
+    rows: int
+
+    def batches(self, columns: list[str] | None) -> Iterator[tuple[pa.RecordBatch, Origin]]:
+        origin, options = self.start, None
+        if self.rows > LONG_SHARD and isinstance(self.fragment, ds.ParquetFileFragment):
+            options = ds.ParquetFragmentScanOptions(
+                use_buffered_stream=True, buffer_size=1 << 20, pre_buffer=False
+            )
+        with reading(origin.file):
+            for batch in self.fragment.to_batches(
+                schema=self.schema,
+                columns=columns,
+                batch_size=BATCH_ROWS,
+                batch_readahead=0,
+                fragment_scan_options=options,
+                use_threads=False,
+            ):
+                yield batch, origin
+                origin = replace(origin, first_row=origin.first_row + len(batch))
+
+
+@dataclass(frozen=True)
+class Share:
+    """The rows whose random number, found from their place in the source, is in [low, high)."""
+
+    stream: Stream
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Part:
+    """The rows of a share that lie in some ``spans`` of a shard, which are in order."""
+
+    shard: Shard
+    spans: tuple[range, ...]
+    reader: Reader
+    share: Share | None
+
+    def __iter__(self) -> Iterator[Rows]:
+        shard = self.shard
+        columns = self.reader.columns(shard.schema, shard.start.file).values()
+        for batch, origin in shard.batches(list(dict.fromkeys(columns))):
+            first = origin.first_row - shard.start.first_row
+            for span in self.spans:
+                start, stop = max(span.start, first), min(span.stop, first + len(batch))
+                if start < stop:
+                    yield self._read(batch.slice(start - first, stop - start), start)
+            if first + len(batch) >= self.spans[-1].stop:
+                return
+
+    def _read(self, batch: pa.RecordBatch, start: int) -> Rows:
+        origin, keep = self.shard.start, None
+        if self.share is not None:
+            first = self.shard.first_in_source + start
+            lots = self.share.stream.uniform(first, first + len(batch))
+            keep = (self.share.low <= lots) & (lots < self.share.high)
+        return self.reader.read(batch, replace(origin, first_row=origin.first_row + start), keep)
+
+
+@contextmanager
+def reading(location: str) -> Iterator[None]:
+    try:
+        yield
+    except (FileNotFoundError, PermissionError) as error:
+        raise InputError(
+            "missing_file",
+            f"Cannot read {location} on {socket.gethostname()}. Every worker must be able to read "
+            "the data at that path: put it on a shared disk or under s3://, as Parquet. "
+            f"{error}",
+        ) from error
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(
+            "bad_file",
+            f"Cannot read {location}. It is damaged, or of another kind than the first file. Data "
+            f"must be Parquet, CSV, or Arrow IPC named {', '.join(IPC_SUFFIXES)}. {error}",
+        ) from error

@@ -1,0 +1,99 @@
+"""The folder of an estimate: its checkpoint while it runs, and its result."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from ruler_dist.data.listing import File
+from ruler_dist.data.rows import Flaw, Flaws
+from ruler_dist.data.sources import Source
+from ruler_dist.data.splits import Catalog
+from ruler_dist.errors import InputError
+from ruler_dist.measure.estimation import Ledger
+from ruler_dist.measure.measurement import Measurement, Population
+from ruler_dist.measure.tally import Tally
+from ruler_dist.models.stack import State
+from ruler_dist.models.weights import fingerprint
+from ruler_dist.runs.checkpoint import Checkpoints, Identity, check_inputs, check_settings
+from ruler_dist.runs.folder import RunFolder, claim_estimate, to_json
+from ruler_dist.runs.workload import Workload
+
+
+class _Count(msgspec.Struct, frozen=True):
+    """A population's tally after its first ``done`` tasks."""
+
+    done: int
+    arrays: dict[str, list[int]]
+    digest: str
+    flaws: list[tuple[Flaw, str, int]]
+
+    @classmethod
+    def of(cls, done: int, tally: Tally) -> "_Count":
+        arrays = {k: v.tolist() for k, v in vars(tally).items() if isinstance(v, np.ndarray)}
+        return cls(done, arrays, f"{tally.digest:x}", [(*key, n) for key, n in tally.flaws.items()])
+
+    def tally(self) -> Tally:
+        arrays = {name: np.array(counts, np.int64) for name, counts in self.arrays.items()}
+        flaws = Flaws({(kind, column): rows for kind, column, rows in self.flaws})
+        return Tally(**arrays, digest=int(self.digest, 16), flaws=flaws)
+
+
+class _Notes(msgspec.Struct, frozen=True):
+    files: dict[str, list[File]]
+    counts: dict[Population, _Count]
+
+
+class Books:
+    def __init__(self, folder: RunFolder, *, resume: bool) -> None:
+        self._folder = folder
+        self._checkpoints = Checkpoints(folder.checkpoint / "estimate", "estimate", _Notes)
+        self._earlier = self._checkpoints.load() if resume else None
+
+    def open(self, settings: dict[str, Any], catalog: Catalog) -> None:
+        """Hold the catalog to the files that the work started with."""
+        self._settings = settings
+        if self._earlier is not None:
+            check_settings(self._earlier.identity, settings)
+            catalog.pinned = self._earlier.content.files
+
+    def ledger(self, state: State, source: Source | None) -> Ledger:
+        """What has been counted. It saves itself as it grows."""
+        identity = Identity(self._settings, {"the model": fingerprint(state)})
+        files = {} if source is None else {source.location: source.files}
+
+        def save(ledger: Ledger) -> None:
+            counts = {name: _Count.of(ledger.done[name], t) for name, t in ledger.tallies.items()}
+            self._checkpoints.save(identity, _Notes(files, counts), {})
+
+        ledger = Ledger(changed=lambda now: save(now) if self._checkpoints.is_due else None)
+        if self._earlier is None:
+            if not self._folder.measurement.is_file():
+                save(ledger)
+            return ledger
+        check_inputs(self._earlier.identity, identity)
+        for population, count in self._earlier.content.counts.items():
+            ledger.done[population], ledger.tallies[population] = count.done, count.tally()
+        return ledger
+
+    def result(self) -> Measurement | None:
+        """That of an estimate that has finished."""
+        file = self._folder.measurement
+        return msgspec.json.decode(file.read(), type=Measurement) if file.is_file() else None
+
+    def close(self, measurement: Measurement, work: Workload) -> None:
+        (self._folder.location / "workload.json").write(to_json(work))
+        self._folder.measurement.write(to_json(measurement))
+
+
+@contextmanager
+def open_books(out: str | None, *, resume: bool) -> Iterator[Books | None]:
+    if out is None:
+        if resume:
+            raise InputError("usage", "--resume needs --out, the folder to resume.")
+        yield None
+        return
+    with claim_estimate(out, resume=resume) as folder:
+        yield Books(folder, resume=resume)

@@ -1,0 +1,47 @@
+"""The gates and warnings of a repair."""
+
+from collections.abc import Iterator
+
+from ruler_dist.jobs.setup import Setup
+from ruler_dist.measure import flaws, guards
+from ruler_dist.measure.measurement import Gate, Measurement, Notice
+from ruler_dist.training.choice import accuracy_drop, within_budget
+from ruler_dist.training.methods.base import Score
+
+
+def gates(
+    setup: Setup, before: Measurement, after: Measurement, baseline: Score, kept: Score
+) -> Iterator[Gate]:
+    yield guards.answers_gate(after)
+    if setup.repair.method.promises_fairness and not setup.starts_untrained:
+        yield guards.fairer_gate(before, after)
+    if (budget := setup.config.repair.max_accuracy_drop) is not None:
+        met = within_budget(kept, baseline, budget)
+        yield guards.budget_gate(accuracy_drop(kept, baseline), budget, met)
+
+
+def notices(
+    setup: Setup, before: Measurement, after: Measurement, baseline: Score
+) -> Iterator[Notice]:
+    yield from setup.notices
+    yield from flaws.notices(setup.flaws)
+    if (cause := setup.subject.network.untraceable) is not None:
+        yield Notice(
+            "no_program",
+            f"The run has no model.pt2, so it needs the model's own code to be used. {cause}",
+        )
+    if setup.starts_untrained:
+        yield Notice("untrained", 'The warm-up was skipped, so "before" is an untrained network.')
+    else:
+        for notice in before.warnings:
+            if notice not in after.warnings:
+                yield Notice(notice.code, f"Before the repair: {notice.message}")
+        yield from guards.comparison_notices(before, after)
+    wanted = setup.config.warmup.accuracy
+    if setup.warmup is not None and wanted is not None and baseline.data.accuracy < wanted:
+        yield Notice(
+            "warmup_short",
+            f"The warm-up never reached {wanted:.2%}. Its best epoch, at "
+            f"{baseline.data.accuracy:.2%}, was used.",
+        )
+    yield from (notice for notice in after.warnings if notice.code not in flaws.TREATMENTS)
