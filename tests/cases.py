@@ -1,6 +1,7 @@
 """Seeded random configs, models and rows, and a plain statement of what a model does."""
 
 import itertools
+import json
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -186,6 +187,14 @@ def write_loans(folder, table=None):
 def read_all(selection, reader):
     batches = [rows for part in selection.parts(reader) for rows in part]
     return Rows.join(batches)
+
+
+def result(folder):
+    """All of a run that must not depend on how or where it ran."""
+    report = json.loads((folder / "report.json").read_text())
+    history = [json.loads(line) for line in (folder / "history.jsonl").read_text().splitlines()]
+    epochs = [{**line, "rows_per_second": None} for line in history]
+    return (folder / "model.safetensors").read_bytes(), report["before"], report["after"], epochs
 
 
 def with_cell(table, name, row, value):

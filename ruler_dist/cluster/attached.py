@@ -14,7 +14,7 @@ from ruler_dist.cluster.base import Cluster
 from ruler_dist.errors import InputError
 
 CONNECT_SECONDS = 5
-JOIN_SECONDS = 30
+JOIN_SECONDS = 10
 
 
 def caller_has_ray() -> bool:

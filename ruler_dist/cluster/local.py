@@ -40,7 +40,7 @@ def local_ray(actors: int, gpus: int) -> Iterator[Cluster]:
             f"This machine's memory holds at most {most} actors, and {actors} were asked for. "
             "Lower --workers.",
         )
-    with _private_environment():
+    with private_environment():
         import ray
         from ray._private import ray_constants
 
@@ -67,11 +67,11 @@ def local_ray(actors: int, gpus: int) -> Iterator[Cluster]:
                     try:
                         ray.shutdown()
                     finally:
-                        _end(started)
+                        end_processes(started)
 
 
 @contextmanager
-def _private_environment() -> Iterator[None]:
+def private_environment() -> Iterator[None]:
     """The settings that Ray's processes inherit. The caller's are put back afterwards."""
     with tempfile.TemporaryDirectory(prefix="ruler-dist-") as home:
         # Ray asks no metadata address once it finds this file in its HOME.
@@ -115,7 +115,7 @@ def _ignoring_ctrl_c() -> Iterator[None]:
         signal.signal(signal.SIGINT, previous)
 
 
-def _end(processes: set[psutil.Process]) -> None:
+def end_processes(processes: set[psutil.Process]) -> None:
     """Kill what Ray's own shutdown left, or never knew of because its start was interrupted."""
     for process in list(processes):
         with suppress(psutil.NoSuchProcess):

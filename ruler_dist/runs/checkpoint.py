@@ -116,12 +116,10 @@ class Checkpoints(Generic[T]):
 
 def check_settings(then: Identity, now: Mapping[str, Any]) -> None:
     """Refuse to go on under other settings, and name them."""
-    was, asked = (
-        dict(_flat(then.settings)),
-        dict(_flat(msgspec.json.decode(msgspec.json.encode(now)))),
-    )
+    was = dict(_flat(then.settings))
+    asked = dict(_flat(msgspec.json.decode(msgspec.json.encode(now))))
     changes = [
-        f"{key} was {was.get(key, 'unset')!r} and is now {asked.get(key, 'unset')!r}"
+        f"{key} was {was.get(key, 'the default')} and is now {asked.get(key, 'the default')}"
         for key in {**was, **asked}
         if was.get(key) != asked.get(key)
     ]

@@ -69,21 +69,18 @@ def claim_run(out: Location | Path | str | None, *, resume: bool = False) -> Ite
         early = names - drafts <= {run.checkpoint.name, run.demo_data.name}
         if names and not (resume and (early or run.can_resume or run.report.is_file())):
             raise _in_use(run.location, ", or add --resume" if run.can_resume else "")
-        for name in drafts:
-            (run.location / name).remove()
+        for folder in (run.location, run.checkpoint):
+            for info in folder.listing():
+                if info.base_name.startswith(DRAFT_PREFIX):
+                    (folder / info.base_name).remove()
         try:
             yield run
         except BaseException as error:
             diverged = isinstance(error, RulerError) and error.code in ("diverged", "model_nan")
             with suppress(OSError, RulerError):
                 if not run.report.is_file() and (diverged or not run.can_resume):
-                    for file in (
-                        run.checkpoint,
-                        run.config,
-                        run.original,
-                        run.history,
-                        run.demo_data,
-                    ):
+                    begun = run.checkpoint, run.config, run.original, run.history, run.demo_data
+                    for file in begun:
                         file.remove()
             raise
 

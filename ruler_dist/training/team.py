@@ -148,7 +148,6 @@ class Team(ExitStack):
             if busy and (ref := self.cluster.first_done(list(busy))) is not None:
                 done[busy[ref][1]] = self.cluster.get(ref)
                 del busy[ref]
-                self._losses = 0
 
         while True:
             try:
@@ -162,7 +161,7 @@ class Team(ExitStack):
                 return
             while due in done:
                 yield done.pop(due)
-                due += 1
+                due, self._losses = due + 1, 0
 
     @property
     def _gpu_share(self) -> float:

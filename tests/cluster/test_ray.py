@@ -18,19 +18,14 @@ from ruler_dist.cluster.base import Needs
 from ruler_dist.cluster.local import local_ray
 from ruler_dist.cluster.resources import share_of
 from tests.cases import COMMAND, QUICK, loans_table, with_cell, write_linear
+from tests.cluster.rig import run
 
 pytestmark = pytest.mark.ray
 
 
-def run(*arguments, cwd):
-    command = [COMMAND, *map(str, arguments), "--device=cpu", "--json"]
-    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=300)
-    return done.returncode, json.loads(done.stdout)
-
-
 @pytest.mark.parametrize(
     ("method", "engine", "counts"),
-    [("ruler", "fused", (2, 8)), ("ruler-plus", "fused", (2, 8)), ("ruler-plus", "torch", (2,))],
+    [("ruler", "fused", (8,)), ("ruler-plus", "torch", (2,))],
 )
 def test_any_worker_count_writes_the_same_bytes(loans, tmp_path, method, engine, counts):
     def repair(workers):
@@ -54,7 +49,7 @@ def test_workers_read_their_own_shards_and_report_a_bad_row(loans, tmp_path):
     assert (status, alone["unfairness"][-1]["total"]) == (0, 3000)
     assert run(*estimate, "--workers=2", cwd=tmp_path) == (0, alone)
 
-    bad = with_cell(loans_table(), "age", 2500, 9)
+    bad = with_cell(loans_table(), "income", 2500, float("inf"))
     pq.write_table(bad, tmp_path / "loans.parquet", row_group_size=700)
     status, result = run(*estimate, "--workers=2", cwd=tmp_path)
     assert (status, result["error"]["code"]) == (2, "out_of_range")

@@ -1,0 +1,163 @@
+"""A Ray cluster of several nodes on loopback, and commands whose actors can be killed at work."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from urllib.request import Request, urlopen
+
+import psutil
+
+from ruler_dist.cluster.local import end_processes, private_environment
+from tests.cases import COMMAND
+
+WORK = {"generator": "Generator.search", "fusion": "Fusion.fuse", "trainer": "Trainer.train"}
+
+
+def is_isolated():
+    """Servers are started only where there is no network to reach."""
+    return set(psutil.net_if_addrs()) == {"lo"}
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def until(condition, seconds=120, pause=0.05):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(pause)
+    return result
+
+
+def run(*arguments, cwd):
+    return Command(*arguments, cwd=cwd).finish()
+
+
+class Command:
+    def __init__(self, *arguments, cwd):
+        self._log = Path(tempfile.mkstemp(suffix=".log", dir=cwd)[1])
+        with self._log.open("w") as log:
+            self.process = subprocess.Popen(
+                [COMMAND, *map(str, arguments), "--json"],
+                cwd=cwd,
+                stdout=subprocess.PIPE,
+                stderr=log,
+            )
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def wait_for(self, text, times=1):
+        def logged():
+            running = self.process.poll() is None
+            found = self.log.count(text) >= times
+            assert found or running, self.log
+            return found
+
+        until(logged)
+
+    def finish(self):
+        try:
+            out, _ = self.process.communicate(timeout=300)
+        finally:
+            self.process.kill()
+        assert "Traceback" not in self.log, self.log
+        return self.process.returncode, json.loads(out)
+
+
+class Rig:
+    """The head has no CPU, so generators go to the other nodes."""
+
+    def __init__(self, dashboard):
+        from ray.cluster_utils import Cluster
+
+        self.dashboard_port = free_port()
+        head = {
+            "num_cpus": 0,
+            "include_dashboard": dashboard,
+            "dashboard_port": self.dashboard_port,
+            # Ray otherwise takes 20 seconds to give up on a node.
+            "_system_config": {"health_check_period_ms": 500, "health_check_initial_delay_ms": 0},
+        }
+        self._cluster = Cluster(True, head_node_args=self._options() | head)
+        self.address, self.nodes = self._cluster.address, []
+
+    def add_node(self, **options):
+        self.nodes.append(self._cluster.add_node(**self._options(), num_cpus=1, **options))
+
+    def actors(self, node=None):
+        """The processes of our actors, on one node or all."""
+        nodes = [node] if node else self._cluster.list_all_nodes()
+        found = [each for node in nodes for each in _raylet(node).children(recursive=True)]
+        roles = tuple(f"ray::{work.partition('.')[0]}" for work in WORK.values())
+        return [each for each in found if _title(each).startswith(roles)]
+
+    def metrics(self):
+        """What Prometheus would read from the nodes."""
+        nodes = self._cluster.list_all_nodes()
+        token = {"Authorization": f"Bearer {os.environ['RAY_AUTH_TOKEN']}"}
+        pages = (Request(f"http://127.0.0.1:{n.metrics_export_port}", None, token) for n in nodes)
+        return "".join(urlopen(page).read().decode() for page in pages)
+
+    def kill_at_work(self, command, work, *, whole_node=False):
+        """Kill an actor that is frozen inside ``work``, so that the kill cannot miss."""
+
+        def caught():
+            assert command.process.poll() is None, "the command ended before the kill"
+            for node, process in candidates:
+                if _title(process) == f"ray::{work}":
+                    process.suspend()
+                    until(lambda p=process: p.status() == psutil.STATUS_STOPPED, pause=0.001)
+                    if _title(process) == f"ray::{work}":
+                        return node, process
+                    process.resume()
+            return None
+
+        role = f"ray::{work.partition('.')[0]}"
+        nodes = self.nodes if whole_node else self._cluster.list_all_nodes()
+        candidates = until(
+            lambda: [(n, p) for n in nodes for p in self.actors(n) if _title(p).startswith(role)]
+        )
+        node, process = until(caught, pause=0.001)
+        if not whole_node:
+            return process.send_signal(signal.SIGKILL)
+        processes = set(_raylet(node).children(recursive=True))
+        self._cluster.remove_node(node, allow_graceful=False)
+        self.nodes.remove(node)
+        return end_processes(processes)
+
+    def _options(self):
+        return {"node_ip_address": "127.0.0.1", "resources": {"TPU": 0}}
+
+
+@contextmanager
+def two_nodes(*, dashboard=False, **options):
+    assert is_isolated()
+    earlier = set(psutil.Process().children(recursive=True))
+    with private_environment():
+        try:
+            rig = Rig(dashboard)
+            rig.add_node(**options)
+            rig.add_node(**options)
+            yield rig
+        finally:
+            end_processes(set(psutil.Process().children(recursive=True)) - earlier)
+
+
+def _raylet(node):
+    return psutil.Process(node.all_processes["raylet"][0].process.pid)
+
+
+def _title(process):
+    with suppress(psutil.Error):
+        return " ".join(process.cmdline()).strip()
+    return ""
