@@ -27,7 +27,7 @@ class RayCluster:
 
     def spawn(self, kind: type, needs: Needs) -> Actor:
         options = {"num_cpus": needs.cpus, "num_gpus": needs.gpus}
-        # Generators spread, so that a lost node takes few. The others stay by the driver.
+        # Generators spread, so that a lost node takes few.
         strategy = "SPREAD" if needs.cpus else "DEFAULT"
         return _RayActor(_remote(kind).options(**options, scheduling_strategy=strategy).remote())
 

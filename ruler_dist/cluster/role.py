@@ -3,7 +3,7 @@
 import functools
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar, cast
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -11,11 +11,15 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 @dataclass
 class Work:
-    """An actor's seconds in calls, the ``blocks`` that it searched, and the rows it measured."""
+    """An actor's seconds in each method, the ``blocks`` that it searched, and rows measured."""
 
-    seconds: float = 0
+    calls: dict[str, float] = field(default_factory=dict)
     blocks: int = 0
     rows: int = 0
+
+    @property
+    def seconds(self) -> float:
+        return sum(self.calls.values())
 
 
 class Role:
@@ -23,7 +27,7 @@ class Role:
         self._work = Work()
 
     def work(self) -> Work:
-        return replace(self._work)
+        return replace(self._work, calls=dict(self._work.calls))
 
 
 def timed(method: F) -> F:
@@ -35,6 +39,7 @@ def timed(method: F) -> F:
         try:
             return method(self, *args)
         finally:
-            self._work.seconds += time.perf_counter() - start
+            calls, name = self._work.calls, method.__name__
+            calls[name] = calls.get(name, 0) + time.perf_counter() - start
 
     return cast(F, run)

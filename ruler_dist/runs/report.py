@@ -16,6 +16,8 @@ class GeneratorWork(Struct, frozen=True):
     node: str = "local"
     gpus: tuple[str, ...] = ()
     lost: bool = False
+    search_seconds: float = 0
+    measure_seconds: float = 0
 
 
 class NodeWork(Struct, frozen=True):

@@ -34,10 +34,9 @@ def workload(team: Team) -> Workload:
             roles[member.kind.__name__.lower()].append(member)
             nodes[seat.node, seat.host].append(member)
             if member.kind is Generator:
-                work = member.work
-                generators.append(
-                    GeneratorWork(work.blocks, work.rows, seat.node, seat.gpus, member.lost)
-                )
+                work, place = member.work, (seat.node, seat.gpus, member.lost)
+                seconds = (round(work.calls.get(name, 0), 3) for name in ("search", "tally"))
+                generators.append(GeneratorWork(work.blocks, work.rows, *place, *seconds))
     times = []
     for role, members in roles.items():
         actors = max(1, sum(not member.lost for member in members))

@@ -101,6 +101,9 @@ class Rig:
         roles = tuple(f"ray::{work.partition('.')[0]}" for work in WORK.values())
         return [each for each in found if _title(each).startswith(roles)]
 
+    def at_work(self, work):
+        return [each for each in self.actors() if _title(each) == f"ray::{work}"]
+
     def metrics(self):
         """What Prometheus would read from the nodes."""
         nodes = self._cluster.list_all_nodes()
