@@ -29,6 +29,12 @@ class Stream:
         """Numbers ``start`` to ``stop``, each uniform in [0, 1)."""
         return _uniform(np.uint64(self.key), start, stop)
 
+    def on_grid(
+        self, start: int, stop: int, low: Doubles, step: Doubles, sizes: Doubles, high: Doubles
+    ) -> Floats:
+        """Points ``start`` to ``stop``, each from as many numbers as the grid has axes."""
+        return _on_grid(np.uint64(self.key), start, stop, low, step, sizes, high)
+
     def shuffled(self, size: int, start: int, stop: int) -> Ints:
         """Places ``start`` to ``stop`` of a permutation of ``range(size)``, without the rest."""
         half_bits = max(2, ((size - 1).bit_length() + 1) // 2)
@@ -53,12 +59,30 @@ def _mix(key: np.uint64, counter: int | np.integer) -> np.uint64:
     return z ^ (z >> np.uint64(31))
 
 
+@inlined
+def _unit(key: np.uint64, counter: int) -> np.float64:
+    return np.int64(_mix(key, counter) >> np.uint64(11)) * 2.0**-53
+
+
 @kernel
 def _uniform(key: np.uint64, start: int, stop: int) -> Doubles:
     numbers = np.empty(stop - start)
     for i in range(stop - start):
-        numbers[i] = np.int64(_mix(key, start + i) >> np.uint64(11)) * 2.0**-53
+        numbers[i] = _unit(key, start + i)
     return numbers
+
+
+@kernel
+def _on_grid(
+    key: np.uint64, start: int, stop: int, low: Doubles, step: Doubles, sizes: Doubles, high: Doubles
+) -> Floats:
+    width = len(low)
+    points = np.empty((stop - start, width), np.float32)
+    for row in range(stop - start):
+        for axis in range(width):
+            place = np.floor(_unit(key, (start + row) * width + axis) * sizes[axis])
+            points[row, axis] = min(low[axis] + place * step[axis], high[axis])
+    return points
 
 
 @kernel

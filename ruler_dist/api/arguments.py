@@ -24,6 +24,7 @@ _KEYS = {
     key: f"{section}.{key}"
     for section, kind in reversed(SECTIONS.items())
     for key in kind.__struct_fields__
+    if section != "gate"
 }
 
 

@@ -18,6 +18,9 @@ SECTIONS: dict[str, type[msgspec.Struct]] = {
     "repair": schema.Repair,
     "estimate": schema.Estimate,
     "warmup": schema.Warmup,
+    "frl": schema.Frl,
+    "gate": schema.Limits,
+    "report": schema.Page,
 }
 
 

@@ -22,7 +22,10 @@ _SECTIONS: dict[str, type[msgspec.Struct]] = {
     "[model]": schema.Model,
     "[warmup]": schema.Warmup,
     "[repair]": schema.Repair,
+    "[frl]": schema.Frl,
     "[estimate]": schema.Estimate,
+    "[gate]": schema.Limits,
+    "[report]": schema.Page,
 }
 
 

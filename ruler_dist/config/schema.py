@@ -10,7 +10,8 @@ FORMAT = 1
 T = TypeVar("T")
 
 Value = bool | int | float | str
-MethodName = Literal["ruler-plus", "ruler", "blind", "pgd"]
+MethodName = Literal["ruler-plus", "ruler", "blind", "pgd", "frl"]
+StrategyName = Literal["ruler", "random", "aequitas", "adf", "eidig", "neuronfair", "data"]
 EngineName = Literal["auto", "fused", "torch"]
 
 Count = Annotated[int, Meta(ge=1, le=10**15)]
@@ -86,7 +87,7 @@ class Data(Struct, frozen=True, kw_only=True):
         doc("The labels, in the order of the model's outputs. Default: sorted."),
     ] = None
     favourable: Annotated[
-        Value | None, doc("The class that a person wants. It is recorded with the run.")
+        Value | None, doc("The class that a person wants. The report then says who gained.")
     ] = None
     sensitive: Annotated[
         tuple[str, ...], doc("The features that must not change a decision, as a list of names.")
@@ -155,7 +156,7 @@ class Model(Struct, frozen=True, kw_only=True):
 
     model: Annotated[
         str | None,
-        doc("`FILE.py:NAME`, `package.module:NAME`, `FILE.pt2` or a run folder, as `--model`."),
+        doc("`FILE.py:NAME`, `package.module:NAME`, `FILE.pt2`, `FILE.onnx` or a run folder."),
     ] = None
     weights: Annotated[
         str | None,
@@ -209,7 +210,7 @@ class Warmup(Struct, frozen=True, kw_only=True):
 class Repair(Struct, frozen=True, kw_only=True):
     """The method and its settings."""
 
-    method: Annotated[MethodName, doc("`ruler-plus`, `ruler`, `blind` or `pgd`.")] = "ruler-plus"
+    method: Annotated[MethodName, doc("`ruler-plus`, `ruler`, `blind`, `pgd` or `frl`.")] = "ruler-plus"
     seed: Annotated[int, doc("Seeds the shuffling, the draws and a new network.")] = 0
     epochs: Annotated[
         Count | None,
@@ -225,7 +226,7 @@ class Repair(Struct, frozen=True, kw_only=True):
         Positive | None,
         doc(
             "Adam's rate at the first step. Default: 0.003; for `ruler-plus` and `blind`, "
-            "up to 0.015 on small data."
+            "up to 0.015 on small data; for `frl`, 0.001."
         ),
     ] = None
     weight_decay: Annotated[
@@ -236,6 +237,10 @@ class Repair(Struct, frozen=True, kw_only=True):
         Literal["balanced"] | dict[str, Positive] | None,
         doc("`balanced`, or a table from labels to weights. Default: all 1."),
     ] = None
+    class_constraint: Annotated[
+        bool,
+        doc("Reweight the classes until none has an error over `frl.tau1` above the overall one."),
+    ] = False
     max_accuracy_drop: Annotated[
         Fraction | None,
         doc("Keep the fairest epoch that loses at most this fraction of validation accuracy."),
@@ -263,14 +268,14 @@ class Repair(Struct, frozen=True, kw_only=True):
         Count | None,
         doc(
             "The originals that a generator searches at once. Default: whole batches near 1/32 "
-            "of the rows; at most 64 batches, or 5 for `ruler` and `pgd`."
+            "of the rows; at most 64 batches, or 5 for `ruler` and `pgd`, or 8 for `frl`."
         ),
     ] = None
     blocks_per_round: Annotated[
         Count | None,
         doc(
             "The blocks searched with one version of the weights. "
-            "Default: 8, or 2 for `ruler` and `pgd`."
+            "Default: 8, or 2 for `ruler`, `pgd` and `frl`."
         ),
     ] = None
     lag: Annotated[
@@ -293,6 +298,43 @@ class Estimate(Struct, frozen=True, kw_only=True):
         Count | None,
         doc("The number of domain draws. Default: a million, fewer above 200 variants."),
     ] = None
+    exact_limit: Annotated[Count, doc("The largest domain that `--exact` counts.")] = 10**10
+
+
+class Frl(Struct, frozen=True, kw_only=True):
+    """Fair Robust Learning, `repair.class_constraint`, and the attack of `estimate --robust`."""
+
+    epsilon: Annotated[Fraction, doc("The attack's radius, as a share of each number's range.")] = 0.05
+    attack_steps: Annotated[int, Meta(ge=1, le=1000), doc("The attack's gradient steps.")] = 10
+    beta: Annotated[NonNegative, doc("The weight of the divergence in the TRADES loss.")] = 1.5
+    pretrain_epochs: Annotated[Count, doc("The length of the adversarial pre-training.")] = 20
+    mode: Annotated[
+        Literal["reweight", "remargin", "both"],
+        doc("What a class with too many boundary errors gets: `reweight`, `remargin` or `both`."),
+    ] = "reweight"
+    tau1: Annotated[
+        Fraction | None,
+        doc(
+            "How far a class's natural error may lie above the overall one. "
+            "Default: 0.1, or 0.07 with remargin."
+        ),
+    ] = None
+    tau2: Annotated[Fraction | None, doc("The same for the boundary error.")] = None
+    alpha1: Annotated[NonNegative, doc("The step of the natural error's multipliers.")] = 0.05
+    alpha2: Annotated[NonNegative, doc("The step of the boundary error's multipliers.")] = 0.1
+
+
+class Limits(Struct, frozen=True, kw_only=True):
+    """Limits on the upper bound of unfairness, for all attributes together, as fractions."""
+
+    domain: Annotated[Fraction | None, doc("The limit for the domain.")] = None
+    data: Annotated[Fraction | None, doc("The limit for the real rows.")] = None
+
+
+class Page(Struct, frozen=True, kw_only=True):
+    """What report.html may show."""
+
+    real_examples: Annotated[bool, doc("Also show real people's rows as examples.")] = False
 
 
 class Config(Struct, frozen=True, kw_only=True):
@@ -302,4 +344,7 @@ class Config(Struct, frozen=True, kw_only=True):
     model: Model = Model()
     warmup: Warmup = Warmup()
     repair: Repair = Repair()
+    frl: Frl = Frl()
     estimate: Estimate = Estimate()
+    gate: Limits = Limits()
+    report: Page = Page()

@@ -99,7 +99,20 @@ class Domain:
 
     def draw(self, stream: Stream, start: int, stop: int) -> Floats:
         """Draws ``start`` to ``stop`` of a stream, uniform on the grid: (draws, features)."""
-        width = len(self.axes)
-        places = stream.uniform(start * width, stop * width).reshape(-1, width) * self.sizes
-        values = np.minimum(self.low + np.floor(places) * self.step, self.high)
-        return np.asarray(values, np.float32)
+        return stream.on_grid(start, stop, self.low, self.step, self.sizes, self.high)
+
+    def snap(self, rows: Floats) -> Floats:
+        """The nearest points of the grid, exactly as ``draw`` would give them."""
+        places = np.clip(np.rint((rows - self.low) / self.step), 0, self.sizes - 1)
+        return np.asarray(np.minimum(self.low + places * self.step, self.high), np.float32)
+
+    def box(self, rows: Floats, reach: Floats) -> tuple[Floats, Floats]:
+        """The corners of all that is within reach of each row, and in the domain.
+
+        A fill may lie outside its range. It may then stay there, but go no further out.
+        """
+        low, high = self.low.astype(np.float32), self.high.astype(np.float32)
+        return (
+            np.maximum(rows - reach, np.minimum(rows, low)),
+            np.minimum(rows + reach, np.maximum(rows, high)),
+        )

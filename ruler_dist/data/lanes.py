@@ -29,13 +29,14 @@ _RUN_ROWS = 32
 class Lane:
     """Lane ``number`` of ``lanes``, which gives ``blocks`` blocks an epoch.
 
-    Its ``parts`` are pickled, because it goes with every call and they are needed only once.
+    Its ``parts`` are pickled, because it goes with every call and they are needed only once. Each
+    is opened in turn, since an open one holds its whole file's metadata.
     """
 
     number: int
     lanes: int
     blocks: int
-    parts: bytes
+    parts: tuple[bytes, ...]
     features: int
     stream: Stream
 
@@ -61,7 +62,7 @@ class Spool:
         self._lane, self._rows = lane, 0
         try:
             self._file = tempfile.TemporaryFile()  # noqa: SIM115 (it goes when this object does)
-            for rows in (rows for part in pickle.loads(lane.parts) for rows in part):
+            for rows in (rows for part in lane.parts for rows in pickle.loads(part)):
                 order = lane.stream.child(self._rows).shuffled(len(rows), 0, len(rows))
                 records = np.column_stack([rows.features, rows.labels.astype(np.float32)])
                 self._file.write(records[order].tobytes())

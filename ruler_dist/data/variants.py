@@ -87,9 +87,13 @@ class Variants:
 
         A linked feature moves only in a row that holds one of its link's values.
         """
-        movable = np.ones((len(rows), len(self.varying)), np.bool_)
+        return self.movable_settings(rows[:, self.varying])
+
+    def movable_settings(self, own: Floats) -> Mask:
+        """``movable``, from the rows' varying features alone."""
+        movable = np.ones(own.shape, np.bool_)
         for slot, link in enumerate(self.links, len(self.sensitive)):
-            movable[:, slot] = np.isin(rows[:, link.feature], link.effects)
+            movable[:, slot] = np.isin(own[:, slot], link.effects)
         return movable
 
     def apply(self, rows: Floats, settings: Floats) -> Floats:

@@ -35,8 +35,12 @@ class Findings:
         return [*left, *self.warnings]
 
 
-def infer_features(config: Config, source: Source, *, supplied: bool) -> Findings:
-    """For a ``supplied`` model, every column but the label is a number, in the table's order."""
+def infer_features(config: Config, source: Source, *, supplied: bool, by_name: bool = False) -> Findings:
+    """For a ``supplied`` model, every column but the label is a number, in the table's order.
+
+    One that takes its columns ``by_name`` encodes them itself, so it may have categories too.
+    """
+    numbers_only = supplied and not by_name
     data, findings = config.data, Findings(config)
     if not source.rows:
         raise InputError("no_rows", f"{source.location} has no rows.")
@@ -70,7 +74,7 @@ def infer_features(config: Config, source: Source, *, supplied: bool) -> Finding
                 "bad_config", f"{name!r} cannot be sensitive, and the label or ignored."
             )
         else:
-            feature = _feature(columns[own(name)], own(name) in categorical, supplied, True)
+            feature = _feature(columns[own(name)], own(name) in categorical, numbers_only, True)
             chosen[own(name)] = name, feature
     sensitive = tuple(name for name, _ in chosen.values())
     grouped = {name for _, feature in chosen.values() for name in feature.columns or ()}
@@ -85,13 +89,13 @@ def infer_features(config: Config, source: Source, *, supplied: bool) -> Finding
         ):
             findings.left_out[name] = reason
         else:
-            chosen[name] = name, _feature(column, name in categorical, supplied, False)
+            chosen[name] = name, _feature(column, name in categorical, numbers_only, False)
             if name not in categorical:
                 findings.warnings += _mixed(column)
 
     order = [name for name in columns if name in chosen]
     features = dict(chosen[name] for name in order)
-    if supplied:
+    if numbers_only:
         _check_order(order, chosen, list(columns))
     data = replace(data, sensitive=sensitive, ignore=None, categorical=None)
     findings.config = replace(config, data=data, features=features)
@@ -101,17 +105,17 @@ def infer_features(config: Config, source: Source, *, supplied: bool) -> Finding
     return findings
 
 
-def _feature(column: Column, categorical: bool, supplied: bool, sensitive: bool) -> Feature:
+def _feature(column: Column, categorical: bool, numbers_only: bool, sensitive: bool) -> Feature:
     if kinds.is_spoilt_number(column) and not categorical:
         raise settled(column.not_a_number)
-    if supplied and column.not_a_number is not None:
+    if numbers_only and column.not_a_number is not None:
         raise InputError(
             "bad_config",
             f"Column {column.name!r} holds {column.kind}, and only you know how your model expects "
             "it. Declare [features] in the model's order, with each category's values and encoding "
             "(`ruler-dist init` writes a start), or list the column in data.ignore.",
         )
-    if supplied or (kinds.is_number(column) and not categorical):
+    if numbers_only or (kinds.is_number(column) and not categorical):
         return kinds.number(column, sensitive=sensitive)
     return kinds.category(column)
 

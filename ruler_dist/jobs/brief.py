@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from ruler_dist.config.checks import check_config
 from ruler_dist.config.files import load_config, to_tables
 from ruler_dist.config.parsing import SECTIONS
-from ruler_dist.config.schema import Config, Data, Feature
+from ruler_dist.config.schema import Config, Data, Feature, Value, spell
 from ruler_dist.data.census import Census, sample_share, take_census
 from ruler_dist.data.domain import Domain
 from ruler_dist.data.fills import fit_fills
@@ -19,6 +19,7 @@ from ruler_dist.data.splits import Catalog, SplitName
 from ruler_dist.errors import InputError
 from ruler_dist.inference.features import infer_features
 from ruler_dist.measure.measurement import Notice
+from ruler_dist.models.opaque import open_box
 from ruler_dist.runs.folder import RunFolder
 from ruler_dist.storage import Location, without_keys
 
@@ -43,6 +44,9 @@ class Brief:
             weights = config.model.weights or earlier.model.weights
             model = replace(config.model, model=earlier.model.model, weights=weights)
             self.config = inherit(replace(config, model=model), earlier)
+        self.box = open_box(self.config.model.model if module is None else module)
+        if self.box is not None and self.box.classes is not None:
+            self._take_classes(self.box.classes)
 
     @property
     def has_model(self) -> bool:
@@ -72,7 +76,8 @@ class Brief:
                 "[features] is missing, and there is no data to infer it from. Declare each column "
                 'in order, such as: age = { type = "integer", min = 18, max = 90 }',
             )
-        findings = infer_features(self.config, rows, supplied=self.has_model)
+        by_name = self.box is not None and self.box.reads_columns
+        findings = infer_features(self.config, rows, supplied=self.has_model, by_name=by_name)
         self.config = findings.config
         self.notices += findings.notices
 
@@ -95,6 +100,17 @@ class Brief:
         features = fit_fills(config.features, training.sample.features)
         self.config = replace(config, features=features)
         return work()
+
+    def _take_classes(self, own: tuple[Value, ...]) -> None:
+        """A model that was fitted on 0, 1 and so on leaves their names to the data."""
+        if own == tuple(range(len(own))):
+            return
+        declared = self.config.data.classes or own
+        if list(map(spell, declared)) != list(map(spell, own)):
+            raise InputError(
+                "bad_config", f"data.classes must be in the model's own order: {list(own)}."
+            )
+        self.config = replace(self.config, data=replace(self.config.data, classes=declared))
 
 
 def open_source(source: Path | str, overrides: Mapping[str, object]) -> Config:

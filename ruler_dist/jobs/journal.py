@@ -4,6 +4,9 @@ import dataclasses
 from dataclasses import dataclass, field
 
 import msgspec
+import numpy as np
+
+from ruler_dist.training.constraints import Multipliers
 
 from ruler_dist.measure.measurement import Measurement
 from ruler_dist.models.stack import State
@@ -28,15 +31,20 @@ class Notes(msgspec.Struct, frozen=True, kw_only=True):
     effort: Effort = msgspec.field(default_factory=Effort)
     seconds: float = 0
     best_epoch: int = 0
+    multipliers: dict[str, list[float]] = {}
 
 
 @dataclass(frozen=True)
 class Saved:
-    """``original`` is known once any warm-up is over. ``stand`` is that of the phase under way."""
+    """``original`` is known once any warm-up is over, and ``pretrained`` after any pre-training.
+
+    ``stand`` is that of the phase under way.
+    """
 
     notes: Notes
     original: State | None = None
     stand: Stand | None = None
+    pretrained: State | None = None
 
     @classmethod
     def of(cls, manifest: Manifest[Notes], arrays: dict[str, State]) -> "Saved":
@@ -44,12 +52,14 @@ class Saved:
         if versions := tuple(arrays[name] for name in sorted(arrays) if name.startswith("version")):
             best = (notes.best_epoch, arrays["best"]) if notes.best_epoch else None
             optimiser = arrays.get("optimiser", {})
-            stand = Stand(versions, notes.rounds, optimiser, notes.effort, notes.seconds, best)
-        return cls(notes, arrays.get("original"), stand)
+            multipliers = {name: np.array(each) for name, each in notes.multipliers.items()}
+            spent = notes.effort, notes.seconds
+            stand = Stand(versions, notes.rounds, optimiser, *spent, best, multipliers)
+        return cls(notes, arrays.get("original"), stand, arrays.get("pretrained"))
 
     def stored(self) -> tuple[Notes, dict[str, State]]:
-        arrays, stand = {"original": self.original or {}}, self.stand
-        if stand is None:
+        arrays = {"original": self.original or {}, "pretrained": self.pretrained or {}}
+        if (stand := self.stand) is None:
             return self.notes, arrays
         best_epoch, best = stand.best or (0, {})
         arrays |= {f"version{place:02}": state for place, state in enumerate(stand.versions)}
@@ -59,6 +69,7 @@ class Saved:
             effort=stand.effort,
             seconds=stand.seconds,
             best_epoch=best_epoch,
+            multipliers=_listed(stand.multipliers),
         )
         return notes, {**arrays, "optimiser": stand.optimiser, "best": best}
 
@@ -81,12 +92,12 @@ class Journal:
         """Epochs that came after the last checkpoint are forgotten, since they will come again."""
         self._phase, self._lines = phase, []
         done = sum(line.phase == phase for line in self.saved.notes.history)
-        title = "Repairing" if phase == "repair" else "Warming up"
+        title = {"warm-up": "Warming up", "pre-training": "Pre-training"}.get(phase, "Repairing")
         if done:
             self.progress.note(f"Going on after {phase} epoch {done}.")
         self.progress.stage(title, None if epochs is None else epochs - done)
 
-    def epoch(self, epoch: Epoch, effort: Effort, seconds: float) -> None:
+    def epoch(self, epoch: Epoch, effort: Effort, seconds: float, used: Multipliers) -> None:
         line = HistoryLine(
             phase=self._phase,
             epoch=epoch.number,
@@ -97,6 +108,7 @@ class Journal:
             data_unfairness=float(epoch.score.data.rates[-1]),
             instance_rows=effort.rows - self.originals,
             rows_per_second=round(self.originals / seconds, 1),
+            multipliers=_listed(used),
         )
         self._lines.append(line)
         self.team.publish(line.rows_per_second, line.domain_unfairness, line.data_unfairness)
@@ -122,3 +134,7 @@ class Journal:
         self.saved, self._lines = saved, []
         self.run.history.write(msgspec.json.Encoder().encode_lines(history))
         self.team.advanced()
+
+
+def _listed(multipliers: Multipliers) -> dict[str, list[float]]:
+    return {name: each.tolist() for name, each in multipliers.items()}

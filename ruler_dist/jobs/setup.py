@@ -1,6 +1,7 @@
 """Everything that a repair checks and settles before any worker starts."""
 
 import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -18,15 +19,17 @@ from ruler_dist.jobs.subject import Subject
 from ruler_dist.measure.estimation import Survey, default_samples
 from ruler_dist.measure.measurement import Notice
 from ruler_dist.models.encoding import Encoding, fit_encoding
-from ruler_dist.models.engine import Placement
+from ruler_dist.models.engine import Blueprint, Placement
+from ruler_dist.models.opaque import no_gradient
+from ruler_dist.arrays import Ints
 from ruler_dist.models.network import Network
 from ruler_dist.models.replica import Choice, place_trainer
 from ruler_dist.models.stack import PAPER_HIDDEN, Stack, new_state
 from ruler_dist.models.weights import fingerprint
 from ruler_dist.progress import Progress
 from ruler_dist.randomness import seeded
-from ruler_dist.training.loop import Phase
-from ruler_dist.training.plan import on_lanes, repair_phase, warmup_phase, with_defaults
+from ruler_dist.training.phase import Phase
+from ruler_dist.training.plan import on_lanes, pretraining_phase, repair_phase, warmup_phase, with_defaults
 from ruler_dist.training.team import Team
 from ruler_dist.training.validation import Exam
 
@@ -48,18 +51,21 @@ class Setup:
     flaws: Flaws
     notices: list[Notice]
     warmup: Phase | None
+    pretraining: Phase | None
     repair: Phase
     synthetic: bool
 
     @property
     def starts_untrained(self) -> bool:
-        return self.warmup is None and not self.supplied
+        return not (self.warmup or self.pretraining or self.supplied)
 
 
 def set_up(brief: Brief, team: Team, progress: Progress) -> Setup:
     progress.stage("Reading the data")
     if brief.config.data.label is None:
         refuse("A repair needs labels. Set data.label.")
+    if brief.box is not None:
+        raise no_gradient()
     brief.need_features()
     config, seed = brief.config, brief.config.repair.seed
     _check_repairable(config, brief.has_model)
@@ -81,18 +87,22 @@ def set_up(brief: Brief, team: Team, progress: Progress) -> Setup:
     if not network.architecture.learns:
         raise InputError("bad_model", "None of the model's parameters has requires_grad set.")
     subject = Subject.of(config, network, choice)
+    if attacks := config.repair.method in ("frl", "pgd"):
+        subject = subject.under_threat(config.frl)
     blueprint, variants = subject.blueprint, subject.blueprint.variants
     wish = dataclasses.replace(choice, device=team.resources.trainer_device)
     trainer = place_trainer(wish, blueprint.placement, network.architecture)
     # Where the roles have different engines, only "auto" repeats that.
-    engine = trainer.engine if trainer.engine == blueprint.placement.engine else "auto"
+    same = trainer.engine == blueprint.placement.engine
+    engine = trainer.engine if same else "auto"
     config = replace(config, repair=replace(config.repair, engine=engine, stream=intake.streams))
 
-    phases = [repair_phase(config, blueprint, training.classes)]
-    if supplied is None and config.warmup.enabled:
-        phases.append(warmup_phase(config, blueprint, training.classes))
     lanes = intake.lanes(config.repair) if intake.streams else None
-    repair, *warmup = phases if lanes is None else (on_lanes(each, lanes) for each in phases)
+
+    def plan(make: Callable[[Config, Blueprint, Ints], Phase]) -> Phase:
+        phase = make(config, blueprint, training.classes)
+        return phase if lanes is None else on_lanes(phase, lanes)
+
     draws, samples = settled(config.repair.validation_draws), settled(config.estimate.samples)
     test = intake.test.selection.tasks(intake.test.reader)
     return Setup(
@@ -103,13 +113,14 @@ def set_up(brief: Brief, team: Team, progress: Progress) -> Setup:
         training=training.sample if lanes is None else lanes,
         sample=training.sample,
         exam=Exam(variants, intake.validation.census.sample, draws, seeded(seed, "validation")),
-        survey=Survey(variants, intake.classes, seed, samples, test),
+        survey=Survey(variants, intake.classes, seed, samples, test, attacks=attacks),
         rows={name: split.census.rows for name, split in splits.items()},
         fingerprints=fingerprints,
         flaws=sum((split.census.flaws for split in splits.values()), Flaws()),
         notices=brief.notices,
-        warmup=warmup[0] if warmup else None,
-        repair=repair,
+        warmup=plan(warmup_phase) if supplied is None and config.warmup.enabled else None,
+        pretraining=plan(pretraining_phase) if config.repair.method == "frl" else None,
+        repair=plan(repair_phase),
         synthetic=is_demo_data(intake.train.selection.source.schema),
     )
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ruler_dist.arrays import Floats
-from ruler_dist.config.schema import Config, Value, spell
+from ruler_dist.config.schema import Config, Frl, Value, spell
 from ruler_dist.data.rows import Rows
 from ruler_dist.data.sources import Source
 from ruler_dist.data.variants import Variants
@@ -16,7 +16,8 @@ from ruler_dist.jobs.brief import Brief
 from ruler_dist.measure.tally import tally_rows
 from ruler_dist.models.encoding import Encoding
 from ruler_dist.models.engine import Adam, Batches, Blueprint, Placement
-from ruler_dist.models.network import Network, load_network
+from ruler_dist.models.network import Network, load_network, load_opaque
+from ruler_dist.models.opaque import Scorer, no_gradient
 from ruler_dist.models.replica import Choice, Replica, place
 from ruler_dist.models.stack import Stack, State
 from ruler_dist.progress import Progress
@@ -46,8 +47,12 @@ class Subject:
     @classmethod
     def load(cls, brief: Brief, choice: Choice, progress: Progress) -> "Subject":
         config = brief.config
-        inputs = Encoding.of(config.features).encode(trial_rows(Variants(config)))
-        network = load_network(config.model, brief.module, inputs, config.repair.seed)
+        variants, encode = Variants(config), Encoding.of(config.features).encode
+        rows = trial_rows(variants)
+        if brief.box is not None:
+            scorer = Scorer(brief.box, variants.domain, encode, config.data.classes)
+            return cls.of(config, load_opaque(scorer, config.model, rows), choice)
+        network = load_network(config.model, brief.module, encode(rows), config.repair.seed)
         stack = network.architecture
         if network.own is None and isinstance(stack, Stack):
             order = ", ".join(layer.weight.removesuffix(".weight") for layer in stack.layers)
@@ -62,6 +67,15 @@ class Subject:
     def has_program(self) -> bool:
         """Whether the model is the user's own module, and can be saved without its code."""
         return self.network.own is not None and self.network.untraceable is None
+
+    def needs_gradient(self) -> None:
+        if self.blueprint.placement.engine == "opaque":
+            raise no_gradient()
+
+    def under_threat(self, threat: Frl) -> "Subject":
+        """The same, with every measured row attacked as well."""
+        self.needs_gradient()
+        return replace(self, blueprint=replace(self.blueprint, threat=threat))
 
     def equip(self, team: Team, progress: Progress, trainer: Placement | None = None) -> None:
         """Give a team its replicas. Kernels are compiled here, and workers find them cached."""

@@ -18,6 +18,11 @@ def gates(
     if (budget := setup.config.repair.max_accuracy_drop) is not None:
         met = within_budget(kept, baseline, budget)
         yield guards.budget_gate(accuracy_drop(kept, baseline), budget, met)
+    if setup.pretraining is not None:
+        yield guards.majority_gate(baseline.data.accuracy, baseline.data.majority)
+    if (constraints := setup.repair.constraints) is not None:
+        yield guards.constraints_gate(constraints.excess(kept.data))
+    yield from after.gates
 
 
 def notices(
@@ -38,7 +43,7 @@ def notices(
                 yield Notice(notice.code, f"Before the repair: {notice.message}")
         yield from guards.comparison_notices(before, after)
     wanted = setup.config.warmup.accuracy
-    if setup.warmup is not None and wanted is not None and baseline.data.accuracy < wanted:
+    if setup.warmup and not setup.pretraining and wanted is not None and baseline.data.accuracy < wanted:
         yield Notice(
             "warmup_short",
             f"The warm-up never reached {wanted:.2%}. Its best epoch, at "

@@ -7,21 +7,21 @@ from dataclasses import dataclass, field
 
 import ruler_dist
 from ruler_dist.cluster.base import Ref
-from ruler_dist.config.schema import Value, spell
-from ruler_dist.data.rows import Rows
+from ruler_dist.config.schema import Value, settled, spell
+from ruler_dist.measure.intervals import interval, pilot_size, size_for_width
 from ruler_dist.data.splits import Tasks
 from ruler_dist.data.variants import Variants
 from ruler_dist.errors import InputError
-from ruler_dist.measure import flaws
+from ruler_dist.measure import exact, flaws
 from ruler_dist.measure.measurement import (
     Fingerprints,
     Measurement,
     Notice,
     Population,
     Unfairness,
-    interval,
+    ClassErrors,
 )
-from ruler_dist.measure.tally import Tally, draw_tasks, task_starts
+from ruler_dist.measure.tally import Tally, Task, draw_tasks, task_starts
 from ruler_dist.models.stack import State
 from ruler_dist.models.weights import fingerprint
 from ruler_dist.progress import Progress
@@ -32,13 +32,15 @@ from ruler_dist.training.team import Team
 
 @dataclass(frozen=True)
 class Survey:
-    """What to measure: ``samples`` draws, which may be 0, and some ``rows``, if any."""
+    """What to measure: ``samples`` draws, which may be 0, or the ``exact`` domain, and any ``rows``."""
 
     variants: Variants
     classes: tuple[Value, ...]
     seed: int
     samples: int
     rows: Tasks
+    exact: bool = False
+    attacks: bool = False
 
 
 def default_samples(variants: Variants) -> int:
@@ -65,21 +67,39 @@ class Estimator:
         """Go on from a ``ledger``, if one is given."""
         survey, ledger = self._survey, ledger or Ledger()
         weights = self._team.cluster.share(state)
-        tasks = len(survey.rows) + len(task_starts(survey.variants, survey.samples))
+        variants, stream = survey.variants, seeded(survey.seed, "measure")
+        points: Callable[[int], Iterable[Task]]
+        if survey.exact:
+            starts, points = exact.slab_starts(variants), functools.partial(exact.slabs, variants)
+        else:
+            starts = task_starts(variants, survey.samples)
+            points = functools.partial(draw_tasks, variants, stream, survey.samples)
+        tasks = len(survey.rows) + len(starts)
         self._progress.stage(title, tasks - sum(ledger.done.values()))
         # Rows go first, so that a bad one is reported before the long wait for the draws.
         data = self._add_up(weights, "data", survey.rows.after, ledger)
         if data is not None and not data.total:
             raise InputError("no_rows", "The test split has no rows. Set data.test, or add rows.")
-        stream = seeded(survey.seed, "measure")
-        draws = functools.partial(draw_tasks, survey.variants, stream, survey.samples)
-        return _describe(survey, state, self._add_up(weights, "domain", draws, ledger), data)
+        return _describe(survey, state, self._add_up(weights, "domain", points, ledger), data)
+
+    def draws_for(self, state: State, width: float) -> int:
+        """As many as give each interval this width, judged from a pilot with draws of its own.
+
+        Drawing until the interval looks narrow would stop more often on a lucky streak.
+        """
+        variants, size = self._survey.variants, pilot_size(width)
+        self._progress.stage("Sizing the sample", len(task_starts(variants, size)))
+        pilot = functools.partial(draw_tasks, variants, seeded(self._survey.seed, "pilot"), size)
+        tally = self._add_up(self._team.cluster.share(state), "domain", pilot, Ledger())
+        draws = size_for_width(width, settled(tally).idis.tolist(), size)
+        self._progress.note(f"An interval {100 * width:g} points wide needs {draws:,} draws.")
+        return draws
 
     def _add_up(
         self,
         weights: Ref[State],
         population: Population,
-        tasks_after: Callable[[int], Iterable[Iterable[Rows]]],
+        tasks_after: Callable[[int], Iterable[Task]],
         ledger: Ledger,
     ) -> Tally | None:
         start, rows = time.perf_counter(), 0
@@ -103,8 +123,8 @@ def _describe(
     assert answered is not None
     judged = data if data is not None and data.labelled.any() else None
     unfairness = (
-        *_entries(survey.variants, "domain", domain),
-        *_entries(survey.variants, "data", data),
+        *_entries(survey.variants, "domain", domain, is_whole=survey.exact),
+        *_entries(survey.variants, "data", data, is_whole=False),
     )
     return Measurement(
         version=ruler_dist.__version__,
@@ -112,6 +132,10 @@ def _describe(
         fingerprints=Fingerprints(fingerprint(state), f"{data.digest:016x}" if data else None),
         accuracy=judged.accuracy if judged else None,
         balanced_accuracy=judged.balanced_accuracy if judged else None,
+        robust_error=judged.broken.sum().item() / judged.labelled.sum().item()
+        if judged and survey.attacks
+        else None,
+        classes=tuple(_classes(survey, judged)) if judged else (),
         prediction_counts=dict(
             zip(map(spell, survey.classes), answered.predicted.tolist(), strict=True)
         ),
@@ -121,15 +145,24 @@ def _describe(
     )
 
 
+def _classes(survey: Survey, tally: Tally) -> Iterator[ClassErrors]:
+    attacked = (tally.crossed, tally.broken) if survey.attacks else (None, None)
+    for place, (label, rows) in enumerate(zip(survey.classes, tally.labelled.tolist(), strict=True)):
+        counts = (tally.labelled - tally.correct, *attacked)
+        rates = (None if each is None or not rows else int(each[place]) / rows for each in counts)
+        yield ClassErrors(label, rows, *rates)
+
+
 def _entries(
-    variants: Variants, population: Population, tally: Tally | None
+    variants: Variants, population: Population, tally: Tally | None, *, is_whole: bool
 ) -> Iterator[Unfairness]:
     if tally is None:
         return
     for attributes, count in zip(variants.attribute_sets, tally.idis.tolist(), strict=True):
         axes = [variants.domain.axes[place] for place in attributes]
         is_measured = variants.reach_the_model(attributes)
-        low, high = interval(count, tally.total) if is_measured else (None, None)
+        bounds = (count / tally.total,) * 2 if is_whole else interval(count, tally.total)
+        low, high = bounds if is_measured else (None, None)
         yield Unfairness(
             attributes=tuple(axis.name for axis in axes),
             population=population,
@@ -138,6 +171,7 @@ def _entries(
             high=high,
             count=count if is_measured else None,
             total=tally.total,
+            exact=is_whole,
             lower_bound=not all(axis.grid_is_complete for axis in axes),
         )
 
@@ -167,6 +201,6 @@ def _notices(variants: Variants, tally: Tally) -> Iterator[Notice]:
         yield Notice(
             "below_majority",
             f"Accuracy is {tally.accuracy:.2%}, and always answering the commonest class scores "
-            f"{tally.labelled.max() / tally.labelled.sum():.2%}. For a supplied model, check that "
+            f"{tally.majority:.2%}. For a supplied model, check that "
             "the order and encoding of [features], and data.classes, are what it expects.",
         )

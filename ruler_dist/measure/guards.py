@@ -3,9 +3,7 @@
 from collections.abc import Iterator
 
 from ruler_dist.config.schema import settled
-from ruler_dist.measure.measurement import Gate, Measurement, Notice, Population, improvement
-
-_POPULATIONS: dict[Population, str] = {"domain": "domain draws", "data": "real rows"}
+from ruler_dist.measure.measurement import Gate, Measurement, Notice, POPULATIONS, improvement
 
 # A model is unfair where its interval lies above this rate. Below it, a handful of draws would
 # decide whether a repair had worked.
@@ -34,7 +32,7 @@ def fairer_gate(before: Measurement, after: Measurement) -> Gate:
 
     The value is the best improvement, for all attributes together.
     """
-    pairs = [(before.entries(name)[-1], after.entries(name)[-1]) for name in _POPULATIONS]
+    pairs = [(before.entries(name)[-1], after.entries(name)[-1]) for name in POPULATIONS]
     best = max((improvement(old, new) for old, new in pairs if old.count), default=0.0)
     was_unfair = any(settled(old.low) > UNFAIR_ABOVE for old, _ in pairs)
     if not was_unfair:
@@ -67,8 +65,34 @@ def budget_gate(drop: float, limit: float, met: bool) -> Gate:
     )
 
 
+def majority_gate(accuracy: float, majority: float) -> Gate:
+    """The pre-trained model of ``frl`` must be worth starting from. Both are on validation rows."""
+    scores = f"The pre-trained model scores {accuracy:.2%}, and the commonest class {majority:.2%}."
+    return Gate(
+        name="beats_majority",
+        limit=majority,
+        value=accuracy,
+        status="pass" if accuracy > majority else "fail",
+        message=scores if accuracy > majority else f"{scores} Lower frl.epsilon or frl.beta.",
+    )
+
+
+def constraints_gate(excess: float) -> Gate:
+    """``excess`` is the kept epoch's largest violation."""
+    return Gate(
+        name="class_constraints",
+        limit=0,
+        value=excess,
+        status="fail" if excess else "pass",
+        message=f"The class constraints were not met: on validation rows, a class's error is "
+        f"{100 * excess:.2f} points too high. Raise repair.epochs, frl.tau1 or frl.tau2."
+        if excess
+        else "The class constraints were met, on validation rows.",
+    )
+
+
 def comparison_notices(before: Measurement, after: Measurement) -> Iterator[Notice]:
-    for population, name in _POPULATIONS.items():
+    for population, name in POPULATIONS.items():
         rises = [
             f"{' + '.join(old.attributes)} from {100 * was:.3g}% to {100 * now:.3g}%"
             for old, new in zip(before.entries(population), after.entries(population), strict=True)

@@ -4,9 +4,10 @@ from typing import Literal
 
 from msgspec import Struct
 
-from ruler_dist.config.schema import FORMAT, settled
+from ruler_dist.config.schema import FORMAT, Value, settled
 
 Population = Literal["domain", "data"]
+POPULATIONS: dict[Population, str] = {"domain": "domain draws", "data": "real rows"}
 
 
 class Unfairness(Struct, frozen=True, kw_only=True):
@@ -27,13 +28,24 @@ class Unfairness(Struct, frozen=True, kw_only=True):
 
 
 class Gate(Struct, frozen=True, kw_only=True):
-    """A condition that decides the exit status."""
+    """A condition that decides the exit status. A sample that is too small has a size ``needed``."""
 
     name: str
     limit: float
     value: float
     status: Literal["pass", "fail", "inconclusive"]
     message: str
+    needed: int | None = None
+
+
+class ClassErrors(Struct, frozen=True):
+    """The errors among the ``rows`` of one true class. The last two need an attack."""
+
+    label: Value
+    rows: int
+    natural_error: float | None
+    boundary_error: float | None
+    robust_error: float | None
 
 
 class Notice(Struct, frozen=True):
@@ -63,11 +75,17 @@ class Measurement(Struct, frozen=True, kw_only=True):
     fingerprints: Fingerprints
     accuracy: float | None
     balanced_accuracy: float | None
+    robust_error: float | None = None
+    classes: tuple[ClassErrors, ...] = ()
     prediction_counts: dict[str, int]
     unfairness: tuple[Unfairness, ...]
     flaws: tuple[FlawCount, ...] = ()
     gates: tuple[Gate, ...] = ()
     warnings: tuple[Notice, ...]
+
+    @property
+    def passed(self) -> bool:
+        return all(gate.status == "pass" for gate in self.gates)
 
     def entries(self, population: Population) -> list[Unfairness]:
         """Each attribute alone, then all together."""
@@ -77,12 +95,3 @@ class Measurement(Struct, frozen=True, kw_only=True):
 def improvement(before: Unfairness, after: Unfairness) -> float:
     """The share of the rate that is gone, negative for a rise. ``before`` must have an IDI."""
     return (settled(before.rate) - settled(after.rate)) / settled(before.rate)
-
-
-def interval(count: int, total: int) -> tuple[float, float]:
-    """The 95% Clopper-Pearson interval of a share."""
-    from scipy.special import betaincinv
-
-    low = betaincinv(count, total - count + 1, 0.025) if count else 0
-    high = betaincinv(count + 1, total - count, 0.975) if count < total else 1
-    return float(low), float(high)

@@ -1,20 +1,21 @@
 """Counting: a block of rows in, a few numbers out."""
 
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ruler_dist.arrays import Doubles, Floats, Ints, Mask
-from ruler_dist.data.domain import Domain
+from ruler_dist.arrays import Doubles, Ints, Mask
+from ruler_dist.measure.idis import judge, rows_for
+from ruler_dist.search.attack import attack
 from ruler_dist.data.rows import UNLABELLED, Flaws, Rows
 from ruler_dist.data.variants import Variants
 from ruler_dist.models.replica import Replica
 from ruler_dist.randomness import Stream, row_digest
 
-# Variants scored in one call to an engine, and in one call to a worker.
-_PER_CALL = 1 << 17
+# Variants scored in one call to a worker.
 _PER_TASK = 1 << 21
 
 
@@ -23,7 +24,8 @@ class Tally:
     """Counts that add up across blocks.
 
     ``idis`` has one count for each attribute set. ``predicted``, ``labelled`` and ``correct``
-    have one for each class.
+    have one for each class. So have, after an attack, the labelled rows whose answer ``crossed``
+    the boundary, and those that are ``broken``: wrong, or crossed.
     """
 
     idis: Ints
@@ -32,6 +34,8 @@ class Tally:
     correct: Ints
     digest: int
     flaws: Flaws = field(default_factory=Counter)
+    crossed: Ints = field(default_factory=lambda: np.zeros(1, np.int64))
+    broken: Ints = field(default_factory=lambda: np.zeros(1, np.int64))
 
     @classmethod
     def zero(cls, replica: Replica) -> "Tally":
@@ -47,6 +51,8 @@ class Tally:
             self.correct + other.correct,
             (self.digest + other.digest) % 2**64,
             self.flaws + other.flaws,
+            self.crossed + other.crossed,
+            self.broken + other.broken,
         )
 
     @property
@@ -69,85 +75,82 @@ class Tally:
         return float(np.mean(self.correct[occur] / self.labelled[occur]))
 
     @property
+    def majority(self) -> float:
+        """The accuracy of always answering the commonest class."""
+        return float(self.labelled.max() / self.labelled.sum())
+
+    @property
+    def beats_majority(self) -> bool:
+        return self.accuracy > self.majority
+
+    @property
     def collapsed(self) -> bool:
         """Whether every row got the same answer."""
         return bool(np.count_nonzero(self.predicted) == 1)
 
 
-@dataclass(frozen=True)
-class Draws:
-    """Some uniform draws from the domain, which a worker makes by itself."""
+class Count(ABC):
+    """A part of the domain, whose points a worker makes and counts by itself."""
 
-    domain: Domain
+    @abstractmethod
+    def tally(self, replica: Replica) -> Tally: ...
+
+
+Task = Count | Iterable[Rows]
+
+
+@dataclass(frozen=True)
+class Draws(Count):
+    """Some uniform draws."""
+
     stream: Stream
     start: int
     stop: int
 
-    def __iter__(self) -> Iterator[Rows]:
-        yield Rows.unlabelled(self.domain.draw(self.stream, self.start, self.stop))
+    def tally(self, replica: Replica) -> Tally:
+        if replica.device == "cuda":
+            from ruler_dist.measure.on_device import count_draws
+
+            idis, predicted = count_draws(replica, self.stream, self.start, self.stop)
+        else:
+            own, found = judge(replica, replica.domain.draw(self.stream, self.start, self.stop))
+            idis, predicted = found.sum(axis=1), np.bincount(own, minlength=replica.classes)
+        return replace(Tally.zero(replica), idis=idis, predicted=predicted)
 
 
 def task_starts(variants: Variants, rows: int) -> range:
     """Where to cut ``rows`` into tasks that are long enough to hide a round trip."""
-    return range(0, rows, _rows_for(min(_PER_TASK // variants.combinations, 65_536)))
+    return range(0, rows, rows_for(min(_PER_TASK // variants.combinations, 65_536)))
 
 
 def draw_tasks(variants: Variants, stream: Stream, count: int, done: int = 0) -> Iterator[Draws]:
     starts = task_starts(variants, count)
     for start in starts[done:]:
-        yield Draws(variants.domain, stream, start, min(start + starts.step, count))
+        yield Draws(stream, start, min(start + starts.step, count))
 
 
-def tally_task(replica: Replica, task: Iterable[Rows]) -> Tally:
-    if isinstance(task, Draws) and replica.device == "cuda":
-        from ruler_dist.measure.on_device import count_draws
-
-        idis, predicted = count_draws(replica, task.stream, task.start, task.stop)
-        return replace(Tally.zero(replica), idis=idis, predicted=predicted)
+def tally_task(replica: Replica, task: Task) -> Tally:
+    if isinstance(task, Count):
+        return task.tally(replica)
     return sum((tally_rows(replica, rows) for rows in task), Tally.zero(replica))
 
 
 def tally_rows(replica: Replica, rows: Rows) -> Tally:
-    size = _rows_for(_PER_CALL // replica.variants.combinations)
-    chunks = (rows[start : start + size] for start in range(0, len(rows), size))
-    start = replace(Tally.zero(replica), flaws=rows.flaws)
-    return sum((_tally_chunk(replica, chunk) for chunk in chunks), start)
+    (own, found), labelled = judge(replica, rows.features), rows.labels != UNLABELLED
 
+    def by_class(which: Mask) -> Ints:
+        return np.bincount(rows.labels[labelled & which], minlength=replica.classes)
 
-def _rows_for(most: int) -> int:
-    """A whole number of the fused engine's tiles."""
-    return max(64, most - most % 64)
-
-
-def _tally_chunk(replica: Replica, rows: Rows) -> Tally:
-    own = replica.predict(rows.features)
-    labels = rows.labels[rows.labels != UNLABELLED]
-    return Tally(
-        idis=find_idis(replica, rows.features, own).sum(axis=1),
+    tally = Tally(
+        idis=found.sum(axis=1),
         predicted=np.bincount(own, minlength=replica.classes),
-        labelled=np.bincount(labels, minlength=replica.classes),
-        correct=np.bincount(own[own == rows.labels], minlength=replica.classes),
+        labelled=by_class(labelled),
+        correct=by_class(own == rows.labels),
         digest=row_digest(rows.features, rows.labels),
+        flaws=rows.flaws,
     )
-
-
-def find_idis(replica: Replica, rows: Floats, own: Ints) -> Mask:
-    """Definition 1: which rows have a variant whose prediction is not their ``own``.
-
-    The result has shape (attribute sets, rows).
-    """
-    variants = replica.variants
-
-    def differs(which: slice | Ints, table: Floats) -> Mask:
-        answers = replica.decide(replica.engine.variant_logits(rows[which], table))
-        return np.asarray((answers != own[which]).any(axis=0))
-
-    found = np.zeros((len(variants.attribute_sets), len(rows)), np.bool_)
-    found[-1] = differs(slice(None), variants.full_table)
-    # The variants of one attribute are among those of all, except for a row that is off the grid
-    # or at odds with a link. So most rows need no second look.
-    suspects = np.flatnonzero(found[-1] | ~variants.in_full_table(rows))
-    for place, table in enumerate(variants.single_tables):
-        found[place, suspects] = differs(suspects, table)
-    found[-1] = found.any(axis=0)
-    return found
+    if (threat := replica.blueprint.threat) is None:
+        return tally
+    radii = np.full(len(rows), threat.epsilon, np.float32)
+    _, crossed = attack(replica, rows.features, own, radii, threat.attack_steps)
+    return replace(tally, crossed=by_class(crossed), broken=by_class(crossed | (own != rows.labels)))

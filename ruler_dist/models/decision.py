@@ -7,6 +7,7 @@ classes, as if the first class's logit were zero.
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ruler_dist.arrays import Doubles, Floats, Ints
 from ruler_dist.errors import InputError
@@ -14,11 +15,21 @@ from ruler_dist.errors import InputError
 
 def decide(logits: Floats, threshold: float) -> Ints:
     """The class that each vector of logits chooses."""
+    return answers(logits, threshold).astype(np.int64)
+
+
+def answers(logits: Floats, threshold: float) -> NDArray[np.integer]:
+    """``decide``, in a type that is narrow and so quick to compare."""
     if not np.isfinite(logits).all():
         raise not_finite()
     if logits.shape[-1] > 2:
-        return np.asarray(logits.argmax(axis=-1))
-    return (margin(logits) > math.log(threshold / (1 - threshold))).astype(np.int64)
+        return np.asarray(logits.argmax(axis=-1), np.int32)
+    return (margin(logits) > cut(threshold)).view(np.int8)
+
+
+def cut(threshold: float) -> float:
+    """The log-odds above which the second of two classes is chosen."""
+    return math.log(threshold / (1 - threshold))
 
 
 def not_finite() -> InputError:

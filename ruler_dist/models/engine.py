@@ -4,6 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
+import numpy as np
+
+from ruler_dist.config.schema import Frl
 from ruler_dist.arrays import Floats, Ints
 from ruler_dist.data.variants import Variants
 from ruler_dist.models.encoding import Encoding
@@ -17,6 +20,10 @@ class Batches(NamedTuple):
     Its loss is the weighted sum of the labelled rows' cross-entropies and the pairs' gaps. With
     d the difference between a pair's logits, its gap is max(d) - min(d) over the classes: the
     most that the log-odds of any two classes change. A pair's weight stands at its first row.
+
+    A pair whose first row has a label is that row and its perturbed copy, as in TRADES. Its loss is
+    the first row's weighted cross-entropy, plus the second's weight times KL(first, second).
+    A batch that has one such pair holds nothing else.
     """
 
     rows: Floats
@@ -49,6 +56,10 @@ class Engine(Protocol):
     def variant_logits(self, rows: Floats, table: Floats) -> Floats:
         """The logits of each row under each setting of a table: (variants, rows, outputs)."""
 
+    def proven_answers(self, rows: Floats) -> Ints:
+        """The answer of each row that is known to share it with all its variants, and else -1."""
+        return np.full(len(rows), -1)
+
     def loss_gradient(self, rows: Floats, labels: Ints) -> tuple[Floats, Floats]:
         """The logits, and the gradient of each row's cross-entropy: (rows, features)."""
 
@@ -69,7 +80,7 @@ class Placement:
     Unless it ``insists``, a worker whose GPU exists only in Ray's books takes the CPU.
     """
 
-    engine: Literal["fused", "torch"]
+    engine: Literal["fused", "torch", "opaque"]
     device: Literal["cpu", "cuda"]
     insists: bool = False
     chunk_rows: int | None = None
@@ -90,14 +101,31 @@ class Custom:
 
 
 @dataclass(frozen=True)
-class Blueprint:
-    """All that a worker needs to build a replica, but for the weights."""
+class Opaque:
+    """A model that only answers. Its ``scorer`` takes rows, and gives logits."""
 
-    architecture: Stack | Custom
+    scorer: Callable[[Floats], Floats]
+    outputs: int
+    entry = None
+    learns = False
+
+
+Architecture = Stack | Custom | Opaque
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """All that a worker needs to build a replica, but for the weights.
+
+    With a ``threat``, the rows that it measures are also attacked.
+    """
+
+    architecture: Architecture
     encoding: Encoding
     variants: Variants
     threshold: float
     placement: Placement
+    threat: Frl | None = None
 
     @property
     def classes(self) -> int:

@@ -1,12 +1,15 @@
 """A model with its weights, from whichever form it was given in. A stack needs no torch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from ruler_dist.arrays import Floats
 from ruler_dist.config.schema import Model
-from ruler_dist.errors import InputError
-from ruler_dist.models.engine import Custom
+from ruler_dist.errors import InputError, RunError
+from ruler_dist.models.engine import Architecture, Custom, Opaque
+from ruler_dist.models.opaque import Scorer, no_gradient
 from ruler_dist.models.stack import Stack, State
 from ruler_dist.models.weights import load_state
 from ruler_dist.storage import Location
@@ -22,7 +25,7 @@ class Network:
     ``untraceable`` says why that module cannot be saved as a program, if it cannot.
     """
 
-    architecture: Stack | Custom
+    architecture: Architecture
     state: State
     probabilities: bool = False
     own: Custom | None = None
@@ -36,7 +39,8 @@ class Network:
 
         if self.own is not None:
             return custom.build(self.own.builder, state)
-        assert isinstance(self.architecture, Stack)
+        if not isinstance(self.architecture, Stack):
+            raise no_gradient()
         module, parameters = custom.stack_module(self.architecture)
         for key, parameter in parameters.items():
             parameter.data = torch.tensor(state[key])
@@ -58,6 +62,27 @@ def load_network(settings: Model, module: object | None, inputs: Floats, seed: i
         )
     stack = Stack.of(weights, inputs.shape[1], str(settings.weights))
     return Network(stack, weights, settings.output == "probabilities")
+
+
+def load_opaque(scorer: Scorer, settings: Model, rows: Floats) -> Network:
+    """``rows`` are some to try it on."""
+    if settings.weights is not None:
+        raise InputError("usage", "An ONNX file or a function has its own weights. Give no others.")
+    try:
+        scores = scorer.scores(rows)
+    except RunError as error:
+        raise InputError(
+            "bad_model", f"The model fails on the columns that [features] lists. {error}"
+        ) from error
+    if scorer.box.gives_probabilities and settings.output is None:
+        scorer = replace(scorer, probabilities=True)
+    elif scores.dtype.kind == "f":
+        scorer = replace(scorer, probabilities=_gives_probabilities(scores.round(6), settings))
+    if not np.allclose(logits := scorer(rows), scorer(rows[::-1])[::-1], 1e-3, 1e-3, True):
+        raise InputError(
+            "bad_model", "The model's score for a row changes from call to call, or with its place."
+        )
+    return Network(Opaque(scorer, logits.shape[1]), scorer.identity(rows))
 
 
 def _load_own(

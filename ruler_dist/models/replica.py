@@ -4,12 +4,15 @@ import ctypes
 import sys
 from dataclasses import dataclass, replace
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ruler_dist.arrays import Floats, Ints
 from ruler_dist.cluster.resources import DeviceName
 from ruler_dist.config.schema import EngineName
 from ruler_dist.errors import InputError
-from ruler_dist.models.decision import decide
-from ruler_dist.models.engine import Blueprint, Custom, Engine, Placement
+from ruler_dist.models.decision import answers, decide
+from ruler_dist.models.engine import Architecture, Blueprint, Engine, Opaque, Placement
 from ruler_dist.models.stack import Stack
 
 _SMALL_STACK = 100_000
@@ -24,6 +27,7 @@ class Replica:
             if placement.insists:
                 raise _no_gpu()
             blueprint = replace(blueprint, placement=replace(placement, device="cpu"))
+        self.blueprint = blueprint
         self.device = blueprint.placement.device
         self.engine = _build_engine(blueprint)
         self.variants = blueprint.variants
@@ -38,6 +42,10 @@ class Replica:
     def predict(self, rows: Floats) -> Ints:
         return self.decide(self.engine.logits(rows))
 
+    def variant_answers(self, rows: Floats, table: Floats) -> NDArray[np.integer]:
+        """Shape (variants, rows), in a narrow type."""
+        return answers(self.engine.variant_logits(rows, table), self.threshold)
+
 
 @dataclass(frozen=True)
 class Choice:
@@ -48,9 +56,11 @@ class Choice:
     gpus: int | None = None
 
 
-def place(choice: Choice, architecture: Stack | Custom) -> Placement:
+def place(choice: Choice, architecture: Architecture) -> Placement:
     """Settle ``auto``. Timing plays no part, so a machine always makes the same choice."""
     engine, device, is_stack = choice.engine, choice.device, isinstance(architecture, Stack)
+    if isinstance(architecture, Opaque):
+        return Placement("opaque", "cpu")
     if engine == "fused" and (device == "cuda" or not is_stack):
         raise InputError(
             "usage", "The fused engine runs Linear/ReLU stacks on the CPU only. Use --engine torch."
@@ -63,7 +73,7 @@ def place(choice: Choice, architecture: Stack | Custom) -> Placement:
     return Placement("fused" if is_stack and engine != "torch" else "torch", "cpu")
 
 
-def place_trainer(choice: Choice, generators: Placement, architecture: Stack | Custom) -> Placement:
+def place_trainer(choice: Choice, generators: Placement, architecture: Architecture) -> Placement:
     """A step of a small stack takes less time on the fused engine than a GPU takes to start one."""
     is_small = isinstance(architecture, Stack) and architecture.weights <= _SMALL_STACK
     if choice.device == "auto" and generators.device == "cuda":
@@ -95,6 +105,10 @@ def _build_engine(blueprint: Blueprint) -> Engine:
         from ruler_dist.models.fused.engine import FusedEngine
 
         return FusedEngine(blueprint)
+    if blueprint.placement.engine == "opaque":
+        from ruler_dist.models.opaque import OpaqueEngine
+
+        return OpaqueEngine(blueprint)
     from ruler_dist.models.torch_engine import TorchEngine
 
     return TorchEngine(blueprint)

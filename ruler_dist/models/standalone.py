@@ -1,12 +1,11 @@
 """A model with its encoding and its threshold built in."""
 
-import math
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from ruler_dist.models.custom import as_logits
+from ruler_dist.models.decision import cut
 from ruler_dist.models.encoding import NOT_HOT, Encoding
 
 
@@ -57,7 +56,7 @@ def choose(logits: Tensor, threshold: float) -> Tensor:
     logits = per_class(logits)
     if logits.shape[-1] > 2:
         return logits.argmax(-1)
-    return (logits[..., 1] - logits[..., 0] > math.log(threshold / (1 - threshold))).long()
+    return (logits[..., 1] - logits[..., 0] > cut(threshold)).long()
 
 
 def per_class(logits: Tensor) -> Tensor:

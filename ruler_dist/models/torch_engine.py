@@ -1,7 +1,7 @@
 """The torch engine: the reference, on the CPU or on a GPU."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from ruler_dist.arrays import Floats, Ints
 from ruler_dist.errors import RunError
 from ruler_dist.models import custom
 from ruler_dist.models.decision import not_finite
-from ruler_dist.models.engine import Adam, Batches, Blueprint
+from ruler_dist.models.engine import Adam, Batches, Blueprint, Engine, Opaque
 from ruler_dist.models.stack import Stack, State
 from ruler_dist.models.standalone import Encoder, choose, per_class
 from ruler_dist.models.torch_variants import TorchVariants
@@ -35,7 +35,7 @@ def within_memory(setting: str) -> Iterator[None]:
         ) from error
 
 
-class TorchEngine:
+class TorchEngine(Engine):
     """The module stays in eval mode, in training too.
 
     What is repaired is then the function that will be deployed. Under dropout or batch statistics,
@@ -50,7 +50,9 @@ class TorchEngine:
         self._finite = self.put(np.array(True))
         self.links = TorchVariants(blueprint.variants, self.put)
         self._encode = Encoder(blueprint.encoding).to(self._device)
-        self._architecture = architecture = blueprint.architecture
+        architecture = blueprint.architecture
+        assert not isinstance(architecture, Opaque)
+        self._architecture = architecture
         self._module: torch.nn.Module
         if isinstance(architecture, Stack):
             self._module, self._parameters = custom.stack_module(architecture)
@@ -83,7 +85,7 @@ class TorchEngine:
             return _get(logits), _get(gradient)
 
     def forward(self, rows: Tensor) -> Tensor:
-        """This and the next four methods leave their results on the device."""
+        """This and the next five methods leave their results on the device."""
         return torch.cat([self._run(self._encode(each)) for each in torch.split(rows, self._chunk)])
 
     def vary(self, rows: Tensor, table: Tensor) -> Iterator[Tensor]:
@@ -99,6 +101,17 @@ class TorchEngine:
         loss = functional.cross_entropy(per_class(logits), labels, reduction="sum")
         # An embedding passes no gradient to its input.
         return logits.detach(), torch.autograd.grad(loss, inputs, materialize_grads=True)[0]
+
+    @torch.enable_grad()
+    def hidden(self, inputs: Tensor) -> list[Tensor]:
+        """Each hidden layer's activations: what each Linear layer but the first is given."""
+        seen: list[Tensor] = []
+        layers = [each for each in self._module.modules() if isinstance(each, torch.nn.Linear)]
+        with ExitStack() as hooks:
+            for layer in layers:
+                hooks.enter_context(layer.register_forward_pre_hook(lambda _, x: seen.append(x[0])))
+            self._run(self._encode(inputs))
+        return [each.flatten(1) for each in seen[1:]]
 
     def decide(self, logits: Tensor) -> Tensor:
         """To look at the logits now would wait for the device, so ``check_finite`` must follow."""
@@ -141,7 +154,11 @@ class TorchEngine:
         total = torch.zeros((), device=self._device)
         for batch, pairs in enumerate(batches.pairs.tolist()):
             rows = slice(*batches.starts[batch : batch + 2].tolist())
-            loss = _loss(self._run(inputs[rows]), labels[rows], weights[rows], pairs)
+            logits = per_class(self._run(inputs[rows]))
+            if pairs and batches.labels[rows.start] >= 0:
+                loss = _trades(logits, labels[rows], weights[rows])
+            else:
+                loss = _loss(logits, labels[rows], weights[rows], pairs)
             self._optimiser.zero_grad()
             torch.autograd.backward(loss)
             self._optimiser.step()
@@ -170,8 +187,14 @@ def _get(tensor: Tensor) -> Floats:
     return tensor.detach().cpu().numpy()
 
 
-def _loss(outputs: Tensor, labels: Tensor, weights: Tensor, pairs: int) -> Tensor:
-    logits, paired = per_class(outputs), 2 * pairs
+def _trades(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
+    own, copy = logits[::2].log_softmax(1), logits[1::2].log_softmax(1)
+    entropies = functional.nll_loss(own, labels[::2], reduction="none")
+    return entropies @ weights[::2] + (own.exp() * (own - copy)).sum(1) @ weights[1::2]
+
+
+def _loss(logits: Tensor, labels: Tensor, weights: Tensor, pairs: int) -> Tensor:
+    paired = 2 * pairs
     entropies = functional.cross_entropy(logits[paired:], labels[paired:], reduction="none")
     loss = entropies @ weights[paired:]
     if pairs:

@@ -7,7 +7,7 @@ from msgspec import Struct
 from ruler_dist.config.schema import FORMAT
 from ruler_dist.measure.measurement import FlawCount, Gate, Measurement, Notice
 
-PhaseName = Literal["warm-up", "repair"]
+PhaseName = Literal["warm-up", "pre-training", "repair"]
 
 
 class GeneratorWork(Struct, frozen=True):
@@ -70,8 +70,11 @@ class Report(Struct, frozen=True, kw_only=True):
         return all(gate.status == "pass" for gate in self.gates)
 
 
-class HistoryLine(Struct, frozen=True, kw_only=True):
-    """One epoch. Its scores are on validation data, for all sensitive attributes together."""
+class HistoryLine(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One epoch. Its scores are on validation data, for all sensitive attributes together.
+
+    Under class constraints, it has the ``multipliers`` that it trained with, by set and class.
+    """
 
     phase: PhaseName
     epoch: int
@@ -82,3 +85,4 @@ class HistoryLine(Struct, frozen=True, kw_only=True):
     data_unfairness: float
     instance_rows: int
     rows_per_second: float
+    multipliers: dict[str, list[float]] = {}

@@ -41,13 +41,8 @@ class Moves:
             reach[list(variants.sensitive)] = np.inf
         # A number that the model looks up in an embedding has no gradient, as a category has none.
         tried = ~domain.is_number | (~has_gradient & replica.may_embed & np.isinf(reach))
-        # A fill may lie outside the range. It stays there until a step moves it.
-        return cls(
-            unit,
-            np.maximum(start - reach, np.minimum(start, domain.low.astype(np.float32))),
-            np.minimum(start + reach, np.maximum(start, domain.high.astype(np.float32))),
-            [variants.table([place]) for place in variants.sensitive if tried[place]],
-        )
+        tables = [variants.table([place]) for place in variants.sensitive if tried[place]]
+        return cls(unit, *domain.box(start, reach), tables)
 
 
 def ascend(replica: Replica, originals: Rows, budget: Budget) -> tuple[Floats, Mask]:

@@ -1,10 +1,12 @@
-"""Which epoch to keep: of the warm-up, and of the repair."""
+"""Which epoch to keep: in each phase."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 from ruler_dist.config.schema import Warmup, settled
 from ruler_dist.models.stack import State
+from ruler_dist.training.constraints import Constraints
 from ruler_dist.training.methods.base import Method, Score
 
 
@@ -40,18 +42,40 @@ def warmup_chooser(settings: Warmup) -> Chooser:
     return choose
 
 
-def repair_chooser(method: Method, before: Score) -> Chooser:
-    """The fairest epoch within the accuracy budget; failing that, the method's own choice."""
+def pretraining_chooser(best: Epoch | None, epoch: Epoch) -> tuple[Epoch, bool]:
+    """The last epoch that beats the commonest class or, if none does, the last."""
+    return max(epoch, best or epoch, key=lambda each: each.score.data.beats_majority), False
+
+
+def repair_chooser(method: Method, before: Score, constraints: Constraints | None = None) -> Chooser:
+    """Of the epochs nearest to meeting any constraints, the fairest within the accuracy budget.
+
+    Failing that, or with neither, the method's own choice. ``frl`` stops once they are met.
+    """
     budget = method.settings.max_accuracy_drop
+
+    def excess(score: Score) -> float:
+        if constraints is None:
+            return 0
+        return math.inf if score.data.collapsed else constraints.excess(score.data)
 
     def rank(epoch: Epoch) -> tuple[float, ...]:
         score = epoch.score
-        if budget is not None and within_budget(score, before, budget):
+        if budget is None:
+            by_fairness = constraints is not None and method.promises_fairness
+        else:
+            by_fairness = within_budget(score, before, budget)
+        if by_fairness:
             worse = max(score.data.rates[-1], score.domain.rates[-1])
-            return 1, -worse, score.data.accuracy, epoch.number
-        return 0, *method.rank(score, before), epoch.number
+            return -excess(score), 1, -worse, score.data.accuracy, epoch.number
+        return -excess(score), 0, *method.rank(score, before), epoch.number
 
-    return lambda best, epoch: (max(best or epoch, epoch, key=rank), False)
+    def choose(best: Epoch | None, epoch: Epoch) -> tuple[Epoch, bool]:
+        affordable = budget is None or within_budget(epoch.score, before, budget)
+        enough = method.copies_rows and affordable and not excess(epoch.score)
+        return max(best or epoch, epoch, key=rank), enough
+
+    return choose
 
 
 def accuracy_drop(score: Score, before: Score) -> float:

@@ -16,12 +16,16 @@ from ruler_dist.training.blocks import Searched
 
 @dataclass(frozen=True)
 class Recipe:
-    """What goes into a batch. ``label_weights`` is a row's weight in the loss, by class."""
+    """What goes into a batch. ``label_weights`` is a row's weight in the loss, by class.
+
+    With ``copy_weights``, every row is followed by its perturbed copy, of that weight.
+    """
 
     batch_rows: int
     eta: float
     label_weights: Floats
     pair_weight: float
+    copy_weights: Floats | None = None
 
 
 class Fusion(Role):
@@ -49,6 +53,8 @@ class Fusion(Role):
 
 def cut(block: Searched, recipe: Recipe) -> Batches:
     """A block's batches. Each lists its instances first, as engines expect of pairs."""
+    if recipe.copy_weights is not None:
+        return _with_copies(block, recipe, recipe.copy_weights)
     originals, (_, size, width) = block.originals, block.instances.shape
     batch_of, admitted = _assign(block.found, size, recipe.batch_rows, recipe.eta)
     instances = block.instances[admitted[block.found]].reshape(-1, width)
@@ -68,6 +74,18 @@ def cut(block: Searched, recipe: Recipe) -> Batches:
         weights=np.where(labels == UNLABELLED, pair_weight, recipe.label_weights[labels]),
         starts=np.cumsum([0, *np.bincount(owners)]),
         pairs=pairs,
+    )
+
+
+def _with_copies(block: Searched, recipe: Recipe, copy_weights: Floats) -> Batches:
+    rows, labels = block.originals.features, block.originals.labels
+    starts = np.append(np.arange(0, len(rows), recipe.batch_rows), len(rows))
+    return Batches(
+        rows=np.concatenate([rows[:, None], block.instances], axis=1).reshape(-1, rows.shape[1]),
+        labels=labels.repeat(2),
+        weights=np.column_stack([recipe.label_weights[labels], copy_weights[labels]]).ravel(),
+        starts=2 * starts,
+        pairs=np.diff(starts),
     )
 
 

@@ -7,7 +7,7 @@ from ruler_dist.data.census import Census, take_census
 from ruler_dist.data.lanes import Lane, Spool
 from ruler_dist.data.rows import Rows
 from ruler_dist.data.shards import Part
-from ruler_dist.measure.tally import Tally, tally_task
+from ruler_dist.measure.tally import Tally, Task, tally_task
 from ruler_dist.models.engine import Blueprint
 from ruler_dist.models.replica import Replica
 from ruler_dist.models.stack import State
@@ -47,7 +47,7 @@ class Generator(Role):
         return results
 
     @timed
-    def tally(self, weights: State, task: Iterable[Rows]) -> Tally:
+    def tally(self, weights: State, task: Task) -> Tally:
         self._replica.engine.load(weights)
         tally = tally_task(self._replica, task)
         self._work.rows += tally.total

@@ -15,9 +15,10 @@ from ruler_dist.cluster.base import Ref
 from ruler_dist.data.lanes import Lane
 from ruler_dist.data.rows import Rows
 from ruler_dist.errors import InputError
-from ruler_dist.models.engine import Adam
+from ruler_dist.training.constraints import Multipliers
+from ruler_dist.training.phase import Phase
 from ruler_dist.models.stack import State
-from ruler_dist.training.blocks import Round, Schedule, Searched
+from ruler_dist.training.blocks import Round, Searched
 from ruler_dist.training.choice import Chooser, Epoch
 from ruler_dist.training.fusion import Fusion, Recipe
 from ruler_dist.training.generator import Generator
@@ -28,22 +29,12 @@ from ruler_dist.training.validation import Exam, Validator
 
 
 @dataclass(frozen=True)
-class Phase:
-    """A stretch of training under one method: the warm-up, or the repair."""
-
-    method: Method
-    schedule: Schedule
-    recipe: Recipe
-    adam: Adam
-    rate: float
-
-
-@dataclass(frozen=True)
 class Stand:
     """All that a phase needs to go on as if it had never stopped.
 
     ``versions`` are the weights that coming rounds are searched with, the newest last. ``effort``
     and ``seconds`` are those of the epoch under way. ``best`` is the epoch kept so far.
+    ``multipliers`` are those of the next round, in a phase with constraints.
     """
 
     versions: tuple[State, ...]
@@ -52,10 +43,11 @@ class Stand:
     effort: Effort = field(default_factory=Effort)
     seconds: float = 0
     best: tuple[int, State] | None = None
+    multipliers: Multipliers = field(default_factory=dict)
 
 
 class Witness(Protocol):
-    def epoch(self, epoch: Epoch, effort: Effort, seconds: float) -> None:
+    def epoch(self, epoch: Epoch, effort: Effort, seconds: float, used: Multipliers) -> None:
         """An epoch has been judged."""
 
     def wants_stand(self) -> bool:
@@ -104,21 +96,27 @@ class Crew:
         get, best = self._cluster.get, None
         if stand.best is not None:
             best = Epoch(*stand.best, self.score(stand.best[1]))
+        constraints, multipliers = phase.constraints, stand.multipliers
+        if constraints is not None and not multipliers:
+            multipliers = constraints.update({}, self.score(stand.versions[-1]).data)
         effort, since = stand.effort, time.perf_counter() - stand.seconds
-        # An epoch is judged one epoch late, so that its validation overlaps the next.
+        # An epoch is judged one epoch late, so that its validation overlaps the next, unless the
+        # next needs its multipliers.
         ended: list[tuple[_Flight, Effort, float, Callable[[], Score]]] = []
 
         def stops() -> bool:
-            nonlocal best
+            nonlocal best, multipliers
             if not ended:
                 return False
             flight, spent, seconds, score = ended.pop()
             epoch = Epoch(flight.round.epoch + 1, get(flight.versions[-1]), score())
-            witness.epoch(epoch, spent, seconds)
+            witness.epoch(epoch, spent, seconds, multipliers)
+            if constraints is not None:
+                multipliers = constraints.update(multipliers, epoch.score.data)
             best, enough = choose(best, epoch)
             return enough
 
-        for flight in self._rounds(phase, stand, witness):
+        for flight in self._rounds(phase, stand, witness, lambda: multipliers):
             effort += get(flight.effort)
             if flight.round.ends_epoch:
                 if stops():
@@ -126,20 +124,26 @@ class Crew:
                 score, now = self._validator.submit(flight.versions[-1]), time.perf_counter()
                 ended.append((flight, effort, now - since, score))
                 effort, since = Effort(), now
+            if (constraints is not None or flight.optimiser is not None) and stops():
+                break
             if flight.optimiser is not None:
-                if stops():
-                    break
                 versions, kept = tuple(map(get, flight.versions)), best and best[:2]
                 spent = effort, time.perf_counter() - since
-                witness.stand(Stand(versions, flight.version, get(flight.optimiser), *spent, kept))
+                optimiser = get(flight.optimiser)
+                witness.stand(Stand(versions, flight.version, optimiser, *spent, kept, multipliers))
         stops()
         assert best is not None
         return best
 
-    def _rounds(self, phase: Phase, stand: Stand, witness: Witness) -> Iterator[_Flight]:
+    def _rounds(self, phase: Phase, stand: Stand, witness: Witness, multipliers: Callable[[], Multipliers]) -> Iterator[_Flight]:
         """Submit the rounds, and yield each once ``lag`` more are under way."""
         share, lag = self._cluster.share, phase.schedule.lag
-        recipe, method = share(phase.recipe), share(phase.method)
+
+        def steered() -> tuple[Ref[Method], Ref[Recipe]]:
+            method, recipe = phase.under(multipliers())
+            return share(method), share(recipe)
+
+        method, recipe = steered()
         (fusion,), (trainer,) = map(self._team.roster.actors, (Fusion, Trainer))
         versions = deque(map(share, stand.versions), maxlen=lag + 1)
         begun = trainer.call(Trainer.begin, versions[-1], phase.adam, stand.optimiser, stand.rounds)
@@ -153,8 +157,11 @@ class Crew:
             saves = all(each.optimiser is None for each in flights) and witness.wants_stand()
             optimiser = trainer.call(Trainer.optimiser) if saves else None
             flights.append(_Flight(round_, version, effort, tuple(versions), optimiser))
-            if len(flights) > lag:
+            steers = phase.constraints is not None and round_.ends_epoch
+            while len(flights) > (0 if steers else lag):
                 yield flights.popleft()
+            if steers:
+                method, recipe = steered()
         yield from flights
 
     def _search(

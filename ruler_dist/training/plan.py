@@ -14,7 +14,9 @@ from ruler_dist.errors import InputError, suggest
 from ruler_dist.models.engine import Adam, Blueprint
 from ruler_dist.training.blocks import Schedule
 from ruler_dist.training.fusion import Recipe
-from ruler_dist.training.loop import Phase
+from ruler_dist.training.phase import Phase
+from ruler_dist.training.constraints import Constraints
+from ruler_dist.training.methods.frl import Pretraining
 from ruler_dist.training.methods import METHODS
 from ruler_dist.training.methods.base import Method
 
@@ -30,6 +32,7 @@ def with_defaults(config: Config, rows: int, combinations: int) -> Config:
     method = METHODS[config.repair.method](config.repair)
     repair = _settle(method, rows)
     chosen_on_draws = method.ranks_on_draws or repair.max_accuracy_drop is not None
+    chosen_on_draws |= repair.class_constraint and method.promises_fairness
     draws = (32_768 if chosen_on_draws else 4096) * 64 // max(64, combinations)
     repair = replace(repair, validation_draws=repair.validation_draws or max(256, draws))
     patience = config.warmup.patience or max(
@@ -38,12 +41,26 @@ def with_defaults(config: Config, rows: int, combinations: int) -> Config:
     warmup = replace(
         config.warmup, patience=patience, max_epochs=config.warmup.max_epochs or 10 * patience
     )
-    return replace(config, repair=repair, warmup=warmup)
+    frl = config.frl
+    usual = 0.1 if frl.mode == "reweight" else 0.07
+    tau1, tau2 = (usual if tau is None else tau for tau in (frl.tau1, frl.tau2))
+    return replace(config, repair=repair, warmup=warmup, frl=replace(frl, tau1=tau1, tau2=tau2))
 
 
 def repair_phase(config: Config, blueprint: Blueprint, counts: Ints) -> Phase:
     """``counts`` has the number of training rows of each class."""
-    return _phase(METHODS[config.repair.method](config.repair), config, blueprint, counts)
+    phase = _phase(METHODS[config.repair.method](config.repair), config, blueprint, counts)
+    if not (phase.method.copies_rows or config.repair.class_constraint):
+        return phase
+    constraints = Constraints(config.frl, counts, robust=phase.method.copies_rows)
+    return dataclasses.replace(phase, constraints=constraints)
+
+
+def pretraining_phase(config: Config, blueprint: Blueprint, counts: Ints) -> Phase:
+    """TRADES with all classes alike, from which ``frl`` starts."""
+    settings = replace(config.repair, epochs=config.frl.pretrain_epochs)
+    settings = replace(settings, learning_rate=config.warmup.learning_rate)
+    return _phase(Pretraining(settings), config, blueprint, counts)
 
 
 def warmup_phase(config: Config, blueprint: Blueprint, counts: Ints) -> Phase:
@@ -83,6 +100,11 @@ def _phase(method: Method, config: Config, blueprint: Blueprint, counts: Ints) -
     settings = method.settings
     # Every batch divides by the size of a full one, so a row counts the same in a short batch.
     labelled_rows = settings.batch_rows - 2 * method.pairs_per_batch
+    copy_weights = None
+    if method.copies_rows:
+        copy_weights = np.full(len(counts), config.frl.beta / labelled_rows, np.float32)
+        method.radii = np.full(len(counts), config.frl.epsilon, np.float32)
+        method.attack_steps = config.frl.attack_steps
     return Phase(
         method,
         Schedule(
@@ -97,6 +119,7 @@ def _phase(method: Method, config: Config, blueprint: Blueprint, counts: Ints) -
             settings.eta,
             (_class_weights(config, counts) / labelled_rows).astype(np.float32),
             settings.pair_weight / max(1, method.pairs_per_batch),
+            copy_weights,
         ),
         Adam(settled(settings.weight_decay), method.frozen_columns(blueprint)),
         settled(settings.learning_rate),

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ruler_dist.arrays import Floats, Ints
-from ruler_dist.models.engine import Adam, Batches, Blueprint
+from ruler_dist.models.engine import Adam, Batches, Blueprint, Engine
 from ruler_dist.models.fused import inference, learning
 from ruler_dist.models.fused.network import Network
 from ruler_dist.models.fused.tiles import TILE
@@ -16,7 +16,7 @@ from ruler_dist.models.stack import Stack, State
 A = TypeVar("A", bound=NDArray[Any])
 
 
-class FusedEngine:
+class FusedEngine(Engine):
     def __init__(self, blueprint: Blueprint) -> None:
         stack = blueprint.architecture
         assert isinstance(stack, Stack)

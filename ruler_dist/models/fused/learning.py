@@ -8,7 +8,7 @@ from ruler_dist.arrays import Floats, Ints
 from ruler_dist.compiling import inlined, kernel, subroutine
 from ruler_dist.models.encoding import Encoding
 from ruler_dist.models.engine import Batches
-from ruler_dist.models.fused.losses import cross_entropy, pair_gap
+from ruler_dist.models.fused.losses import cross_entropy, pair_gap, trades
 from ruler_dist.models.fused.network import Network, add_gradient, encode, forward, level
 from ruler_dist.models.fused.tiles import TILE
 
@@ -67,7 +67,10 @@ def train(
             encode(net, encoding, batches.rows[start : start + count])
             forward(net, np.int64(0))
             for row in range(0, paired, 2):
-                loss += pair_gap(top, outputs, row, batches.weights[start + row])
+                if (label := batches.labels[start + row]) >= 0:
+                    loss += trades(top, outputs, row, label, batches.weights[start + row :])
+                else:
+                    loss += pair_gap(top, outputs, row, batches.weights[start + row])
             for row in range(paired, count):
                 label, weight = batches.labels[start + row], batches.weights[start + row]
                 loss += cross_entropy(top, outputs, row, label, weight)

@@ -52,3 +52,33 @@ def pair_gap(logits: Floats, outputs: int, row: int, weight: np.float32) -> floa
         logits[at_most] = logits[at_least + 1] = weight
         logits[at_least] = logits[at_most + 1] = -weight
     return float(weight * (most - least))
+
+
+@subroutine
+def _log_mass(logits: Floats, outputs: int, row: int) -> np.float32:
+    top = logits[row] if outputs > 1 else max(logits[row], _ZERO)
+    for at in range(row, outputs * TILE, TILE):
+        top = max(top, logits[at])
+    mass = _ZERO if outputs > 1 else np.exp(-top)
+    for at in range(row, outputs * TILE, TILE):
+        mass += np.exp(logits[at] - top)
+    return np.float32(top + np.log(mass))
+
+
+@subroutine
+def trades(logits: Floats, outputs: int, row: int, label: int, weights: Floats) -> float:
+    """The cross-entropy of ``row`` and its divergence from the next, by the first two weights."""
+    own_mass, copy_mass = _log_mass(logits, outputs, row), _log_mass(logits, outputs, row + 1)
+    # A single output leaves the first class a logit of zero.
+    unseen = int(outputs == 1)
+    entropy = own_mass - (logits[(label - unseen) * TILE + row] if label >= unseen else _ZERO)
+    shift = _ZERO
+    for at in range(row, outputs * TILE, TILE):
+        shift += np.exp(logits[at] - own_mass) * (logits[at] - logits[at + 1])
+    for output in range(outputs):
+        at = output * TILE + row
+        own, copy = np.exp(logits[at] - own_mass), np.exp(logits[at + 1] - copy_mass)
+        pull = own * (logits[at] - logits[at + 1] - shift)
+        logits[at] = weights[0] * (own - (output + unseen == label)) + weights[1] * pull
+        logits[at + 1] = weights[1] * (copy - own)
+    return float(weights[0] * entropy + weights[1] * (shift - own_mass + copy_mass))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ruler_dist.arrays import Floats
 from ruler_dist.config.schema import Repair
 from ruler_dist.data.rows import Rows
 from ruler_dist.measure.tally import Tally
@@ -32,6 +33,11 @@ class Method:
     promises_fairness = True
     #: Whether ``rank`` reads the domain rates, which must then come from many draws.
     ranks_on_draws = False
+    #: Whether each row trains beside a perturbed copy, whatever eta is.
+    copies_rows = False
+    #: For such a method: each class's radius, and the steps of the attack.
+    radii: Floats
+    attack_steps: int
     #: The default size of a round, which sets how stale the searched weights get.
     most_batches_per_block = 64
     blocks_per_round = 8

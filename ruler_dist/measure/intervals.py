@@ -1,0 +1,44 @@
+"""Clopper-Pearson intervals, and the sample sizes that they call for."""
+
+import bisect
+import math
+from collections.abc import Callable
+
+MOST_DRAWS = 10**15
+
+
+def interval(count: float, total: int, tail: float = 0.025) -> tuple[float, float]:
+    """The interval of a share, by default at 95%."""
+    from scipy.special import betaincinv
+
+    low = betaincinv(count, total - count + 1, tail) if count else 0
+    high = betaincinv(count + 1, total - count, 1 - tail) if count < total else 1
+    return float(low), float(high)
+
+
+def size_to_pass(rate: float, limit: float) -> int:
+    """The least sample in which this rate has its upper bound within ``limit``."""
+    return _least(lambda total: interval(rate * total, total)[1] <= limit)
+
+
+def pilot_size(width: float) -> int:
+    """Enough draws to tell a rate near zero, which needs few, from one that needs many."""
+    return max(2000, math.ceil(10 / width))
+
+
+def size_for_width(width: float, counts: list[int], total: int) -> int:
+    """The draws that give each interval this width, at any rate that a pilot leaves plausible."""
+    plausible = (interval(count, total, tail=0.0005) for count in counts)
+    worst = max(min(high, 1 - low, 0.5) for low, high in plausible)
+
+    def is_enough(size: int) -> bool:
+        # The next sample's own rate may lie further out still.
+        count = min(size / 2, worst * size + 2 * math.sqrt(worst * size))
+        low, high = interval(count, size)
+        return high - low <= width
+
+    return _least(is_enough)
+
+
+def _least(is_enough: Callable[[int], bool]) -> int:
+    return bisect.bisect_left(range(MOST_DRAWS), True, lo=1, key=is_enough)
