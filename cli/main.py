@@ -10,7 +10,7 @@ import typer
 from ruler_dist.config.schema import FORMAT
 from ruler_dist.errors import InputError, RulerError
 
-from .commands import app
+from .app import app
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 

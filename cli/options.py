@@ -18,9 +18,10 @@ Weights = Annotated[
 Model = Annotated[
     str | None,
     typer.Option(
-        help="FILE.py:NAME or package.module:NAME, whose code is run; FILE.pt2; or a run."
+        help="FILE.py:NAME or package.module:NAME, whose code is run; .pt2; .onnx; or a run."
     ),
 ]
+Table = Annotated[Path, typer.Option(help="The table to write: .csv or .parquet.")]
 Workers = Annotated[
     int | None,
     typer.Option(

@@ -2,7 +2,7 @@
 
 import shlex
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 from rich import box
@@ -10,31 +10,36 @@ from rich.console import Console
 from rich.table import Table
 
 from ruler_dist.inference.features import Findings
-from ruler_dist.measure.measurement import Measurement, Notice, Unfairness, improvement
+from ruler_dist.measure import wording
+from ruler_dist.measure.measurement import POPULATIONS, Gate, Measurement, Notice
 from ruler_dist.runs.report import Report
-
-_POPULATIONS = {"domain": "Domain", "data": "Rows"}
 
 
 def print_measurement(measurement: Measurement) -> None:
     table = _table("Unfairness", "Rate (95% interval)", "IDIs")
     for entry in measurement.unfairness:
         counted = "" if entry.count is None else f"{entry.count:,} of {entry.total:,}"
-        table.add_row(_name(entry), _rate(entry), counted)
+        table.add_row(wording.name(entry), wording.rate(entry), counted)
     table.add_section()
-    for name, score in _scores(measurement):
+    for name, score in wording.scores(measurement).items():
         table.add_row(name, f"{score:.2%}")
     console = _console()
     console.print(table)
     _print_warnings(console, measurement.warnings)
+    _print_gates(console, measurement.gates)
 
 
 def print_report(report: Report, folder: str) -> None:
     table = _table("Unfairness", "Before", "After", "Change")
     for old, new in zip(report.before.unfairness, report.after.unfairness, strict=True):
-        table.add_row(_name(old), _rate(old), _rate(new), _change(old, new))
+        table.add_row(
+            wording.name(old), wording.rate(old), wording.rate(new), wording.change(old, new)
+        )
     table.add_section()
-    for (name, was), (_, now) in zip(_scores(report.before), _scores(report.after), strict=True):
+    by_class = any(gate.name == "class_constraints" for gate in report.gates)
+    before = wording.scores(report.before, by_class=by_class)
+    for name, now in wording.scores(report.after, by_class=by_class).items():
+        was = before[name]
         table.add_row(name, f"{was:.2%}", f"{now:.2%}", f"{100 * (now - was):+.2f} pt")
     console = _console()
     console.print(
@@ -55,10 +60,8 @@ def print_report(report: Report, folder: str) -> None:
             soft_wrap=True,
         )
     _print_warnings(console, report.warnings)
-    for gate in report.gates:
-        if gate.status != "pass":
-            console.print(f"Gate not met: {gate.message}", style="bold red", soft_wrap=True)
-    console.print(f"Saved the run in {folder}", soft_wrap=True)
+    _print_gates(console, report.gates)
+    console.print(f"Saved the run in {folder}. Its report.html tells more.", soft_wrap=True)
 
 
 def print_findings(findings: Findings, path: Path) -> None:
@@ -100,30 +103,10 @@ def _print_warnings(console: Console, warnings: Iterable[Notice]) -> None:
         console.print(f"Warning: {warning.message}", style="yellow", soft_wrap=True)
 
 
-def _scores(measurement: Measurement) -> Iterator[tuple[str, float]]:
-    if measurement.accuracy is not None and measurement.balanced_accuracy is not None:
-        yield "Accuracy", measurement.accuracy
-        yield "Balanced accuracy", measurement.balanced_accuracy
-
-
-def _name(entry: Unfairness) -> str:
-    who = entry.attributes[0] if len(entry.attributes) == 1 else "all together"
-    return f"{_POPULATIONS[entry.population]}: {who}"
-
-
-def _rate(entry: Unfairness) -> str:
-    if entry.rate is None or entry.low is None or entry.high is None:
-        return "not an input"
-    # Enough decimals that a small upper bound does not read as zero.
-    decimals = next((n for n in range(2, 9) if 100 * entry.high >= 10 ** (1 - n)), 9)
-    rate, low, high = (f"{100 * x:.{decimals}f}" for x in (entry.rate, entry.low, entry.high))
-    shown = f"{rate}% ({low}-{high})" if entry.count else f"0 found (up to {high}%)"
-    return f">= {shown}" if entry.lower_bound and entry.count else shown
-
-
-def _change(old: Unfairness, new: Unfairness) -> str:
-    if not old.count:
-        return ""
-    change = 0 - improvement(old, new)  # Negating would print no change as -0.0%.
-    # While any IDI is left, rounding must not claim that all are gone.
-    return f"{max(change, -0.999) if new.count else change:+.1%}"
+def _print_gates(console: Console, gates: Iterable[Gate]) -> None:
+    """Those that the user asked for are shown when they pass too."""
+    for gate in gates:
+        if gate.status != "pass":
+            console.print(f"Gate not met: {gate.message}", style="bold red", soft_wrap=True)
+        elif gate.name in (*POPULATIONS, "class_constraints"):
+            console.print(f"Gate met: {gate.message}", style="green", soft_wrap=True)

@@ -11,7 +11,7 @@ from ruler_dist.errors import InputError, RulerError, RunError
 from ruler_dist.progress import Progress
 
 if TYPE_CHECKING:
-    from ruler_dist.api import Measurement, Report, Run, estimate, load_run, repair
+    from ruler_dist.api import Measurement, Report, Run, estimate, generate, load_run, repair
 
 __version__ = "0.1.0"
 __all__ = [
@@ -24,6 +24,7 @@ __all__ = [
     "RunError",
     "__version__",
     "estimate",
+    "generate",
     "load_run",
     "repair",
 ]

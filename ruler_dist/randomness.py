@@ -51,6 +51,11 @@ def row_digest(rows: Floats, labels: Ints) -> int:
     return int(_row_digest(rows.view(np.uint32), labels))
 
 
+def row_hashes(rows: Floats, columns: Ints) -> NDArray[np.uint64]:
+    """A 64-bit hash of these columns of each row."""
+    return _row_hashes(rows.view(np.uint32), columns)
+
+
 @inlined
 def _mix(key: np.uint64, counter: int | np.integer) -> np.uint64:
     z = key + (np.uint64(counter) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
@@ -74,7 +79,13 @@ def _uniform(key: np.uint64, start: int, stop: int) -> Doubles:
 
 @kernel
 def _on_grid(
-    key: np.uint64, start: int, stop: int, low: Doubles, step: Doubles, sizes: Doubles, high: Doubles
+    key: np.uint64,
+    start: int,
+    stop: int,
+    low: Doubles,
+    step: Doubles,
+    sizes: Doubles,
+    high: Doubles,
 ) -> Floats:
     width = len(low)
     points = np.empty((stop - start, width), np.float32)
@@ -114,3 +125,13 @@ def _row_digest(bits: NDArray[np.uint32], labels: Ints) -> np.uint64:
             state = _mix(state, value)
         total += state
     return total
+
+
+@kernel
+def _row_hashes(bits: NDArray[np.uint32], columns: Ints) -> NDArray[np.uint64]:
+    hashes = np.zeros(len(bits), np.uint64)
+    for row in range(len(bits)):
+        for column in columns:
+            # A sum lets the terms be worked out side by side.
+            hashes[row] += _mix(np.uint64(bits[row, column]) << np.uint64(20), column)
+    return hashes

@@ -1,18 +1,23 @@
-"""``repair``, ``estimate`` and ``load_run``."""
+"""``repair``, ``estimate``, ``generate`` and ``load_run``."""
 
 import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+import pyarrow
 
 from ruler_dist.api.arguments import brief_of, callers_threads
 from ruler_dist.api.run import Run
 from ruler_dist.cluster.resources import DeviceName, Resources
-from ruler_dist.config.schema import EngineName, MethodName
+from ruler_dist.config.schema import EngineName, MethodName, StrategyName
 from ruler_dist.jobs import estimate as estimating
+from ruler_dist.jobs import generate as generating
 from ruler_dist.jobs import repair as repairing
+from ruler_dist.jobs.brief import Brief
 from ruler_dist.measure.measurement import Measurement
 from ruler_dist.progress import Log, Progress
 from ruler_dist.runs.folder import claim_run
@@ -20,12 +25,12 @@ from ruler_dist.storage import Location
 
 if TYPE_CHECKING:
     import pandas
-    import pyarrow
     import pyarrow.dataset
     from torch import nn
 
 PathOrUri: TypeAlias = str | os.PathLike[str]
 Data: TypeAlias = "pandas.DataFrame | pyarrow.Table | pyarrow.dataset.Dataset | PathOrUri"
+AnyModel: TypeAlias = "nn.Module | Callable[[pandas.DataFrame], Any] | PathOrUri"
 
 
 def repair(
@@ -95,10 +100,15 @@ def estimate(
     *,
     label: str | None = None,
     sensitive: Sequence[str] | None = None,
-    model: "nn.Module | PathOrUri | None" = None,
+    model: "AnyModel | None" = None,
     config: PathOrUri | None = None,
     population: Literal["domain", "data", "both"] = "both",
     samples: int | None = None,
+    precision: float | None = None,
+    exact: bool = False,
+    fail_above: float | None = None,
+    robust: bool = False,
+    report: PathOrUri | None = None,
     seed: int = 0,
     workers: int | None = None,
     address: str | None = None,
@@ -114,26 +124,104 @@ def estimate(
     Args:
         data: The rows, all of which are measured. Default: the config's test split.
         label: The column that holds the right answer. Without one, accuracy is None.
+        model: As for ``repair``; or an ONNX file, a scikit-learn classifier, or any function from
+            a pandas frame of the features to scores.
         config: A config file or a run folder. A run also gives the model, unless ``model`` does.
         population: Uniform draws from the domain, the rows, or both.
         samples: The number of draws. Default: a million.
+        precision: Instead, draw enough for intervals of this width.
+        exact: Instead, count the whole domain.
+        fail_above: A limit on each upper bound. ``result.passed`` says whether it was met.
+        robust: Also attack each row, for the robust errors in ``result.classes``.
+        report: An HTML file to write.
         seed: Seeds the draws.
 
     The other arguments and the errors are those of ``repair``.
     """
     named = {"test": data, "label": label, "sensitive": sensitive, "samples": samples}
-    if config is None and isinstance(model, str | os.PathLike) and Location(model).is_dir():
-        config, model = model, None
-    brief, log = brief_of(config, model, {**settings, **named}), Log()
-    request = estimating.Request(population, None, seed, engine, every_row=data is not None)
+    brief, log = _brief_to_judge(config, model, {**settings, **named}), Log()
+    request = estimating.Request(
+        population,
+        None,
+        seed,
+        engine,
+        every_row=data is not None,
+        samples=samples,
+        exact=exact,
+        precision=precision,
+        fail_above=fail_above,
+        robust=robust,
+        report=None if report is None else Path(report),
+    )
     with callers_threads():
         result = estimating.estimate(
             brief, request, Resources(workers, device, address=address), progress or log
         )
     log.warn(each.message for each in result.warnings)
+    log.warn(gate.message for gate in result.gates if gate.status != "pass")
     return result
+
+
+def generate(
+    data: "Data | None" = None,
+    *,
+    label: str | None = None,
+    sensitive: Sequence[str] | None = None,
+    model: "AnyModel | None" = None,
+    config: PathOrUri | None = None,
+    strategy: StrategyName | None = None,
+    attributes: Sequence[str] | None = None,
+    count: int | None = None,
+    seconds: float | None = None,
+    seed: int = 0,
+    workers: int | None = None,
+    address: str | None = None,
+    device: DeviceName = "auto",
+    engine: EngineName = "auto",
+    progress: Progress | None = None,
+    **settings: Any,
+) -> pyarrow.Table:
+    """Find distinct discriminatory instances, each with a counterpart that is judged otherwise.
+
+    How many a search finds says nothing of how common they are. ``estimate`` tells that.
+
+    Args:
+        data: The rows to start from or, for ``strategy="data"``, to list the IDIs of.
+        strategy: Default: ``ruler``, or ``aequitas`` for a model that has no gradient.
+        attributes: Vary only these of the sensitive attributes.
+        count: Stop at so many. Default: 1,000, unless ``seconds`` is given.
+        seconds: Stop after so long a search.
+
+    Returns:
+        A row for each: its features, ``prediction``, ``other_<name>`` for each sensitive or
+        linked feature of the counterpart, and ``other_prediction``.
+
+    The other arguments and the errors are those of ``estimate``.
+    """
+    named = {"test": data, "label": label, "sensitive": sensitive}
+    brief, log = _brief_to_judge(config, model, {**settings, **named}), Log()
+    varied = (attributes,) if isinstance(attributes, str) else tuple(attributes or ())
+    order = generating.Order(
+        strategy, varied, count, seconds, None, seed, engine, every_row=data is not None
+    )
+    tables = []
+
+    def keep(schema: pyarrow.Schema, batches: Iterator[pyarrow.RecordBatch]) -> None:
+        tables.append(pyarrow.Table.from_batches(list(batches), schema))
+
+    with callers_threads():
+        resources = Resources(workers, device, address=address)
+        made = generating.generate(brief, order, keep, resources, progress or log)
+    log.warn(each.message for each in made.warnings)
+    return tables[-1]
 
 
 def load_run(path: PathOrUri, model: "nn.Module | None" = None) -> Run:
     """Open a run folder. With ``model``, ``run.model`` is a repaired copy of that module."""
     return Run(path, model)
+
+
+def _brief_to_judge(config: PathOrUri | None, model: object, settings: dict[str, Any]) -> Brief:
+    if config is None and isinstance(model, str | os.PathLike) and Location(model).is_dir():
+        config, model = model, None
+    return brief_of(config, model, settings)

@@ -6,7 +6,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import msgspec
 import pyarrow as pa
 
 from ruler_dist.api.arguments import DESCRIPTION, callers_threads
@@ -54,7 +53,7 @@ class Run:
     @cached_property
     def history(self) -> list[HistoryLine]:
         """One entry for each epoch."""
-        return msgspec.json.Decoder(HistoryLine).decode_lines(self._folder.history.read())
+        return self._folder.read_history()
 
     @cached_property
     def model(self) -> "nn.Module":

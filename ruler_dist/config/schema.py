@@ -210,7 +210,9 @@ class Warmup(Struct, frozen=True, kw_only=True):
 class Repair(Struct, frozen=True, kw_only=True):
     """The method and its settings."""
 
-    method: Annotated[MethodName, doc("`ruler-plus`, `ruler`, `blind`, `pgd` or `frl`.")] = "ruler-plus"
+    method: Annotated[MethodName, doc("`ruler-plus`, `ruler`, `blind`, `pgd` or `frl`.")] = (
+        "ruler-plus"
+    )
     seed: Annotated[int, doc("Seeds the shuffling, the draws and a new network.")] = 0
     epochs: Annotated[
         Count | None,
@@ -304,7 +306,9 @@ class Estimate(Struct, frozen=True, kw_only=True):
 class Frl(Struct, frozen=True, kw_only=True):
     """Fair Robust Learning, `repair.class_constraint`, and the attack of `estimate --robust`."""
 
-    epsilon: Annotated[Fraction, doc("The attack's radius, as a share of each number's range.")] = 0.05
+    epsilon: Annotated[Fraction, doc("The attack's radius, as a share of each number's range.")] = (
+        0.05
+    )
     attack_steps: Annotated[int, Meta(ge=1, le=1000), doc("The attack's gradient steps.")] = 10
     beta: Annotated[NonNegative, doc("The weight of the divergence in the TRADES loss.")] = 1.5
     pretrain_epochs: Annotated[Count, doc("The length of the adversarial pre-training.")] = 20

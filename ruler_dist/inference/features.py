@@ -35,7 +35,9 @@ class Findings:
         return [*left, *self.warnings]
 
 
-def infer_features(config: Config, source: Source, *, supplied: bool, by_name: bool = False) -> Findings:
+def infer_features(
+    config: Config, source: Source, *, supplied: bool, by_name: bool = False
+) -> Findings:
     """For a ``supplied`` model, every column but the label is a number, in the table's order.
 
     One that takes its columns ``by_name`` encodes them itself, so it may have categories too.

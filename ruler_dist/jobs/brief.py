@@ -15,7 +15,7 @@ from ruler_dist.data.domain import Domain
 from ruler_dist.data.fills import fit_fills
 from ruler_dist.data.reader import NoFillError, Reader
 from ruler_dist.data.sources import Source
-from ruler_dist.data.splits import Catalog, SplitName
+from ruler_dist.data.splits import Catalog, Selection, SplitName
 from ruler_dist.errors import InputError
 from ruler_dist.inference.features import infer_features
 from ruler_dist.measure.measurement import Notice
@@ -80,6 +80,15 @@ class Brief:
         findings = infer_features(self.config, rows, supplied=self.has_model, by_name=by_name)
         self.config = findings.config
         self.notices += findings.notices
+
+    def rows_to_judge(self, data: str | None, seed: int, or_else: str = "") -> Selection:
+        """Every row of ``data`` or, without it, the test split."""
+        if data is not None:
+            return Selection(self.catalog.open(Location(data).resolve().text))
+        try:
+            return self.catalog.select("test", seed)
+        except InputError as error:
+            raise InputError(error.code, f"{error} Or give --data PATH{or_else}.") from error
 
     def filling(self, work: Callable[[], T]) -> T:
         """Do some work. If a cell needs a fill, find them all from the training rows and retry.

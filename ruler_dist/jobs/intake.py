@@ -49,7 +49,9 @@ class Intake:
         blocks = math.ceil(self.train.census.rows / count / settled(settings.block_rows))
         stream, width = seeded(settings.seed, "lanes"), len(self.features)
         return [
-            Lane(number, count, blocks, tuple(map(pickle.dumps, parts)), width, stream.child(number))
+            Lane(
+                number, count, blocks, tuple(map(pickle.dumps, parts)), width, stream.child(number)
+            )
             for number, parts in enumerate(
                 lane_parts(self.train.selection, self.train.reader, count)
             )

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 import msgspec
 import numpy as np
 
-from ruler_dist.training.constraints import Multipliers
-
+from ruler_dist.config.schema import settled
 from ruler_dist.measure.measurement import Measurement
 from ruler_dist.models.stack import State
 from ruler_dist.progress import Progress
@@ -15,6 +14,7 @@ from ruler_dist.runs.checkpoint import Checkpoints, Identity, Manifest
 from ruler_dist.runs.folder import RunFolder
 from ruler_dist.runs.report import HistoryLine, PhaseName
 from ruler_dist.training.choice import Epoch
+from ruler_dist.training.constraints import Multipliers
 from ruler_dist.training.loop import Stand
 from ruler_dist.training.team import Team
 from ruler_dist.training.trainer import Effort
@@ -56,6 +56,11 @@ class Saved:
             spent = notes.effort, notes.seconds
             stand = Stand(versions, notes.rounds, optimiser, *spent, best, multipliers)
         return cls(notes, arrays.get("original"), stand, arrays.get("pretrained"))
+
+    @property
+    def start(self) -> State:
+        """The weights that are measured as "before"."""
+        return self.pretrained or settled(self.original)
 
     def stored(self) -> tuple[Notes, dict[str, State]]:
         arrays = {"original": self.original or {}, "pretrained": self.pretrained or {}}

@@ -7,6 +7,8 @@ import time
 from msgspec.structs import asdict, replace
 
 import ruler_dist
+from ruler_dist.audit import pages
+from ruler_dist.audit.auditing import audit
 from ruler_dist.cluster.resources import Resources
 from ruler_dist.config.files import save_config
 from ruler_dist.config.schema import settled
@@ -16,6 +18,7 @@ from ruler_dist.jobs.journal import Journal, Notes, Saved
 from ruler_dist.jobs.setup import Setup, set_up
 from ruler_dist.measure import flaws
 from ruler_dist.measure.estimation import Estimator
+from ruler_dist.measure.limits import limit_gates
 from ruler_dist.measure.measurement import Measurement
 from ruler_dist.models.stack import Stack
 from ruler_dist.models.weights import save_state
@@ -24,7 +27,7 @@ from ruler_dist.runs.checkpoint import Checkpoints, Identity, check_inputs, chec
 from ruler_dist.runs.folder import RunFolder, to_json
 from ruler_dist.runs.report import Report
 from ruler_dist.runs.workload import workload
-from ruler_dist.training.choice import Epoch, repair_chooser, warmup_chooser
+from ruler_dist.training.choice import Epoch, pretraining_chooser, repair_chooser, warmup_chooser
 from ruler_dist.training.loop import Crew, Stand
 from ruler_dist.training.methods.base import Score
 from ruler_dist.training.team import Team
@@ -63,10 +66,13 @@ def repair(brief: Brief, run: RunFolder, resources: Resources, progress: Progres
             Estimator(setup.survey, team, progress),
         )
         chosen, baseline, after = team.surviving(lambda: _work(setup, crew, estimator, journal))
+        saved, before = journal.saved, settled(journal.saved.notes.before)
+        models = [(saved.start, before), (chosen.weights, after)]
+        audited = audit(setup.config, setup.survey, models, team, progress)
         work = workload(team)
 
-    notes, blueprint = journal.saved.notes, setup.subject.blueprint
-    before = settled(notes.before)
+    notes, blueprint = saved.notes, setup.subject.blueprint
+    after = replace(after, gates=tuple(limit_gates(after, setup.config.gate)))
     report = Report(
         version=ruler_dist.__version__,
         method=setup.config.repair.method,
@@ -80,7 +86,7 @@ def repair(brief: Brief, run: RunFolder, resources: Resources, progress: Progres
         flaws=flaws.counts(setup.flaws),
         widths=blueprint.architecture.widths if isinstance(blueprint.architecture, Stack) else (),
         warmup_epochs=notes.warmup_epoch,
-        epochs=setup.repair.schedule.epochs,
+        epochs=sum(line.phase == "repair" for line in notes.history),
         chosen_epoch=chosen.number,
         engine=blueprint.placement.engine,
         device=team.device(trainer=False),
@@ -89,10 +95,14 @@ def repair(brief: Brief, run: RunFolder, resources: Resources, progress: Progres
         **asdict(work),
         seconds=round(time.perf_counter() - started, 3),
     )
-    save_state(settled(journal.saved.original), run.original)
+    save_state(settled(saved.original), run.original)
+    if saved.pretrained is not None:
+        save_state(saved.pretrained, run.pretrained)
     if setup.subject.has_program:
         run.program.write(setup.subject.program(chosen.weights))
     save_state(chosen.weights, run.model)
+    run.audit.write(to_json(audited))
+    run.page.write(pages.of_repair(report, notes.history, audited).encode())
     run.report.write(to_json(report))
     # What is left lets a repeated --resume tell the same command from another.
     checkpoints.save(identity, Notes(engine=notes.engine), {})
@@ -102,7 +112,7 @@ def repair(brief: Brief, run: RunFolder, resources: Resources, progress: Progres
 def _work(
     setup: Setup, crew: Crew, estimator: Estimator, journal: Journal
 ) -> tuple[Epoch, Score, Measurement]:
-    """Go on from the last checkpoint. Returns the kept epoch, the original's score, and "after"."""
+    """Go on from the last checkpoint. Returns the kept epoch, its start's score, and "after"."""
     if journal.saved.original is None:
         journal.begin("warm-up", None)
         stand = journal.saved.stand or Stand((setup.subject.state,))
@@ -110,14 +120,21 @@ def _work(
             settled(setup.warmup), stand, warmup_chooser(setup.config.warmup), journal
         )
         journal.keep(Saved(journal.saved.notes, warmed.weights), warmup_epoch=warmed.number)
-    original, method = settled(journal.saved.original), setup.repair.method
+    if setup.pretraining is not None and journal.saved.pretrained is None:
+        journal.begin("pre-training", setup.pretraining.schedule.epochs)
+        stand = journal.saved.stand or Stand((journal.saved.start,))
+        hardened = crew.train(setup.pretraining, stand, pretraining_chooser, journal)
+        journal.keep(dataclasses.replace(journal.saved, stand=None, pretrained=hardened.weights))
+    start, method = journal.saved.start, setup.repair.method
     if journal.saved.notes.before is None:
-        journal.keep(journal.saved, before=estimator.measure(original, "Measuring before"))
-    baseline = crew.score(original)
+        journal.keep(journal.saved, before=estimator.measure(start, "Measuring before"))
+    baseline = crew.score(start)
     journal.begin("repair", setup.repair.schedule.epochs)
-    start = method.prepare(original, setup.subject.blueprint, setup.sample)
-    stand = journal.saved.stand or Stand((start,))
-    chosen = crew.train(setup.repair, stand, repair_chooser(method, baseline), journal)
+    stand = journal.saved.stand or Stand(
+        (method.prepare(start, setup.subject.blueprint, setup.sample),)
+    )
+    chooser = repair_chooser(method, baseline, setup.repair.constraints)
+    chosen = crew.train(setup.repair, stand, chooser, journal)
     done = Stand((chosen.weights,), rounds=sys.maxsize, best=chosen[:2])
     journal.keep(dataclasses.replace(journal.saved, stand=done))
     return chosen, baseline, estimator.measure(chosen.weights, "Measuring after")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from ruler_dist.arrays import Ints
 from ruler_dist.config.checks import check_config, refuse
 from ruler_dist.config.schema import Config, Value, settled
 from ruler_dist.data.demo import is_demo_data
@@ -20,16 +21,21 @@ from ruler_dist.measure.estimation import Survey, default_samples
 from ruler_dist.measure.measurement import Notice
 from ruler_dist.models.encoding import Encoding, fit_encoding
 from ruler_dist.models.engine import Blueprint, Placement
-from ruler_dist.models.opaque import no_gradient
-from ruler_dist.arrays import Ints
 from ruler_dist.models.network import Network
+from ruler_dist.models.opaque import no_gradient
 from ruler_dist.models.replica import Choice, place_trainer
 from ruler_dist.models.stack import PAPER_HIDDEN, Stack, new_state
 from ruler_dist.models.weights import fingerprint
 from ruler_dist.progress import Progress
 from ruler_dist.randomness import seeded
 from ruler_dist.training.phase import Phase
-from ruler_dist.training.plan import on_lanes, pretraining_phase, repair_phase, warmup_phase, with_defaults
+from ruler_dist.training.plan import (
+    on_lanes,
+    pretraining_phase,
+    repair_phase,
+    warmup_phase,
+    with_defaults,
+)
 from ruler_dist.training.team import Team
 from ruler_dist.training.validation import Exam
 

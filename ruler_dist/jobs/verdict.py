@@ -43,7 +43,12 @@ def notices(
                 yield Notice(notice.code, f"Before the repair: {notice.message}")
         yield from guards.comparison_notices(before, after)
     wanted = setup.config.warmup.accuracy
-    if setup.warmup and not setup.pretraining and wanted is not None and baseline.data.accuracy < wanted:
+    if (
+        setup.warmup
+        and not setup.pretraining
+        and wanted is not None
+        and baseline.data.accuracy < wanted
+    ):
         yield Notice(
             "warmup_short",
             f"The warm-up never reached {wanted:.2%}. Its best epoch, at "

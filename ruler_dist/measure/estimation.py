@@ -8,18 +8,18 @@ from dataclasses import dataclass, field
 import ruler_dist
 from ruler_dist.cluster.base import Ref
 from ruler_dist.config.schema import Value, settled, spell
-from ruler_dist.measure.intervals import interval, pilot_size, size_for_width
 from ruler_dist.data.splits import Tasks
 from ruler_dist.data.variants import Variants
 from ruler_dist.errors import InputError
 from ruler_dist.measure import exact, flaws
+from ruler_dist.measure.intervals import interval, pilot_size, size_for_width
 from ruler_dist.measure.measurement import (
+    ClassErrors,
     Fingerprints,
     Measurement,
     Notice,
     Population,
     Unfairness,
-    ClassErrors,
 )
 from ruler_dist.measure.tally import Tally, Task, draw_tasks, task_starts
 from ruler_dist.models.stack import State
@@ -32,7 +32,7 @@ from ruler_dist.training.team import Team
 
 @dataclass(frozen=True)
 class Survey:
-    """What to measure: ``samples`` draws, which may be 0, or the ``exact`` domain, and any ``rows``."""
+    """What to measure: ``samples`` draws, if any, or the ``exact`` domain, and any ``rows``."""
 
     variants: Variants
     classes: tuple[Value, ...]
@@ -147,7 +147,9 @@ def _describe(
 
 def _classes(survey: Survey, tally: Tally) -> Iterator[ClassErrors]:
     attacked = (tally.crossed, tally.broken) if survey.attacks else (None, None)
-    for place, (label, rows) in enumerate(zip(survey.classes, tally.labelled.tolist(), strict=True)):
+    for place, (label, rows) in enumerate(
+        zip(survey.classes, tally.labelled.tolist(), strict=True)
+    ):
         counts = (tally.labelled - tally.correct, *attacked)
         rates = (None if each is None or not rows else int(each[place]) / rows for each in counts)
         yield ClassErrors(label, rows, *rates)

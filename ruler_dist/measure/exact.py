@@ -39,7 +39,7 @@ def check_countable(variants: Variants, limit: int) -> None:
         raise InputError(
             "too_large",
             f"The domain has {shown} points. --exact counts up to estimate.exact_limit = "
-            f"{limit:,}, with up to {_MOST_SETTINGS:,} sensitive and linked combinations. {instead}",
+            f"{limit:,}, with up to {_MOST_SETTINGS:,} sensitive and linked settings. {instead}",
         )
 
 
@@ -109,7 +109,9 @@ def _block(variants: Variants) -> _Block:
         own, table = settings[heads, None], variants.table(attributes)
         moves = variants.movable_settings(settings[heads])[:, None] & ~np.isnan(table)
         varied = (np.where(moves, table, own) - low).astype(np.int64)
-        groups.append((np.ravel_multi_index(np.moveaxis(varied, 2, 0), shape), group_of))
+        groups.append(
+            (np.asarray(np.ravel_multi_index(np.moveaxis(varied, 2, 0), shape)), group_of)
+        )
     # A setting moves a linked feature only from one of its link's values.
     for link in variants.links:
         corner[link.feature] = link.effects[0]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ruler_dist.config.schema import settled
-from ruler_dist.measure.measurement import Gate, Measurement, Notice, POPULATIONS, improvement
+from ruler_dist.measure.measurement import POPULATIONS, Gate, Measurement, Notice, improvement
 
 # A model is unfair where its interval lies above this rate. Below it, a handful of draws would
 # decide whether a repair had worked.

@@ -12,12 +12,11 @@ Status = Literal["pass", "fail", "inconclusive"]
 
 def limit_gates(measurement: Measurement, limits: Limits) -> Iterator[Gate]:
     """One for each population that has a limit and was measured, on all attributes together."""
-    collapsed = sum(map(bool, measurement.prediction_counts.values())) < 2
     for population, noun in POPULATIONS.items():
         limit, entries = getattr(limits, population), measurement.entries(population)
         if limit is not None and entries:
             entry = entries[-1]
-            status, reason, needed = _judge(entry, limit, collapsed)
+            status, reason, needed = _judge(entry, limit, measurement.collapsed)
             yield Gate(
                 name=population,
                 limit=limit,
@@ -46,5 +45,7 @@ def _judge(entry: Unfairness, limit: float, collapsed: bool) -> tuple[Status, st
     if entry.rate >= limit:
         return "inconclusive", f"{reason} At this rate, a larger sample would fail.", None
     needed = size_to_pass(entry.rate, limit)
-    advice = f"The sample of {entry.total:,} is too small to pass: at this rate it needs {needed:,}."
+    advice = (
+        f"The sample of {entry.total:,} is too small to pass: at this rate it needs {needed:,}."
+    )
     return "inconclusive", f"{reason} {advice}", needed

@@ -28,7 +28,7 @@ class Unfairness(Struct, frozen=True, kw_only=True):
 
 
 class Gate(Struct, frozen=True, kw_only=True):
-    """A condition that decides the exit status. A sample that is too small has a size ``needed``."""
+    """A condition that decides the exit status. Too small a sample has a size ``needed``."""
 
     name: str
     limit: float
@@ -86,6 +86,11 @@ class Measurement(Struct, frozen=True, kw_only=True):
     @property
     def passed(self) -> bool:
         return all(gate.status == "pass" for gate in self.gates)
+
+    @property
+    def collapsed(self) -> bool:
+        """Whether the model gave one answer for all."""
+        return sum(map(bool, self.prediction_counts.values())) < 2
 
     def entries(self, population: Population) -> list[Unfairness]:
         """Each attribute alone, then all together."""

@@ -8,12 +8,12 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ruler_dist.arrays import Doubles, Ints, Mask
-from ruler_dist.measure.idis import judge, rows_for
-from ruler_dist.search.attack import attack
 from ruler_dist.data.rows import UNLABELLED, Flaws, Rows
 from ruler_dist.data.variants import Variants
+from ruler_dist.measure.idis import judge, rows_for
 from ruler_dist.models.replica import Replica
 from ruler_dist.randomness import Stream, row_digest
+from ruler_dist.search.attack import attack
 
 # Variants scored in one call to a worker.
 _PER_TASK = 1 << 21
@@ -153,4 +153,6 @@ def tally_rows(replica: Replica, rows: Rows) -> Tally:
         return tally
     radii = np.full(len(rows), threat.epsilon, np.float32)
     _, crossed = attack(replica, rows.features, own, radii, threat.attack_steps)
-    return replace(tally, crossed=by_class(crossed), broken=by_class(crossed | (own != rows.labels)))
+    return replace(
+        tally, crossed=by_class(crossed), broken=by_class(crossed | (own != rows.labels))
+    )

@@ -1,6 +1,7 @@
 """Rates as people read them, in the terminal and in the report."""
 
-from ruler_dist.measure.measurement import Unfairness, improvement
+from ruler_dist.config.schema import spell
+from ruler_dist.measure.measurement import Measurement, Unfairness, improvement
 
 _POPULATIONS = {"domain": "Domain", "data": "Rows"}
 
@@ -33,3 +34,16 @@ def change(old: Unfairness, new: Unfairness) -> str:
     share = 0 - improvement(old, new)  # Negating would print no change as -0.0%.
     # While any IDI is left, rounding must not claim that all are gone.
     return f"{max(share, -0.999) if new.count else share:+.1%}"
+
+
+def scores(measurement: Measurement, *, by_class: bool = False) -> dict[str, float]:
+    """Those that were measured. After an attack, each class is shown in any case."""
+    named = {
+        "Accuracy": measurement.accuracy,
+        "Balanced accuracy": measurement.balanced_accuracy,
+        "Robust error": measurement.robust_error,
+    }
+    for each in measurement.classes if by_class or measurement.robust_error is not None else ():
+        named[f"Class {spell(each.label)}: natural error"] = each.natural_error
+        named[f"Class {spell(each.label)}: robust error"] = each.robust_error
+    return {name: score for name, score in named.items() if score is not None}

@@ -6,8 +6,8 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from ruler_dist.config.schema import Frl
 from ruler_dist.arrays import Floats, Ints
+from ruler_dist.config.schema import Frl
 from ruler_dist.data.variants import Variants
 from ruler_dist.models.encoding import Encoding
 from ruler_dist.models.stack import Layer, Stack, State

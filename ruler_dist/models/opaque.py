@@ -83,7 +83,9 @@ class Scorer:
         if self.probabilities:
             logs = np.log(np.maximum(scores.astype(np.float64), 1e-30))
             if scores.shape[1] <= 2:
-                first = logs[:, :1] if scores.shape[1] == 2 else np.log(np.maximum(1 - scores, 1e-30))
+                first = (
+                    logs[:, :1] if scores.shape[1] == 2 else np.log(np.maximum(1 - scores, 1e-30))
+                )
                 logs = logs[:, -1:] - first
             scores = logs
         return scores.astype(np.float32)

@@ -3,16 +3,20 @@
 import itertools
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
+from ruler_dist.audit.record import Audit
 from ruler_dist.errors import InputError, RulerError
-from ruler_dist.runs.report import Report
+from ruler_dist.runs.report import HistoryLine, Report
 from ruler_dist.storage import DRAFT_PREFIX, Location
+
+T = TypeVar("T")
 
 
 class RunFolder:
@@ -23,8 +27,11 @@ class RunFolder:
         self.config = folder / "config.toml"
         self.model = folder / "model.safetensors"
         self.original = folder / "original.safetensors"
+        self.pretrained = folder / "pretrained.safetensors"
         self.program = folder / "model.pt2"
         self.report = folder / "report.json"
+        self.page = folder / "report.html"
+        self.audit = folder / "audit.json"
         self.history = folder / "history.jsonl"
         self.measurement = folder / "measurement.json"
         self.demo_data = folder / "synthetic-lending.parquet"
@@ -42,10 +49,22 @@ class RunFolder:
                 )
 
     def read_report(self) -> Report:
-        try:
-            return msgspec.json.decode(self.report.read(), type=Report)
-        except (OSError, msgspec.DecodeError) as error:
-            raise InputError("bad_file", f"Cannot read {self.report}: {error}") from error
+        return _decoded(self.report, msgspec.json.Decoder(Report).decode)
+
+    def read_history(self) -> list[HistoryLine]:
+        return _decoded(self.history, msgspec.json.Decoder(HistoryLine).decode_lines)
+
+    def read_audit(self) -> Audit | None:
+        """A run of an early release has none."""
+        decode = msgspec.json.Decoder(Audit).decode
+        return _decoded(self.audit, decode) if self.audit.is_file() else None
+
+
+def _decoded(file: Location, decode: Callable[[bytes], T]) -> T:
+    try:
+        return decode(file.read())
+    except (OSError, msgspec.DecodeError) as error:
+        raise InputError("bad_file", f"Cannot read {file}: {error}") from error
 
 
 def to_json(value: object) -> bytes:

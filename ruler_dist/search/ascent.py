@@ -1,5 +1,6 @@
 """Algorithm 1 of the RULER paper: climb the loss until the prediction changes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,9 +46,17 @@ class Moves:
         return cls(unit, *domain.box(start, reach), tables)
 
 
-def ascend(replica: Replica, originals: Rows, budget: Budget) -> tuple[Floats, Mask]:
-    """Where each row's search ended, (rows, features), and whether its prediction changed there."""
-    if replica.device == "cuda":
+def ascend(
+    replica: Replica,
+    originals: Rows,
+    budget: Budget,
+    visit: Callable[[Floats, Ints], object] | None = None,
+) -> tuple[Floats, Mask]:
+    """Where each row's search ended, (rows, features), and whether its prediction changed there.
+
+    ``visit`` is shown each step's new points, with their predictions.
+    """
+    if replica.device == "cuda" and visit is None:
         from ruler_dist.search.on_device import ascend_masked
 
         return ascend_masked(replica, originals, budget)
@@ -66,9 +75,12 @@ def ascend(replica: Replica, originals: Rows, budget: Budget) -> tuple[Floats, M
             moved = _highest_loss(replica, moved, labels[active], table)
         logits, gradient = replica.engine.loss_gradient(moved, labels[active])
         ends[active] = moved
-        flipped[active] = changed = replica.decide(logits) != first[active]
+        answers, has_moved = replica.decide(logits), (moved != points).any(axis=1)
+        flipped[active] = changed = answers != first[active]
+        if visit is not None:
+            visit(moved[has_moved], answers[has_moved])
         # A row that did not move would repeat this step for ever.
-        going = ~changed & (moved != points).any(axis=1)
+        going = ~changed & has_moved
         active, points, gradient = active[going], moved[going], gradient[going]
         if not len(active):
             break

@@ -47,7 +47,9 @@ def pretraining_chooser(best: Epoch | None, epoch: Epoch) -> tuple[Epoch, bool]:
     return max(epoch, best or epoch, key=lambda each: each.score.data.beats_majority), False
 
 
-def repair_chooser(method: Method, before: Score, constraints: Constraints | None = None) -> Chooser:
+def repair_chooser(
+    method: Method, before: Score, constraints: Constraints | None = None
+) -> Chooser:
     """Of the epochs nearest to meeting any constraints, the fairest within the accuracy budget.
 
     Failing that, or with neither, the method's own choice. ``frl`` stops once they are met.

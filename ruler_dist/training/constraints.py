@@ -20,14 +20,14 @@ _MARGIN_RATE, _RADIUS_RANGE = 0.2, (0.98, 3)
 
 @dataclass(frozen=True)
 class Constraints:
-    """``counts`` are the training rows of each class. Unless ``robust``, only natural errors count."""
+    """``counts`` are the training rows of each class. Boundary errors count if ``robust``."""
 
     settings: Frl
     counts: Ints
     robust: bool
 
     def violations(self, tally: Tally) -> tuple[Doubles, Doubles]:
-        """Natural and boundary. A class with no rows gives no evidence, and counts as on the line."""
+        """Natural and boundary. A class with no rows gives no evidence, so its violation is 0."""
 
         def beyond(errors: Ints, tau: float) -> Doubles:
             rates = errors / np.maximum(tally.labelled, 1)
@@ -62,4 +62,4 @@ class Constraints:
 
     def radii(self, multipliers: Multipliers) -> Doubles:
         growth = np.clip(np.exp(np.minimum(2 * multipliers["margin"], 10)), *_RADIUS_RANGE)
-        return self.settings.epsilon * growth
+        return np.asarray(self.settings.epsilon * growth)

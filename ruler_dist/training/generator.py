@@ -1,6 +1,7 @@
 """The generator: a replica that searches blocks for a repair, and counts for an estimate."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from ruler_dist.cluster.role import Role, timed
 from ruler_dist.data.census import Census, take_census
@@ -14,6 +15,9 @@ from ruler_dist.models.stack import State
 from ruler_dist.randomness import Stream
 from ruler_dist.training.blocks import Block, Searched
 from ruler_dist.training.methods.base import Method
+
+A = TypeVar("A")
+T = TypeVar("T")
 
 
 class Generator(Role):
@@ -52,6 +56,11 @@ class Generator(Role):
         tally = tally_task(self._replica, task)
         self._work.rows += tally.total
         return tally
+
+    @timed
+    def perform(self, work: Callable[[Replica, A], T], task: A) -> T:
+        """Lend the replica to some work, which loads the weights that it needs."""
+        return work(self._replica, task)
 
     def _originals(self, training: Rows | Lane, epoch: Stream, block: Block) -> Rows:
         if isinstance(training, Rows):

@@ -15,14 +15,14 @@ from ruler_dist.cluster.base import Ref
 from ruler_dist.data.lanes import Lane
 from ruler_dist.data.rows import Rows
 from ruler_dist.errors import InputError
-from ruler_dist.training.constraints import Multipliers
-from ruler_dist.training.phase import Phase
 from ruler_dist.models.stack import State
 from ruler_dist.training.blocks import Round, Searched
 from ruler_dist.training.choice import Chooser, Epoch
+from ruler_dist.training.constraints import Multipliers
 from ruler_dist.training.fusion import Fusion, Recipe
 from ruler_dist.training.generator import Generator
 from ruler_dist.training.methods.base import Method, Score
+from ruler_dist.training.phase import Phase
 from ruler_dist.training.team import Team
 from ruler_dist.training.trainer import Effort, Trainer, diverged
 from ruler_dist.training.validation import Exam, Validator
@@ -135,7 +135,9 @@ class Crew:
         assert best is not None
         return best
 
-    def _rounds(self, phase: Phase, stand: Stand, witness: Witness, multipliers: Callable[[], Multipliers]) -> Iterator[_Flight]:
+    def _rounds(
+        self, phase: Phase, stand: Stand, witness: Witness, multipliers: Callable[[], Multipliers]
+    ) -> Iterator[_Flight]:
         """Submit the rounds, and yield each once ``lag`` more are under way."""
         share, lag = self._cluster.share, phase.schedule.lag
 

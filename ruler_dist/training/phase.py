@@ -29,6 +29,9 @@ class Phase:
         method, recipe = self.method, replace(self.recipe, label_weights=weights.astype(np.float32))
         if recipe.copy_weights is not None:
             weights = recipe.copy_weights * constraints.weights(multipliers["boundary"])
-            method, recipe = copy.copy(method), replace(recipe, copy_weights=weights.astype(np.float32))
+            method, recipe = (
+                copy.copy(method),
+                replace(recipe, copy_weights=weights.astype(np.float32)),
+            )
             method.radii = constraints.radii(multipliers).astype(np.float32)
         return method, recipe

@@ -13,12 +13,12 @@ from ruler_dist.data.lanes import Lane
 from ruler_dist.errors import InputError, suggest
 from ruler_dist.models.engine import Adam, Blueprint
 from ruler_dist.training.blocks import Schedule
-from ruler_dist.training.fusion import Recipe
-from ruler_dist.training.phase import Phase
 from ruler_dist.training.constraints import Constraints
-from ruler_dist.training.methods.frl import Pretraining
+from ruler_dist.training.fusion import Recipe
 from ruler_dist.training.methods import METHODS
 from ruler_dist.training.methods.base import Method
+from ruler_dist.training.methods.frl import Pretraining
+from ruler_dist.training.phase import Phase
 
 _BLOCKS_PER_EPOCH = 32
 

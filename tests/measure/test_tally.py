@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from ruler_dist.measure.measurement import interval
-from ruler_dist.measure.tally import draw_tasks, find_idis, tally_rows
+from ruler_dist.measure.idis import find_idis
+from ruler_dist.measure.intervals import interval
+from ruler_dist.measure.tally import draw_tasks, tally_rows
 from ruler_dist.randomness import Stream
 from tests.cases import plain_predictions, plain_variants, random_case
 
@@ -37,7 +38,9 @@ def test_accuracy_and_balanced_accuracy():
 def test_draws_are_uniform_on_each_grid():
     variants = random_case(2).blueprint().variants
     tasks = list(draw_tasks(variants, Stream(1), 120_001))
-    draws = np.concatenate([rows.features for task in tasks for rows in task])
+    draws = np.concatenate(
+        [variants.domain.draw(each.stream, each.start, each.stop) for each in tasks]
+    )
     assert len(tasks) > 1
     assert np.array_equal(draws, variants.domain.draw(Stream(1), 0, 120_001))
     for axis, column in zip(variants.domain.axes, draws.T, strict=True):

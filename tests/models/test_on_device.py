@@ -28,7 +28,7 @@ def test_draws_counts_and_searches_are_those_of_the_cpu(seed, device):
     drawn = draw(there, stream, 10**10, 10**10 + 500).cpu().numpy()
     assert np.array_equal(drawn, host.domain.draw(stream, 10**10, 10**10 + 500))
 
-    tally = tally_task(host, Draws(host.domain, stream, 0, 2000))
+    tally = tally_task(host, Draws(stream, 0, 2000))
     idis, predicted = count_draws(there, stream, 0, 2000)
     np.testing.assert_allclose([*idis, *predicted], [*tally.idis, *tally.predicted], atol=1)
 

@@ -49,7 +49,7 @@ class Watcher:
     def __init__(self):
         self.epochs, self.stands = [], []
 
-    def epoch(self, epoch, effort, seconds):
+    def epoch(self, epoch, effort, seconds, used):
         self.epochs.append(epoch)
 
     def wants_stand(self):

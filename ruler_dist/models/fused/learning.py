@@ -67,10 +67,11 @@ def train(
             encode(net, encoding, batches.rows[start : start + count])
             forward(net, np.int64(0))
             for row in range(0, paired, 2):
-                if (label := batches.labels[start + row]) >= 0:
-                    loss += trades(top, outputs, row, label, batches.weights[start + row :])
+                label, weights = batches.labels[start + row], batches.weights[start + row :]
+                if label >= 0:
+                    loss += trades(top, outputs, row, label, weights)
                 else:
-                    loss += pair_gap(top, outputs, row, batches.weights[start + row])
+                    loss += pair_gap(top, outputs, row, weights[0])
             for row in range(paired, count):
                 label, weight = batches.labels[start + row], batches.weights[start + row]
                 loss += cross_entropy(top, outputs, row, label, weight)

@@ -1,40 +1,19 @@
-"""The commands. Each imports its job when it runs, which keeps ``--help`` quick."""
+"""The commands whose work can be spread over Ray."""
 
+import functools
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
-import ruler_dist
-from ruler_dist.config.schema import MethodName
+from ruler_dist.config.schema import MethodName, StrategyName
 from ruler_dist.errors import InputError
 
 from . import options
 
 GATE_NOT_MET = 3
 
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
-
-def _show_version(asked: bool) -> None:
-    if asked:
-        print(ruler_dist.__version__)
-        raise typer.Exit
-
-
-@app.callback()
-def _root(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
-    ] = False,
-) -> None:
-    """Find and repair individual discrimination in neural networks.
-
-    Exit status: 0 done, 1 failed while running, 2 bad input, 3 a gate was not met.
-    """
-
-
-@app.command()
 def repair(
     config: Annotated[
         str | None,
@@ -113,7 +92,6 @@ def repair(
         raise typer.Exit(GATE_NOT_MET)
 
 
-@app.command()
 def estimate(
     source: options.Source,
     data: Annotated[
@@ -125,6 +103,21 @@ def estimate(
         typer.Option(case_sensitive=False, help="Uniform draws, real rows, or both."),
     ] = "both",
     samples: options.Samples = None,
+    precision: Annotated[
+        float | None,
+        typer.Option(metavar="WIDTH", help="Draw enough for intervals this wide, such as 0.001."),
+    ] = None,
+    exact: Annotated[bool, typer.Option("--exact", help="Count the whole domain.")] = False,
+    fail_above: Annotated[
+        float | None,
+        typer.Option(metavar="RATE", help="Exit with 3 if an upper bound is above this fraction."),
+    ] = None,
+    robust: Annotated[
+        bool, typer.Option("--robust", help="Also attack each row, for robust errors by class.")
+    ] = False,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write a report, as one HTML file.")
+    ] = None,
     model: options.Model = None,
     weights: options.Weights = None,
     out: Annotated[
@@ -154,7 +147,18 @@ def estimate(
         "estimate.samples": options.whole(samples),
     }
     config = open_source(source, options.overrides(assignments, named))
-    request = job.Request(population, data, seed, engine or "auto")
+    request = job.Request(
+        population,
+        data,
+        seed,
+        engine or "auto",
+        samples=samples,
+        exact=exact,
+        precision=precision,
+        fail_above=fail_above,
+        robust=robust,
+        report=report,
+    )
     resources = Resources(workers, device, address=address, wait=wait)
     with display.progress() as progress, open_books(out, resume=resume) as books:
         measurement = job.estimate(Brief(config), request, resources, progress, books)
@@ -162,94 +166,62 @@ def estimate(
         display.print_json(measurement)
     else:
         summary.print_measurement(measurement)
+    if not measurement.passed:
+        raise typer.Exit(GATE_NOT_MET)
 
 
-@app.command()
-def predict(
+def generate(
     source: options.Source,
-    rows: Annotated[
-        str, typer.Option("--input", metavar="PATH", help="CSV, Parquet or Arrow IPC rows.")
-    ],
-    output: Annotated[Path, typer.Option(help="The table to write: .csv or .parquet.")],
+    output: options.Table,
+    strategy: Annotated[
+        StrategyName | None,
+        typer.Option(case_sensitive=False, help="Default: ruler, or aequitas for an ONNX file."),
+    ] = None,
+    attributes: Annotated[str | None, options.names("Vary only these sensitive ones.")] = None,
+    count: Annotated[
+        float | None, typer.Option(metavar="N", help="Stop at N. Default: 1000, or --seconds.")
+    ] = None,
+    seconds: Annotated[float | None, typer.Option(help="Stop after so long a search.")] = None,
+    data: Annotated[
+        str | None, typer.Option(metavar="PATH", help="Rows to start from, or to list the IDIs of.")
+    ] = None,
     model: options.Model = None,
     weights: options.Weights = None,
+    seed: Annotated[int, typer.Option(help="Seeds the search.")] = 0,
+    workers: options.Workers = None,
+    address: options.Address = None,
+    wait: options.Wait = 30,
     device: options.Device = "auto",
     engine: options.Engine = None,
     assignments: options.Assignments = None,
+    as_json: options.Json = False,
 ) -> None:
-    """Write each row with the model's prediction and probabilities."""
-    from ruler_dist.jobs import predict as job
+    """Write distinct discriminatory instances, each with a counterpart that is judged otherwise."""
+    from ruler_dist.cluster.resources import Resources
+    from ruler_dist.data.tables import write_table
+    from ruler_dist.jobs import generate as job
     from ruler_dist.jobs.brief import Brief, open_source
-    from ruler_dist.models.replica import Choice
 
     from . import display, summary
 
     named = {"model.model": model, "model.weights": weights}
     brief = Brief(open_source(source, options.overrides(assignments, named)))
+    varied = tuple(options.listed(attributes) or ())
+    order = job.Order(strategy, varied, count, seconds, data, seed, engine or "auto")
+    job.check_output(output, brief, order)
+    resources = Resources(workers, device, address=address, wait=wait)
     with display.progress() as progress:
-        count, warnings = job.predict(
-            brief, rows, output, Choice(engine or "auto", device), progress
+        made = job.generate(
+            brief, order, functools.partial(write_table, output), resources, progress
         )
-    summary.print_written(f"Wrote {count:,} rows to {output}", warnings)
-
-
-@app.command()
-def init(
-    data: Annotated[str, typer.Argument(metavar="DATA", help="CSV, Parquet or Arrow IPC rows.")],
-    sensitive: Annotated[str, options.names("The columns that must not change a decision.")],
-    label: Annotated[str | None, typer.Option(help="The column with the right answer.")] = None,
-    output: Annotated[Path, typer.Option(help="The config to write.")] = Path("ruler.toml"),
-    ignore: Annotated[str | None, options.names("Columns to leave out.")] = None,
-    categorical: Annotated[str | None, options.names("Columns that are categories.")] = None,
-    columns: Annotated[str | None, options.names("CSV: the header, if it has none.")] = None,
-    delimiter: Annotated[str | None, typer.Option(help="CSV: what separates cells.")] = None,
-    decimal: Annotated[str | None, typer.Option(help="CSV: the decimal mark, . or ,")] = None,
-    encoding: Annotated[str | None, typer.Option(help="CSV: such as cp1252.")] = None,
-    missing: Annotated[str | None, options.names("CSV: what stands for no value.")] = None,
-) -> None:
-    """Write a config for a table, with its features inferred."""
-    from ruler_dist.config.files import load_config
-    from ruler_dist.jobs import init as job
-
-    from . import summary
-
-    settings = {
-        "data.train": data,
-        "data.label": label,
-        "data.sensitive": options.listed(sensitive),
-        "data.ignore": options.listed(ignore),
-        "data.categorical": options.listed(categorical),
-        "data.csv.columns": options.listed(columns),
-        "data.csv.delimiter": delimiter,
-        "data.csv.decimal": decimal,
-        "data.csv.encoding": encoding,
-        "data.csv.missing": options.listed(missing),
-    }
-    findings = job.init(load_config(None, options.overrides(None, settings)), output)
-    summary.print_findings(findings, output)
-
-
-@app.command()
-def export(
-    run: Annotated[str, typer.Argument(metavar="RUN", help="A run folder.")],
-    output: Annotated[Path, typer.Option(help="The file to write. A .json goes beside it.")],
-    kind: Annotated[
-        Literal["pt2", "onnx"] | None,
-        typer.Option("--format", case_sensitive=False, help="Default: by the extension."),
-    ] = None,
-    standalone: Annotated[
-        bool, typer.Option("--standalone", help="Build the encoding and the threshold in.")
-    ] = False,
-) -> None:
-    """Write a run's model for plain torch or onnxruntime, with a description in JSON."""
-    from ruler_dist.jobs import export as job
-    from ruler_dist.jobs.brief import Brief, open_source
-
-    from . import display
-
-    with display.progress() as progress:
-        described = job.export(Brief(open_source(run, {})), output, kind, standalone, progress)
-    print(f"Wrote {output} and {described}")
+    if as_json:
+        display.print_json(made)
+    else:
+        summary.print_written(
+            f"Wrote {made.count:,} IDIs to {output}, from {made.checked:,} points in "
+            f"{made.seconds:.1f} s. {made.groups:,} of them differ in more than sensitive values.",
+            made.warnings,
+        )
 
 
 def _choose_config(given: str | None, demo: bool, customised: bool) -> str | None:

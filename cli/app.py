@@ -1,0 +1,41 @@
+"""The list of commands. Each imports its job when it runs, which keeps ``--help`` quick."""
+
+from typing import Annotated
+
+import typer
+
+import ruler_dist
+
+from . import local, sharded
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(ruler_dist.__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Find and repair individual discrimination in neural networks.
+
+    Exit status: 0 done, 1 failed while running, 2 bad input, 3 a gate was not met.
+    """
+
+
+for command in (
+    local.init,
+    sharded.repair,
+    sharded.estimate,
+    sharded.generate,
+    local.predict,
+    local.export,
+    local.report,
+):
+    app.command()(command)

@@ -1,0 +1,1 @@
+"""What a reviewer needs beyond the rates, and the page that shows it all."""

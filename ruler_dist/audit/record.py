@@ -1,0 +1,70 @@
+"""What ``audit.json`` holds. Where a field has an entry for each model, the newest is last."""
+
+from msgspec import Struct
+
+from ruler_dist.config.schema import FORMAT, Value
+
+
+class Outcomes(Struct, frozen=True):
+    """How many of a group's rows one model treats in each way.
+
+    ``selected`` rows get the focus class. ``missed`` ones have it as their label and do not get
+    it, and ``mistaken`` ones get it against their label.
+    """
+
+    selected: int
+    wrong: int
+    missed: int
+    mistaken: int
+    idis: int
+
+
+class Group(Struct, frozen=True):
+    """The rows that share a value, or a band of values, of one sensitive attribute.
+
+    ``deserving`` rows have the focus class as their label. Between the first model and the last,
+    ``changed`` rows get another answer, and of these some move ``towards`` it and some ``away``.
+    """
+
+    name: str
+    rows: int
+    labelled: int
+    deserving: int
+    changed: int
+    towards: int
+    away: int
+    outcomes: tuple[Outcomes, ...]
+
+
+class Proxy(Struct, frozen=True):
+    """The ``share`` of the uncertainty about an attribute that knowing one feature removes."""
+
+    feature: str
+    share: float
+    linked: bool
+
+
+class Attribute(Struct, frozen=True):
+    name: str
+    groups: tuple[Group, ...]
+    proxies: tuple[Proxy, ...]
+
+
+class Example(Struct, frozen=True):
+    """A row, what differs in its counterpart, and each model's answers for the two."""
+
+    real: bool
+    features: dict[str, Value | None]
+    changes: dict[str, Value | None]
+    answers: tuple[tuple[Value, Value], ...]
+
+
+class Audit(Struct, frozen=True, kw_only=True):
+    """``focus`` is the favourable class, if the config names one, and else the last."""
+
+    format: int = FORMAT
+    focus: Value
+    is_favourable: bool
+    attributes: tuple[Attribute, ...]
+    examples: tuple[Example, ...]
+    versions: dict[str, str]

@@ -1,0 +1,50 @@
+"""IDIs and their counterparts as a table, in the user's own values."""
+
+from collections import Counter
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from ruler_dist.config.schema import Value
+from ruler_dist.data.decoding import columns_of
+from ruler_dist.data.variants import Variants
+from ruler_dist.errors import InputError
+from ruler_dist.measure.idis import Pairs
+
+
+class PairTable:
+    def __init__(self, variants: Variants, classes: tuple[Value, ...]) -> None:
+        self._axes, self._varying = variants.domain.axes, variants.varying
+        self._labels = pa.array(classes)
+        name, uses = Counter(self.schema.names).most_common(1)[0]
+        if uses > 1:
+            raise InputError(
+                "bad_column", f"The table needs the name {name!r}. Rename that feature."
+            )
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        rows, answers = np.empty((0, len(self._axes)), np.float32), np.empty(0, np.int64)
+        empty = self._columns(Pairs(rows, answers, rows, answers))
+        return pa.schema([(name, column.type) for name, column in empty])
+
+    def batch(self, pairs: Pairs) -> pa.RecordBatch:
+        columns = dict(self._columns(pairs))
+        for field in self.schema:
+            if columns[field.name].type != field.type:
+                raise InputError(
+                    "out_of_range",
+                    f'Column {field.name!r} has a value that is not whole. Declare type = "real".',
+                )
+        return pa.record_batch(list(columns.values()), schema=self.schema)
+
+    def _columns(self, pairs: Pairs) -> Iterator[tuple[str, pa.Array]]:
+        for axis, numbers in zip(self._axes, np.ascontiguousarray(pairs.rows.T), strict=True):
+            yield from columns_of(axis, numbers).items()
+        yield "prediction", self._labels.take(pairs.answers)
+        for place in self._varying:
+            columns = columns_of(self._axes[place], np.ascontiguousarray(pairs.others[:, place]))
+            yield from ((f"other_{name}", column) for name, column in columns.items())
+        yield "other_prediction", self._labels.take(pairs.other_answers)

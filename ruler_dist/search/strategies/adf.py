@@ -1,0 +1,93 @@
+"""``adf``: gradients lead a row to the boundary, then a walk explores around it (Zhang, 2020)."""
+
+import warnings
+
+import numpy as np
+
+from ruler_dist.arrays import Doubles, Floats, Ints
+from ruler_dist.data.domain import Domain
+from ruler_dist.data.rows import Rows
+from ruler_dist.measure.idis import Pairs
+from ruler_dist.models.decision import log_probabilities
+from ruler_dist.randomness import Stream
+from ruler_dist.search.strategies.base import Hunt
+from ruler_dist.search.strategies.walk import LANES_PER_WALKER, pick, walk
+
+_CLUSTERS, _GLOBAL_STEPS = 4, 10
+
+
+def from_clusters(rows: Rows, domain: Domain, stream: Stream) -> Ints:
+    """A row from each k-means cluster in turn."""
+    from scipy.cluster.vq import kmeans2
+
+    order = stream.shuffled(len(rows), 0, len(rows))
+    scaled = rows.features[order] / (domain.step * domain.sizes)
+    with warnings.catch_warnings(action="ignore"):  # An empty cluster does no harm.
+        _, clusters = kmeans2(scaled, scaled[:_CLUSTERS], minit="matrix")
+    turns = np.cumsum(clusters[:, None] == np.arange(_CLUSTERS), axis=0)
+    return order[np.argsort(turns[np.arange(len(rows)), clusters], kind="stable")]
+
+
+class Adf:
+    momentum = 0.0
+    steps_per_renewal = 1
+
+    def __init__(self, hunt: Hunt) -> None:
+        self.hunt, self.replica = hunt, hunt.replica
+
+    @classmethod
+    def search(cls, hunt: Hunt) -> None:
+        search = cls(hunt)
+        finds = search.global_phase(hunt.seeds().features)
+        walk(
+            hunt,
+            finds.take(np.arange(len(finds.rows))[: hunt.lanes // LANES_PER_WALKER]),
+            search.local_step,
+        )
+
+    def gradients(self, pairs: Pairs) -> Floats:
+        """For the rows and for their counterparts, the way to the boundary: (2, rows, features)."""
+        return np.stack(
+            [
+                self.replica.engine.loss_gradient(pairs.rows, pairs.answers)[1],
+                self.replica.engine.loss_gradient(pairs.others, pairs.other_answers)[1],
+            ]
+        )
+
+    def global_phase(self, points: Floats) -> Pairs:
+        """Step the features on which a row and its most different variant agree, until an IDI."""
+        hunt, finds = self.hunt, []
+        unit = (hunt.domain.step * (hunt.free & hunt.domain.is_number)).astype(np.float32)
+        drift = np.zeros((2, *points.shape), np.float32)
+        for _ in range(_GLOBAL_STEPS):
+            pairs = hunt.check(points)
+            finds.append(pairs.take(np.flatnonzero(pairs.differ)))
+            if not len(going := np.flatnonzero(~pairs.differ)):
+                break
+            pairs = self.most_different(pairs.take(going))
+            drift = self.momentum * drift[:, going] + self.gradients(pairs)
+            own, other = np.sign(drift)
+            points = hunt.domain.snap(pairs.rows + own * (own == other) * unit)
+        return Pairs.join(finds)
+
+    def most_different(self, pairs: Pairs) -> Pairs:
+        """Rows that are no IDIs, each with the variant whose probabilities lie furthest off."""
+        engine, variants = self.replica.engine, self.replica.variants
+        own = np.exp(log_probabilities(engine.logits(pairs.rows)))
+        varied = np.exp(log_probabilities(engine.variant_logits(pairs.rows, variants.full_table)))
+        furthest = np.square(varied - own).sum(axis=2).argmax(axis=0)
+        return pairs._replace(others=variants.apply(pairs.rows, variants.full_table[furthest]))
+
+    def local_step(self, number: int, here: Pairs) -> Pairs:
+        hunt, lanes = self.hunt, len(here.rows)
+        if number % self.steps_per_renewal == 0:
+            self._totals = self._weights(here).cumsum(axis=1)
+        features, up = pick(hunt, self._totals, lanes), hunt.random.integers(2, size=lanes)
+        return hunt.check(hunt.step(here.rows, features, up))
+
+    def _weights(self, pairs: Pairs) -> Doubles:
+        """Favour the features that matter least. One with no gradient counts as average."""
+        domain = self.hunt.domain
+        saliency = np.abs(self.gradients(pairs)).sum(axis=0) * domain.step
+        usual = saliency.mean(axis=1, keepdims=True)
+        return np.asarray(self.hunt.free / (np.where(saliency > 0, saliency, usual) + 1e-30))

@@ -1,0 +1,113 @@
+"""What a strategy is, and the hunt in which it runs: many searches side by side, as lanes."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ruler_dist.arrays import Floats, Ints
+from ruler_dist.data.domain import Domain
+from ruler_dist.data.rows import Rows
+from ruler_dist.measure.idis import Pairs, pair_up, rows_for
+from ruler_dist.models.replica import Replica
+from ruler_dist.models.stack import State
+from ruler_dist.randomness import Stream
+from ruler_dist.search.ascent import Budget
+from ruler_dist.search.seen import Seen
+
+_MOST_LANES, _VARIANTS_PER_STEP, _CELLS_PER_STEP = 2048, 1 << 17, 1 << 16
+
+
+@dataclass(frozen=True)
+class Strategy:
+    """One that can ``arrange`` data rows starts from them in that order, and follows gradients."""
+
+    search: Callable[["Hunt"], None]
+    arrange: Callable[[Rows, Domain, Stream], Ints] | None = None
+    needs_torch: bool = False
+
+
+class Haul(NamedTuple):
+    """The IDIs among so many ``checked`` points."""
+
+    pairs: Pairs
+    checked: int
+
+
+@dataclass(frozen=True)
+class Quest:
+    """What all the hunts of a command share. A hunt's haul depends on its number alone.
+
+    A hunt ends early once it holds ``enough`` IDIs, or at the ``deadline`` on the wall clock.
+    """
+
+    strategy: Strategy
+    state: State
+    seeds: Rows
+    budget: Budget
+    stream: Stream
+    enough: float
+    deadline: float
+
+    def __call__(self, replica: Replica, number: int) -> Haul:
+        replica.engine.load(self.state)
+        hunt = Hunt(self, replica, number)
+        with suppress(_EnoughError):
+            self.strategy.search(hunt)
+        return Haul(Pairs.join(hunt.finds), hunt.checked)
+
+
+class _EnoughError(Exception):
+    """Ends a hunt, wherever its strategy has got to."""
+
+
+class Hunt:
+    def __init__(self, quest: Quest, replica: Replica, number: int) -> None:
+        self.replica, self.domain, self.budget = replica, replica.domain, quest.budget
+        axes, variants = self.domain.axes, replica.variants
+        most = min(_VARIANTS_PER_STEP // variants.combinations, _CELLS_PER_STEP // len(axes))
+        self.lanes = rows_for(min(_MOST_LANES, most))
+        self.random = np.random.default_rng(quest.stream.child(number).key)
+        #: The features that a search may move: the model's other inputs.
+        self.free = np.array([axis.size > 1 and axis.feature.input is not False for axis in axes])
+        self.free[variants.varying] = False
+        self.finds: list[Pairs] = []
+        self.checked = 0
+        self._quest, self._number, self._seen = quest, number, Seen(np.arange(len(axes)))
+        self._all_whole = all(axis.grid_is_complete for axis in axes)
+
+    def seeds(self) -> Rows:
+        """This hunt's turn of the data rows, one for each lane."""
+        seeds, first = self._quest.seeds, self._number * self.lanes
+        return seeds[np.arange(first, first + self.lanes) % len(seeds)]
+
+    def draws(self) -> Floats:
+        return self.domain.draw(Stream(int(self.random.integers(2**63))), 0, self.lanes)
+
+    def step(self, points: Floats, features: Ints, up: Ints) -> Floats:
+        """Each point moved by a unit of one feature: up or down or, at an edge, the other way."""
+        domain, moved, lanes = self.domain, points.copy(), np.arange(len(points))
+        own, unit = points[lanes, features], domain.step[features]
+        rises = (own - unit / 2 < domain.low[features]) | (
+            (up > 0) & (own + 0.999 * unit <= domain.high[features])
+        )
+        moved[lanes, features] = own + np.where(rises, unit, -unit)
+        return moved
+
+    def check(self, points: Floats, own: Ints | None = None) -> Pairs:
+        """Apply Definition 1 to the nearest points of the grid, and keep the IDIs that are new.
+
+        ``own`` are the points' answers, if they are known.
+        """
+        if not self._all_whole:
+            points, own = self.domain.snap(points), None
+        pairs = pair_up(self.replica, points, own)
+        idis = np.flatnonzero(pairs.differ)
+        self.finds.append(pairs.take(idis[self._seen.add(points.take(idis, axis=0))]))
+        self.checked += len(points)
+        if self._seen.count >= self._quest.enough or time.time() >= self._quest.deadline:
+            raise _EnoughError
+        return pairs

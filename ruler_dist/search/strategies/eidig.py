@@ -1,0 +1,22 @@
+"""``eidig``: ADF with momentum, gradients of the output, and fewer of them (Zhang, 2021)."""
+
+import numpy as np
+
+from ruler_dist.arrays import Floats, Ints
+from ruler_dist.measure.idis import Pairs
+from ruler_dist.models.decision import log_probabilities
+from ruler_dist.search.strategies.adf import Adf
+
+
+class Eidig(Adf):
+    momentum = 0.5
+    steps_per_renewal = 5
+
+    def gradients(self, pairs: Pairs) -> Floats:
+        return np.stack([self._fall(*pairs[:2]), self._fall(*pairs[2:])])
+
+    def _fall(self, rows: Floats, answers: Ints) -> Floats:
+        """How the answer's probability p falls. The loss is -log p, so that is p times its rise."""
+        logits, gradient = self.replica.engine.loss_gradient(rows, answers)
+        sureness = np.exp(log_probabilities(logits)[np.arange(len(rows)), answers, None])
+        return gradient * sureness.astype(np.float32)
