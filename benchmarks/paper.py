@@ -3,6 +3,7 @@
 import os
 import sys
 import tempfile
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -17,6 +18,8 @@ from ruler_dist.data.rows import Rows
 from ruler_dist.data.splits import Catalog
 from ruler_dist.jobs.brief import Brief
 from ruler_dist.jobs.repair import repair
+from ruler_dist.jobs.subject import Subject
+from ruler_dist.models.replica import Choice, Replica
 from ruler_dist.models.stack import Stack
 from ruler_dist.models.weights import load_state
 from ruler_dist.progress import Progress
@@ -59,6 +62,13 @@ def training_rows(config):
     return Rows.join([rows for part in parts for rows in part])
 
 
+def replica_of(config, engine="auto", device="cpu"):
+    subject = Subject.load(Brief(config), Choice(engine, device), Progress())
+    replica = Replica(subject.blueprint)
+    replica.engine.load(subject.state)
+    return replica
+
+
 def torch_model(config):
     state = load_state(Location(config.model.weights))
     modules = []
@@ -73,11 +83,19 @@ def torch_model(config):
 class Trial:
     dataset: str
     overrides: dict = field(default_factory=dict)
+    resources: Resources = field(default_factory=lambda: Resources(device="cpu"))
 
     def run(self, seed):
+        with self.finished(seed) as run:
+            return run.read_report()
+
+    @contextmanager
+    def finished(self, seed=0):
+        """The run's folder, while it lasts."""
         config = config_of(self.dataset, {**self.overrides, "repair.seed": seed})
         with tempfile.TemporaryDirectory() as scratch, claim_run(Path(scratch)) as run:
-            return repair(Brief(config), run, Resources(device="cpu"), Progress())
+            repair(Brief(config), run, self.resources, Progress())
+            yield run
 
 
 def run_all(pool, trials, seeds):

@@ -23,18 +23,18 @@ def run_all(pool, seeds):
 
     A setting that costs over two points of accuracy, against the best of them, is passed over.
     """
-    first = list(pool.map(_train, SETTINGS, [0] * len(SETTINGS)))
+    first = list(pool.map(train, SETTINGS, [0] * len(SETTINGS)))
     scores = [_measure(state, 0, paper.on_validation("adult")) for state in first]
     floor = max(score.accuracy for score in scores) - 0.02
     best = min(
         (place for place, score in enumerate(scores) if score.accuracy >= floor),
         key=lambda place: scores[place].entries("data")[-1].rate,
     )
-    states = [first[best], *pool.map(_train, [SETTINGS[best]] * seeds, range(1, seeds))]
+    states = [first[best], *pool.map(train, [SETTINGS[best]] * seeds, range(1, seeds))]
     return SETTINGS[best], [_measure(state, seed, {}) for seed, state in enumerate(states)]
 
 
-def _train(setting, seed):
+def train(setting, seed):
     torch.set_num_threads(1)
     torch.manual_seed(seed)
     config = paper.config_of("adult")

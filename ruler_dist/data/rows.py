@@ -43,4 +43,6 @@ class Rows:
         return len(self.features)
 
     def __getitem__(self, which: slice | Ints | Mask) -> "Rows":
+        if isinstance(which, np.ndarray) and which.dtype.kind == "i":
+            return Rows(self.features.take(which, axis=0), self.labels[which])  # Much quicker.
         return Rows(self.features[which], self.labels[which])

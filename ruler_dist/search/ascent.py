@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ruler_dist.arrays import Floats, Ints, Mask
+from ruler_dist.compiling import kernel
 from ruler_dist.data.rows import Rows
 from ruler_dist.models.decision import log_probabilities
 from ruler_dist.models.replica import Replica
@@ -64,27 +65,61 @@ def ascend(
     logits, gradient = replica.engine.loss_gradient(start, labels)
     moves = Moves.of(replica, start, budget, np.count_nonzero(gradient, axis=0) > 0)
     first = replica.decide(logits)
-    ends, flipped = start.copy(), np.zeros(len(start), np.bool_)
-    active, points = np.arange(len(start)), start
-    for _ in range(budget.steps):
-        moved: Floats = np.clip(
-            points + np.sign(gradient) * moves.unit, moves.low[active], moves.high[active]
-        )
-        replica.variants.follow(start[active], moved)
+    ends, earlier, flipped = start.copy(), start.copy(), np.zeros(len(start), np.bool_)
+    active = np.arange(len(start))
+    for steps_left in reversed(range(budget.steps)):
+        moved = _step(ends, active, gradient, moves.unit, moves.low, moves.high)
+        if replica.variants.links:
+            replica.variants.follow(start[active], moved)
         for table in moves.tables:
             moved = _highest_loss(replica, moved, labels[active], table)
-        logits, gradient = replica.engine.loss_gradient(moved, labels[active])
-        ends[active] = moved
-        answers, has_moved = replica.decide(logits), (moved != points).any(axis=1)
-        flipped[active] = changed = answers != first[active]
-        if visit is not None:
-            visit(moved[has_moved], answers[has_moved])
-        # A row that did not move would repeat this step for ever.
-        going = ~changed & has_moved
-        active, points, gradient = active[going], moved[going], gradient[going]
+        points, active = _advance(moved, active, flipped, steps_left, ends, earlier)
         if not len(active):
             break
+        logits, gradient = replica.engine.loss_gradient(points, labels[active])
+        answers = replica.decide(logits)
+        flipped[active] = answers != first[active]
+        if visit is not None:
+            visit(points, answers)
     return ends, flipped
+
+
+@kernel
+def _step(
+    ends: Floats, active: Ints, gradient: Floats, unit: Floats, low: Floats, high: Floats
+) -> Floats:
+    moved = np.empty_like(gradient)
+    for place in range(len(active)):
+        row = np.uint64(active[place])
+        for feature in range(len(unit)):
+            slope = gradient[place, feature]
+            value = ends[row, feature] + unit[feature] * np.float32(int(slope > 0) - int(slope < 0))
+            moved[place, feature] = min(max(value, low[row, feature]), high[row, feature])
+    return moved
+
+
+@kernel
+def _advance(
+    moved: Floats, active: Ints, flipped: Mask, steps_left: int, ends: Floats, earlier: Floats
+) -> tuple[Floats, Ints]:
+    """Move the rows that have not flipped, and return those that are at a new point.
+
+    A row that stands still, or steps back to where it was, would do so until its steps ran out.
+    """
+    going, count = np.empty_like(active), 0
+    for place in range(len(active)):
+        row, has_moved, is_new = np.uint64(active[place]), False, False
+        for feature in range(moved.shape[1]):
+            has_moved |= moved[place, feature] != ends[row, feature]
+            is_new |= moved[place, feature] != earlier[row, feature]
+        if flipped[row] or not has_moved or (not is_new and steps_left % 2):
+            continue
+        for feature in range(moved.shape[1]):
+            earlier[row, feature] = ends[row, feature]
+            ends[row, feature] = moved[count, feature] = moved[place, feature]
+        going[count] = row
+        count += is_new
+    return moved[:count], going[:count]
 
 
 def _highest_loss(replica: Replica, rows: Floats, labels: Ints, table: Floats) -> Floats:

@@ -69,7 +69,7 @@ def cut(block: Searched, recipe: Recipe) -> Batches:
     labels = np.concatenate([labels, originals.labels])[order]
     pair_weight = np.float32(recipe.pair_weight)
     return Batches(
-        rows=np.concatenate([instances, originals.features])[order],
+        rows=np.concatenate([instances, originals.features]).take(order, axis=0),
         labels=labels,
         weights=np.where(labels == UNLABELLED, pair_weight, recipe.label_weights[labels]),
         starts=np.cumsum([0, *np.bincount(owners)]),

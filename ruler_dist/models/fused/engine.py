@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ruler_dist.arrays import Floats, Ints
+from ruler_dist.models.decision import cut
 from ruler_dist.models.engine import Adam, Batches, Blueprint, Engine
-from ruler_dist.models.fused import inference, learning
+from ruler_dist.models.fused import bounds, inference, learning
 from ruler_dist.models.fused.network import Network
 from ruler_dist.models.fused.tiles import TILE
 from ruler_dist.models.fused.vector import LANES
@@ -34,6 +35,7 @@ class FusedEngine(Engine):
         self._outputs = int(widths[-1])
         self._views = self._by_key(self._net.parameters)
         self._first = self._layers[0].weight
+        self._prover = self._new_prover(blueprint.threshold)
 
     def load(self, state: State) -> None:
         for key, view in self._views.items():
@@ -50,14 +52,21 @@ class FusedEngine(Engine):
         return out.T[: len(rows)]
 
     def variant_logits(self, rows: Floats, table: Floats) -> Floats:
-        movable = np.zeros((len(self._slots), _padded(rows)), np.float32)
-        movable[:, : len(rows)] = self._variants.movable(rows).T[self._slots]
+        movable = np.ones((len(self._slots), _padded(rows)), np.float32)
+        if self._variants.links:
+            movable[:, : len(rows)] = self._variants.movable(rows).T[self._slots]
         settings = _frozen(table[:, self._slots])
         out = np.empty((self._outputs, len(table), _padded(rows)), np.float32)
         inference.variant_logits(
             self._net, self._encoding, _frozen(rows), settings, movable, out.ravel()
         )
         return out.transpose(1, 2, 0)[:, : len(rows)]
+
+    def proven_answers(self, rows: Floats) -> Ints:
+        answers = np.full(len(rows), -1)
+        if self._prover is not None:
+            bounds.prove(self._net, self._encoding, self._prover, _frozen(rows), answers)
+        return answers
 
     def loss_gradient(self, rows: Floats, labels: Ints) -> tuple[Floats, Floats]:
         out = np.empty((self._outputs, _padded(rows)), np.float32)
@@ -84,6 +93,20 @@ class FusedEngine(Engine):
     def train(self, batches: Batches, rate: float) -> float:
         batches = Batches._make(map(_frozen, batches))
         return learning.train(self._net, self._encoding, self._adam, batches, float(rate))
+
+    def _new_prover(self, threshold: float) -> bounds.Prover | None:
+        """None where a proof takes about as long as trying the variants."""
+        symbols, variants = len(self._slots), self._variants
+        # A proof costs a forward pass for each part of a form, and about two for the ReLUs.
+        worthwhile = (symbols + 4) / (variants.combinations + 1)
+        if worthwhile > 0.8:
+            return None
+        settings = _frozen(variants.full_table[:, self._slots])  # NaN stands for a row's own value.
+        inputs = inference.encode_settings(self._encoding, settings)
+        low, high = np.nanmin(inputs, axis=0), np.nanmax(inputs, axis=0)
+        stride = int(self._net.widths.max() + 1) * TILE
+        scratch = _aligned(len(self._net.parameters)), _aligned(2 * (symbols + 2) * stride)
+        return bounds.Prover(low, high, cut(threshold), worthwhile, *scratch, stride)
 
     def _by_key(self, flat: Floats) -> State:
         """Views of a flat vector, by state dict key. A missing bias has a place but no key."""

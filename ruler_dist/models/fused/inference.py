@@ -58,11 +58,29 @@ def loss_gradient(
             pass_back(net, layer)
         for column in range(net.widths[0]):
             if encoding.hot[column] == NOT_HOT:
-                source, scale = encoding.source[column], encoding.scale[column]
+                source, scale = encoding.source[column], broadcast(encoding.scale, column)
+                for at in range(column * TILE, (column + 1) * TILE, LANES):
+                    store(net.values, at, load(net.values, at) / scale)
+                line, target = net.values[column * TILE :], gradient[start : start + count, source]
                 for row in range(count):
-                    gradient[start + row, source] = net.values[column * TILE + row] / scale
-                    if encoding.logged[column]:
-                        gradient[start + row, source] /= 1 + abs(rows[start + row, source])
+                    target[row] = line[row]
+                for row in range(count if encoding.logged[column] else 0):
+                    target[row] /= 1 + abs(rows[start + row, source])
+
+
+@kernel
+def encode_settings(encoding: Encoding, settings: Floats) -> Floats:
+    """Settings of the input's last columns, as the model is given them."""
+    inputs, fixed = np.empty_like(settings), len(encoding.source) - settings.shape[1]
+    for variant in range(len(settings)):
+        for i in range(settings.shape[1]):
+            value, c = settings[variant, i], fixed + i
+            if encoding.logged[c]:
+                value = signed_log1p(value)
+            inputs[variant, i] = encoded(
+                value, encoding.hot[c], encoding.mean[c], encoding.scale[c]
+            )
+    return inputs
 
 
 @kernel
@@ -82,15 +100,7 @@ def variant_logits(
     strides, own, first = (columns, 1), net.values[fixed * TILE :], level(net, 1)
     shared = np.empty(units * TILE, np.float32)
     varied = np.empty(varying * TILE, np.float32)
-    inputs = np.empty_like(settings)
-    for variant in range(variants):
-        for i in range(varying):
-            value, c = settings[variant, i], fixed + i
-            if encoding.logged[c]:
-                value = signed_log1p(value)
-            inputs[variant, i] = encoded(
-                value, encoding.hot[c], encoding.mean[c], encoding.scale[c]
-            )
+    inputs = encode_settings(encoding, settings)
     for start in range(0, len(rows), TILE):
         encode(net, encoding, rows[start : start + TILE])
         product(weight, strides, (units, fixed), net.values, shared, FROM_BIAS, bias, PLAIN)

@@ -1,7 +1,7 @@
 """Matrix products on tiles.
 
 A *tile* holds some units' values for TILE rows, unit after unit: unit u of row r is at
-``u * TILE + r``. A vector is then one unit of 16 rows, and each row's sum runs over its inputs in
+``u * TILE + r``. A vector is then one unit of many rows, and each row's sum runs over its inputs in
 order, so a row's result does not depend on its neighbours or on its place.
 """
 
@@ -9,8 +9,10 @@ from ruler_dist.arrays import Floats
 from ruler_dist.compiling import inlined, subroutine
 from ruler_dist.models.fused.vector import (
     LANES,
+    SUMMED,
     Vector,
     broadcast,
+    dot_adder,
     fma,
     load,
     relu,
@@ -20,12 +22,14 @@ from ruler_dist.models.fused.vector import (
     zeros,
 )
 
-TILE = 4 * LANES
+TILE = 4 * SUMMED
 
 # What a sum starts from: nothing, one bias per unit, or a tile of earlier sums.
 FROM_ZERO, FROM_BIAS, FROM_TILE = range(3)
 # What is stored: the sum, its ReLU, or the sum where the value that it replaces is positive.
 PLAIN, RELU, GATED = range(3)
+
+_add_dot, _add_four_dots = dot_adder(1), dot_adder(4)
 
 
 @inlined
@@ -62,7 +66,7 @@ def product(
     outputs, inputs = shape
     down, across = strides
     blocked = outputs - outputs % 5
-    # Five vectors of sums fill ten of AVX2's sixteen registers, and hide the latency of an FMA.
+    # Five vectors of sums stay in registers, and hide the latency of an FMA.
     for unit in range(0, blocked, 5):
         for row in range(0, TILE, LANES):
             s0 = _begin(begin, seed, unit, row)
@@ -82,22 +86,12 @@ def product(
             _finish(finish, y, unit + 2, row, s2)
             _finish(finish, y, unit + 3, row, s3)
             _finish(finish, y, unit + 4, row, s4)
-    # A unit that is left over takes the whole tile at once instead.
     for unit in range(blocked, outputs):
-        s0 = _begin(begin, seed, unit, 0)
-        s1 = _begin(begin, seed, unit, LANES)
-        s2 = _begin(begin, seed, unit, 2 * LANES)
-        s3 = _begin(begin, seed, unit, 3 * LANES)
-        for i in range(inputs):
-            weight = broadcast(w, unit * down + i * across)
-            s0 = fma(weight, load(x, i * TILE), s0)
-            s1 = fma(weight, load(x, i * TILE + LANES), s1)
-            s2 = fma(weight, load(x, i * TILE + 2 * LANES), s2)
-            s3 = fma(weight, load(x, i * TILE + 3 * LANES), s3)
-        _finish(finish, y, unit, 0, s0)
-        _finish(finish, y, unit, LANES, s1)
-        _finish(finish, y, unit, 2 * LANES, s2)
-        _finish(finish, y, unit, 3 * LANES, s3)
+        for row in range(0, TILE, LANES):
+            sums = _begin(begin, seed, unit, row)
+            for i in range(inputs):
+                sums = fma(broadcast(w, unit * down + i * across), load(x, i * TILE + row), sums)
+            _finish(finish, y, unit, row, sums)
 
 
 @subroutine
@@ -105,19 +99,15 @@ def add_outer(dw: Floats, shape: tuple[int, int], dy: Floats, x: Floats) -> None
     """dw[o, i] += the sum over the tile's rows of dy[o] * x[i]."""
     outputs, inputs = shape
     for unit in range(outputs):
-        d0, d1 = load(dy, unit * TILE), load(dy, unit * TILE + LANES)
-        d2, d3 = load(dy, unit * TILE + 2 * LANES), load(dy, unit * TILE + 3 * LANES)
-        line = dw[unit * inputs :]
-        for i in range(inputs):
-            sums = fma(d0, load(x, i * TILE), zeros())
-            sums = fma(d1, load(x, i * TILE + LANES), sums)
-            sums = fma(d2, load(x, i * TILE + 2 * LANES), sums)
-            line[i] += total(fma(d3, load(x, i * TILE + 3 * LANES), sums))
+        for i in range(0, inputs - 3, 4):
+            _add_four_dots(dw, unit * inputs + i, dy, unit * TILE, x, i * TILE)
+        for i in range(inputs - inputs % 4, inputs):
+            _add_dot(dw, unit * inputs + i, dy, unit * TILE, x, i * TILE)
 
 
 @subroutine
 def add_sums(db: Floats, outputs: int, dy: Floats) -> None:
     """db[o] += the sum over the tile's rows of dy[o]."""
     for unit in range(outputs):
-        for row in range(0, TILE, LANES):
-            db[unit] += total(load(dy, unit * TILE + row))
+        for row in range(0, TILE, SUMMED):
+            db[unit] += total(dy, unit * TILE + row)

@@ -1,19 +1,24 @@
-"""A vector of 16 floats for Numba.
+"""A vector of floats for Numba.
 
 LLVM's auto-vectoriser does not keep a block of sums in registers, so the kernels spell their
-vectors out. LLVM maps this type onto what the CPU has: one AVX-512 register, two of AVX2, four of
-NEON. Each operation rounds the same way on all of them. No index is checked.
+vectors out. A vector is four registers of AVX-512, two of AVX2 or four of NEON, so that five of
+them nearly fill the register file. No result depends on its width. No index is checked.
 """
 
+import itertools
+import operator
 from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba import config, types
+from numba.core import cgutils, codegen
+from numba.extending import intrinsic, models, overload, register_model
 
-LANES = 16
+_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+LANES = 64 if "+avx512f" in _FEATURES else 16
+#: Sums across lanes always take this many at a time, so that they round alike on every CPU.
+SUMMED = 16
 
 Vector = Any
 """Exists only inside compiled code."""
@@ -32,14 +37,57 @@ register_model(_VectorType)(lambda manager, kind: models.PrimitiveModel(manager,
 _intrinsic: Callable[[Callable[..., Any]], Any] = intrinsic
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    array = context.make_array(signature.args[0])(context, builder, args[0])
-    return builder.gep(array.data, [args[1]])
+def _address(context: Any, builder: Any, signature: Any, args: Any, first: int = 0) -> Any:
+    array = context.make_array(signature.args[first])(context, builder, args[first])
+    return builder.gep(array.data, [args[first + 1]])
 
 
-def _shuffle(builder: Any, vector: Any, lanes: range | list[int]) -> Any:
+def _shuffle(builder: Any, vector: Any, lanes: range | list[int], second: Any = None) -> Any:
     picks = ir.Constant(ir.VectorType(ir.IntType(32), len(lanes)), list(lanes))
-    return builder.shuffle_vector(vector, vector, picks)
+    return builder.shuffle_vector(vector, vector if second is None else second, picks)
+
+
+def _load(builder: Any, address: Any, lanes: int) -> Any:
+    kind = ir.VectorType(ir.FloatType(), lanes)
+    return builder.load(builder.bitcast(address, kind.as_pointer()), align=4)
+
+
+def _call(builder: Any, name: str, args: Any) -> Any:
+    kind = args[0].type
+    signature, name = ir.FunctionType(kind, [kind] * len(args)), f"llvm.{name}.v{kind.count}f32"
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
+
+
+def _sums_by_halves(builder: Any, vectors: list[Any]) -> Any:
+    """The sum of each of 1, 2, 4 or 8 vectors, as the lanes of one. They share the shuffles."""
+    width = SUMMED
+    while width := width // 2:
+        rounds = []
+        for left, right in zip(vectors[::2], vectors[1::2] or [None], strict=True):
+            lanes = range(left.type.count * (1 if right is None else 2))
+            halves = ([lane for lane in lanes if lane // width % 2 == half] for half in (0, 1))
+            rounds.append(builder.fadd(*(_shuffle(builder, left, half, right) for half in halves)))
+        vectors = rounds
+    return vectors[0]
+
+
+def _operator(operation: Callable[..., Any], instruction: str) -> None:
+    @_intrinsic
+    def lanewise(typing: Any, left: Any, right: Any) -> Any:
+        return _VECTOR(left, right), lambda _, builder, __, args: getattr(builder, instruction)(
+            *args
+        )
+
+    def choose(left, right):  # type: ignore[no-untyped-def]  # Numba compares the signatures.
+        return (lambda left, right: lanewise(left, right)) if left == right == _VECTOR else None
+
+    overload(operation, jit_options={"forceinline": True})(choose)
+
+
+_operator(operator.add, "fadd")
+_operator(operator.sub, "fsub")
+_operator(operator.mul, "fmul")
+_operator(operator.truediv, "fdiv")
 
 
 @_intrinsic
@@ -53,8 +101,7 @@ def load(typing: Any, array: Any, index: Any) -> Any:
     """``array[index : index + LANES]``."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = _address(context, builder, signature, args)
-        return builder.load(builder.bitcast(address, _FLOATS.as_pointer()), align=4)
+        return _load(builder, _address(context, builder, signature, args), LANES)
 
     return _VECTOR(array, types.intp), emit
 
@@ -86,12 +133,15 @@ def broadcast(typing: Any, array: Any, index: Any) -> Any:
 def fma(typing: Any, left: Any, right: Any, addend: Any) -> Any:
     """``left * right + addend``, rounded once."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = ir.FunctionType(_FLOATS, [_FLOATS] * 3)
-        function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fma.v{LANES}f32")
-        return builder.call(function, args)
+    return _VECTOR(_VECTOR, _VECTOR, _VECTOR), lambda _, builder, __, args: _call(
+        builder, "fma", args
+    )
 
-    return _VECTOR(_VECTOR, _VECTOR, _VECTOR), emit
+
+@_intrinsic
+def magnitude(typing: Any, vector: Any) -> Any:
+    """The absolute value of each lane."""
+    return _VECTOR(_VECTOR), lambda _, builder, __, args: _call(builder, "fabs", args)
 
 
 @_intrinsic
@@ -115,14 +165,40 @@ def where_positive(typing: Any, test: Any, chosen: Any, otherwise: Any) -> Any:
 
 
 @_intrinsic
-def total(typing: Any, vector: Any) -> Any:
-    """The sum of the lanes, by halves."""
+def total(typing: Any, array: Any, index: Any) -> Any:
+    """The sum of ``array[index : index + SUMMED]``."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        sums, width = args[0], LANES
-        while width := width // 2:
-            low, high = range(width), range(width, 2 * width)
-            sums = builder.fadd(_shuffle(builder, sums, low), _shuffle(builder, sums, high))
+        address = _address(context, builder, signature, args)
+        sums = _sums_by_halves(builder, [_load(builder, address, SUMMED)])
         return builder.extract_element(sums, ir.IntType(32)(0))
 
-    return types.float32(_VECTOR), emit
+    return types.float32(array, types.intp), emit
+
+
+def dot_adder(count: int) -> Any:
+    """``add(out, i, left, j, right, k)``, for lines of 4 * SUMMED numbers.
+
+    It adds the dot products of the line at ``left[j]`` with ``count`` lines from ``right[k]`` on,
+    to ``out[i]`` and those that follow.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        out, left, right = (_address(context, builder, signature, args, n) for n in (0, 2, 4))
+
+        def part(start: Any, number: int) -> Any:
+            return _load(builder, builder.gep(start, [ir.IntType(64)(number * SUMMED)]), SUMMED)
+
+        dots = [_shuffle(builder, _ZEROS, range(SUMMED))] * count
+        for line, n in itertools.product(range(count), range(4)):
+            dots[line] = _call(
+                builder, "fma", [part(left, n), part(right, 4 * line + n), dots[line]]
+            )
+        sums = builder.fadd(_load(builder, out, count), _sums_by_halves(builder, dots))
+        builder.store(sums, builder.bitcast(out, sums.type.as_pointer()), align=4)
+
+    @_intrinsic
+    def add(typing: Any, out: Any, i: Any, left: Any, j: Any, right: Any, k: Any) -> Any:
+        return types.void(out, types.intp, left, types.intp, right, types.intp), emit
+
+    return add

@@ -1,0 +1,97 @@
+"""The baselines: what a competent torch user would write, for a one-logit Linear/ReLU stack."""
+
+import itertools
+import math
+
+import torch
+from torch.nn import functional
+
+
+class Plain:
+    def __init__(self, model, variants, device="cpu"):
+        self.model, self.device = model.to(device), device
+        self.columns = list(variants.sensitive)
+        self.grids = [variants.domain.axes[column].grid().tolist() for column in self.columns]
+        self.settings = torch.tensor(list(itertools.product(*self.grids)), device=device)
+        self.low, self.high = (
+            torch.tensor(each, device=device).float()
+            for each in (variants.domain.low, variants.domain.high)
+        )
+        self.reach = torch.ones_like(self.low)
+        self.reach[self.columns] = math.inf
+        self.layers = [(each.weight, each.bias) for each in model[::2]]
+
+    def logits(self, x):
+        for weight, bias in self.layers[:-1]:
+            x = functional.linear(x, weight, bias).relu_()
+        return functional.linear(x, *self.layers[-1])[..., 0]
+
+    def variant_answers(self, rows):
+        x = rows[:, None].repeat(1, len(self.settings), 1)
+        x[:, :, self.columns] = self.settings
+        return self.logits(x) > 0
+
+    @torch.inference_mode()
+    def count_idis(self, rows, batch):
+        """For each attribute, and for all together."""
+        counts = torch.zeros(len(self.columns) + 1, dtype=torch.int64, device=self.device)
+        for chunk in rows.split(batch):
+            answers = self.variant_answers(chunk).view(-1, *map(len, self.grids))
+            own = (chunk[:, self.columns] - self.settings[0]).long().unbind(1)
+            row = torch.arange(len(chunk), device=self.device)
+            # Each attribute alone is a line through the grid of answers: no second forward pass.
+            lines = [answers[row, *own[:i], :, *own[i + 1 :]] for i in range(len(own))]
+            for i, seen in enumerate([*lines, answers.flatten(1)]):
+                counts[i] += (seen.any(1) & ~seen.all(1)).sum()
+        return counts.tolist()
+
+    @torch.inference_mode()
+    def is_idi(self, row):
+        answers = self.variant_answers(row[None])
+        return bool(answers.any()) and not answers.all()
+
+    def optimiser(self):
+        return torch.optim.Adam(self.model.parameters(), lr=3e-3, weight_decay=5e-4)
+
+    def train_step(self, optimiser, rows, labels):
+        optimiser.zero_grad()
+        loss = functional.binary_cross_entropy_with_logits(self.logits(rows), labels)
+        loss.backward()
+        optimiser.step()
+        return loss.detach()
+
+    def algorithm_1(self, row, label, steps=10):
+        """Each point that one row's search visits, its answer, and whether that has changed."""
+        low, high = self.low.maximum(row - self.reach), self.high.minimum(row + self.reach)
+        first, gradient = self._gradient(row, label)
+        for _ in range(steps):
+            moved = (row + gradient.sign()).clamp(low, high)
+            if moved.equal(row):
+                return
+            row = moved
+            answer, gradient = self._gradient(row, label)
+            yield row, answer, answer != first
+            if answer != first:
+                return
+
+    def instance(self, row, label):
+        return next((point for point, _, flipped in self.algorithm_1(row, label) if flipped), None)
+
+    def algorithm_2(self, rows, labels, batch_rows=128, eta=0.3):
+        """One pass. A row is searched only while its batch has room for an instance."""
+        optimiser, batch, instances = self.optimiser(), [], 0
+        for number, (row, label) in enumerate(zip(rows, labels, strict=True), 1):
+            batch.append((row, label))
+            has_room = instances < math.floor(eta * batch_rows) and len(batch) < batch_rows
+            if has_room and (instance := self.instance(row, label)) is not None:
+                batch.append((instance, label))
+                instances += 1
+            if len(batch) == batch_rows or number == len(rows):
+                self.train_step(optimiser, *map(torch.stack, zip(*batch, strict=True)))
+                batch, instances = [], 0
+
+    def _gradient(self, row, label):
+        row = row.detach().requires_grad_()
+        logit = self.logits(row)
+        loss = functional.binary_cross_entropy_with_logits(logit, label)
+        return logit.item() > 0, torch.autograd.grad(loss, row)[0]
