@@ -82,6 +82,11 @@ class Variants:
             table[:, slot] = link.effect_of(table[:, self.varying.index(link.attribute)])
         return table
 
+    @staticmethod
+    def with_itself(table: Floats) -> Floats:
+        """The table, and last the setting that changes nothing."""
+        return np.concatenate([table, np.full_like(table[:1], np.nan)])
+
     def movable(self, rows: Floats) -> Mask:
         """Which varying features a setting may change in each row: (rows, varying).
 

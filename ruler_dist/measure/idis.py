@@ -1,5 +1,6 @@
 """Definition 1: a row is an IDI if one of its variants gets another answer."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -47,34 +48,23 @@ def rows_for(most: int) -> int:
 
 def judge(replica: Replica, rows: Floats) -> tuple[Ints, Mask]:
     """Each row's own answer, and whether it is an IDI: (attribute sets, rows)."""
-    own = replica.engine.proven_answers(rows)
-    found = np.zeros((len(replica.variants.attribute_sets), len(rows)), np.bool_)
-    doubtful, size = np.flatnonzero(own < 0), rows_for(_PER_CALL // replica.variants.combinations)
-    for which in (doubtful[at : at + size] for at in range(0, len(doubtful), size)):
-        chunk = rows.take(which, axis=0)
-        own[which] = answers = replica.predict(chunk)
-        found[:, which] = find_idis(replica, chunk, answers)
-    return own, found
-
-
-def find_idis(replica: Replica, rows: Floats, own: Ints) -> Mask:
-    """By trying every variant: (attribute sets, rows)."""
-    variants = replica.variants
-
-    def differs(rows: Floats, own: Ints, table: Floats) -> Mask:
-        answers = replica.variant_answers(rows, table)
-        return np.asarray((answers != own.astype(answers.dtype)).any(axis=0))
-
+    variants, own = replica.variants, replica.engine.proven_answers(rows)
     found = np.zeros((len(variants.attribute_sets), len(rows)), np.bool_)
-    found[-1] = differs(rows, own, variants.full_table)
-    # The variants of one attribute are among those of all, except for a row that is off the grid
-    # or at odds with a link. So most rows need no second look.
-    suspects = np.flatnonzero(found[-1] | ~variants.in_full_table(rows))
-    rows, own = rows.take(suspects, axis=0), own[suspects]
-    for place, table in enumerate(variants.single_tables):
-        found[place, suspects] = differs(rows, own, table)
-    found[-1] = found.any(axis=0)
-    return found
+    doubtful = np.flatnonzero(own < 0)
+    for which, answers in _tried(
+        replica, rows, doubtful, variants.with_itself(variants.full_table)
+    ):
+        own[which], found[-1, which] = answers[-1], (answers != answers[-1]).any(axis=0)
+    if singles := variants.single_tables:
+        # The variants of one attribute are among those of all, except for a row that is off the
+        # grid or at odds with a link. So most rows need no second look.
+        inside = variants.in_full_table(rows.take(doubtful, axis=0))
+        suspects, cuts = doubtful[found[-1, doubtful] | ~inside], np.cumsum([*map(len, singles)])
+        for which, answers in _tried(replica, rows, suspects, np.concatenate(singles)):
+            differs = answers != own[which].astype(answers.dtype)
+            found[:-1, which] = [each.any(axis=0) for each in np.split(differs, cuts[:-1])]
+        found[-1] = found.any(axis=0)
+    return own, found
 
 
 def pair_up(replica: Replica, rows: Floats, own: Ints | None = None) -> Pairs:
@@ -83,9 +73,7 @@ def pair_up(replica: Replica, rows: Floats, own: Ints | None = None) -> Pairs:
     pairs = Pairs(rows.copy(), own, rows.copy(), own.copy())
     doubtful = np.flatnonzero(replica.engine.proven_answers(rows) < 0)
     for table in (*variants.single_tables, variants.full_table):
-        size = rows_for(_PER_CALL // len(table))
-        for which in (doubtful[at : at + size] for at in range(0, len(doubtful), size)):
-            answers = replica.variant_answers(rows.take(which, axis=0), table)
+        for which, answers in _tried(replica, rows, doubtful, table):
             _take_first(
                 answers,
                 table,
@@ -96,6 +84,15 @@ def pair_up(replica: Replica, rows: Floats, own: Ints | None = None) -> Pairs:
             )
         doubtful = doubtful[pairs.other_answers[doubtful] == own[doubtful]]
     return pairs
+
+
+def _tried(
+    replica: Replica, rows: Floats, places: Ints, table: Floats
+) -> Iterator[tuple[Ints, NDArray[np.integer]]]:
+    """Some of the places at a time, with their rows' answers under each setting."""
+    size = rows_for(_PER_CALL // len(table))
+    for which in (places[at : at + size] for at in range(0, len(places), size)):
+        yield which, replica.variant_answers(rows.take(which, axis=0), table)
 
 
 @kernel

@@ -25,8 +25,7 @@ def widest_pairs(replica: Replica, seeds: Floats, sample: int, stream: Stream) -
 
 
 def _widest(replica: Replica, seeds: Floats, table: Floats) -> Floats:
-    itself = np.full_like(table[:1], np.nan)
-    table = np.concatenate([table, itself])
+    table = replica.variants.with_itself(table)
     logits = replica.engine.variant_logits(seeds, table)
     if logits.shape[2] > 1:
         logits = logits - logits.mean(axis=2, keepdims=True)

@@ -1,7 +1,8 @@
 import pytest
 
 from ruler_dist.measure.guards import answers_gate, comparison_notices, fairer_gate
-from ruler_dist.measure.measurement import Fingerprints, Measurement, Unfairness, interval
+from ruler_dist.measure.intervals import interval
+from ruler_dist.measure.measurement import Fingerprints, Measurement, Unfairness
 
 
 def measured(domain, data, accuracy=0.85, balanced=0.75, counts=(600, 400)):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from ruler_dist.measure.idis import find_idis
+from ruler_dist.measure.idis import judge
 from ruler_dist.measure.intervals import interval
 from ruler_dist.measure.tally import draw_tasks, tally_rows
 from ruler_dist.randomness import Stream
@@ -23,7 +23,7 @@ def test_idis_are_those_of_the_definition(seed, engine):
     if len(sensitive) > 1:
         expected.append(np.any([idis(sensitive), *expected], axis=0))
     assert expected[-1].any()
-    assert np.array_equal(find_idis(replica, rows, replica.predict(rows)), expected)
+    assert np.array_equal(judge(replica, rows)[1], expected)
 
 
 def test_accuracy_and_balanced_accuracy():

@@ -87,7 +87,8 @@ def test_training_equals_torchs(seed, engine, device):
 def test_the_loss_is_cross_entropy_plus_the_gap(seed, engine):
     case = random_case(seed, rows=5)
     weights = np.array([0.5, 0.5, 1, 2, 3], np.float32)
-    batch = Batches(case.rows.features, case.rows.labels, weights, np.array([0, 5]), np.array([1]))
+    labels = np.array([UNLABELLED, UNLABELLED, *case.rows.labels[2:]])
+    batch = Batches(case.rows.features, labels, weights, np.array([0, 5]), np.array([1]))
     log_p = log_probabilities(plain_logits(case, case.rows.features))
     entropies = -log_p[[2, 3, 4], case.rows.labels[2:]]
     replica = case.replica(engine)

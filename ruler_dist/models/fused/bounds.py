@@ -26,13 +26,15 @@ from ruler_dist.models.fused.vector import (
     fma,
     load,
     magnitude,
+    none_positive,
     relu,
     store,
     where_positive,
     zeros,
 )
 
-# A slope below this is moved into the error, since subnormal numbers are slow.
+# A slope below this is moved into the error, since subnormal numbers are slow. It also covers
+# whatever underflows.
 _NEGLIGIBLE = 1e-15
 _TRIAL_ROWS = 2 * TILE
 
@@ -41,15 +43,16 @@ class Prover(NamedTuple):
     """``low`` and ``high`` span the settings of the varying inputs, which are the last ones.
 
     ``cut`` is the margin above which the second of two classes is chosen. Proving is given up
-    where it succeeds for less than the share ``worthwhile``. The rest is scratch space: ``sizes``
-    is laid out like the parameters, and ``forms`` has two sets of tiles, of ``stride`` each.
+    where it succeeds for less than the share ``worthwhile``. The rest is scratch space:
+    ``forms`` has the parts of two levels' forms, which lie ``stride`` apart.
     """
 
     low: Floats
     high: Floats
     cut: float
     worthwhile: float
-    sizes: Floats
+    live: Ints
+    weights: Floats
     forms: Floats
     stride: int
 
@@ -60,32 +63,56 @@ def _larger(left: Vector, right: Vector) -> Vector:
 
 
 @subroutine
-def _relax(forms: Floats, units: int, symbols: int, stride: int, constants: Floats) -> None:
-    """Put a ReLU on the forms: a line through it, with an error that covers the kink."""
+def _relax(forms: Floats, units: int, prover: Prover, constants: Floats) -> int:
+    """Put a ReLU on the forms: a line through it, with an error that covers the kink.
+
+    Units that are off for the whole tile are dropped. The rest are counted, and listed in ``live``.
+    """
     slack, half, negligible = (
         broadcast(constants, 0),
         broadcast(constants, 1),
         broadcast(constants, 2),
     )
-    one, floor, errors = half + half, broadcast(constants, 3), (symbols + 1) * stride
-    for at in range(0, units * TILE, LANES):
-        centre, error = load(forms, at), load(forms, errors + at)
-        radius = error
-        for slope in range(stride + at, errors, stride):
-            radius = radius + magnitude(load(forms, slope))
-        below, above = radius - centre, centre + radius
-        # Any steepness from 0 to 1 is sound. This one makes the gap to the ReLU least.
-        steepness = where_positive(below, relu(above) / (radius + radius), one)
-        gap = half * relu(_larger(steepness * below, (one - steepness) * above))
-        for slope in range(stride + at, errors, stride):
-            scaled = steepness * load(forms, slope)
-            store(forms, slope, where_positive(magnitude(scaled) - negligible, scaled, zeros()))
-        store(forms, at, fma(steepness, centre, gap))
-        rounding = fma(slack, magnitude(centre) + radius, floor)
-        store(forms, errors + at, fma(steepness, error, gap + rounding))
+    one, floor, stride = half + half, broadcast(constants, 3), prover.stride
+    errors, count = (len(prover.low) + 1) * stride, 0
+    for unit in range(units):
+        is_live, shift = False, (count - unit) * TILE
+        for at in range(unit * TILE, (unit + 1) * TILE, LANES):
+            centre, error = load(forms, at), load(forms, errors + at)
+            radius = error
+            for slope in range(stride + at, errors, stride):
+                radius = radius + magnitude(load(forms, slope))
+            below, above = radius - centre, centre + radius
+            rounding = slack * (magnitude(centre) + radius)
+            is_live |= not none_positive(above + rounding)
+            if not is_live and LANES == TILE:
+                break
+            # Any steepness from 0 to 1 is sound. This one makes the gap to the ReLU least.
+            steepness = where_positive(below, relu(above) / (radius + radius + floor), one)
+            gap = half * relu(_larger(steepness * below, (one - steepness) * above))
+            for slope in range(stride + at, errors, stride):
+                scaled = steepness * load(forms, slope)
+                kept = where_positive(magnitude(scaled) - negligible, scaled, zeros())
+                store(forms, slope + shift, kept)
+            store(forms, at + shift, fma(steepness, centre, gap))
+            store(forms, errors + at + shift, fma(steepness, error, gap + rounding + floor))
+        prover.live[count] = unit
+        count += is_live
+    return count
 
 
 @subroutine
+def _gather(weight: Floats, shape: tuple[int, int], prover: Prover, count: int) -> None:
+    """A layer's weights on its live inputs, then their sizes, as (inputs, outputs) each."""
+    (outputs, inputs), live, gathered = shape, prover.live, prover.weights
+    for place in range(count):
+        for unit in range(outputs):
+            value = weight[np.uint64(unit * inputs + live[place])]
+            gathered[np.uint64(place * outputs + unit)] = value
+            gathered[np.uint64((count + place) * outputs + unit)] = abs(value)
+
+
+@inlined
 def _leads(
     forms: Floats, symbols: int, stride: int, ahead: int, behind: int, by: float, slack: float
 ) -> bool:
@@ -98,10 +125,12 @@ def _leads(
     for at in range(stride, errors, stride):
         doubt += abs(forms[at + ahead] - forms[at + behind])
         size += abs(forms[at + ahead]) + abs(forms[at + behind])
-    return bool(forms[ahead] - forms[behind] - by > doubt + slack * (size + doubt + abs(by)))
+    return bool(
+        forms[ahead] - forms[behind] - by > doubt + slack * (size + doubt + abs(by)) + _NEGLIGIBLE
+    )
 
 
-@subroutine
+@inlined
 def _answer(forms: Floats, outputs: int, prover: Prover, row: int, slack: float) -> int:
     symbols, stride = len(prover.low), prover.stride
     if outputs <= 2:
@@ -145,25 +174,26 @@ def prove(net: Network, encoding: Encoding, prover: Prover, rows: Floats, answer
     symbols, stride, layers = len(prover.low), prover.stride, len(net.widths) - 1
     slack, errors = 8 * (net.widths.max() + symbols + 8) * 2.0**-24, (symbols + 1) * stride
     constants = np.array([slack, 0.5, _NEGLIGIBLE, (symbols + 1) * _NEGLIGIBLE], np.float32)
-    for place in range(len(net.parameters)):
-        prover.sizes[place] = abs(net.parameters[place])
-    for layer in range(layers):
-        _, bias = weight_and_bias(net, prover.sizes, layer)
-        for unit in range(net.widths[layer + 1]):
-            bias[unit] = slack * bias[unit] + _NEGLIGIBLE
-    proven = 0
+    rounding, proven = np.empty(net.widths.max(), np.float32), 0
+    first_sizes = np.abs(net.parameters[: net.widths[0] * net.widths[1]])
     for start in range(0, len(rows), TILE):
         if start >= _TRIAL_ROWS and proven < prover.worthwhile * start:
             return
-        x, y = prover.forms, prover.forms[errors + stride :]
+        x, y, live = prover.forms, prover.forms[errors + stride :], 0
         encode(net, encoding, rows[start : start + TILE])
         _open(net, prover, x, x[errors:], constants)
         for layer in range(layers):
             weight, bias = weight_and_bias(net, net.parameters, layer)
-            sizes, rounding = weight_and_bias(net, prover.sizes, layer)
             units, inputs = shape = shape_of(net, layer)
-            strides = (inputs, 1)
-            product(weight, strides, shape, x if layer else net.values, y, FROM_BIAS, bias, PLAIN)
+            for unit in range(units):
+                rounding[unit] = constants[0] * abs(bias[unit])
+            if layer:
+                _gather(weight, shape, prover, live)
+                weight, sizes = prover.weights, prover.weights[live * units :]
+                shape, strides, centres = (units, live), (1, units), x
+            else:
+                sizes, strides, centres = first_sizes, (inputs, 1), net.values
+            product(weight, strides, shape, centres, y, FROM_BIAS, bias, PLAIN)
             product(sizes, strides, shape, x[errors:], y[errors:], FROM_BIAS, rounding, PLAIN)
             for symbol in range(symbols):
                 at = (symbol + 1) * stride
@@ -173,7 +203,7 @@ def prove(net: Network, encoding: Encoding, prover: Prover, rows: Floats, answer
                     column, radii = weight[inputs - symbols + symbol :], x[symbol * TILE :]
                     product(column, strides, (units, 1), radii, y[at:], FROM_ZERO, bias, PLAIN)
             if layer < layers - 1:
-                _relax(y, units, symbols, stride, constants)
+                live = _relax(y, units, prover, constants)
             x, y = y, x
         for at in range(net.widths[-1] * TILE, errors + stride, stride):
             for row in range(0, TILE, LANES):

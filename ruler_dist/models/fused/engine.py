@@ -105,8 +105,9 @@ class FusedEngine(Engine):
         inputs = inference.encode_settings(self._encoding, settings)
         low, high = np.nanmin(inputs, axis=0), np.nanmax(inputs, axis=0)
         stride = int(self._net.widths.max() + 1) * TILE
-        scratch = _aligned(len(self._net.parameters)), _aligned(2 * (symbols + 2) * stride)
-        return bounds.Prover(low, high, cut(threshold), worthwhile, *scratch, stride)
+        live, weights = np.zeros(stride // TILE, np.int64), _aligned(2 * len(self._net.parameters))
+        forms = _aligned(2 * (symbols + 2) * stride)
+        return bounds.Prover(low, high, cut(threshold), worthwhile, live, weights, forms, stride)
 
     def _by_key(self, flat: Floats) -> State:
         """Views of a flat vector, by state dict key. A missing bias has a place but no key."""

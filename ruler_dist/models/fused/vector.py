@@ -165,6 +165,17 @@ def where_positive(typing: Any, test: Any, chosen: Any, otherwise: Any) -> Any:
 
 
 @_intrinsic
+def none_positive(typing: Any, vector: Any) -> Any:
+    """Whether every lane is 0 or less, which NaN is not."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lanes = builder.bitcast(builder.fcmp_ordered("<=", args[0], _ZEROS), ir.IntType(LANES))
+        return builder.icmp_signed("==", lanes, lanes.type(-1))
+
+    return types.boolean(_VECTOR), emit
+
+
+@_intrinsic
 def total(typing: Any, array: Any, index: Any) -> Any:
     """The sum of ``array[index : index + SUMMED]``."""
 
