@@ -2,6 +2,8 @@
 
 import itertools
 import math
+import random
+import time
 
 import torch
 from torch.nn import functional
@@ -89,6 +91,26 @@ class Plain:
             if len(batch) == batch_rows or number == len(rows):
                 self.train_step(optimiser, *map(torch.stack, zip(*batch, strict=True)))
                 batch, instances = [], 0
+
+    def hunt(self, rows, labels, seconds, restarts=32):
+        """The ``ruler`` strategy, a row at a time: its distinct IDIs."""
+        found, deadline = set(), time.perf_counter() + seconds
+        free = [column for column in range(rows.shape[1]) if column not in self.columns]
+        for point, label in zip(rows, labels, strict=True):
+            for _ in range(restarts):
+                visited = [point, *(each for each, _, _ in self.algorithm_1(point, label))]
+                idis = [each for each in visited if self.is_idi(each)]
+                found.update(tuple(each.tolist()) for each in idis)
+                if time.perf_counter() >= deadline:
+                    return found
+                point, column = (idis or visited)[-1].clone(), random.choice(free)
+                step = random.choice((-1, 1))
+                point[column] += (
+                    step if self.low[column] <= point[column] + step <= self.high[column] else -step
+                )
+                with torch.no_grad():
+                    label = (self.logits(point) > 0).float()
+        return found
 
     def _gradient(self, row, label):
         row = row.detach().requires_grad_()

@@ -68,6 +68,12 @@ def _render(template: str, **values: object) -> str:
         "percent": wording.percent,
         "number": "{:,}".format,
         "spell": lambda value: "(missing)" if value is None else spell(value),
-        "of": lambda count, total: f"{count / total:.1%}" if total else "n/a",
+        "of": _share,
     }
     return environment.get_template(template).render(values)
+
+
+def _share(count: float, total: int) -> str:
+    if not total:
+        return "n/a"
+    return "<0.1%" if 0 < count / total < 0.0005 else f"{count / total:.1%}"

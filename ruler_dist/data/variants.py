@@ -64,6 +64,11 @@ class Variants:
         """The table for each attribute alone, where there are several."""
         return [self.table(attributes) for attributes in self.attribute_sets[:-1]]
 
+    @cached_property
+    def singles(self) -> Floats:
+        """``single_tables``, end to end."""
+        return np.concatenate([self.full_table[:0], *self.single_tables])
+
     def reach_the_model(self, attributes: Sequence[int]) -> bool:
         """Whether the model is given any of the attributes, or a feature that follows one."""
         followers = [link.feature for link in self.links if link.attribute in attributes]

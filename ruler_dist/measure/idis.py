@@ -60,7 +60,7 @@ def judge(replica: Replica, rows: Floats) -> tuple[Ints, Mask]:
         # grid or at odds with a link. So most rows need no second look.
         inside = variants.in_full_table(rows.take(doubtful, axis=0))
         suspects, cuts = doubtful[found[-1, doubtful] | ~inside], np.cumsum([*map(len, singles)])
-        for which, answers in _tried(replica, rows, suspects, np.concatenate(singles)):
+        for which, answers in _tried(replica, rows, suspects, variants.singles):
             differs = answers != own[which].astype(answers.dtype)
             found[:-1, which] = [each.any(axis=0) for each in np.split(differs, cuts[:-1])]
         found[-1] = found.any(axis=0)
@@ -72,16 +72,10 @@ def pair_up(replica: Replica, rows: Floats, own: Ints | None = None) -> Pairs:
     variants, own = replica.variants, replica.predict(rows) if own is None else own
     pairs = Pairs(rows.copy(), own, rows.copy(), own.copy())
     doubtful = np.flatnonzero(replica.engine.proven_answers(rows) < 0)
-    for table in (*variants.single_tables, variants.full_table):
+    movable, varying = variants.movable(rows), np.array(variants.varying)
+    for table in filter(len, (variants.singles, variants.full_table)):
         for which, answers in _tried(replica, rows, doubtful, table):
-            _take_first(
-                answers,
-                table,
-                variants.movable(rows[which]),
-                which,
-                np.array(variants.varying),
-                pairs,
-            )
+            _take_first(answers, table, movable, which, varying, pairs)
         doubtful = doubtful[pairs.other_answers[doubtful] == own[doubtful]]
     return pairs
 
@@ -109,6 +103,6 @@ def _take_first(
             if answers[variant, place] != pairs.answers[row]:
                 pairs.other_answers[row] = answers[variant, place]
                 for slot, feature in enumerate(varying):
-                    if movable[place, slot] and not np.isnan(table[variant, slot]):
+                    if movable[row, slot] and not np.isnan(table[variant, slot]):
                         pairs.others[row, feature] = table[variant, slot]
                 break

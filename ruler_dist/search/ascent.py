@@ -1,7 +1,7 @@
 """Algorithm 1 of the RULER paper: climb the loss until the prediction changes."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -47,17 +47,25 @@ class Moves:
         return cls(unit, *domain.box(start, reach), tables)
 
 
+class Visit(NamedTuple):
+    """The ``points`` that some of the ``originals`` reached, and the ``answers`` there."""
+
+    originals: Ints
+    points: Floats
+    answers: Ints
+
+
 def ascend(
     replica: Replica,
     originals: Rows,
     budget: Budget,
-    visit: Callable[[Floats, Ints], object] | None = None,
+    trail: list[Visit] | None = None,
 ) -> tuple[Floats, Mask]:
     """Where each row's search ended, (rows, features), and whether its prediction changed there.
 
-    ``visit`` is shown each step's new points, with their predictions.
+    Each step's new points are added to a ``trail``, if one is given.
     """
-    if replica.device == "cuda" and visit is None:
+    if replica.device == "cuda" and trail is None:
         from ruler_dist.search.on_device import ascend_masked
 
         return ascend_masked(replica, originals, budget)
@@ -79,8 +87,8 @@ def ascend(
         logits, gradient = replica.engine.loss_gradient(points, labels[active])
         answers = replica.decide(logits)
         flipped[active] = answers != first[active]
-        if visit is not None:
-            visit(points, answers)
+        if trail is not None:
+            trail.append(Visit(active, points, answers))
     return ends, flipped
 
 

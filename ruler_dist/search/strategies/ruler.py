@@ -6,7 +6,7 @@ from ruler_dist.arrays import Ints
 from ruler_dist.data.domain import Domain
 from ruler_dist.data.rows import UNLABELLED, Rows
 from ruler_dist.randomness import Stream
-from ruler_dist.search.ascent import ascend
+from ruler_dist.search.ascent import Visit, ascend
 from ruler_dist.search.strategies.base import Hunt
 
 _RESTARTS = 32
@@ -17,20 +17,25 @@ def shuffled(rows: Rows, domain: Domain, stream: Stream) -> Ints:
 
 
 def search(hunt: Hunt) -> None:
-    """Each search but the first starts a random unit away from where the last one ended.
+    """A lane restarts from the last IDI that it visited or, without one, from where it ended.
 
-    It takes the model's own answer as its label, so it heads back for the boundary. Without the
-    random unit, it would cross between the same two points for ever.
+    A restart takes the model's own answer as its label, so it heads for the boundary again. It
+    first moves by a random unit, or it would cross between the same two points for ever.
     """
-    seeds = hunt.seeds()
-    points, own = seeds.features, hunt.check(seeds.features).answers
-    labels = np.where(seeds.labels == UNLABELLED, own, seeds.labels)
+    seeds, lanes = hunt.seeds(), np.arange(hunt.lanes)
+    points, labels = seeds.features, seeds.labels
     movable = np.flatnonzero(hunt.free) if hunt.free.any() else hunt.replica.variants.sensitive
     for _ in range(_RESTARTS):
-        ends, _ = ascend(hunt.replica, Rows(points, labels), hunt.budget, visit=hunt.check)
+        trail = [Visit(lanes, points, own := hunt.replica.predict(points))]
+        starts = Rows(points, np.where(labels == UNLABELLED, own, labels))
+        ends, _ = ascend(hunt.replica, starts, hunt.budget, trail)
+        visited = Visit._make(map(np.concatenate, zip(*trail, strict=True)))
+        latest = np.full(hunt.lanes, -1)
+        idis = np.flatnonzero(hunt.check(visited.points, visited.answers).differ)
+        np.maximum.at(latest, visited.originals[idis], idis)
+        origins = np.where(latest[:, None] < 0, ends, visited.points.take(latest, axis=0))
         features, up = (
-            hunt.random.choice(movable, len(ends)),
-            hunt.random.integers(2, size=len(ends)),
+            hunt.random.choice(movable, hunt.lanes),
+            hunt.random.integers(2, size=hunt.lanes),
         )
-        restarts = hunt.check(hunt.step(ends, features, up))
-        points, labels = restarts.rows, restarts.answers
+        points, labels = hunt.step(origins, features, up), np.full(hunt.lanes, UNLABELLED)
