@@ -25,17 +25,19 @@ pytestmark = pytest.mark.ray
 
 @pytest.mark.parametrize(
     ("method", "engine", "counts"),
-    [("ruler", "fused", (8,)), ("ruler-plus", "torch", (2,))],
+    [("ruler", "fused", (8,)), ("ruler-plus", "torch", (2,)), ("frl", "fused", (2,))],
 )
 def test_any_worker_count_writes_the_same_bytes(loans, tmp_path, method, engine, counts):
     def repair(workers):
         options = (f"--method={method}", f"--engine={engine}", f"--workers={workers}")
+        options += ("--set=frl={pretrain_epochs=2, tau1=0, tau2=0}",)
         _, report = run("repair", loans, *QUICK, *options, f"--out={workers}", cwd=tmp_path)
         blocks = [generator["blocks"] for generator in report["generators"]]
         assert len(blocks) == max(1, workers)
         assert min(blocks) > 0
         model = (tmp_path / str(workers) / "model.safetensors").read_bytes()
-        return model, report["before"], report["after"], sum(blocks)
+        audit = (tmp_path / str(workers) / "audit.json").read_bytes()
+        return model, report["before"], report["after"], sum(blocks), audit
 
     alone = repair(0)
     for workers in counts:

@@ -3,7 +3,6 @@ import pytest
 from scipy import stats
 
 from ruler_dist.measure.idis import judge
-from ruler_dist.measure.intervals import interval
 from ruler_dist.measure.tally import draw_tasks, tally_rows
 from ruler_dist.randomness import Stream
 from tests.cases import plain_predictions, plain_variants, random_case
@@ -48,12 +47,3 @@ def test_draws_are_uniform_on_each_grid():
         assert np.array_equal(values, axis.grid())
         assert stats.chisquare(counts).pvalue > 0.001
     assert np.abs(np.corrcoef(draws.T) - np.eye(6)).max() < 0.015
-
-
-@pytest.mark.parametrize(("count", "total"), [(0, 200), (1, 200), (44, 200), (9, 9), (5, 10**9)])
-def test_intervals_are_clopper_pearson(count, total):
-    low, high = interval(count, total)
-    assert stats.binom.sf(count - 1, total, low) == pytest.approx(0.025) if count else low == 0
-    assert (
-        stats.binom.cdf(count, total, high) == pytest.approx(0.025) if count < total else high == 1
-    )

@@ -97,6 +97,24 @@ def test_the_loss_is_cross_entropy_plus_the_gap(seed, engine):
     assert replica.engine.train(batch, 0) == pytest.approx(expected, rel=1e-5)
 
 
+@pytest.mark.parametrize("seed", [0, 1, 2])
+def test_the_trades_loss_and_its_training(seed):
+    case, states = random_case(seed, rows=200), []
+    weights = np.random.default_rng(seed).uniform(0.001, 0.02, 200).astype(np.float32)
+    labels = case.rows.labels[::2].repeat(2)
+    batch = Batches(case.rows.features, labels, weights, np.array([0, 200]), np.array([100]))
+    log_p = log_probabilities(plain_logits(case, case.rows.features))
+    divergences = (np.exp(log_p[::2]) * (log_p[::2] - log_p[1::2])).sum(axis=1)
+    expected = divergences @ weights[1::2] - log_p[np.arange(200), labels][::2] @ weights[::2]
+    for engine in (case.replica("fused").engine, case.replica("torch").engine):
+        engine.start_training(Adam(0.01), {})
+        assert engine.train(batch, 3e-3) == pytest.approx(expected, rel=1e-5)
+        engine.train(batch, 3e-3)
+        states.append(engine.state())
+    for key in case.state:
+        close(states[0][key], states[1][key], within=1e-4)
+
+
 @pytest.mark.parametrize("engine", ["fused", "torch"])
 def test_nan_in_a_hidden_layer_is_an_error(engine):
     case = random_case(1)

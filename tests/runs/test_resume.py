@@ -11,6 +11,7 @@ from ruler_dist.runs import checkpoint
 from tests.cases import loans_table, result, with_cell, write_linear
 
 SHORT = ("--epochs=2", "--samples=2000", "--set=warmup.max_epochs=2", "--device=cpu", "--json")
+FRL = ("--method=frl", "--set=frl={pretrain_epochs=1, tau1=0, tau2=0, mode='both'}")
 FEW_ROUNDS = "--set=repair.block_rows=360"
 
 
@@ -39,7 +40,7 @@ def remains(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "options", [("--method=ruler",), ("--engine=torch", "--set=repair.stream=true")]
+    "options", [("--method=ruler",), ("--engine=torch", "--set=repair.stream=true"), FRL]
 )
 def test_a_repair_killed_at_any_write_resumes_to_the_same_bytes(
     cli, loans, tmp_path, remains, options
@@ -47,7 +48,7 @@ def test_a_repair_killed_at_any_write_resumes_to_the_same_bytes(
     repair = ("repair", loans, *SHORT, FEW_ROUNDS, *options, "--resume", "--out")
     whole, killed = remains(lambda: cli(*repair, "out"))
     assert len(killed) > 20
-    for folder in killed[:: 1 if "--method=ruler" in options else 5]:
+    for folder in killed[:: 1 if "--method=ruler" in options else 2 if options == FRL else 5]:
         assert cli(*repair, folder).status == whole.status
         assert result(folder) == result(tmp_path / "out")
         assert not list(folder.rglob(".writing*"))

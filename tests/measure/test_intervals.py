@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from ruler_dist.measure.exact import slabs
+from ruler_dist.measure.intervals import interval, pilot_size, size_for_width, size_to_pass
+from ruler_dist.measure.tally import Draws
+from ruler_dist.randomness import seeded
+from tests.measure.test_exact import discrete
+
+
+@pytest.mark.parametrize(("count", "total"), [(0, 200), (1, 200), (44, 200), (9, 9), (5, 10**9)])
+def test_intervals_are_clopper_pearson(count, total):
+    low, high = interval(count, total)
+    assert stats.binom.sf(count - 1, total, low) == pytest.approx(0.025) if count else low == 0
+    assert (
+        stats.binom.cdf(count, total, high) == pytest.approx(0.025) if count < total else high == 1
+    )
+
+
+def test_intervals_of_real_draws_cover_the_exact_rate_as_often_as_they_claim():
+    replica = discrete(2).replica()
+    (whole,) = (slab.tally(replica) for slab in slabs(replica.variants, 0))
+    counts = [Draws(seeded(seed, "measure"), 0, 1000).tally(replica).idis for seed in range(1000)]
+    for rate, seen in zip(whole.rates, np.transpose(counts), strict=True):
+        covered = np.mean([low <= rate <= high for low, high in (interval(n, 1000) for n in seen)])
+        # 95%, less two standard errors. Far more would show that the draws are not independent.
+        assert 0.936 <= covered <= 0.98
+
+
+def test_the_size_to_pass_is_the_least():
+    assert size_to_pass(0, 0.001) == 3688  # (1 - 0.001) ** n <= 0.025
+
+
+@pytest.mark.parametrize("rate", [0, 0.0004, 0.03, 0.5, 0.99])
+def test_a_pilot_leads_to_the_wanted_width(rate):
+    rng, width, pilot = np.random.default_rng(0), 0.002, pilot_size(0.002)
+    sizes = [size_for_width(width, [count], pilot) for count in rng.binomial(pilot, rate, 100)]
+    widths = [np.ptp(interval(rng.binomial(size, rate), size)) for size in sizes]
+    assert width / 5 < min(widths) <= max(widths) <= width
