@@ -46,7 +46,7 @@ Device = Annotated[
 ]
 Engine = Annotated[
     Literal["auto", "fused", "torch"] | None,
-    typer.Option(case_sensitive=False, help="auto is fused on a CPU and torch on a GPU."),
+    typer.Option(case_sensitive=False, help="auto is fused for a small stack on a CPU."),
 ]
 Samples = Annotated[
     float | None,

@@ -16,6 +16,8 @@ from ruler_dist.models.engine import Architecture, Blueprint, Engine, Opaque, Pl
 from ruler_dist.models.stack import Stack
 
 _SMALL_STACK = 100_000
+# Beyond this many weights a layer outgrows the cache, and torch's blocked products catch up.
+_LARGE_STACK = 300_000
 
 
 class Replica:
@@ -70,7 +72,10 @@ def place(choice: Choice, architecture: Architecture) -> Placement:
             return Placement("torch", "cuda", insists=device == "cuda")
         if device == "cuda":
             raise _no_gpu()
-    return Placement("fused" if is_stack and engine != "torch" else "torch", "cpu")
+    if engine == "auto":
+        suits = isinstance(architecture, Stack) and architecture.weights <= _LARGE_STACK
+        engine = "fused" if suits else "torch"
+    return Placement(engine, "cpu")
 
 
 def place_trainer(choice: Choice, generators: Placement, architecture: Architecture) -> Placement:

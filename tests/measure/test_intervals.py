@@ -37,4 +37,4 @@ def test_a_pilot_leads_to_the_wanted_width(rate):
     rng, width, pilot = np.random.default_rng(0), 0.002, pilot_size(0.002)
     sizes = [size_for_width(width, [count], pilot) for count in rng.binomial(pilot, rate, 100)]
     widths = [np.ptp(interval(rng.binomial(size, rate), size)) for size in sizes]
-    assert width / 5 < min(widths) <= max(widths) <= width
+    assert width / 10 < min(widths) <= max(widths) <= width

@@ -87,7 +87,8 @@ def test_running_out_of_memory_names_the_setting(monkeypatch):
         (30, "auto", ("fused", "cpu")),
         (1000, "auto", ("torch", "cuda")),
         (30, "cuda", ("torch", "cuda")),
-        (1000, "cpu", ("fused", "cpu")),
+        (400, "cpu", ("fused", "cpu")),
+        (1000, "cpu", ("torch", "cpu")),
     ],
 )
 def test_where_the_trainer_goes_on_a_cluster_with_gpus(width, wish, expected):

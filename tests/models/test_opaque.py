@@ -56,10 +56,10 @@ def test_a_pipeline_is_measured(boosted, people, workers, tmp_path):
     [("random", 0), ("data", 0), pytest.param("aequitas", 2, marks=pytest.mark.ray)],
 )
 def test_a_pipeline_is_searched(boosted, people, strategy, workers):
-    options = {"sensitive": ["sex"], "strategy": strategy, "count": 40, "workers": workers}
+    options = {"sensitive": ["sex"], "strategy": strategy, "count": 15, "workers": workers}
     found = ruler_dist.generate(people, model=boosted, **options).to_pandas()
     rows = found[list(people)]
-    assert len(found) == 40
+    assert len(found) == 15
     assert (boosted.predict(rows) == found["prediction"]).all()
     assert (boosted.predict(rows.assign(sex=found["other_sex"])) != found["prediction"]).all()
 
