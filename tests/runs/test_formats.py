@@ -38,3 +38,29 @@ def test_its_config_pins_every_setting(cli, stored, tmp_path):
     )
     old["data"]["train"] = str(stored / "loans.parquet")
     assert holds(new, old)
+
+
+@pytest.fixture
+def resumable(tmp_path):
+    """One run, both ``killed`` in its last phase and ``finished``. Its paths say /STORED."""
+    folder = shutil.copytree(Path(__file__).with_name("format1-resumable"), tmp_path / "stored")
+    for file in (*folder.rglob("*.json"), *folder.rglob("*.toml")):
+        file.write_text(file.read_text().replace("/STORED", folder.as_posix()))
+    return folder
+
+
+def test_a_stored_checkpoint_resumes(cli, resumable):
+    repair = "repair", resumable / "loans.toml", "--resume", "--json", "--out"
+    resumed, finished = cli(*repair, resumable / "killed"), cli(*repair, resumable / "finished")
+    assert "Going on after repair epoch 1" in resumed.err
+    assert (
+        finished.json["seconds"]
+        == json.loads((resumable / "finished/report.json").read_text())["seconds"]
+    )
+    assert holds(resumed.json["before"], finished.json["before"])
+    assert holds(resumed.json["after"]["classes"], finished.json["after"]["classes"])
+
+
+def test_a_stored_audit_opens(cli, resumable, tmp_path):
+    assert cli("report", resumable / "finished", "--output=r.html").status == 0
+    assert "Whose decisions changed" in (tmp_path / "r.html").read_text()

@@ -1,4 +1,4 @@
-"""``adf``: gradients lead a row to the boundary, then a walk explores around it (Zhang, 2020)."""
+"""``adf``: gradients lead a row to the boundary, then a walk explores around it."""
 
 import warnings
 

@@ -6,7 +6,7 @@ from ruler_dist.measure.idis import Pairs
 from ruler_dist.search.strategies.base import Hunt
 from ruler_dist.search.strategies.walk import LANES_PER_WALKER, pick, walk
 
-# How far one outcome shifts a probability, in the fully directed search of Udeshi et al. (2018).
+# How far one outcome shifts a probability.
 _OFFSET = 0.001
 
 

@@ -1,4 +1,4 @@
-"""``eidig``: ADF with momentum, gradients of the output, and fewer of them (Zhang, 2021)."""
+"""``eidig``: ADF with momentum, gradients of the output, and fewer of them."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""``neuronfair``: EIDIG led by the most biased neurons, in the style of Zheng et al. (2022)."""
+"""``neuronfair``: EIDIG led by the most biased neurons, in the style of NeuronFair."""
 
 import numpy as np
 
