@@ -139,7 +139,9 @@ class Rig:
         return end_processes(processes)
 
     def _options(self):
-        return {"node_ip_address": "127.0.0.1", "resources": {"TPU": 0}}
+        # Nodes would race for one port, and the head's agent takes no jobs if it loses.
+        port = {"dashboard_agent_listen_port": free_port()}
+        return {"node_ip_address": "127.0.0.1", "resources": {"TPU": 0}, **port}
 
 
 @contextmanager

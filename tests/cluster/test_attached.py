@@ -74,7 +74,7 @@ def test_a_repair_outlives_each_role_and_a_node(rig, loans, tmp_path, unbroken):
 
 def test_an_estimate_outlives_a_generator_and_a_node(rig, loans, tmp_path, monkeypatch):
     weights = write_linear(tmp_path / "w.safetensors", [0.4, 2, 1 / 6, -1], -5.8)
-    estimate = ("estimate", loans, "--weights", weights, "--samples=3e7", "--device=cpu")
+    estimate = ("estimate", loans, "--weights", weights, "--samples=6e7", "--device=cpu")
     alone = run(*estimate, cwd=tmp_path)
     monkeypatch.setenv("RAY_ADDRESS", rig.address)
     command = Command(*estimate, "--out=out", cwd=tmp_path)
