@@ -82,7 +82,7 @@ def export(
         bool, typer.Option("--standalone", help="Build the encoding and the threshold in.")
     ] = False,
 ) -> None:
-    """Write a run's model for plain torch or onnxruntime, with a description in JSON."""
+    """Write a run's model for plain torch or onnxruntime."""
     from ruler_dist.jobs import export as job
     from ruler_dist.jobs.brief import Brief, open_source
 
@@ -97,7 +97,7 @@ def report(
     runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Run folders.")],
     output: Annotated[Path, typer.Option(help="The page to write.")] = Path("comparison.html"),
 ) -> None:
-    """Write one HTML page that compares runs or, for a single run, its report."""
+    """Write an HTML page that compares runs, or one run's report."""
     from ruler_dist.jobs import report as job
 
     job.report(runs, output)

@@ -47,7 +47,7 @@ def repair(
     assignments: options.Assignments = None,
     as_json: options.Json = False,
 ) -> None:
-    """Repair a model, or train one and repair it, and measure it before and after."""
+    """Repair a model, or a new one, and measure it before and after."""
     import msgspec
 
     from ruler_dist.cluster.resources import Resources
@@ -196,7 +196,7 @@ def generate(
     assignments: options.Assignments = None,
     as_json: options.Json = False,
 ) -> None:
-    """Write distinct discriminatory instances, each with a counterpart that is judged otherwise."""
+    """Write discriminatory instances, each with its counterpart."""
     from ruler_dist.cluster.resources import Resources
     from ruler_dist.data.tables import write_table
     from ruler_dist.jobs import generate as job

@@ -3,73 +3,82 @@
 from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
 
-from ruler_dist.measure.measurement import Measurement, Population, Unfairness
+from ruler_dist.measure.measurement import POPULATIONS, Measurement, Population, Unfairness
 from ruler_dist.measure.wording import percent
 from ruler_dist.runs.report import Report
 
+Tone = Literal["good", "bad", "plain"]
+
 
 class Verdict(NamedTuple):
-    tone: Literal["good", "bad", "plain"]
+    tone: Tone
     headline: str
     sentences: list[str]
 
 
 def of_measurement(measurement: Measurement) -> Verdict:
     entries = _together(measurement)
-    sentences = [f"Among {_whom(entry)}, it does so for {_share(entry)}." for entry in entries]
+    sentences = [
+        f"{_opening(entry)} changes the decision for {_share(entry)}." for entry in entries
+    ]
     if measurement.accuracy is not None:
         sentences.append(f"Its accuracy is {measurement.accuracy:.2%}.")
-    if not entries:
-        return Verdict(
-            "plain", "This model is given no sensitive attribute, so it has no rate.", sentences
-        )
-    changes = f"decision when only {_attributes(entries[0])} changes."
+    statuses = {gate.status for gate in measurement.gates}
+    tone: Tone = "good" if statuses else "plain"
     if measurement.collapsed:
-        return Verdict(
-            "bad", "This model gives everyone one answer, so its rates mean nothing.", []
+        tone, headline = "bad", "gives everyone one answer, so its rates mean nothing"
+    elif not entries:
+        tone, headline = "plain", "is given no sensitive attribute, so it has no rate"
+    elif "fail" in statuses:
+        tone, headline = "bad", "discriminates more often than its limits allow"
+    elif "inconclusive" in statuses:
+        tone, headline = "bad", "cannot be shown to be within its limits"
+    elif statuses:
+        headline = "is within its limits"
+    elif any(entry.count for entry in entries):
+        headline = f"treats some people differently for their {_attributes(entries[0])} alone"
+    else:
+        headline = (
+            f"was never seen to treat a person differently for {_attributes(entries[0])} alone"
         )
-    if not measurement.passed:
-        return Verdict(
-            "bad",
-            f"This model is not shown to be within its limits for changing a {changes}",
-            sentences,
-        )
-    tone: Literal["good", "plain"] = "good" if measurement.gates else "plain"
-    if any(entry.count for entry in entries):
-        within = "Within its limits, this" if measurement.gates else "This"
-        return Verdict(tone, f"{within} model sometimes changes a {changes}", sentences)
-    return Verdict(tone, f"This model was never seen to change a {changes}", sentences)
+    return Verdict(tone, f"This model {headline}.", sentences)
 
 
 def of_repair(report: Report) -> Verdict:
-    pairs = list(zip(_together(report.before), _together(report.after), strict=True))
+    before, after = report.before, report.after
+    pairs = list(zip(_together(before), _together(after), strict=True))
     sentences = [
-        f"Among {_whom(new)}, changing only {_attributes(new)} changed the decision for "
-        f"{_share(old)} before, and for {_share(new)} after."
+        f"{_opening(new)} changed the decision for {_share(old)} before, and {_share(new)} after."
         for old, new in pairs
     ]
-    sentences.append(
-        f"Accuracy went from {report.before.accuracy:.2%} to {report.after.accuracy:.2%}."
+    sentences.append(f"Accuracy went from {before.accuracy:.2%} to {after.accuracy:.2%}.")
+    if any(gate.name == "class_constraints" for gate in report.gates):
+        was, now = (max(c.natural_error or 0 for c in each.classes) for each in (before, after))
+        sentences.append(f"The worst class's error went from {was:.2%} to {now:.2%}.")
+    rose, fell = (
+        [POPULATIONS[one.population] for one, other in each if _is_below(one, other)]
+        for each in (pairs, [pair[::-1] for pair in pairs])
     )
+    tone: Tone = "plain"
     if not report.passed:
-        return Verdict("bad", "The repair did not meet its conditions.", sentences)
-    if any(_is_below(old, new) for old, new in pairs):
-        return Verdict(
-            "bad", "The repair left more individual discrimination than it found.", sentences
-        )
-    if all(_is_below(new, old) for old, new in pairs):
+        tone, headline = "bad", "did not meet its conditions"
+    elif report.method == "frl":
+        headline = "met its limits on each class's errors"
+        headline += ", but added to individual discrimination" if rose else ""
+        sentences.append('"Before" is the adversarially pre-trained model.')
+    elif rose:
+        tone, headline = "bad", f"added to individual discrimination on {' and '.join(rose)}"
+    elif len(fell) == len(pairs):
         most = all(2 * (new.high or 0) < (old.low or 0) for old, new in pairs)
-        headline = (
-            f"The repair removed {'most' if most else 'some'} of the individual discrimination."
+        tone, headline = (
+            "good",
+            f"removed {'most' if most else 'some'} of the individual discrimination",
         )
-        return Verdict("good", headline, sentences)
-    if any(_is_below(new, old) for old, new in pairs):
-        return Verdict(
-            "plain", "The repair is clearly fairer on one of the two populations only.", sentences
-        )
-    return Verdict(
-        "plain", "The repair made no clear change to individual discrimination.", sentences
-    )
+    elif fell:
+        headline = f"clearly reduced individual discrimination on {fell[0]} only"
+    else:
+        headline = "made no clear change to individual discrimination"
+    return Verdict(tone, f"The repair {headline}.", sentences)
 
 
 def of_comparison(reports: Mapping[str, Report]) -> Verdict:
@@ -118,11 +127,12 @@ def _attributes(entry: Unfairness) -> str:
     return f"{', '.join(others)} or {last}" if others else last
 
 
-def _whom(entry: Unfairness) -> str:
-    if entry.population == "data":
-        return f"the {entry.total:,} rows of the data"
+def _opening(entry: Unfairness) -> str:
     people = f"{entry.total:,} possible people"
-    return f"all {people}" if entry.exact else f"{people} drawn at random"
+    whom = f"all {people}" if entry.exact else f"{people} drawn at random"
+    if entry.population == "data":
+        whom = f"the {entry.total:,} measured rows"
+    return f"Among {whom}, {_attributes(entry)} alone"
 
 
 def _share(entry: Unfairness) -> str:

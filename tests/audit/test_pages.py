@@ -98,7 +98,7 @@ def test_the_page_of_a_model_alone(cli, loans, tmp_path):
     estimate = "estimate", "run", "--weights=run/original.safetensors", "--report=r.html", "--json"
     result = cli(*estimate, "--fail-above=0.001").json
     page = Page((tmp_path / "r.html").read_text())
-    assert page.headings[0].startswith("This model is not shown to be within its limits")
+    assert page.headings[0] == "This model discriminates more often than its limits allow."
     assert page.headings[1:] == [SECTIONS[0], SECTIONS[2], *SECTIONS[4:]]
     for figure in (f"{result['unfairness'][-1]['rate']:.2%}", *result["fingerprints"].values()):
         assert figure in page.text
