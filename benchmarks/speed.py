@@ -8,7 +8,6 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 from pathlib import Path
 
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
@@ -32,7 +31,6 @@ from ruler_dist.search.ascent import Budget, ascend
 COMMAND = str(Path(sys.executable).with_name("ruler-dist"))
 BATCH, STEPS, DRAWS, SLOW_ROWS, SHARDED_DRAWS = 128, 240, 500_000, 1024, 200_000_000
 MILLION_WEIGHTS = [700, 700, 700]
-RAY_REPEATS = 3
 
 
 def line(work, baseline, target, ours, theirs):
@@ -189,7 +187,7 @@ def whole(device):
     return line("A whole default repair", "inFairness SenSeI, 10 epochs", 10, *times)
 
 
-def sharded(device):
+def sharded(device, repeats):
     def command(draws, *more):
         return adult_command(
             "estimate", "--population", "domain", "--json", "--samples", draws, *more
@@ -205,14 +203,14 @@ def sharded(device):
 
     counts = []
     on_ray = timed(lambda: counts.append(idis(call(command(SHARDED_DRAWS, "--workers", 2)))))
-    times = race(on_ray, timed(apart), repeats=RAY_REPEATS)
+    times = race(on_ray, timed(apart), repeats=repeats)
     np.testing.assert_allclose(counts, counts[0], rtol=1e-3)
     return line(
         f"{SHARDED_DRAWS:,} draws, two Ray workers", "Two independent processes", 0.85, *times
     )
 
 
-def wide(device):
+def wide(device, repeats):
     """Validation is cut down to a few rows, since it shards perfectly and would flatter Ray."""
     with tempfile.TemporaryDirectory() as scratch:
         overrides = {
@@ -229,9 +227,7 @@ def wide(device):
             with one_core():
                 return epoch_seconds(Resources(device=device), overrides)
 
-        times = race(
-            lambda: epoch_seconds(Resources(2, device), overrides), alone, repeats=RAY_REPEATS
-        )
+        times = race(lambda: epoch_seconds(Resources(2, device), overrides), alone, repeats=repeats)
     work = "A `ruler` epoch of 8,192 rows, a million weights, two Ray workers"
     return line(work, "`--workers 0` on one core", 1.5, *times)
 
@@ -256,12 +252,16 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", help=f"Of: {', '.join(ROWS)}, fixed.")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--ray-turns", type=int, default=3, help="The repeats of a row on Ray.")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     names, lines = arguments.rows or [*ROWS, "fixed"], []
     for row in (ROWS[name] for name in names if name != "fixed"):
-        with one_core() if row in ONE_CORE else nullcontext():
-            lines.append(row(arguments.device))
+        if row in ONE_CORE:
+            with one_core():
+                lines.append(row(arguments.device))
+        else:
+            lines.append(row(arguments.device, arguments.ray_turns))
         print(*lines[-1], sep=" | ", file=sys.stderr)
     header = ["Work", "ruler-dist", "Baseline", "Its figure", "Ratio", "Target"]
     print_table(f"On {arguments.device}", header, lines)

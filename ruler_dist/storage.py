@@ -127,13 +127,21 @@ class Location:
             ) from error
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A local path to write to, which takes the place of ``path`` unless the writing fails."""
+def check_writable(path: Path) -> None:
+    """Refuse now what would otherwise fail once the work is done."""
     if path.is_dir():
         raise InputError("usage", f"Cannot write {path}: it is a folder. Name a file.")
     if re.match(r"\w{2,}:/", path.as_posix()):
-        raise InputError("usage", "--output must be a path on this machine, not a URI.")
+        raise InputError("usage", "The file to write must be on this machine, not at a URI.")
+    nearest = next(folder for folder in path.absolute().parents if folder.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise InputError("bad_output", f"Cannot write {path}: {nearest} is no writable folder.")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A local path to write to, which takes the place of ``path`` unless the writing fails."""
+    check_writable(path)
     try:
         with _drafting(path) as draft:
             yield draft

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ruler_dist.arrays import Doubles, Floats, Ints
+from ruler_dist.compiling import kernel
 from ruler_dist.errors import InputError
 
 
@@ -20,11 +21,25 @@ def decide(logits: Floats, threshold: float) -> Ints:
 
 def answers(logits: Floats, threshold: float) -> NDArray[np.integer]:
     """``decide``, in a type that is narrow and so quick to compare."""
-    if not np.isfinite(logits).all():
-        raise not_finite()
     if logits.shape[-1] > 2:
+        if not np.isfinite(logits).all():
+            raise not_finite()
         return np.asarray(logits.argmax(axis=-1), np.int32)
-    return (margin(logits) > cut(threshold)).view(np.int8)
+    margins = margin(logits)
+    chosen = np.empty(margins.shape, np.int8)
+    if not _above(margins.ravel(), np.float32(cut(threshold)), chosen.ravel()):
+        raise not_finite()
+    return chosen
+
+
+@kernel
+def _above(margins: Floats, least: np.float32, chosen: NDArray[np.int8]) -> bool:
+    """Returns whether every margin is finite."""
+    finite = True
+    for place in range(len(margins)):
+        chosen[place] = margins[place] > least
+        finite &= abs(margins[place]) < np.float32(np.inf)
+    return finite
 
 
 def cut(threshold: float) -> float:

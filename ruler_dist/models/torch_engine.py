@@ -64,7 +64,10 @@ class TorchEngine(Engine):
     @torch.no_grad()
     def load(self, state: State) -> None:
         for key, parameter in self._parameters.items():
-            parameter.copy_(self.put(state[key]))
+            if self._device == "cpu":
+                _get(parameter)[...] = state[key]  # A view, which saves a copy.
+            else:
+                parameter.copy_(self.put(state[key]))
 
     def state(self) -> State:
         return {key: _get(parameter).copy() for key, parameter in self._parameters.items()}

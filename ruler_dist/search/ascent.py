@@ -1,5 +1,6 @@
 """Algorithm 1 of the RULER paper: climb the loss until the prediction changes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -33,7 +34,9 @@ class Moves:
     tables: list[Floats]
 
     @classmethod
-    def of(cls, replica: Replica, start: Floats, budget: Budget, has_gradient: Mask) -> "Moves":
+    def of(
+        cls, replica: Replica, start: Floats, budget: Budget, has_gradient: Callable[[], Mask]
+    ) -> "Moves":
         domain, variants = replica.domain, replica.variants
         # Only numbers step. A linked feature follows its attribute instead.
         unit = np.where(domain.is_number, domain.step, 0).astype(np.float32)
@@ -42,7 +45,9 @@ class Moves:
         if not budget.bound_sensitive:
             reach[list(variants.sensitive)] = np.inf
         # A number that the model looks up in an embedding has no gradient, as a category has none.
-        tried = ~domain.is_number | (~has_gradient & replica.may_embed & np.isinf(reach))
+        tried = ~domain.is_number
+        if replica.may_embed:
+            tried |= ~has_gradient() & np.isinf(reach)
         tables = [variants.table([place]) for place in variants.sensitive if tried[place]]
         return cls(unit, *domain.box(start, reach), tables)
 
@@ -71,7 +76,7 @@ def ascend(
         return ascend_masked(replica, originals, budget)
     start, labels = originals.features, originals.labels
     logits, gradient = replica.engine.loss_gradient(start, labels)
-    moves = Moves.of(replica, start, budget, np.count_nonzero(gradient, axis=0) > 0)
+    moves = Moves.of(replica, start, budget, lambda: gradient.any(axis=0))
     first = replica.decide(logits)
     ends, earlier, flipped = start.copy(), start.copy(), np.zeros(len(start), np.bool_)
     active = np.arange(len(start))

@@ -18,7 +18,9 @@ def ascend_masked(replica: Replica, originals: Rows, budget: Budget) -> tuple[Fl
     with within_memory("repair.block_rows"):
         start, labels = engine.put(originals.features), engine.put(originals.labels)
         logits, gradient = engine.gradient(start, labels)
-        moves = Moves.of(replica, originals.features, budget, gradient.any(dim=0).cpu().numpy())
+        moves = Moves.of(
+            replica, originals.features, budget, lambda: gradient.any(dim=0).cpu().numpy()
+        )
         unit, low, high = map(engine.put, (moves.unit, moves.low, moves.high))
         tables = [engine.put(table) for table in moves.tables]
         first, points = engine.decide(logits), start

@@ -54,6 +54,7 @@ def test_precision(cli, domain):
         ("--fail-above=nan",),
         ("--robust",),
         ("--report=a.csv",),
+        ("--report=s3://bucket/a.html", "--samples=1e12"),
     ],
 )
 def test_options_that_make_no_sense(cli, domain, options):
