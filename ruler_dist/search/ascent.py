@@ -76,7 +76,7 @@ def ascend(
         return ascend_masked(replica, originals, budget)
     start, labels = originals.features, originals.labels
     logits, gradient = replica.engine.loss_gradient(start, labels)
-    moves = Moves.of(replica, start, budget, lambda: gradient.any(axis=0))
+    moves = Moves.of(replica, start, budget, lambda: np.count_nonzero(gradient, axis=0) > 0)
     first = replica.decide(logits)
     ends, earlier, flipped = start.copy(), start.copy(), np.zeros(len(start), np.bool_)
     active = np.arange(len(start))
