@@ -73,7 +73,7 @@ def compare(title, configs, seconds):
             [cell, *(f"{m.count / m.seconds:,.0f} ({m.groups / m.seconds:,.0f})" for m in made)]
         )
         costs.append(
-            [cell, *(f"{1000 * m.seconds / m.count:.2g}" if m.count else "none" for m in made)]
+            [cell, *(f"{1000 * m.seconds / m.count:,.3f}" if m.count else "none" for m in made)]
         )
         (_, ours), *others = found.values()
         spreads.append(
