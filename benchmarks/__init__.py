@@ -1,1 +1,1 @@
-"""One script for each claim in docs/results.md. Run them as `python -m benchmarks.NAME`."""
+"""One script for each figure in the docs. Run them as `python -m benchmarks.NAME`."""

@@ -17,6 +17,8 @@ from ruler_dist.search.attack import attack
 
 # Variants scored in one call to a worker.
 _PER_TASK = 1 << 21
+# Draws judged at once. Larger arrays go back to the system when freed, and are faulted in again.
+_AT_ONCE = 8192
 
 
 @dataclass(frozen=True)
@@ -108,14 +110,18 @@ class Draws(Count):
     stop: int
 
     def tally(self, replica: Replica) -> Tally:
+        total = zero = Tally.zero(replica)
         if replica.device == "cuda":
             from ruler_dist.measure.on_device import count_draws
 
             idis, predicted = count_draws(replica, self.stream, self.start, self.stop)
-        else:
-            own, found = judge(replica, replica.domain.draw(self.stream, self.start, self.stop))
-            idis, predicted = found.sum(axis=1), np.bincount(own, minlength=replica.classes)
-        return replace(Tally.zero(replica), idis=idis, predicted=predicted)
+            return replace(zero, idis=idis, predicted=predicted)
+        for start in range(self.start, self.stop, _AT_ONCE):
+            rows = replica.domain.draw(self.stream, start, min(start + _AT_ONCE, self.stop))
+            own, found = judge(replica, rows)
+            predicted = np.bincount(own, minlength=replica.classes)
+            total += replace(zero, idis=found.sum(axis=1), predicted=predicted)
+        return total
 
 
 def task_starts(variants: Variants, rows: int) -> range:
