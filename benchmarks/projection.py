@@ -13,7 +13,7 @@ from benchmarks.tables import print_table
 from ruler_dist.cluster.base import Needs
 from ruler_dist.cluster.local import local_ray
 from ruler_dist.data.variants import Variants
-from ruler_dist.measure.tally import task_starts
+from ruler_dist.measure.tally import draw_starts
 from ruler_dist.training.generator import Generator
 from ruler_dist.training.plan import with_defaults
 
@@ -61,7 +61,7 @@ def estimate_row(hidden, draws, call):
     settings |= {"repair.method": "blind", "repair.epochs": 1, "estimate.samples": draws}
     (work,) = paper.Trial("adult", settings | {"repair.validation_draws": 64}).run(0).generators
     each = work.measure_seconds / work.measured_rows
-    calling = call / task_starts(Variants(paper.config_of("adult")), 10**9).step
+    calling = call / draw_starts(Variants(paper.config_of("adult")), 10**9).step
     speeds = [f"{each / max(each / workers, calling):.0f}" for workers in WORKERS]
     limit = "driver" if calling > each / WORKERS[-1] else "generator"
     return 1 / each, speeds, limit, each - max(each / 8, calling)

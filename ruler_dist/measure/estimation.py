@@ -21,7 +21,7 @@ from ruler_dist.measure.measurement import (
     Population,
     Unfairness,
 )
-from ruler_dist.measure.tally import Tally, Task, draw_tasks, task_starts
+from ruler_dist.measure.tally import Tally, Task, draw_starts, draw_tasks
 from ruler_dist.models.stack import State
 from ruler_dist.models.weights import fingerprint
 from ruler_dist.progress import Progress
@@ -72,7 +72,7 @@ class Estimator:
         if survey.exact:
             starts, points = exact.slab_starts(variants), functools.partial(exact.slabs, variants)
         else:
-            starts = task_starts(variants, survey.samples)
+            starts = draw_starts(variants, survey.samples)
             points = functools.partial(draw_tasks, variants, stream, survey.samples)
         tasks = len(survey.rows) + len(starts)
         self._progress.stage(title, tasks - sum(ledger.done.values()))
@@ -88,7 +88,7 @@ class Estimator:
         Drawing until the interval looks narrow would stop more often on a lucky streak.
         """
         variants, size = self._survey.variants, pilot_size(width)
-        self._progress.stage("Sizing the sample", len(task_starts(variants, size)))
+        self._progress.stage("Sizing the sample", len(draw_starts(variants, size)))
         pilot = functools.partial(draw_tasks, variants, seeded(self._survey.seed, "pilot"), size)
         tally = self._add_up(self._team.cluster.share(state), "domain", pilot, Ledger())
         draws = size_for_width(width, settled(tally).idis.tolist(), size)

@@ -19,6 +19,8 @@ from ruler_dist.search.attack import attack
 _PER_TASK = 1 << 21
 # Draws judged at once. Larger arrays go back to the system when freed, and are faulted in again.
 _AT_ONCE = 8192
+# Tasks are merged only while enough are left for a large cluster.
+_ENOUGH_TASKS, _MOST_MERGED = 1024, 8
 
 
 @dataclass(frozen=True)
@@ -112,16 +114,20 @@ class Draws(Count):
     def tally(self, replica: Replica) -> Tally:
         total = zero = Tally.zero(replica)
         if replica.device == "cuda":
-            from ruler_dist.measure.on_device import count_draws
+            from ruler_dist.measure.on_device import count_draws as count
 
-            idis, predicted = count_draws(replica, self.stream, self.start, self.stop)
-            return replace(zero, idis=idis, predicted=predicted)
-        for start in range(self.start, self.stop, _AT_ONCE):
-            rows = replica.domain.draw(self.stream, start, min(start + _AT_ONCE, self.stop))
-            own, found = judge(replica, rows)
-            predicted = np.bincount(own, minlength=replica.classes)
-            total += replace(zero, idis=found.sum(axis=1), predicted=predicted)
+            step = task_starts(replica.variants, self.stop).step
+        else:
+            count, step = _count_draws, _AT_ONCE
+        for start in range(self.start, self.stop, step):
+            idis, predicted = count(replica, self.stream, start, min(start + step, self.stop))
+            total += replace(zero, idis=idis, predicted=predicted)
         return total
+
+
+def _count_draws(replica: Replica, stream: Stream, start: int, stop: int) -> tuple[Ints, Ints]:
+    own, found = judge(replica, replica.domain.draw(stream, start, stop))
+    return found.sum(axis=1), np.bincount(own, minlength=replica.classes)
 
 
 def task_starts(variants: Variants, rows: int) -> range:
@@ -129,8 +135,17 @@ def task_starts(variants: Variants, rows: int) -> range:
     return range(0, rows, rows_for(min(_PER_TASK // variants.combinations, 65_536)))
 
 
+def draw_starts(variants: Variants, count: int) -> range:
+    """Longer tasks for a long estimate, since Ray's work on each call is taken from the cores.
+
+    A saved estimate counts the tasks that are done, so these cuts are part of its format.
+    """
+    short = task_starts(variants, count)
+    return short[:: max(1, min(len(short) // _ENOUGH_TASKS, _MOST_MERGED))]
+
+
 def draw_tasks(variants: Variants, stream: Stream, count: int, done: int = 0) -> Iterator[Draws]:
-    starts = task_starts(variants, count)
+    starts = draw_starts(variants, count)
     for start in starts[done:]:
         yield Draws(stream, start, min(start + starts.step, count))
 

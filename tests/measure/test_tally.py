@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from ruler_dist.measure.idis import judge
-from ruler_dist.measure.tally import draw_tasks, tally_rows
+from ruler_dist.measure.tally import Draws, draw_tasks, tally_rows
 from ruler_dist.randomness import Stream
 from tests.cases import plain_predictions, plain_variants, random_case
 
@@ -47,3 +47,22 @@ def test_draws_are_uniform_on_each_grid():
         assert np.array_equal(values, axis.grid())
         assert stats.chisquare(counts).pvalue > 0.001
     assert np.abs(np.corrcoef(draws.T) - np.eye(6)).max() < 0.015
+
+
+@pytest.mark.parametrize(
+    ("count", "length"), [(10**6, 49_920), (2 * 10**8 + 1, 149_760), (10**9, 399_360)]
+)
+def test_the_cuts_of_a_saved_estimate_stay_and_cover_each_draw_once(count, length):
+    variants = random_case(2).blueprint().variants
+    tasks = list(draw_tasks(variants, Stream(1), count))
+    assert tasks[0] == Draws(Stream(1), 0, length)
+    assert [each.stop for each in tasks] == [*(each.start for each in tasks[1:]), count]
+    assert list(draw_tasks(variants, Stream(1), count, done=3)) == tasks[3:]
+
+
+def test_a_task_counts_the_same_in_slices():
+    replica = random_case(2).replica()
+    own, found = judge(replica, replica.domain.draw(Stream(1), 100, 20_000))
+    tally = Draws(Stream(1), 100, 20_000).tally(replica)
+    assert np.array_equal(tally.idis, found.sum(axis=1))
+    assert np.array_equal(tally.predicted, np.bincount(own, minlength=replica.classes))
