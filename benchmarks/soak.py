@@ -13,6 +13,15 @@ from tests.cases import result, write_loans
 from tests.cluster.rig import WORK, Command, run, two_nodes, until
 
 RUNS, KILLS_PER_RUN = 10, 5
+EPOCHS = 500  # A run must outlast its kills.
+
+
+def wait_for_training(rig, command):
+    def trains():
+        assert command.process.poll() is None, f"The run ended before its kills:\n{command.log}"
+        return rig.at_work(WORK["trainer"])
+
+    until(trains, pause=0)
 
 
 def broken_run(rig, repair, chance, kills, folder):
@@ -21,10 +30,11 @@ def broken_run(rig, repair, chance, kills, folder):
     for _ in range(KILLS_PER_RUN):
         victim, losses = chance.choice([*WORK, "node", "driver"]), command.log.count("Lost")
         command.wait_for("Waiting for")
-        until(lambda: rig.at_work(WORK["trainer"]), pause=0)
+        wait_for_training(rig, command)
         time.sleep(chance.uniform(0, 1.5))
         if victim == "driver":
-            assert command.process.poll() is None
+            assert command.process.poll() is None, command.log
+            assert rig.actors(), command.log
             command.process.kill()
             command.process.communicate()
             until(lambda: not rig.actors())
@@ -46,7 +56,7 @@ def main():
         for seed in range(RUNS):
             method = chance.choice(["ruler", "ruler-plus"])
             repair = ("repair", config, f"--method={method}", f"--seed={seed}", "--device=cpu")
-            repair += ("--epochs=150", "--samples=1e4")
+            repair += (f"--epochs={EPOCHS}", "--samples=1e4")
             run(*repair, f"--out=whole{seed}", cwd=folder)
             broken_run(rig, (*repair, f"--out=broken{seed}"), chance, kills, folder)
             matched += result(folder / f"broken{seed}") == result(folder / f"whole{seed}")
