@@ -67,11 +67,14 @@ def judge(replica: Replica, rows: Floats) -> tuple[Ints, Mask]:
     return own, found
 
 
-def pair_up(replica: Replica, rows: Floats, own: Ints | None = None) -> Pairs:
+def pair_up(
+    replica: Replica, rows: Floats, own: Ints | None = None, known_fair: Mask | None = None
+) -> Pairs:
     """Where one attribute is enough to change the answer, the counterpart differs in that alone."""
     variants, own = replica.variants, replica.predict(rows) if own is None else own
     pairs = Pairs(rows.copy(), own, rows.copy(), own.copy())
-    doubtful = np.flatnonzero(replica.engine.proven_answers(rows) < 0)
+    doubtful = np.arange(len(rows)) if known_fair is None else np.flatnonzero(~known_fair)
+    doubtful = doubtful[replica.engine.proven_answers(rows.take(doubtful, axis=0)) < 0]
     movable, varying = variants.movable(rows), np.array(variants.varying)
     for table in filter(len, (variants.singles, variants.full_table)):
         for which, answers in _tried(replica, rows, doubtful, table):

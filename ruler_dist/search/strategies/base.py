@@ -16,6 +16,7 @@ from ruler_dist.models.replica import Replica
 from ruler_dist.models.stack import State
 from ruler_dist.randomness import Stream
 from ruler_dist.search.ascent import Budget
+from ruler_dist.search.fair_points import FairPoints
 from ruler_dist.search.seen import Seen
 
 _MOST_LANES, _VARIANTS_PER_STEP, _CELLS_PER_STEP = 2048, 1 << 17, 1 << 16
@@ -23,11 +24,15 @@ _MOST_LANES, _VARIANTS_PER_STEP, _CELLS_PER_STEP = 2048, 1 << 17, 1 << 16
 
 @dataclass(frozen=True)
 class Strategy:
-    """One that can ``arrange`` data rows starts from them in that order, and follows gradients."""
+    """One that can ``arrange`` data rows starts from them in that order, and follows gradients.
+
+    One that ``revisits`` the points of earlier hunts gains by remembering which were fair.
+    """
 
     search: Callable[["Hunt"], None]
     arrange: Callable[[Rows, Domain, Stream], Ints] | None = None
     needs_torch: bool = False
+    revisits: bool = False
 
 
 class Haul(NamedTuple):
@@ -78,6 +83,8 @@ class Hunt:
         self.checked = 0
         self._quest, self._number, self._seen = quest, number, Seen(np.arange(len(axes)))
         self._all_whole = all(axis.grid_is_complete for axis in axes)
+        remembers = quest.strategy.revisits and FairPoints.suit(replica)
+        self._fair = FairPoints(replica, quest.state) if remembers else None
 
     def seeds(self) -> Rows:
         """This hunt's turn of the data rows, one for each lane."""
@@ -104,7 +111,9 @@ class Hunt:
         """
         if not self._all_whole:
             points, own = self.domain.snap(points), None
-        pairs = pair_up(self.replica, points, own)
+        pairs = (
+            self._fair.pair_up(points, own) if self._fair else pair_up(self.replica, points, own)
+        )
         idis = np.flatnonzero(pairs.differ)
         self.finds.append(pairs.take(idis[self._seen.add(points.take(idis, axis=0))]))
         self.checked += len(points)
