@@ -1,6 +1,5 @@
 """The points that a replica's hunts have found fair, so that later hunts need not check them."""
 
-import hashlib
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -9,6 +8,7 @@ from ruler_dist.arrays import Floats, Ints
 from ruler_dist.measure.idis import Pairs, pair_up
 from ruler_dist.models.replica import Replica
 from ruler_dist.models.stack import State
+from ruler_dist.models.weights import fingerprint
 from ruler_dist.randomness import row_hashes
 from ruler_dist.search.seen import Hashes
 
@@ -28,8 +28,7 @@ class FairPoints:
     def __init__(self, replica: Replica, state: State) -> None:
         self._replica = replica
         self._columns = np.delete(np.arange(len(replica.domain.axes)), replica.variants.sensitive)
-        digest = hashlib.sha256(b"".join(each.tobytes() for each in state.values())).digest()
-        self._salt = np.frombuffer(digest, np.uint64)[0]
+        self._salt = np.uint64(int(fingerprint(state)[:16], 16))
         if replica not in _tables:
             _tables[replica] = np.zeros(_SLOTS, np.uint64)
         self._slots = _tables[replica]
