@@ -23,7 +23,7 @@ from ruler_dist.models.replica import Choice, Replica
 from ruler_dist.models.stack import Stack
 from ruler_dist.models.weights import load_state
 from ruler_dist.progress import Progress
-from ruler_dist.runs.folder import claim_run
+from ruler_dist.runs.ownership import claim_run
 from ruler_dist.storage import Location
 
 

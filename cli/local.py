@@ -46,6 +46,8 @@ def init(
     columns: Annotated[str | None, options.names("CSV: the header, if it has none.")] = None,
     delimiter: Annotated[str | None, typer.Option(help="CSV: what separates cells.")] = None,
     decimal: Annotated[str | None, typer.Option(help="CSV: the decimal mark, . or ,")] = None,
+    thousands: Annotated[str | None, typer.Option(help="CSV: the thousands separator.")] = None,
+    escape: Annotated[str | None, typer.Option(help="CSV: what escapes a quote.")] = None,
     encoding: Annotated[str | None, typer.Option(help="CSV: such as cp1252.")] = None,
     missing: Annotated[str | None, options.names("CSV: what stands for no value.")] = None,
 ) -> None:
@@ -64,6 +66,8 @@ def init(
         "data.csv.columns": options.listed(columns),
         "data.csv.delimiter": delimiter,
         "data.csv.decimal": decimal,
+        "data.csv.thousands": thousands,
+        "data.csv.escape": escape,
         "data.csv.encoding": encoding,
         "data.csv.missing": options.listed(missing),
     }

@@ -55,7 +55,7 @@ def repair(
     from ruler_dist.data.demo import write_demo
     from ruler_dist.jobs import repair as job
     from ruler_dist.jobs.brief import Brief
-    from ruler_dist.runs.folder import claim_run
+    from ruler_dist.runs.ownership import claim_run
 
     from . import display, summary
 
@@ -208,7 +208,7 @@ def generate(
     brief = Brief(open_source(source, options.overrides(assignments, named)))
     varied = tuple(options.listed(attributes) or ())
     order = job.Order(strategy, varied, count, seconds, data, seed, engine or "auto")
-    job.check_output(output, brief, order)
+    output = brief.claim(output, data)
     resources = Resources(workers, device, address=address, wait=wait)
     with display.progress() as progress:
         made = job.generate(

@@ -7,6 +7,7 @@ import functools
 import hashlib
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar, cast
 
@@ -25,7 +26,11 @@ def kernel(function: F) -> F:
     the name also renews it when a subroutine in a neighbouring file changes.
     """
     function.__qualname__ += "_" + _digest(Path(inspect.getfile(function)).parent)
-    return cast(F, numba.njit(error_model="numpy", cache=True, nogil=True)(function))
+    compiled = numba.njit(error_model="numpy", nogil=True)(function)
+    # With a read-only install and home, there is nowhere to cache, and each process compiles.
+    with suppress(RuntimeError):
+        compiled.enable_caching()
+    return cast(F, compiled)
 
 
 def subroutine(function: F) -> F:

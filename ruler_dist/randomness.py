@@ -48,12 +48,14 @@ def seeded(seed: int, purpose: str) -> Stream:
 
 def row_digest(rows: Floats, labels: Ints) -> int:
     """The sum of the rows' 64-bit hashes, which their order and grouping do not change."""
-    return int(_row_digest(rows.view(np.uint32), labels))
+    return int(_row_digest(rows.astype(np.float32, copy=False).view(np.uint32), labels))
 
 
 def row_hashes(rows: Floats, columns: Ints) -> NDArray[np.uint64]:
     """A 64-bit hash of these columns of each row."""
-    return _row_hashes(rows.view(np.uint32), columns)
+    if rows.itemsize == 8:
+        columns = np.concatenate([2 * columns, 2 * columns + 1])
+    return _row_hashes(np.ascontiguousarray(rows).view(np.uint32), columns)
 
 
 @inlined

@@ -3,7 +3,6 @@
 import os
 import posixpath
 import re
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ruler_dist.errors import InputError, RunError
+from ruler_dist.scratch import ScratchFolder
 
 DRAFT_PREFIX = ".writing-"
 
@@ -30,6 +30,8 @@ class Location:
     def __init__(self, text: "str | os.PathLike[str] | Location") -> None:
         self.text: str = text.text if isinstance(text, Location) else os.fspath(text)
         self.is_remote = is_uri(self.text)
+        if not self.is_remote:
+            self.text = os.path.expanduser(self.text)  # noqa: PTH111 (Path would respell the rest)
         base, mark, query = self.text.partition("?") if self.is_remote else (self.text, "", "")
         self._base, self._query = base.rstrip("/") or base, mark + query
 
@@ -57,7 +59,7 @@ class Location:
         return None if below == self._base else below
 
     def resolve(self) -> "Location":
-        return self if self.is_remote else Location(Path(self.text).expanduser().resolve())
+        return self if self.is_remote else Location(Path(self.text).resolve())
 
     @cached_property
     def in_filesystem(self) -> tuple[Any, str]:
@@ -127,21 +129,9 @@ class Location:
             ) from error
 
 
-def check_writable(path: Path) -> None:
-    """Refuse now what would otherwise fail once the work is done."""
-    if path.is_dir():
-        raise InputError("usage", f"Cannot write {path}: it is a folder. Name a file.")
-    if re.match(r"\w{2,}:/", path.as_posix()):
-        raise InputError("usage", "The file to write must be on this machine, not at a URI.")
-    nearest = next(folder for folder in path.absolute().parents if folder.exists())
-    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-        raise InputError("bad_output", f"Cannot write {path}: {nearest} is no writable folder.")
-
-
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A local path to write to, which takes the place of ``path`` unless the writing fails."""
-    check_writable(path)
     try:
         with _drafting(path) as draft:
             yield draft
@@ -152,7 +142,9 @@ def replacing(path: Path) -> Iterator[Path]:
 @contextmanager
 def _drafting(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=DRAFT_PREFIX) as folder:
-        draft = Path(folder, path.name)
-        yield draft
-        draft.replace(path)
+    folder = ScratchFolder(DRAFT_PREFIX, path.parent)
+    try:
+        yield folder.path / path.name
+        (folder.path / path.name).replace(path)
+    finally:
+        folder.remove()

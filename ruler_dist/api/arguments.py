@@ -1,9 +1,7 @@
 """From a function's keyword arguments to the brief of a job."""
 
 import os
-import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from typing import Any, get_args
 
 import numpy as np
@@ -42,8 +40,14 @@ def brief_of(
         overrides["model.model"] = os.fspath(model)
     elif model is not None:
         module, overrides = model, {"model.model": None, "model.weights": None, **overrides}
-    if isinstance(sensitive := overrides.get("data.sensitive"), str):
+    # A frame's columns may be numbered, and a config names each by its text.
+    if isinstance(sensitive := overrides.get("data.sensitive"), str | int):
         overrides["data.sensitive"] = [sensitive]
+    for key in ("data.sensitive", "data.ignore", "data.categorical"):
+        if isinstance(names := overrides.get(key), list):
+            overrides[key] = [str(name) if isinstance(name, int) else name for name in names]
+    if isinstance(overrides.get("data.label"), int):
+        overrides["data.label"] = str(overrides["data.label"])
     config = (
         load_config(None, overrides)
         if source is None
@@ -54,18 +58,6 @@ def brief_of(
     return Brief(config, tables, module)
 
 
-@contextmanager
-def callers_threads() -> Iterator[None]:
-    """An engine limits torch to one thread, which must not outlast the call."""
-    torch = sys.modules.get("torch")
-    threads = torch and torch.get_num_threads()
-    try:
-        yield
-    finally:
-        if torch:
-            torch.set_num_threads(threads)
-
-
 def _dotted(settings: Mapping[str, object]) -> Iterator[tuple[str, object]]:
     for key, value in settings.items():
         if value is None:
@@ -73,7 +65,10 @@ def _dotted(settings: Mapping[str, object]) -> Iterator[tuple[str, object]]:
         if key in SECTIONS and isinstance(value, Mapping):
             yield from ((f"{key}.{name}", _plain(each)) for name, each in value.items())
         elif "." in key or key in ("features", "linked") or key in _KEYS:
-            yield _KEYS.get(key, key), _plain(value)
+            is_table = key.removeprefix("data.") in get_args(SplitName) and isinstance(
+                value, np.ndarray
+            )
+            yield _KEYS.get(key, key), value if is_table else _plain(value)
         else:
             known = [*_KEYS, *Config.__struct_fields__]
             raise InputError("bad_config", f"There is no setting {key!r}. {suggest(key, known)}")

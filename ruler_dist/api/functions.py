@@ -1,16 +1,13 @@
 """``repair``, ``estimate``, ``generate`` and ``load_run``."""
 
 import os
-import shutil
-import tempfile
-import weakref
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import pyarrow
 
-from ruler_dist.api.arguments import brief_of, callers_threads
+from ruler_dist.api.arguments import brief_of
 from ruler_dist.api.run import Run
 from ruler_dist.cluster.resources import DeviceName, Resources
 from ruler_dist.config.schema import EngineName, MethodName, StrategyName
@@ -19,8 +16,10 @@ from ruler_dist.jobs import generate as generating
 from ruler_dist.jobs import repair as repairing
 from ruler_dist.jobs.brief import Brief
 from ruler_dist.measure.measurement import Measurement
+from ruler_dist.models.threads import callers_threads
 from ruler_dist.progress import Log, Progress
-from ruler_dist.runs.folder import claim_run
+from ruler_dist.runs.ownership import claim_run
+from ruler_dist.scratch import ScratchFolder
 from ruler_dist.storage import Location
 
 if TYPE_CHECKING:
@@ -83,15 +82,14 @@ def repair(
     named = {"train": data, "label": label, "sensitive": sensitive, "method": method, "seed": seed}
     brief, log = brief_of(config, model, {**settings, **named}), Log()
     resources = Resources(workers, device, trainer_device, address)
-    scratch = tempfile.mkdtemp(prefix="ruler-dist-") if out is None and not resume else None
-    target = scratch or (None if out is None else os.fspath(out))
+    scratch = ScratchFolder() if out is None and not resume else None
+    target = scratch.path if scratch else (None if out is None else os.fspath(out))
     with callers_threads(), claim_run(target, resume=resume) as folder:
         report = repairing.repair(brief, folder, resources, progress or log)
     log.warn(each.message for each in report.warnings)
     log.warn(gate.message for gate in report.gates if gate.status != "pass")
     run = Run(folder.location.text, None if isinstance(model, str | os.PathLike) else model)
-    if scratch is not None:
-        weakref.finalize(run, shutil.rmtree, scratch, ignore_errors=True)
+    run._scratch = scratch
     return run
 
 

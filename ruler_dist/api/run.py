@@ -8,17 +8,20 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from ruler_dist.api.arguments import DESCRIPTION, callers_threads
+from ruler_dist.api.arguments import DESCRIPTION
 from ruler_dist.config.files import to_tables
 from ruler_dist.data.sources import Source
 from ruler_dist.jobs.brief import Brief, open_source
 from ruler_dist.jobs.predict import Answers
 from ruler_dist.jobs.subject import Subject
 from ruler_dist.models.replica import Choice
+from ruler_dist.models.threads import callers_threads
 from ruler_dist.models.weights import load_state
 from ruler_dist.progress import Log
-from ruler_dist.runs.folder import RunFolder, claim_run
+from ruler_dist.runs.folder import RunFolder
+from ruler_dist.runs.ownership import claim_run
 from ruler_dist.runs.report import HistoryLine, Report
+from ruler_dist.scratch import ScratchFolder
 from ruler_dist.storage import Location
 
 if TYPE_CHECKING:
@@ -32,6 +35,7 @@ class Run:
         """``template`` is a module of the caller's own class, which is not changed."""
         self._folder, self._template = RunFolder(Location(path).resolve()), copy.deepcopy(template)
         self._folder.check_finished()
+        self._scratch: ScratchFolder | None = None  # A temporary run lasts as long as this object.
 
     def __fspath__(self) -> str:
         return self._folder.location.text
@@ -82,7 +86,9 @@ class Run:
         """
         brief, log = self._brief(), Log()
         is_path = isinstance(data, str | os.PathLike)
-        source = brief.catalog.open(os.fspath(data)) if is_path else Source.of_table(data, "data")
+        source = (
+            brief.rows_to_predict(os.fspath(data)) if is_path else Source.of_table(data, "data")
+        )
         with callers_threads():
             answers = Answers(brief, source, Choice(), log)
             table = brief.filling(lambda: pa.Table.from_batches(list(answers), answers.schema))
@@ -93,6 +99,7 @@ class Run:
         """Copy the run to a new folder, and return the copy."""
         with claim_run(Location(path)) as target:
             names = [info.base_name for info in self._folder.location.listing() if info.is_file]
+            names += ["checkpoint/manifest.json"] * self._folder.can_resume
             for name in sorted(names, key=lambda name: name == target.report.name):
                 (target.location / name).write((self._folder.location / name).read())
         return Run(path, self._template)

@@ -34,7 +34,9 @@ class ExampleSearch:
         found: list[Pairs] = []
         for rows in self._candidates(replica):
             pairs = pair_up(replica, rows)
-            found.append(pairs.take(np.flatnonzero(pairs.differ)))
+            # A real row that is at odds with a link may differ from a variant of its own sex.
+            apart = (pairs.rows != pairs.others)[:, replica.variants.sensitive].any(axis=1)
+            found.append(pairs.take(np.flatnonzero(apart)))
             if sum(len(each.rows) for each in found) >= _PER_MODEL:
                 break
         pairs = Pairs.join(found)
@@ -46,7 +48,7 @@ class ExampleSearch:
         cuts = sorted({0, min(_FIRST_LOOK, count), *task_starts(replica.variants, count)})
         for start, stop in zip(cuts, [*cuts[1:], count], strict=True):
             if self.real is None:
-                yield replica.domain.draw(self.stream, start, stop)
+                yield replica.variants.consistent(replica.domain.draw(self.stream, start, stop))
             else:
                 yield self.real[start:stop]
 

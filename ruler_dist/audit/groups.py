@@ -8,7 +8,8 @@ import numpy as np
 from ruler_dist.arrays import Floats, Ints
 from ruler_dist.audit.record import Group, Outcomes
 from ruler_dist.config.schema import spell
-from ruler_dist.data.domain import Axis
+from ruler_dist.data.domain import ABSENT, Axis
+from ruler_dist.data.fills import MISSING
 from ruler_dist.data.rows import UNLABELLED, Rows
 from ruler_dist.measure.idis import judge
 from ruler_dist.models.replica import Replica
@@ -32,7 +33,7 @@ class GroupCount:
         axes = {place: replica.domain.axes[place] for place in replica.variants.sensitive}
         width = _SHARED + _PER_MODEL * len(self.states)
         tables = [np.zeros((len(_starts(axis)), width), np.int64) for axis in axes.values()]
-        sample = [np.empty((0, len(replica.domain.axes)), np.float32)]
+        sample = [np.empty((0, len(replica.domain.axes)), replica.domain.dtype)]
         for rows in task:
             marks = list(self._marks(replica, rows))
             for (place, axis), table in zip(axes.items(), tables, strict=True):
@@ -59,7 +60,9 @@ class GroupCount:
 
 def group_of(axis: Axis, values: Floats) -> Ints:
     """A value outside the range joins the nearest group."""
-    return np.maximum(np.searchsorted(_starts(axis), values, side="right") - 1, 0)
+    return np.maximum(
+        np.searchsorted(_starts(axis).astype(values.dtype), values, side="right") - 1, 0
+    )
 
 
 def groups(axis: Axis, table: Ints) -> tuple[Group, ...]:
@@ -81,16 +84,18 @@ def groups(axis: Axis, table: Ints) -> tuple[Group, ...]:
 
 def _starts(axis: Axis) -> Floats:
     is_short = axis.categories is not None or (axis.grid_is_complete and axis.size <= _MOST_VALUES)
-    grid = axis.grid()
-    return grid if is_short else grid[:: -(-len(grid) // _BANDS)]
+    numbers = axis.size - axis.may_be_absent
+    starts = np.arange(0, numbers, 1 if is_short else -(-numbers // _BANDS))
+    return axis.at(np.append(starts, [numbers] * axis.may_be_absent))
 
 
 def _names(axis: Axis) -> list[str]:
     if axis.feature.values is not None:
         return [spell(value) for value in axis.feature.values]
-    starts, names = _starts(axis).tolist(), []
+    starts, names = [start for start in _starts(axis).tolist() if start != ABSENT], []
+    digits = ".15g" if axis.needs_double else ".7g"
     for start, stop in zip(starts, [*starts[1:], None], strict=True):
         end = axis.high if stop is None else stop - axis.whole
         joint = "to" if axis.whole or stop is None else "to under"
-        names.append(f"{start:.7g}" if start >= end else f"{start:.7g} {joint} {end:.7g}")
-    return names
+        names.append(f"{start:{digits}}" + f" {joint} {end:{digits}}" * (start < end))
+    return names + [MISSING] * axis.may_be_absent

@@ -10,7 +10,7 @@ from ruler_dist.errors import InputError
 from ruler_dist.measure import wording
 from ruler_dist.measure.measurement import Measurement
 from ruler_dist.runs.report import HistoryLine, Report
-from ruler_dist.storage import check_writable, replacing
+from ruler_dist.storage import replacing
 
 
 def of_repair(report: Report, history: Sequence[HistoryLine], audit: Audit | None) -> str:
@@ -43,10 +43,9 @@ def of_comparison(reports: Mapping[str, Report]) -> str:
     return _render("comparison.html", reports=reports, verdict=headlines.of_comparison(reports))
 
 
-def check_target(path: Path) -> None:
+def check_suffix(path: Path) -> None:
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError("usage", f"Cannot write a report to {path}: name an .html file.")
-    check_writable(path)
 
 
 def write(path: Path, page: str) -> None:

@@ -24,6 +24,7 @@ def proxies(variants: Variants, attribute: int, sample: Floats) -> tuple[Proxy, 
         if place in variants.sensitive or axis.feature.input is False:
             continue
         if axis.categories is None:
+            values = np.nan_to_num(values, posinf=axis.high + axis.step)
             cuts = np.quantile(values, np.arange(1, _QUANTILES) / _QUANTILES)
             # A value that fills a whole quantile, such as zero, gets a bin of its own.
             values = sum(np.searchsorted(cuts, values, side) for side in ("left", "right"))

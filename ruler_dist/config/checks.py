@@ -83,7 +83,7 @@ def _check_number(feature: Feature, key: str) -> None:
 
 
 def _check_category(feature: Feature, key: str) -> None:
-    _forbid(feature, key, ("min", "max", "step", "transform"), "a category")
+    _forbid(feature, key, ("min", "max", "step", "transform", "missing"), "a category")
     values = feature.values or ()
     _check_distinct(values, f"{key}.values", at_least=1)
     if len(values) > MAX_VALUES:
@@ -112,6 +112,8 @@ def _check_data(data: Data) -> None:
     _check_distinct(data.sensitive, "data.sensitive", at_least=1)
     if data.csv is not None:
         _check_distinct(data.csv.columns or (), "data.csv.columns", at_least=0)
+        if data.csv.thousands == data.csv.decimal:
+            refuse("data.csv.thousands and data.csv.decimal must differ.")
     if data.classes is not None:
         _check_distinct(data.classes, "data.classes", at_least=2)
         if len({type(label) for label in data.classes}) > 1:

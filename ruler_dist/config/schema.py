@@ -1,6 +1,7 @@
 """Every setting, with its type and its meaning. ``None`` is a default that follows the data."""
 
 import unicodedata
+from decimal import Decimal
 from typing import Annotated, Literal, TypeVar
 
 from msgspec import Meta, Struct
@@ -35,6 +36,8 @@ def spell(value: object) -> str:
     """The text by which a label or category is matched, so that 1, 1.0 and "1" are one value."""
     if isinstance(value, bool):
         return str(value).lower()
+    if isinstance(value, Decimal):
+        return spell(int(value) if value == value.to_integral_value() else float(value))
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
     return str(value)
@@ -59,6 +62,13 @@ class Csv(Struct, frozen=True, kw_only=True):
         doc("What separates the cells. Default: a comma, semicolon, tab or bar, as the file has."),
     ] = None
     decimal: Annotated[Literal[".", ","], doc("The decimal mark.")] = "."
+    thousands: Annotated[
+        Literal[",", ".", " ", "'"] | None, doc("What separates the thousands of a number.")
+    ] = None
+    escape: Annotated[
+        Literal['"', "\\"] | None,
+        doc("What marks a quote inside a quoted cell. Default: a quote. Spark writes a backslash."),
+    ] = None
     encoding: Annotated[str, doc("Any that Python knows, such as `cp1252` or `utf-16`.")] = "utf-8"
     missing: Annotated[
         tuple[str | int | float, ...], doc("What stands for no value, as an empty cell does.")
@@ -137,6 +147,10 @@ class Feature(Struct, frozen=True, kw_only=True):
     fill: Annotated[
         Value | None,
         doc("What stands in for a missing value. Default: found from the training rows."),
+    ] = None
+    missing: Annotated[
+        bool | None,
+        doc("For a model that only answers: the number may be missing, also in the domain."),
     ] = None
     input: Annotated[bool | None, doc("`false` keeps the feature from the model.")] = None
 

@@ -4,13 +4,14 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any, NoReturn
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ruler_dist.arrays import Doubles, Ints
+from ruler_dist.arrays import Doubles, Ints, Mask
 from ruler_dist.config.schema import Value, fold, spell
 from ruler_dist.errors import InputError, suggest
 
@@ -19,16 +20,25 @@ NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 LOOSE_NUMBER = re.compile(r"[(\-+\u2212]?[$€£¥]?\s?-?\d[\d.,'\u2019\s]*[$€£¥%]?[)\-]?")
 
 
+def grouped_number(mark: str) -> str:
+    """The pattern of a number whose thousands ``mark`` separates."""
+    return rf"^[+-]?\d{{1,3}}([{mark}]\d{{3}})+([^\d{mark}]\d*)?$"
+
+
 @dataclass(frozen=True)
 class Notation:
     """How a file writes its cells: the folded texts that mean "no value", and the decimal mark."""
 
     blanks: frozenset[str] = frozenset({""})
     decimal: str = "."
+    thousands: str | None = None
+    is_csv: bool = False
 
     def number(self, value: object) -> float | None:
         text = spell(value).strip()
         text = {"false": "0", "true": "1"}.get(text.casefold(), text)
+        if self.thousands and re.match(grouped_number(self.thousands), text):
+            text = text.replace(self.thousands, "")
         if self.decimal == ",":
             text = text.replace(".", "?").replace(",", ".")
         return float(text) if re.match(NUMBER, text) else None
@@ -91,14 +101,20 @@ def plain(column: pa.Array) -> pa.Array:
         column = column.dictionary_decode()
     if pa.types.is_float16(column.type):
         return column.cast(pa.float32())
-    is_text = pa.types.is_string_view(column.type) or pa.types.is_null(column.type)
-    return column.cast(pa.string()) if is_text else column
+    return column.cast(pa.string()) if pa.types.is_null(column.type) else column
 
 
 def distinct(column: pa.Array) -> tuple[list[Any], Ints]:
     """A column's distinct values, and each row's place among them."""
     encoded = plain(column).dictionary_encode(null_encoding="encode")
     return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
+
+
+def scalar(value: Any) -> Any:
+    """A decimal as the plain number that a config can hold."""
+    if isinstance(value, Decimal):
+        return int(value) if value == value.to_integral_value() else float(value)
+    return value
 
 
 def count_values(column: pa.Array, origin: Origin) -> Counter[Any]:
@@ -119,7 +135,9 @@ def usual_spellings(counts: Mapping[Value, int]) -> list[Value]:
 def numbers(column: pa.Array, name: str, origin: Origin) -> Doubles:
     """A column's numbers, with NaN for blanks. Anything else in it is refused."""
     column = plain(column)
-    kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
+    if pa.types.is_decimal(column.type):
+        column = column.cast(pa.string()).cast(pa.float64())  # The direct cast is off by a bit.
+    kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean)
     if any(test(column.type) for test in kinds):
         return np.asarray(pc.fill_null(column.cast(pa.float64(), safe=False), np.nan))
     values, places = distinct(column)
@@ -132,10 +150,22 @@ def numbers(column: pa.Array, name: str, origin: Origin) -> Doubles:
     return parsed[places]
 
 
+def are_rounded(column: pa.Array, values: Doubles) -> Mask:
+    """Which cells differ from their float64 ``values``."""
+    column = plain(column)
+    if pa.types.is_decimal(column.type):
+        cells = zip(column.to_pylist(), values.tolist(), strict=True)
+        return np.array(
+            [own is not None and own != Decimal(repr(near)) for own, near in cells], bool
+        )
+    return np.asarray((np.abs(values) >= 2**53) & pa.types.is_integer(column.type))
+
+
 def _refuse_text(text: str, row: int, name: str, origin: Origin) -> NoReturn:
     advice = (
         "For a decimal comma, set data.csv.decimal = ',' (--decimal ,) and use it throughout. "
-        "Remove thousands separators, currency signs and percent signs."
+        "For a thousands separator, set data.csv.thousands (--thousands). Remove currency signs "
+        "and percent signs."
         if LOOSE_NUMBER.fullmatch(text)
         else "If it stands for no value, list it in data.csv.missing (--missing). If the column "
         "is a category, declare it as one (--categorical)."

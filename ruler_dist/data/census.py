@@ -51,7 +51,9 @@ def take_census(share: float, part: Part) -> Census:
     digest, flaws, sample = hashlib.sha256(), Flaws(), []
     count, classes = 0, np.zeros(len(part.reader.classes), np.int64)
     for rows in part:
-        digest.update(rows.features.tobytes() + rows.labels.tobytes())
+        digest.update(
+            rows.features.astype(np.float32, copy=False).tobytes() + rows.labels.tobytes()
+        )
         classes += np.bincount(rows.labels[rows.labels >= 0], minlength=len(classes))
         sample.append(rows[stream.uniform(count, count + len(rows)) < share])
         count, flaws = count + len(rows), flaws + rows.flaws

@@ -9,6 +9,7 @@ import itertools
 import shutil
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, cast
 
@@ -18,36 +19,56 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ruler_dist.arrays import Ints
-from ruler_dist.config.schema import Csv, fold, spell
-from ruler_dist.data.cells import NUMBER, Notation
+from ruler_dist.config.schema import Csv, Data, fold, spell
+from ruler_dist.data.cells import NUMBER, Notation, grouped_number
 from ruler_dist.data.shards import BATCH_ROWS
 from ruler_dist.errors import InputError
 
+_ESCAPES = "If a backslash escapes its quotes, as in Spark, set data.csv.escape (--escape)."
 _WHOLE = r"^-?\d{1,18}$"
 # A leading zero or a 19th digit belongs to a code, and a number would lose it.
 _CODE = r"^[+-]?(0\d+|\d{19,})$"
 _KINDS = (pa.int64(), pa.float64(), pa.string())
 
 # With a null that no file holds, a null cell is one that its row lacks.
-_READ = """FROM read_csv($path, header = false, all_varchar = true, quote = '"', escape = '"',
+_READ = """FROM read_csv($path, header = false, all_varchar = true, quote = '"', escape = $escape,
     comment = '', null_padding = true, nullstr = chr(1), parallel = false,
     hive_partitioning = false {})"""
 
 
+@dataclass(frozen=True)
+class CsvRequest:
+    """How to read a CSV file. The header names the ``sensitive`` columns, and often the ``label``.
+
+    If ``features`` are given, any other column stays text unless its numbers lose nothing.
+    """
+
+    options: Csv = field(default_factory=Csv)
+    label: str | None = None
+    sensitive: tuple[str, ...] = ()
+    features: tuple[str, ...] | None = None
+
+    @classmethod
+    def of(cls, data: Data, features: tuple[str, ...] | None = None) -> "CsvRequest":
+        return cls(data.csv or Csv(), data.label, data.sensitive, features)
+
+    def passes_through(self, name: str) -> bool:
+        return self.features is not None and fold(name) not in map(fold, self.features)
+
+
 def notation(options: Csv) -> Notation:
-    return Notation(
-        frozenset({"", *(fold(spell(each)) for each in options.missing)}), options.decimal
-    )
+    blanks = frozenset({"", *(fold(spell(each)) for each in options.missing)})
+    return Notation(blanks, options.decimal, options.thousands, is_csv=True)
 
 
-def convert(filesystem: Any, targets: Mapping[str, Path], options: Csv, label: str | None) -> None:
+def convert(filesystem: Any, targets: Mapping[str, Path], request: CsvRequest) -> None:
     """Write each CSV file to its Parquet target, all with the same type for a column."""
-    kinds: Counter[str] = Counter()
+    options, kinds = request.options, Counter[str]()
     spellings: dict[str, str] = {}
     for file, target in targets.items():
         target.parent.mkdir(parents=True, exist_ok=True)
         cells = _cells(filesystem, file, target.with_suffix(".utf8"), options)
-        batches = _rows(cells, file, options, label)
+        batches = _rows(cells, file, request)
         first = next(batches)
         # A later file's header may differ from the first's in letter case.
         names = [spellings.get(fold(name), name) for name in first.schema.names]
@@ -58,7 +79,10 @@ def convert(filesystem: Any, targets: Mapping[str, Path], options: Csv, label: s
                 writer.write_batch(batch.rename_columns(names))
                 for name, column in zip(names, batch.columns, strict=True):
                     if _KINDS[kinds[name]] != pa.string():
-                        kinds[name] = max(kinds[name], _kind(column, options))
+                        kind = _kind(column, options)
+                        if request.passes_through(name) and not _is_lossless(column, kind, options):
+                            kind = _KINDS.index(pa.string())
+                        kinds[name] = max(kinds[name], kind)
         target.with_suffix(".utf8").unlink()
     for target in targets.values():
         with pq.ParquetFile(target.with_suffix(".text")) as text:
@@ -72,7 +96,7 @@ def convert(filesystem: Any, targets: Mapping[str, Path], options: Csv, label: s
 
 
 def _cells(filesystem: Any, file: str, scratch: Path, options: Csv) -> Iterator[pa.RecordBatch]:
-    """Every row that is not blank, as trimmed text."""
+    """Every row that is not blank, as text."""
     import duckdb
 
     given = {"delim": options.delimiter} if options.delimiter else {}
@@ -82,11 +106,11 @@ def _cells(filesystem: Any, file: str, scratch: Path, options: Csv) -> Iterator[
         with source, scratch.open("w", encoding="utf-8") as utf8:
             shutil.copyfileobj(source, utf8)
         with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
-            result = database.sql(query, params={"path": str(scratch), **given})
+            result = database.sql(
+                query, params={"path": str(scratch), "escape": options.escape or '"', **given}
+            )
             for batch in cast(Any, result).to_arrow_reader(BATCH_ROWS):
-                cells = [pc.utf8_trim_whitespace(column) for column in batch.columns]
-                filled = _filled(cells) > 0
-                yield pa.record_batch(cells, names=batch.schema.names).filter(filled)
+                yield batch.filter(_filled(batch.columns) > 0)
     except (UnicodeError, LookupError) as error:
         raise InputError(
             "bad_file",
@@ -98,18 +122,20 @@ def _cells(filesystem: Any, file: str, scratch: Path, options: Csv) -> Iterator[
         raise InputError(
             "bad_file",
             f"Cannot read {file} as CSV. Check its quotes, or set data.csv.delimiter "
-            f"(--delimiter). {cause[:400]}",
+            f"(--delimiter). {_ESCAPES} {cause[:400]}",
         ) from error
 
 
 def _filled(cells: list[pa.Array]) -> Ints:
     """How many cells of each row hold text."""
-    holds = [pc.fill_null(pc.not_equal(column, ""), False) for column in cells]
+    holds = [
+        pc.fill_null(pc.not_equal(pc.utf8_trim_whitespace(column), ""), False) for column in cells
+    ]
     return np.asarray(np.sum(holds, axis=0))
 
 
 def _rows(
-    batches: Iterator[pa.RecordBatch], file: str, options: Csv, label: str | None
+    batches: Iterator[pa.RecordBatch], file: str, request: CsvRequest
 ) -> Iterator[pa.RecordBatch]:
     """The rows below the header, under its names. There is always a first batch."""
     top = next((batch for batch in batches if len(batch)), None)
@@ -118,31 +144,43 @@ def _rows(
     # A title fills far fewer cells than the table below it.
     filled = _filled(top.slice(0, 100).columns)
     start = int(np.argmax(filled > np.median(filled) / 2))
-    first = [column[start].as_py() for column in top.columns if column[start].is_valid]
-    given = _given_names(first, options, label, file)
+    # A row of codes or of units may stand above the one that has the config's names.
+    wanted = {fold(name) for name in (*request.sensitive, request.label) if name}
+    candidates = [_texts(top, row) for row in range(start, min(start + 5, len(top)))]
+    hits = [len(wanted & {*map(fold, cells)}) for cells in candidates]
+    if request.options.columns is None and max(hits) >= max(len(wanted) - 1, 1):
+        start += hits.index(max(hits))
+    first = _texts(top, start)
+    given = _given_names(first, request.options, request.label, file)
     below = top.slice(start + (given is None))
     names, seen = _unique(given or first, below.columns), 0
     for batch in itertools.chain([below], batches):
         lacks = batch.column(len(first) - 1).is_null().to_numpy(zero_copy_only=False)
         if (ragged := lacks | (_filled(batch.columns[len(names) :]) > 0)).any():
             row = int(ragged.argmax())
-            cells = [column[row].as_py() for column in batch.columns if column[row].is_valid]
+            cells = _texts(batch, row)
             raise InputError(
                 "bad_file",
                 f"{file}, row {seen + row + 1:,} has {len(cells)} cells, and the table has "
-                f"{len(names)} columns. Correct or remove it: {str(cells)[:200]}",
+                f"{len(names)} columns. Correct or remove it: {str(cells)[:200]}"
+                + f" {_ESCAPES}"
+                * any("\\" in cell for cell in cells),
             )
         seen += len(batch)
         yield pa.record_batch(batch.columns[: len(names)], names=names)
 
 
+def _texts(batch: pa.RecordBatch, row: int) -> list[str]:
+    return [column[row].as_py().strip() for column in batch.columns if column[row].is_valid]
+
+
 def _given_names(first: list[str], options: Csv, label: str | None, file: str) -> list[str] | None:
     """The config's names for the columns, unless the ``first`` row is a header."""
-    if len(first) == 1 and options.delimiter is None and " " in first[0]:
+    if len(first) == 1 and options.delimiter is None and {*" ,;|\t"} & {*first[0]}:
         raise InputError(
             "bad_file",
             f"{file} reads as one column, starting {first[0][:60]!r}. Set data.csv.delimiter "
-            "(--delimiter), such as ' ' for spaces.",
+            f"(--delimiter), such as ' ' for spaces. {_ESCAPES}",
         )
     names = list(options.columns or ())
     if not names or 2 * len({*map(fold, names)} & {*map(fold, first)}) > len(first):
@@ -175,6 +213,10 @@ def _unique(names: list[str], columns: list[pa.Array]) -> list[str]:
 
 def _as_numbers(column: pa.Array, options: Csv) -> pa.Array:
     """The text with decimal points, and with null for a missing value."""
+    column = pc.utf8_trim_whitespace(column)
+    if (mark := options.thousands) is not None:
+        grouped = pc.match_substring_regex(column, grouped_number(mark))
+        column = pc.if_else(grouped, pc.replace_substring(column, mark, ""), column)
     blank = pc.is_in(pc.utf8_lower(column), pa.array(notation(options).blanks))
     if options.decimal == ",":
         # A point would be a thousands separator, so it must not pass for a decimal one.
@@ -194,7 +236,16 @@ def _kind(column: pa.Array, options: Csv) -> int:
     return int(count(_WHOLE) < len(text))
 
 
+def _is_lossless(column: pa.Array, kind: int, options: Csv) -> bool:
+    """Whether each cell is empty, or is how its number would be written again."""
+    text = column.unique().drop_null()
+    text = text.filter(pc.not_equal(text, ""))
+    again = _typed(text, _KINDS[kind], options).cast(pa.string())
+    same = pc.equal(pc.replace_substring_regex(text, r"\.0$", ""), again)
+    return bool(same.true_count == len(text))
+
+
 def _typed(column: pa.Array, kind: pa.DataType, options: Csv) -> pa.Array:
     if kind == pa.string():
         return pc.if_else(pc.equal(column, ""), None, column)
-    return _as_numbers(column, options).cast(kind)
+    return pc.utf8_ltrim(_as_numbers(column, options), "+").cast(kind)

@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from ruler_dist.arrays import Floats
 from ruler_dist.config.schema import settled, spell
-from ruler_dist.data.domain import Axis
+from ruler_dist.data.domain import ABSENT, Axis
 from ruler_dist.data.fills import MISSING
 
 
@@ -27,8 +27,11 @@ def values_of(axis: Axis, numbers: Floats) -> pa.Array:
         if len({type(value) for value in values if value is not None}) > 1:
             values = [None if value is None else spell(value) for value in values]
         return pa.array(values).take(numbers.astype(np.int64))
-    if axis.whole and (numbers == np.floor(numbers)).all():
-        return pa.array(numbers.astype(np.int64))
+    absent = numbers == ABSENT
+    if axis.whole and (numbers == np.floor(numbers)).all() and max(-axis.low, axis.high) < 2**63:
+        return pa.array(np.where(absent, 0, numbers).astype(np.int64), mask=absent)
+    if numbers.dtype == np.float64:
+        return pa.array(numbers, mask=absent)
     # By way of its shortest text, the float32 nearest to 0.1 becomes the double nearest to it.
     distinct = pa.array(numbers).dictionary_encode()
     return distinct.dictionary.cast(pa.string()).cast(pa.float64()).take(distinct.indices)

@@ -29,7 +29,7 @@ def fit_fills(
     fitted = {}
     for (name, feature), column in zip(features.items(), training.T, strict=True):
         known = column[~np.isnan(column)]
-        if feature.fill is not None:
+        if feature.fill is not None or feature.missing:
             fitted[name] = feature
         elif feature.values is None:
             median = np.median(known) if len(known) else feature.min or 0
@@ -45,4 +45,4 @@ def fit_fills(
 
 def fill_gaps(rows: Floats, domain: Domain) -> None:
     """Replace each NaN in ``rows`` by its feature's fill."""
-    np.copyto(rows, np.array([axis.fill for axis in domain.axes], np.float32), where=np.isnan(rows))
+    np.copyto(rows, np.array([axis.fill for axis in domain.axes], rows.dtype), where=np.isnan(rows))

@@ -10,6 +10,7 @@ import math
 import pickle
 import tempfile
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -38,6 +39,7 @@ class Lane:
     blocks: int
     parts: tuple[bytes, ...]
     features: int
+    dtype: np.dtype[Any]
     stream: Stream
 
 
@@ -64,7 +66,7 @@ class Spool:
             self._file = tempfile.TemporaryFile()  # noqa: SIM115 (it goes when this object does)
             for rows in (rows for part in lane.parts for rows in pickle.loads(part)):
                 order = lane.stream.child(self._rows).shuffled(len(rows), 0, len(rows))
-                records = np.column_stack([rows.features, rows.labels.astype(np.float32)])
+                records = np.column_stack([rows.features, rows.labels.astype(lane.dtype)])
                 self._file.write(records[order].tobytes())
                 self._rows += len(rows)
             self._file.flush()
@@ -82,12 +84,12 @@ class Spool:
     def block(self, epoch: Stream, number: int) -> Rows:
         """The originals of an epoch's block ``number``, which must be one of this lane's."""
         lane, runs = self._lane, math.ceil(self._rows / _RUN_ROWS)
-        turn, size = number // lane.lanes, _RUN_ROWS * 4 * (lane.features + 1)
+        turn, size = number // lane.lanes, _RUN_ROWS * lane.dtype.itemsize * (lane.features + 1)
         start, stop = turn * runs // lane.blocks, (turn + 1) * runs // lane.blocks
         read = []
         for run in epoch.child("runs", lane.number).shuffled(runs, start, stop).tolist():
             self._file.raw.seek(run * size)
             read.append(self._file.raw.read(size))
-        records = np.frombuffer(b"".join(read), np.float32).reshape(-1, lane.features + 1)
+        records = np.frombuffer(b"".join(read), lane.dtype).reshape(-1, lane.features + 1)
         order = epoch.child("rows", number).shuffled(len(records), 0, len(records))
         return Rows(records[order, :-1], records[order, -1].astype(np.int64))

@@ -10,7 +10,7 @@ from ruler_dist.arrays import Doubles, Mask
 from ruler_dist.config.schema import Value, settled, spell
 from ruler_dist.data import cells
 from ruler_dist.data.cells import Origin
-from ruler_dist.data.domain import Axis, Domain, Lookup
+from ruler_dist.data.domain import ABSENT, Axis, Domain, Lookup
 from ruler_dist.data.rows import UNLABELLED, Flaw, Flaws, Rows
 from ruler_dist.errors import InputError, suggest
 
@@ -27,6 +27,7 @@ class Reader:
 
     A ``strict`` reader refuses values outside the domain instead. With ``gaps``, a feature that
     has no fill gets NaN. With ``labelled_only``, rows without a label are set aside.
+    An ``exact`` reader refuses a number that a row would round.
     """
 
     domain: Domain
@@ -35,6 +36,7 @@ class Reader:
     strict: bool = False
     gaps: bool = False
     labelled_only: bool = False
+    exact: bool = False
 
     def columns(self, schema: pa.Schema, source: str) -> dict[str, str]:
         """The schema's name for each column that is read, by the config's name for it."""
@@ -51,7 +53,7 @@ class Reader:
         if self.label is not None:
             found = reading.labels(columns[self.label], self.label)
             labels = np.nan_to_num(found, nan=UNLABELLED).astype(np.int64)
-        features = np.empty((len(batch), len(self.domain.axes)), np.float32)
+        features = np.empty((len(batch), len(self.domain.axes)), self.domain.dtype)
         for place, axis in enumerate(self.domain.axes):
             if axis.feature.columns is not None:
                 values = reading.one_hot([columns[name] for name in axis.feature.columns], axis)
@@ -88,7 +90,16 @@ class _Reading:
         with np.errstate(over="ignore"):
             narrow = values.astype(np.float32)
         # Compared as the model sees them, so a float32 column may hold a bound such as 0.1.
-        seen = values if axis.whole else narrow
+        seen = values if axis.whole or axis.needs_double else narrow
+        if (
+            self._reader.exact
+            and (row := self._first(cells.are_rounded(column, values))) is not None
+        ):
+            problem = (
+                f"is {column[row]}, which has too many digits to reach the model as it is. "
+                "Declare the column as a category, or leave it out."
+            )
+            self._origin.refuse("out_of_range", row, axis.name, problem)
         outside = (seen < axis.low) | (seen > axis.high)
         broken = (values > np.floor(values)) & axis.whole
         if (row := self._first(outside if self._reader.strict else np.isinf(narrow))) is not None:
@@ -101,6 +112,8 @@ class _Reading:
             problem = f'is {column[row]}, not whole. Correct the row, or declare type = "real".'
             self._origin.refuse("out_of_range", row, axis.name, problem)
         self._count("out_of_range", axis.name, outside | broken)
+        if axis.may_be_absent and self._reader.domain.is_double:
+            return np.where(np.isnan(values), ABSENT, values)
         return self._filled(values, np.isnan(values), "missing_value", axis)
 
     def category(self, column: pa.Array, axis: Axis) -> Doubles:

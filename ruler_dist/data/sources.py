@@ -1,25 +1,24 @@
 """Tables on disk or in memory, cut into shards that any worker can read."""
 
-import shutil
-import tempfile
-import weakref
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.dataset as ds
+import pyarrow.fs
 import pyarrow.parquet as pq
 
-from ruler_dist.config.schema import Csv, Value
-from ruler_dist.data import cells, csv_files
+from ruler_dist.config.schema import Value
+from ruler_dist.data import cells, csv_files, schemas
 from ruler_dist.data.cells import Notation, Origin
+from ruler_dist.data.csv_files import CsvRequest
 from ruler_dist.data.listing import File, Listing, list_files, restrict
 from ruler_dist.data.shards import BATCH_ROWS, IPC_SUFFIXES, Shard, reading
 from ruler_dist.errors import InputError
+from ruler_dist.scratch import ScratchFolder
 from ruler_dist.storage import Location
 
 MAX_CLASSES = 1000
@@ -36,49 +35,52 @@ class Source:
     """
 
     def __init__(
-        self,
-        location: str,
-        csv: Csv | None = None,
-        label: str | None = None,
-        only: list[File] | None = None,
+        self, location: str, csv: CsvRequest | None = None, only: list[File] | None = None
     ) -> None:
-        """A file, a folder, a glob or a URI. A CSV file without a header may lack the ``label``."""
+        """A file, a folder, a glob or a URI."""
         place = Location(location)
         listing = list_files(place) if only is None else restrict(list_files(place), only)
         self.location, self.files, self._is_remote = str(place), listing.files, place.is_remote
+        #: The frame or array that the rows were given as, if they were.
+        self.original: Any = None
         names = {file.path: file.path for file in self.files}
         self.is_private = (kind := _format(listing)) == "csv"
         if not self.is_private:
             self._index(names, kind, listing.filesystem, listing.folder, Notation())
             return
-        scratch, csv = self._scratch(), csv or Csv()
+        self._scratch, csv = ScratchFolder(), csv or CsvRequest()
+        scratch = self._scratch.path
         targets = {
             name: scratch / f"{name.removeprefix(listing.folder or '').lstrip('/')}.parquet"
             for name in names
         }
-        csv_files.convert(listing.filesystem, targets, csv, label)
+        csv_files.convert(listing.filesystem, targets, csv)
         names = {target.as_posix(): name for name, target in targets.items()}
         folder = listing.folder and scratch.as_posix()
-        self._index(names, "parquet", None, folder, csv_files.notation(csv))
+        self._index(names, "parquet", None, folder, csv_files.notation(csv.options))
 
     @classmethod
     def of_table(cls, table: Any, name: str) -> "Source":
-        """A pandas frame, or an Arrow table or dataset. ``name`` stands for it in messages."""
+        """A frame, a NumPy matrix, or an Arrow table or dataset. Messages call it ``name``."""
         source = cls.__new__(cls)
-        source.is_private, source._is_remote = True, False
-        source.location, source.files, file = name, [], source._scratch() / "rows.parquet"
+        source.is_private, source._is_remote, source._scratch = True, False, ScratchFolder()
+        source.location, source.files, source.original = name, [], table
+        file = source._scratch.path / "rows.parquet"
         try:
-            if hasattr(table, "iloc"):
-                table = pa.Table.from_pandas(table.rename(columns=str), preserve_index=False)
+            if hasattr(table := schemas.as_frame(table), "iloc"):
+                table = schemas.from_frame(table)
+            elif hasattr(table, "to_arrow"):
+                table = table.to_arrow()
             data = table if isinstance(table, ds.Dataset) else ds.dataset(pa.table(table))
-            with pq.ParquetWriter(file, data.schema) as writer:
+            schema = schemas.common_schema([data.schema], name)
+            with pq.ParquetWriter(file, schema) as writer:
                 for batch in data.to_batches(batch_size=BATCH_ROWS):
-                    writer.write_batch(batch)
-        except (pa.ArrowException, TypeError, ValueError) as error:
+                    writer.write_batch(schemas.cast_batch(batch, schema))
+        except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
             raise InputError(
                 "bad_file",
-                f"Cannot read {name}: give a pandas frame, an Arrow table or dataset, or a path, "
-                f"with one type in each column. {error}",
+                f"Cannot read {name}: give a polars or pandas frame, a NumPy matrix, an Arrow "
+                f"table or dataset, or a path, with one type in each column. {error}",
             ) from error
         source._index({str(file): name}, "parquet", None, None, Notation())
         return source
@@ -109,6 +111,7 @@ class Source:
                     f"{self.location}: the label {name!r} has over {MAX_CLASSES:,} distinct "
                     "values. Set data.label to a column of classes.",
                 )
+        found = Counter({cells.scalar(label): count for label, count in found.items()})
         if not all(isinstance(label, Value) for label in found):
             raise InputError(
                 "bad_column",
@@ -116,12 +119,6 @@ class Source:
                 "Convert it to text, numbers or booleans.",
             )
         return tuple(sorted(cells.usual_spellings(found)))
-
-    def _scratch(self) -> Path:
-        """A private folder that lasts as long as this source."""
-        folder = tempfile.mkdtemp(prefix="ruler-dist-")
-        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-        return Path(folder)
 
     def _index(
         self,
@@ -132,12 +129,24 @@ class Source:
         notation: Notation,
     ) -> None:
         """``names`` gives the files to read, and what messages call each."""
-        with reading(next(iter(names.values()))):
+        self.notation, paths = notation, list(names)
+        with reading(names[paths[0]]):
+            keys = pa.schema([])
+            if folder:
+                # With an empty schema for the files, Arrow infers the types of the keys alone.
+                factory = ds.FileSystemDatasetFactory(
+                    filesystem or pyarrow.fs.LocalFileSystem(),
+                    paths,
+                    ds.ParquetFileFormat(),
+                    ds.FileSystemFactoryOptions(folder, ds.HivePartitioning.discover()),
+                )
+                keys = factory.inspect(fragments=0)
             dataset = ds.dataset(
-                list(names),
+                paths,
+                schema=keys,
                 format=kind,
                 filesystem=filesystem,
-                partitioning="hive" if folder else None,
+                partitioning=ds.partitioning(keys, flavor="hive") if len(keys) else None,
                 partition_base_dir=folder,
             )
 
@@ -151,7 +160,15 @@ class Source:
         # A store's latency would add up over thousands of files.
         with ThreadPoolExecutor(16 if self._is_remote else 1) as pool:
             listed = list(pool.map(pieces, files))
-        self.schema: pa.Schema = _widest_schema(dataset.schema, files)
+        held = schemas.common_schema(_distinct_schemas(files, names), self.location)
+        # A key that the files hold too is read from them, in their own type.
+        only_keys = [key for key in keys if key.name not in held.names]
+        self.schema: pa.Schema = pa.schema([*held, *only_keys], held.metadata)
+        if len(only_keys) < len(keys):
+            partitioning = ds.partitioning(pa.schema(only_keys), flavor="hive")
+            options = {"partitioning": partitioning, "partition_base_dir": folder}
+            dataset = ds.dataset(paths, self.schema, kind, filesystem, **options)
+            listed = list(map(pieces, dataset.get_fragments()))
         self.shards: list[Shard] = []
         self.rows = 0
         for own, name in zip(listed, names.values(), strict=True):
@@ -163,17 +180,13 @@ class Source:
                     self.rows += rows
 
 
-def _widest_schema(first: pa.Schema, files: Sequence[ds.Fragment]) -> pa.Schema:
-    """A column may be empty or whole in the first file, and show its type in a later one."""
-    schemas = [first]
-    for file in files[1:]:
-        with reading(file.path):
-            if file.physical_schema != schemas[-1]:
-                schemas.append(file.physical_schema)
-    # Types that have no common one, such as a dictionary and text, are cast as they are read.
-    with suppress(pa.ArrowException):
-        return pa.unify_schemas(schemas, promote_options="permissive")
-    return first
+def _distinct_schemas(files: Sequence[ds.Fragment], names: dict[str, str]) -> list[pa.Schema]:
+    found: list[pa.Schema] = []
+    for file in files:
+        with reading(names[file.path]):
+            if not found or file.physical_schema != found[-1]:
+                found.append(file.physical_schema)
+    return found
 
 
 def _format(listing: Listing) -> str:

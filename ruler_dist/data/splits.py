@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ruler_dist.config.schema import Data
+from ruler_dist.data.csv_files import CsvRequest
 from ruler_dist.data.listing import File
 from ruler_dist.data.reader import Reader
 from ruler_dist.data.rows import Rows
@@ -81,6 +82,7 @@ class Catalog:
         #: By location, the files that work which is being resumed had started with.
         self.pinned: dict[str, list[File]] = {}
         self._opened: dict[str, Source] = {}
+        self.in_memory = bool(tables)
         self._given = {
             name: Source.of_table(table, f"the {name} table")
             for name, table in (tables or {}).items()
@@ -89,7 +91,7 @@ class Catalog:
     def open(self, location: str) -> Source:
         if location not in self._opened:
             only = self.pinned.get(without_keys(location))
-            self._opened[location] = Source(location, self._data.csv, self._data.label, only)
+            self._opened[location] = Source(location, CsvRequest.of(self._data), only)
         return self._opened[location]
 
     def has(self, name: SplitName) -> bool:

@@ -12,7 +12,7 @@ from ruler_dist.errors import InputError
 from ruler_dist.storage import replacing
 
 _FORMULA = r"^[=+\-@\t\r]"
-_PLAIN_NUMBER = r"^[+\-]\d+(\.\d+)?$"
+_PLAIN_NUMBER = r"^[+\-]\d+(\.\d+)?([eE][+\-]?\d+)?$"
 
 
 def write_table(path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:

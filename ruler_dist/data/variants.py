@@ -9,7 +9,7 @@ import numpy as np
 
 from ruler_dist.arrays import Floats, Mask
 from ruler_dist.config.schema import Config, Link, Value
-from ruler_dist.data.domain import Domain
+from ruler_dist.data.domain import ABSENT, Domain
 from ruler_dist.errors import InputError
 
 MAX_COMBINATIONS = 100_000
@@ -26,7 +26,7 @@ class _Link:
 
     def effect_of(self, attribute_values: Floats) -> Floats:
         """The linked value for each, or NaN where the link names none."""
-        effects = np.full(len(attribute_values), np.nan, np.float32)
+        effects = np.full(len(attribute_values), np.nan, self.effects.dtype)
         for cause, effect in zip(self.causes, self.effects, strict=True):
             effects[attribute_values == cause] = effect
         return effects
@@ -40,8 +40,8 @@ class Variants:
     of settings.
     """
 
-    def __init__(self, config: Config) -> None:
-        self.domain = domain = Domain(config.features)
+    def __init__(self, config: Config, *, double: bool = False) -> None:
+        self.domain = domain = Domain(config.features, double=double)
         self.sensitive = tuple(domain.names.index(name) for name in config.data.sensitive)
         self.links = tuple(_resolve(link, domain) for link in config.linked)
         self.varying = [*self.sensitive, *(link.feature for link in self.links)]
@@ -80,7 +80,7 @@ class Variants:
     def table(self, attributes: Sequence[int]) -> Floats:
         """A setting for each combination of the attributes' values: (variants, varying)."""
         grids = np.meshgrid(*(self.domain.axes[a].grid() for a in attributes), indexing="ij")
-        table = np.full((grids[0].size, len(self.varying)), np.nan, np.float32)
+        table = np.full((grids[0].size, len(self.varying)), np.nan, self.domain.dtype)
         for attribute, grid in zip(attributes, grids, strict=True):
             table[:, self.varying.index(attribute)] = grid.ravel()
         for slot, link in enumerate(self.links, len(self.sensitive)):
@@ -113,6 +113,14 @@ class Variants:
         varied[:, self.varying] = np.where(changes, settings, rows[:, self.varying])
         return varied
 
+    def consistent(self, rows: Floats) -> Floats:
+        """The rows with each linked value that is at odds with its attribute put right."""
+        rows = rows.copy() if self.links else rows
+        for link in self.links:
+            own, effects = rows[:, link.feature], link.effect_of(rows[:, link.attribute])
+            np.copyto(own, effects, where=np.isin(own, link.effects) & ~np.isnan(effects))
+        return rows
+
     def follow(self, origins: Floats, rows: Floats) -> None:
         """Make the linked features of ``rows``, which were moved from ``origins``, follow."""
         for link in self.links:
@@ -128,11 +136,12 @@ class Variants:
         for place in self.sensitive:
             axis, values = self.domain.axes[place], rows[:, place]
             if axis.grid_is_complete:
-                inside &= (
+                on_grid = (
                     (values == np.floor(values)) & (axis.low <= values) & (values <= axis.high)
                 )
+                inside &= on_grid | (values == ABSENT) if axis.may_be_absent else on_grid
             else:
-                inside &= np.isin(values, axis.grid())
+                inside &= np.isin(values, axis.grid().astype(values.dtype))
         for link in self.links:
             own, effects = rows[:, link.feature], link.effect_of(rows[:, link.attribute])
             inside &= (own == effects) | np.isnan(effects) | ~np.isin(own, link.effects)
@@ -166,7 +175,7 @@ def _resolve(link: Link, domain: Domain) -> _Link:
                     "bad_config",
                     f"linked.values names {value!r}, which features.{name} does not allow.",
                 )
-        return np.array([axis.number(value) for value in values], np.float32)
+        return np.array([axis.number(value) for value in values], domain.dtype)
 
     return _Link(
         domain.names.index(link.attribute),

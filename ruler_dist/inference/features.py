@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from ruler_dist.config.checks import check_config, check_feature_count
 from ruler_dist.config.schema import Config, Feature, Link, fold, settled
 from ruler_dist.data.cells import find_column
+from ruler_dist.data.fills import MISSING
 from ruler_dist.data.sources import Source
 from ruler_dist.errors import InputError
 from ruler_dist.inference import hints, kinds
@@ -68,6 +69,9 @@ def infer_features(
     # Each feature is filed under its first column, which keeps the table's order.
     chosen: dict[str, tuple[str, Feature]] = {}
     categorical = {*map(own, data.categorical or ())}
+    if by_name:
+        is_typed = not source.notation.is_csv
+        categorical |= {n for n, c in columns.items() if kinds.is_code(c, is_typed=is_typed)}
     for name in data.sensitive:
         if group := find_group(name, data.sensitive, columns):
             chosen[settled(group[1].columns)[0]] = group
@@ -97,6 +101,10 @@ def infer_features(
 
     order = [name for name in columns if name in chosen]
     features = dict(chosen[name] for name in order)
+    for key, feature in features.items() if by_name else ():
+        # Such a model gets a blank text as it is, so only its own columns show what is missing.
+        if feature.fill == MISSING and len(values := settled(feature.values)) > 1:
+            features[key] = replace(feature, values=values[:-1], fill=None)
     if numbers_only:
         _check_order(order, chosen, list(columns))
     data = replace(data, sensitive=sensitive, ignore=None, categorical=None)

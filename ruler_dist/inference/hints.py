@@ -15,6 +15,8 @@ from ruler_dist.measure.measurement import Notice
 _TELLS = 0.7
 _BINS = 32
 _MOST_LEVELS = 200
+# A number with more values than this is a measure, and no single value of it means a group.
+_MOST_LINKED = 20
 
 
 @dataclass(frozen=True)
@@ -29,8 +31,10 @@ class Coded:
         folded = {value: fold(spell(value)) for value in set(column.sample)}
         texts = [folded[value] for value in column.sample]
         _, first, codes = np.unique(texts, return_index=True, return_inverse=True)
-        if column.not_a_number is not None or len(first) <= _MOST_LEVELS:
+        if column.not_a_number is not None or len(first) <= _MOST_LINKED:
             return cls(codes, [column.sample[row] for row in first])
+        if len(first) <= _MOST_LEVELS:
+            return cls(codes, None)
         numbers = np.array(column.sample, np.float64)
         edges = np.nanquantile(numbers, np.linspace(0, 1, _BINS + 1))
         return cls(np.where(np.isnan(numbers), 0, np.searchsorted(edges, numbers, "right")), None)
@@ -63,10 +67,13 @@ def restatements(
         such = ", ".join(
             f"{effect!r} means {cause!r}" for cause, effect in list(implied.items())[:2]
         )
+        is_measure = coded.values is None
+        advice = " if you can" if is_measure else ", or tie it with [[linked]]"
         notice = Notice(
             "restates_sensitive",
-            f"{name!r} restates the sensitive {attribute!r}{f' ({such})' if link else ''}, so a "
-            "model can discriminate through it unseen. Leave it out, or tie it with [[linked]].",
+            f"{name!r} {'closely tracks' if is_measure else 'restates'} the sensitive "
+            f"{attribute!r}{f' ({such})' if link else ''}, so a model can discriminate through it "
+            f"unseen. Leave it out{advice}.",
         )
         yield notice, link
 

@@ -55,6 +55,13 @@ def is_number(column: Column) -> bool:
     return column.not_a_number is None and not column.categorical
 
 
+def is_code(column: Column, *, is_typed: bool) -> bool:
+    """Whether a model would not get the column's own values from numbers: text, or many digits."""
+    if pa.types.is_integer(column.kind):
+        return max(-column.low, column.high) >= 2**53
+    return is_typed and (pa.types.is_string(column.kind) or pa.types.is_large_string(column.kind))
+
+
 def is_spoilt_number(column: Column) -> bool:
     """Whether a column of numbers holds some text, or spells its numbers in another way."""
     if column.not_a_number is None or column.categorical:
@@ -93,7 +100,7 @@ def category(column: Column) -> Feature:
             f"Column {column.name!r} has over {MAX_VALUES:,} values, the limit for a category. "
             "Bin the rare ones into one value, or drop the column.",
         )
-    values = [v if isinstance(v, Value) else str(v) for v in usual_spellings(column.counts)]
+    values = [v if isinstance(v, Value) else spell(v) for v in usual_spellings(column.counts)]
     values.sort(key=lambda value: fold(value) if isinstance(value, str) else value)
     feature = Feature(type="category", values=tuple(values))
     return with_missing_value(feature) if column.blanks else feature

@@ -15,10 +15,9 @@ from ruler_dist.errors import InputError
 from ruler_dist.measure.estimation import Ledger
 from ruler_dist.measure.measurement import Measurement, Population
 from ruler_dist.measure.tally import Tally
-from ruler_dist.models.stack import State
-from ruler_dist.models.weights import fingerprint
 from ruler_dist.runs.checkpoint import Checkpoints, Identity, check_inputs, check_settings
-from ruler_dist.runs.folder import RunFolder, claim_estimate, to_json
+from ruler_dist.runs.folder import RunFolder, to_json
+from ruler_dist.runs.ownership import claim_estimate
 from ruler_dist.runs.workload import Workload
 
 
@@ -49,7 +48,7 @@ class _Notes(msgspec.Struct, frozen=True):
 class Books:
     def __init__(self, folder: RunFolder, *, resume: bool) -> None:
         self._folder = folder
-        self._checkpoints = Checkpoints(folder.checkpoint / "estimate", "estimate", _Notes)
+        self._checkpoints = Checkpoints(folder.estimate_checkpoint, "estimate", _Notes)
         self._earlier = self._checkpoints.load() if resume else None
 
     def open(self, settings: dict[str, Any], catalog: Catalog) -> None:
@@ -59,9 +58,9 @@ class Books:
             check_settings(self._earlier.identity, settings)
             catalog.pinned = self._earlier.content.files
 
-    def ledger(self, state: State, source: Source | None) -> Ledger:
+    def ledger(self, fingerprints: dict[str, str], source: Source | None) -> Ledger:
         """What has been counted. It saves itself as it grows."""
-        identity = Identity(self._settings, {"the model": fingerprint(state)})
+        identity = Identity(self._settings, fingerprints)
         files = {} if source is None else {source.location: source.files}
 
         def save(ledger: Ledger) -> None:
@@ -70,8 +69,7 @@ class Books:
 
         ledger = Ledger(changed=lambda now: save(now) if self._checkpoints.is_due else None)
         if self._earlier is None:
-            if not self._folder.measurement.is_file():
-                save(ledger)
+            save(ledger)
             return ledger
         check_inputs(self._earlier.identity, identity)
         for population, count in self._earlier.content.counts.items():
@@ -80,11 +78,10 @@ class Books:
 
     def result(self) -> Measurement | None:
         """That of an estimate that has finished."""
-        file = self._folder.measurement
-        return msgspec.json.decode(file.read(), type=Measurement) if file.is_file() else None
+        return self._folder.read_measurement()
 
     def close(self, measurement: Measurement, work: Workload) -> None:
-        (self._folder.location / "workload.json").write(to_json(work))
+        self._folder.workload.write(to_json(work))
         self._folder.measurement.write(to_json(measurement))
 
 

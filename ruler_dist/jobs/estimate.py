@@ -10,8 +10,6 @@ from ruler_dist.audit import pages
 from ruler_dist.audit.auditing import audit, focus_class
 from ruler_dist.cluster.resources import Resources
 from ruler_dist.config.schema import EngineName, Limits
-from ruler_dist.data.domain import Domain
-from ruler_dist.data.reader import Reader
 from ruler_dist.data.sources import Source
 from ruler_dist.data.splits import Tasks
 from ruler_dist.data.variants import Variants
@@ -66,7 +64,7 @@ class Request:
         if self.fail_above is not None and not 0 <= self.fail_above < 1:
             _refuse("--fail-above is a fraction below 1, such as 0.01 for 1%.")
         if self.report is not None:
-            pages.check_target(self.report)
+            pages.check_suffix(self.report)
 
     def settings(self) -> dict[str, object]:
         """What a resumed estimate must share with its start."""
@@ -84,6 +82,7 @@ def estimate(
     books: Books | None = None,
 ) -> Measurement:
     """With ``books``, the work is saved as it goes, and goes on from what they hold."""
+    page = request.report and brief.claim(request.report, request.data)
     if books is not None:
         books.open({**brief.settings(), "options": request.settings()}, brief.catalog)
     selection = None
@@ -108,8 +107,7 @@ def estimate(
 
         def survey() -> Survey:
             labelled_only = request.data is None and not request.every_row
-            domain = Domain(brief.config.features)
-            reader = Reader(domain, label, classes, labelled_only=labelled_only)
+            reader = brief.reader(label, classes, labelled_only=labelled_only)
             rows = selection.tasks(reader) if selection else Tasks()
             samples = 0 if request.population == "data" else draws
             return Survey(
@@ -117,23 +115,28 @@ def estimate(
             )
 
         focus_class(brief.config, survey())  # Checks the columns too, before any worker starts.
-        ledger = Ledger() if books is None else books.ledger(subject.state, source)
-        if books is not None and (finished := books.result()) is not None:
+        ledger = Ledger() if books is None else books.ledger(subject.fingerprints, source)
+        measured = finished = None if books is None else books.result()
+        if finished is not None and page is None:
             return finished
         subject.equip(team, progress)
-        if request.precision is not None:
-            draws = Estimator(survey(), team, progress).draws_for(subject.state, request.precision)
-        measured = brief.filling(
-            lambda: Estimator(survey(), team, progress).measure(subject.state, "Measuring", ledger)
-        )
-        measured = _judged(measured, brief, request)
-        if request.report is not None:
-            audited = audit(brief.config, survey(), [(subject.state, measured)], team, progress)
-            pages.write(request.report, pages.of_measurement(measured, audited))
+        if measured is None:
+            if (width := request.precision) is not None:
+                draws = Estimator(survey(), team, progress).draws_for(subject.state, width)
+            measured = brief.filling(
+                lambda: Estimator(survey(), team, progress).measure(
+                    subject.state, "Measuring", ledger
+                )
+            )
+            measured = _judged(measured, brief, request)
+        if page is not None:
+            models = [(subject.state, measured)]
+            audited = brief.filling(lambda: audit(brief.config, survey(), models, team, progress))
+            pages.write(page, pages.of_measurement(measured, audited))
         work = workload(team)
     for node in work.nodes if team.workers else ():
         progress.note(f"Node {node.node[:8]} ({node.host}) measured {node.measured_rows:,} rows.")
-    if books is not None:
+    if books is not None and finished is None:
         books.close(measured, work)
     return measured
 

@@ -19,21 +19,31 @@ from ruler_dist.models.replica import Choice
 from ruler_dist.models.standalone import Standalone
 from ruler_dist.models.weights import fingerprint
 from ruler_dist.progress import Progress
-from ruler_dist.runs.folder import RunFolder, to_json
-from ruler_dist.storage import replacing
+from ruler_dist.runs.folder import to_json
+from ruler_dist.runs.ownership import claim_companion
+from ruler_dist.storage import Location, replacing
 
 
 def export(
     brief: Brief, output: Path, kind: str | None, standalone: bool, progress: Progress
 ) -> Path:
     """Write ``output``, and return the path of its description."""
-    kind, described = kind or output.suffix.lower().lstrip("."), output.with_suffix(".json")
-    _check_target(kind, output, described)
+    kind = kind or output.suffix.lower().lstrip(".")
+    if kind not in ("pt2", "onnx") or output.suffix.lower() == ".json":
+        raise InputError("usage", f"Cannot write {output}: name a .pt2 or an .onnx file.")
+    output = brief.claim(output)
+    described = brief.claim(output.with_suffix(".json"))
+    claim_companion(Location(described), ("format", "fingerprint", "standalone"))
     brief.need_features()
     subject = Subject.load(brief, Choice("torch", "cpu"), progress)
+    if (cause := subject.network.untraceable) is not None:
+        raise InputError("bad_model", f"The model cannot be exported. {cause}")
     blueprint, probabilities = subject.blueprint, subject.network.probabilities
     module, inputs = subject.network.module(subject.state), trial_rows(blueprint.variants)[:8]
     if standalone:
+        for axis in blueprint.variants.domain.axes:
+            if axis.needs_double:
+                progress.note(f"The file takes float32, which rounds the values of {axis.name!r}.")
         threshold = blueprint.threshold
         module = Standalone(module, blueprint.encoding, threshold, probabilities=probabilities)
         outputs = ["prediction", "probabilities"]
@@ -52,21 +62,11 @@ def export(
         "threshold": blueprint.threshold if len(classes) == 2 else None,
         "features": {name: to_tables(each) for name, each in brief.config.features.items()},
     }
-    program = export_program(module, torch.tensor(inputs))
+    program = export_program(module, torch.tensor(inputs, dtype=torch.float32))
     with replacing(output) as model_file, replacing(described) as description_file:
         _write(program, model_file, kind, outputs)
         description_file.write_bytes(to_json(description))
     return described
-
-
-def _check_target(kind: str, output: Path, described: Path) -> None:
-    if kind not in ("pt2", "onnx") or output == described:
-        raise InputError("usage", f"Cannot write {output}: name a .pt2 or an .onnx file.")
-    run = RunFolder(output.parent)
-    if run.model.is_file() and (
-        output.name == run.program.name or described.name == run.report.name
-    ):
-        raise InputError("usage", f"{output} would replace a file of a run. Choose another name.")
 
 
 def _write(program: ExportedProgram, path: Path, kind: str, outputs: list[str]) -> None:

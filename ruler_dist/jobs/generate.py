@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import get_args
 
 import pyarrow as pa
@@ -16,7 +15,6 @@ from msgspec.structs import replace
 from ruler_dist.cluster.resources import Resources
 from ruler_dist.config.schema import FORMAT, Config, EngineName, StrategyName, Value, settled
 from ruler_dist.data.census import Census, sample_share, take_census
-from ruler_dist.data.domain import Domain
 from ruler_dist.data.reader import Reader
 from ruler_dist.data.rows import Rows
 from ruler_dist.data.splits import Selection
@@ -26,6 +24,7 @@ from ruler_dist.jobs.brief import Brief
 from ruler_dist.jobs.subject import Subject
 from ruler_dist.measure.estimation import default_samples
 from ruler_dist.measure.measurement import Notice
+from ruler_dist.models.engine import Opaque
 from ruler_dist.models.replica import Choice
 from ruler_dist.progress import Progress
 from ruler_dist.randomness import Stream, seeded
@@ -35,7 +34,6 @@ from ruler_dist.search.pair_table import PairTable
 from ruler_dist.search.strategies import STRATEGIES
 from ruler_dist.search.strategies.base import Quest
 from ruler_dist.search.strategies.listing import Listing
-from ruler_dist.storage import Location
 from ruler_dist.training.generator import Generator
 from ruler_dist.training.team import Team
 
@@ -106,7 +104,8 @@ def generate(
     if strategy is None or order.is_given_rows:
         given = brief.rows_to_judge(order.data, order.seed)
     brief.need_features(given.source if given else None)
-    written = Variants(brief.config)
+    brief.double |= strategy is None  # Real rows are written with all their digits.
+    written = Variants(brief.config, double=brief.double)
     brief.config = _narrowed(brief.config, order.attributes)
     engine = "torch" if strategy and strategy.needs_torch else order.engine
     with Team(resources, progress, fused_only=engine == "fused", trains=False) as team:
@@ -115,7 +114,13 @@ def generate(
         if not variants.reach_the_model(variants.sensitive):
             raise InputError("bad_config", "The model is given none of the attributes to vary.")
         classes = subject.find_classes(brief, given.source if given else None, progress)
-        table, stream = PairTable(written, classes), seeded(order.seed, "generate")
+        model = subject.blueprint.architecture
+        own = (
+            model.scorer.own
+            if isinstance(model, Opaque) and model.scorer.box.reads_columns
+            else None
+        )
+        table, stream = PairTable(written, classes, own), seeded(order.seed, "generate")
         seeds = Rows.unlabelled(variants.domain.draw(stream, 0, 0))
         if strategy is not None and strategy.arrange is not None:
             subject.needs_gradient()
@@ -155,13 +160,6 @@ def generate(
     )
 
 
-def check_output(output: Path, brief: Brief, order: Order) -> None:
-    data = brief.config.data
-    inputs = filter(None, (order.data, data.train, data.validation, data.test))
-    if Location(output).resolve().text in (Location(each).resolve().text for each in inputs):
-        raise InputError("usage", f"{output} is also an input. Choose another --output.")
-
-
 def _narrowed(config: Config, attributes: tuple[str, ...]) -> Config:
     """The other sensitive attributes become ordinary features."""
     known = config.data.sensitive
@@ -178,14 +176,14 @@ def _reader(
 ) -> Reader:
     label = brief.config.data.label
     label = label if label is not None and rows.source.has_column(label) else None
-    return Reader(Domain(brief.config.features), label, classes, labelled_only=labelled_only)
+    return brief.reader(label, classes, labelled_only=labelled_only)
 
 
 def _seeds(
     brief: Brief, rows: Selection | None, classes: tuple[Value, ...], stream: Stream
 ) -> Rows:
     """Some of the rows, by default the training rows, moved onto the grid."""
-    domain = Domain(brief.config.features)
+    domain = brief.reader().domain
     for split in ("train", "test"):
         with suppress(InputError):
             rows = rows or brief.catalog.select(split, brief.config.repair.seed)

@@ -6,20 +6,22 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ruler_dist.config.schema import Config, settled
+from ruler_dist.data.csv_files import CsvRequest
 from ruler_dist.data.sources import Source
 from ruler_dist.data.variants import Variants
 from ruler_dist.errors import InputError
 from ruler_dist.inference.draft import draft
 from ruler_dist.inference.features import Findings, infer_features
+from ruler_dist.runs.ownership import claim_file
 from ruler_dist.storage import replacing, without_keys
 
 
 def init(config: Config, output: Path) -> Findings:
     """Complete a config that has only ``[data]``, and write it."""
-    if output.exists():
+    if (output := claim_file(output)).exists():
         raise InputError("run_exists", f"{output} exists, and is not overwritten. Change --output.")
     label, train = config.data.label, settled(config.data.train)
-    source = Source(train, config.data.csv)
+    source = Source(train, CsvRequest.of(config.data))
     findings = infer_features(config, source, supplied=False)
     Variants(findings.config)  # Refuses what a repair would.
     classes = None if label is None else source.labels(label)

@@ -48,9 +48,16 @@ class Intake:
         count = settled(settings.blocks_per_round) * (settings.lag + 1)
         blocks = math.ceil(self.train.census.rows / count / settled(settings.block_rows))
         stream, width = seeded(settings.seed, "lanes"), len(self.features)
+        dtype = self.train.reader.domain.dtype
         return [
             Lane(
-                number, count, blocks, tuple(map(pickle.dumps, parts)), width, stream.child(number)
+                number,
+                count,
+                blocks,
+                tuple(map(pickle.dumps, parts)),
+                width,
+                dtype,
+                stream.child(number),
             )
             for number, parts in enumerate(
                 lane_parts(self.train.selection, self.train.reader, count)

@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 
 from ruler_dist.config.schema import spell
-from ruler_dist.data.domain import Domain
 from ruler_dist.data.reader import Reader
 from ruler_dist.data.rows import Flaws
 from ruler_dist.data.sources import Source
@@ -27,9 +26,7 @@ def predict(
     brief: Brief, location: str, output: Path, choice: Choice, progress: Progress
 ) -> tuple[int, list[Notice]]:
     """Write ``output``, and return its number of rows and the warnings."""
-    source = brief.catalog.open(location)
-    if output.resolve().as_posix() in (file.path for file in source.files):
-        raise InputError("usage", f"{output} is also the input. Choose another --output.")
+    output, source = brief.claim(output, location), brief.rows_to_predict(location)
     answers = Answers(brief, source, choice, progress)
     brief.filling(lambda: write_table(output, answers.schema, answers))
     return source.rows, answers.notices
@@ -64,14 +61,18 @@ class Answers:
         return list(flaws.notices(self._flaws))
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
-        reader, self._flaws = Reader(Domain(self._brief.config.features)), Counter()
+        reader, self._flaws = self._brief.reader(), Counter()
         self._progress.stage("Predicting", len(self._source.shards))
         for shard in self._source.shards:
             for batch, origin in shard.batches(None):
                 rows = reader.read(batch, origin)
                 self._flaws += rows.flaws
                 logits = self._replica.engine.logits(rows.features)
-                answers = self._labels.take(self._replica.decide(logits))
+                own = self._brief.box is not None
+                decided = (
+                    self._replica.predict(rows.features) if own else self._replica.decide(logits)
+                )
+                answers = self._labels.take(decided)
                 probabilities = np.exp(log_probabilities(logits)).T
                 yield pa.record_batch([*batch.columns, answers, *probabilities], schema=self.schema)
             self._progress.advance()

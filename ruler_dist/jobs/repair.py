@@ -12,6 +12,7 @@ from ruler_dist.audit.auditing import audit
 from ruler_dist.cluster.resources import Resources
 from ruler_dist.config.files import save_config
 from ruler_dist.config.schema import settled
+from ruler_dist.errors import InputError
 from ruler_dist.jobs import verdict
 from ruler_dist.jobs.brief import Brief
 from ruler_dist.jobs.journal import Journal, Notes, Saved
@@ -38,7 +39,11 @@ def repair(brief: Brief, run: RunFolder, resources: Resources, progress: Progres
     started, checkpoints = time.perf_counter(), Checkpoints(run.checkpoint, "repair", Notes)
     settings, earlier = brief.settings(), checkpoints.load()
     if earlier is None and run.report.is_file():
-        return run.read_report()
+        raise InputError(
+            "bad_checkpoint",
+            f"{run.location} has no checkpoint to show that it is the result of this command. "
+            "Choose another --out.",
+        )
     if earlier is not None:
         check_settings(earlier.identity, settings)
         pinned = replace(brief.config.repair, engine=earlier.content.engine)
@@ -53,6 +58,7 @@ def repair(brief: Brief, run: RunFolder, resources: Resources, progress: Progres
         else:
             check_inputs(earlier.identity, identity)
             if run.report.is_file():
+                run.check_whole()
                 return run.read_report()
             if earlier.version != ruler_dist.__version__:
                 progress.note(f"Resuming a run of release {earlier.version}; its bytes may differ.")
@@ -78,6 +84,7 @@ def repair(brief: Brief, run: RunFolder, resources: Resources, progress: Progres
         method=setup.config.repair.method,
         seed=setup.config.repair.seed,
         synthetic=setup.synthetic,
+        data_in_memory=brief.catalog.in_memory,
         before=before,
         after=after,
         gates=tuple(verdict.gates(setup, before, after, baseline, chosen.score)),

@@ -5,13 +5,17 @@ from pathlib import Path
 
 from ruler_dist.audit import pages
 from ruler_dist.runs.folder import RunFolder
+from ruler_dist.runs.ownership import claim_file
+from ruler_dist.storage import Location
 
 
 def report(locations: Sequence[str], output: Path) -> None:
-    pages.check_target(output)
+    pages.check_suffix(output)
     runs = [RunFolder(each) for each in dict.fromkeys(locations)]
     for run in runs:
         run.check_finished()
+    own_page = runs[0].page.resolve().text == Location(output).resolve().text
+    output = claim_file(output, may_be=output.name if own_page and len(runs) == 1 else "")
     if len(runs) == 1:
         page = pages.of_repair(runs[0].read_report(), runs[0].read_history(), runs[0].read_audit())
     else:

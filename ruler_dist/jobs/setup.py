@@ -25,7 +25,6 @@ from ruler_dist.models.network import Network
 from ruler_dist.models.opaque import no_gradient
 from ruler_dist.models.replica import Choice, place_trainer
 from ruler_dist.models.stack import PAPER_HIDDEN, Stack, new_state
-from ruler_dist.models.weights import fingerprint
 from ruler_dist.progress import Progress
 from ruler_dist.randomness import seeded
 from ruler_dist.training.phase import Phase
@@ -89,7 +88,7 @@ def set_up(brief: Brief, team: Team, progress: Progress) -> Setup:
         config, network = _new_network(config, training.sample)
     else:
         supplied.check_classes(intake.classes)
-        network, fingerprints["the model"] = supplied.network, fingerprint(supplied.state)
+        network, fingerprints = supplied.network, fingerprints | supplied.fingerprints
     if not network.architecture.learns:
         raise InputError("bad_model", "None of the model's parameters has requires_grad set.")
     subject = Subject.of(config, network, choice)
@@ -119,7 +118,9 @@ def set_up(brief: Brief, team: Team, progress: Progress) -> Setup:
         training=training.sample if lanes is None else lanes,
         sample=training.sample,
         exam=Exam(variants, intake.validation.census.sample, draws, seeded(seed, "validation")),
-        survey=Survey(variants, intake.classes, seed, samples, test, attacks=attacks),
+        survey=Survey(
+            variants, intake.classes, seed, samples, test, attacks=attacks, supplied=bool(supplied)
+        ),
         rows={name: split.census.rows for name, split in splits.items()},
         fingerprints=fingerprints,
         flaws=sum((split.census.flaws for split in splits.values()), Flaws()),

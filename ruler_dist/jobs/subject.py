@@ -8,20 +8,26 @@ import numpy as np
 
 from ruler_dist.arrays import Floats
 from ruler_dist.config.schema import Config, Frl, Value, spell
+from ruler_dist.data.domain import Domain
+from ruler_dist.data.own_values import OwnColumns
 from ruler_dist.data.rows import Rows
 from ruler_dist.data.sources import Source
 from ruler_dist.data.variants import Variants
 from ruler_dist.errors import InputError
 from ruler_dist.jobs.brief import Brief
 from ruler_dist.measure.tally import tally_rows
+from ruler_dist.models.boxes import Box
 from ruler_dist.models.encoding import Encoding
-from ruler_dist.models.engine import Adam, Batches, Blueprint, Placement
-from ruler_dist.models.network import Network, load_network, load_opaque
-from ruler_dist.models.opaque import Scorer, no_gradient
+from ruler_dist.models.engine import Adam, Batches, Blueprint, Opaque, Placement
+from ruler_dist.models.network import Network, load_network
+from ruler_dist.models.opaque import no_gradient
 from ruler_dist.models.replica import Choice, Replica, place
+from ruler_dist.models.scorer import Scorer, fit_scorer
 from ruler_dist.models.stack import Stack, State
+from ruler_dist.models.weights import fingerprint
 from ruler_dist.progress import Progress
 from ruler_dist.randomness import Stream, seeded
+from ruler_dist.runs.checkpoint import CODE
 from ruler_dist.training.team import Team
 
 
@@ -31,11 +37,14 @@ class Subject:
     blueprint: Blueprint
 
     @classmethod
-    def of(cls, config: Config, network: Network, choice: Choice) -> "Subject":
+    def of(
+        cls, config: Config, network: Network, choice: Choice, *, double: bool = False
+    ) -> "Subject":
         threshold, architecture = config.model.threshold or 0.5, network.architecture
         placement = replace(place(choice, architecture), chunk_rows=config.model.chunk_rows)
-        encoding = Encoding.of(config.features)
-        blueprint = Blueprint(architecture, encoding, Variants(config), threshold, placement)
+        encoding = Encoding.of(config.features, Domain(config.features).dtype)
+        variants = Variants(config, double=double or isinstance(architecture, Opaque))
+        blueprint = Blueprint(architecture, encoding, variants, threshold, placement)
         if blueprint.classes > 2 and threshold != 0.5:
             raise InputError(
                 "bad_config",
@@ -47,21 +56,26 @@ class Subject:
     @classmethod
     def load(cls, brief: Brief, choice: Choice, progress: Progress) -> "Subject":
         config = brief.config
-        variants, encode = Variants(config), Encoding.of(config.features).encode
-        rows = trial_rows(variants)
         if brief.box is not None:
-            scorer = Scorer(brief.box, variants.domain, encode, config.data.classes)
-            return cls.of(config, load_opaque(scorer, config.model, rows), choice)
-        network = load_network(config.model, brief.module, encode(rows), config.repair.seed)
+            return cls.of(config, _load_box(brief, brief.box), choice)
+        variants = Variants(config)
+        inputs = Encoding.of(config.features, variants.domain.dtype).encode(trial_rows(variants))
+        network = load_network(config.model, brief.module, inputs, config.repair.seed)
         stack = network.architecture
         if network.own is None and isinstance(stack, Stack):
             order = ", ".join(layer.weight.removesuffix(".weight") for layer in stack.layers)
             progress.note(f"Assuming Linear layers {order} with ReLU between them: widths {stack}.")
-        return cls.of(config, network, choice)
+        return cls.of(config, network, choice, double=brief.double)
 
     @property
     def state(self) -> State:
         return self.network.state
+
+    @property
+    def fingerprints(self) -> dict[str, str]:
+        """What must be the same when work on this model is resumed."""
+        code = {} if self.network.code is None else {CODE: self.network.code}
+        return {"the model": fingerprint(self.state), **code}
 
     @property
     def has_program(self) -> bool:
@@ -107,7 +121,7 @@ class Subject:
 
         inputs = self.blueprint.encoding.encode(trial_rows(self.blueprint.variants)[:8])
         program, file = (
-            export_program(self.network.module(state), torch.tensor(inputs)),
+            export_program(self.network.module(state), torch.tensor(inputs, dtype=torch.float32)),
             io.BytesIO(),
         )
         torch.export.save(program, file)
@@ -127,6 +141,8 @@ class Subject:
         self, brief: Brief, rows: Source | None, progress: Progress
     ) -> tuple[Value, ...]:
         """What the model's outputs stand for, without insisting on training data or labels."""
+        if isinstance(model := self.blueprint.architecture, Opaque) and model.scorer.classes:
+            return tuple(model.scorer.classes)
         numbers, declared = tuple(range(self.blueprint.classes)), brief.config.data.classes
         classes = declared or _labels_at_hand(brief, rows)
         # A few rows may lack a class, or all labels.
@@ -135,6 +151,22 @@ class Subject:
             return numbers
         self.check_classes(classes)
         return classes
+
+
+def _load_box(brief: Brief, box: Box) -> Network:
+    config, source = brief.config, brief.rows
+    if config.model.weights is not None:
+        raise InputError("usage", "An ONNX file or a function has its own weights. Give no others.")
+    variants, given = Variants(config, double=True), source and source.original
+    scorer = Scorer(
+        box, OwnColumns(variants.domain, brief.own), Encoding.of(config.features, np.float64).encode
+    )
+    if isinstance(given, np.ndarray) or type(given).__module__.startswith("polars"):
+        scorer = replace(scorer, container="numpy" if isinstance(given, np.ndarray) else "polars")
+    labels, rows = config.data.classes or _labels_at_hand(brief, source), trial_rows(variants)
+    from_csv = source is not None and source.notation.is_csv
+    scorer = fit_scorer(scorer, config.model, labels, rows, from_csv=from_csv)
+    return Network(Opaque(scorer, scorer.outputs), scorer.identity(rows))
 
 
 def trial_rows(variants: Variants) -> Floats:

@@ -14,7 +14,7 @@ def gates(
 ) -> Iterator[Gate]:
     yield guards.answers_gate(after)
     if setup.repair.method.promises_fairness and not setup.starts_untrained:
-        yield guards.fairer_gate(before, after)
+        yield guards.fairer_gate(before, after, setup.repair.method.aims)
     if (budget := setup.config.repair.max_accuracy_drop) is not None:
         met = within_budget(kept, baseline, budget)
         yield guards.budget_gate(accuracy_drop(kept, baseline), budget, met)

@@ -41,6 +41,7 @@ class Survey:
     rows: Tasks
     exact: bool = False
     attacks: bool = False
+    supplied: bool = True
 
 
 def default_samples(variants: Variants) -> int:
@@ -141,7 +142,7 @@ def _describe(
         ),
         unfairness=unfairness,
         flaws=flaws.counts(answered.flaws),
-        warnings=(*flaws.notices(answered.flaws), *_notices(survey.variants, answered)),
+        warnings=(*flaws.notices(answered.flaws), *_notices(survey, answered)),
     )
 
 
@@ -178,7 +179,8 @@ def _entries(
         )
 
 
-def _notices(variants: Variants, tally: Tally) -> Iterator[Notice]:
+def _notices(survey: Survey, tally: Tally) -> Iterator[Notice]:
+    variants = survey.variants
     for place in variants.sensitive:
         axis = variants.domain.axes[place]
         if not variants.reach_the_model([place]):
@@ -200,9 +202,14 @@ def _notices(variants: Variants, tally: Tally) -> Iterator[Notice]:
             "changes its answer looks fair whatever it is worth.",
         )
     if tally.correct.sum() < tally.labelled.max():
+        advice = (
+            "For a supplied model, check that the order and encoding of [features], and "
+            "data.classes, are what it expects."
+            if survey.supplied
+            else "Class weights or constraints can cause that, so read the balanced accuracy."
+        )
         yield Notice(
             "below_majority",
             f"Accuracy is {tally.accuracy:.2%}, and always answering the commonest class scores "
-            f"{tally.majority:.2%}. For a supplied model, check that "
-            "the order and encoding of [features], and data.classes, are what it expects.",
+            f"{tally.majority:.2%}. {advice}",
         )

@@ -66,6 +66,7 @@ class Slab(Count):
         starts = range(self.start, self.stop, rows_for(_PER_CALL // len(block.settings)))
         for start in starts:
             bases = _count_up(block.corner, block.sizes, start, min(starts.step, self.stop - start))
+            bases = replica.domain.at(bases) if replica.domain.is_double else bases
             answers = replica.variant_answers(bases, block.settings)
             found = []
             for members, group_of in block.groups:
@@ -83,7 +84,8 @@ class Slab(Count):
 
 @dataclass(frozen=True)
 class _Block:
-    """The points of a base, as ``settings``. The bases count up from a ``corner`` in ``sizes``.
+    """The points of a base, as ``settings``. The bases count up from a ``corner`` in ``sizes``:
+    as values or, for float64 rows, as places on the grid.
 
     For each attribute set, points that differ in it alone form a group and have the same variants.
     ``groups`` gives those variants, (groups, variants), and each point's group.
@@ -98,23 +100,23 @@ class _Block:
 @functools.lru_cache(maxsize=1)
 def _block(variants: Variants) -> _Block:
     domain, varying = variants.domain, variants.varying
-    sizes, corner = domain.sizes.astype(np.int64), domain.low.astype(np.float32)
-    shape, low = tuple(sizes[varying].tolist()), corner[varying]
+    sizes, grids = domain.sizes.astype(np.int64), [domain.axes[each].grid() for each in varying]
+    shape = tuple(sizes[varying].tolist())
     places = np.indices(shape).reshape(len(shape), -1)
-    settings = (places.T + low).astype(np.float32)
+    settings = np.column_stack([*map(np.take, grids, places)]).astype(domain.dtype)
     groups = []
     for attributes in variants.attribute_sets:
         others = np.where(np.isin(varying, attributes)[:, None], 0, places)
         heads, group_of = np.unique(np.ravel_multi_index(others, shape), return_inverse=True)
         own, table = settings[heads, None], variants.table(attributes)
         moves = variants.movable_settings(settings[heads])[:, None] & ~np.isnan(table)
-        varied = (np.where(moves, table, own) - low).astype(np.int64)
-        groups.append(
-            (np.asarray(np.ravel_multi_index(np.moveaxis(varied, 2, 0), shape)), group_of)
-        )
+        varied = map(np.searchsorted, grids, np.moveaxis(np.where(moves, table, own), 2, 0))
+        groups.append((np.asarray(np.ravel_multi_index(tuple(varied), shape)), group_of))
     # A setting moves a linked feature only from one of its link's values.
+    corner = domain.low.copy()
     for link in variants.links:
         corner[link.feature] = link.effects[0]
+    corner = corner - domain.low if domain.is_double else corner.astype(np.float32)
     sizes[varying] = 1
     return _Block(corner, sizes, settings, groups)
 
@@ -126,7 +128,7 @@ def _settings(variants: Variants) -> int:
 @kernel
 def _count_up(corner: Floats, sizes: Ints, start: int, count: int) -> Floats:
     """Points ``start`` onwards of a grid, as an odometer shows them."""
-    rows, digits = np.empty((count, len(sizes)), np.float32), np.empty(len(sizes), np.int64)
+    rows, digits = np.empty((count, len(sizes)), corner.dtype), np.empty(len(sizes), np.int64)
     for place in range(len(sizes)):
         start, digits[place] = divmod(start, sizes[place])
     for row in range(count):

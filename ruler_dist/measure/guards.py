@@ -1,13 +1,22 @@
 """The verdict on a repair, from its measurements before and after."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from ruler_dist.config.schema import settled
-from ruler_dist.measure.measurement import POPULATIONS, Gate, Measurement, Notice, improvement
+from ruler_dist.measure.measurement import (
+    POPULATIONS,
+    Gate,
+    Measurement,
+    Notice,
+    Population,
+    improvement,
+)
+from ruler_dist.measure.wording import percent
 
 # A model is unfair where its interval lies above this rate. Below it, a handful of draws would
 # decide whether a repair had worked.
 UNFAIR_ABOVE = 1e-4
+LEAST_FALL = 0.5
 NOTABLE_FALL = 0.02
 
 
@@ -27,26 +36,39 @@ def answers_gate(after: Measurement) -> Gate:
     )
 
 
-def fairer_gate(before: Measurement, after: Measurement) -> Gate:
-    """An unfair model must end up fairer on at least one population.
+def fairer_gate(before: Measurement, after: Measurement, aims: Iterable[Population]) -> Gate:
+    """Unfairness must clearly halve, on each population that the method aims at and was unfair.
 
-    The value is the best improvement, for all attributes together.
+    The value is the worst of those falls, for all attributes together.
     """
-    pairs = [(before.entries(name)[-1], after.entries(name)[-1]) for name in POPULATIONS]
-    best = max((improvement(old, new) for old, new in pairs if old.count), default=0.0)
-    was_unfair = any(settled(old.low) > UNFAIR_ABOVE for old, _ in pairs)
-    if not was_unfair:
-        message = "The model was not measurably unfair before."
-    elif best > 0:
-        message = "The model is fairer than before on at least one population."
-    else:
+    pairs = [(before.entries(name)[-1], after.entries(name)[-1]) for name in aims]
+    unfair = [(old, new) for old, new in pairs if settled(old.low) > UNFAIR_ABOVE]
+    falls = [improvement(old, new) for old, new in unfair]
+    misses = [
+        f"on {POPULATIONS[old.population]} it went from {percent(settled(old.rate))} to "
+        f"{percent(settled(new.rate))}{', which may be chance' * (fall >= LEAST_FALL)}"
+        for (old, new), fall in zip(unfair, falls, strict=True)
+        if fall < LEAST_FALL or (new.count and settled(new.high) >= settled(old.low))
+    ]
+    if misses:
+        failure = (
+            "did not clearly halve the unfairness" if max(falls) > 0 else "left the model no fairer"
+        )
         message = (
-            "The repair left the model no fairer, on domain draws or on real rows. "
+            f"The repair {failure}: {'; '.join(misses)}. "
             "Try another method, more epochs or a larger eta."
         )
-    failed = was_unfair and best <= 0
+    elif unfair:
+        where = " and on ".join(POPULATIONS[old.population] for old, _ in unfair)
+        message = f"Unfairness fell by at least half on {where}."
+    else:
+        message = "The model was not measurably unfair before."
     return Gate(
-        name="fairer", limit=0, value=best, status="fail" if failed else "pass", message=message
+        name="fairer",
+        limit=LEAST_FALL,
+        value=min(falls, default=0.0),
+        status="fail" if misses else "pass",
+        message=message,
     )
 
 

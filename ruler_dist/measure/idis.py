@@ -78,7 +78,7 @@ def pair_up(
     movable, varying = variants.movable(rows), np.array(variants.varying)
     for table in filter(len, (variants.singles, variants.full_table)):
         for which, answers in _tried(replica, rows, doubtful, table):
-            _take_first(answers, table, movable, which, varying, pairs)
+            _take_first(answers, table, movable, which, varying, len(variants.sensitive), pairs)
         doubtful = doubtful[pairs.other_answers[doubtful] == own[doubtful]]
     return pairs
 
@@ -99,13 +99,22 @@ def _take_first(
     movable: Mask,
     which: Ints,
     varying: Ints,
+    sensitive: int,
     pairs: Pairs,
 ) -> None:
+    """The first variant with another answer. One that moves only a linked value comes last."""
     for place, row in enumerate(which):
+        chosen = -1
         for variant in range(len(table)):
             if answers[variant, place] != pairs.answers[row]:
-                pairs.other_answers[row] = answers[variant, place]
-                for slot, feature in enumerate(varying):
-                    if movable[row, slot] and not np.isnan(table[variant, slot]):
-                        pairs.others[row, feature] = table[variant, slot]
-                break
+                chosen, apart = variant, False
+                for slot in range(sensitive):
+                    value = table[variant, slot]
+                    apart |= not np.isnan(value) and value != pairs.rows[row, varying[slot]]
+                if apart:
+                    break
+        if chosen >= 0:
+            pairs.other_answers[row] = answers[chosen, place]
+            for slot, feature in enumerate(varying):
+                if movable[row, slot] and not np.isnan(table[chosen, slot]):
+                    pairs.others[row, feature] = table[chosen, slot]

@@ -9,11 +9,9 @@ MOST_DRAWS = 10**15
 
 def interval(count: float, total: int, tail: float = 0.025) -> tuple[float, float]:
     """The interval of a share, by default at 95%."""
-    from scipy.special import betaincinv
-
-    low = betaincinv(count, total - count + 1, tail) if count else 0
-    high = betaincinv(count + 1, total - count, 1 - tail) if count < total else 1
-    return float(low), float(high)
+    low = _beta_quantile(count, total - count + 1, tail) if count else 0.0
+    high = _beta_quantile(count + 1, total - count, 1 - tail) if count < total else 1.0
+    return low, high
 
 
 def size_to_pass(rate: float, limit: float) -> int:
@@ -38,6 +36,19 @@ def size_for_width(width: float, counts: list[int], total: int) -> int:
         return high - low <= width
 
     return _least(is_enough)
+
+
+def _beta_quantile(a: float, b: float, level: float) -> float:
+    """SciPy 1.17's inverse is far off for some arguments, such as a = 1000, so it is checked."""
+    from scipy.special import betainc, betaincinv
+
+    quantile = float(betaincinv(a, b, level))
+    if abs(betainc(a, b, quantile) - level) <= 1e-9:
+        return quantile
+    low, high = 0.0, 1.0
+    while low < (quantile := (low + high) / 2) < high:
+        low, high = (quantile, high) if betainc(a, b, quantile) < level else (low, quantile)
+    return quantile
 
 
 def _least(is_enough: Callable[[int], bool]) -> int:

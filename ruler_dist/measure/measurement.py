@@ -99,4 +99,4 @@ class Measurement(Struct, frozen=True, kw_only=True):
 
 def improvement(before: Unfairness, after: Unfairness) -> float:
     """The share of the rate that is gone, negative for a rise. ``before`` must have an IDI."""
-    return (settled(before.rate) - settled(after.rate)) / settled(before.rate)
+    return 1 - settled(after.count) * before.total / (settled(before.count) * after.total)

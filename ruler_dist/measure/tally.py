@@ -113,7 +113,7 @@ class Draws(Count):
 
     def tally(self, replica: Replica) -> Tally:
         total = zero = Tally.zero(replica)
-        if replica.device == "cuda":
+        if replica.device == "cuda" and not replica.domain.is_double:
             from ruler_dist.measure.on_device import count_draws as count
 
             step = task_starts(replica.variants, self.stop).step

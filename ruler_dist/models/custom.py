@@ -2,11 +2,13 @@
 
 import copy
 import functools
+import hashlib
 import importlib
 import importlib.util
+import inspect
 import io
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from unittest import mock
@@ -22,21 +24,33 @@ from ruler_dist.storage import Location
 Builder = Callable[[], nn.Module]
 """Makes a new copy of a module. It can be sent to a worker."""
 
-# What DataParallel and torch.compile put before each key.
-_WRAPPERS = ("module.", "_orig_mod.")
+# What torch.compile puts into the keys of each part that it wraps.
+_COMPILED = "_orig_mod"
 
 
 def builder_of(model: object, seed: int) -> Builder:
     """``model`` is a module, which is left as it is, or a reference as ``--model`` takes it."""
     if isinstance(model, str) and Location(model).suffix == ".pt2":
-        _check_exists(Location(model))
+        program = Location(model)
+        if not program.is_file() and (program.parent / "model.safetensors").is_file():
+            raise InputError(
+                "missing_file",
+                f"The run has no {program.name}, as torch.export could not trace its module. So it "
+                "cannot be exported, and needs its code: give --model FILE.py:NAME, or use "
+                "load_run(path, model=...).",
+            )
+        _check_exists(program)
         return functools.partial(_load_program, Location(model).read())
     if isinstance(model, str):
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed % 2**63)
             model = _call(model)
     if not isinstance(model, nn.Module):
-        raise InputError("bad_model", f"The model is a {type(model).__name__}, not an nn.Module.")
+        raise InputError(
+            "bad_model",
+            f"FILE.py:NAME gives a {type(model).__name__}, not an nn.Module. "
+            "Pass any other model in Python, as ruler_dist.estimate(model=...), or as ONNX.",
+        )
     with blamed("The model cannot be copied"):
         return functools.partial(copy.deepcopy, copy.deepcopy(model).cpu().float())
 
@@ -69,8 +83,10 @@ def state_of(module: nn.Module) -> State:
 
 def fitted(state: State, own: State, source: str) -> State:
     """``state`` under the keys of a module's ``own`` state, in which it must fit exactly."""
-    given = {_bare(key): value for key, value in state.items()}
     wanted = {_bare(key): key for key in own}
+    if all(key.startswith("module.") for key in wanted):
+        wanted = {key.removeprefix("module."): own_key for key, own_key in wanted.items()}
+    given = _without_prefix({_bare(key): value for key, value in state.items()}, wanted)
     misfits = [
         *(f"it lacks {key!r}" for key in wanted if key not in given),
         *(f"the model has no {key!r}" for key in given if key not in wanted),
@@ -91,7 +107,11 @@ def outputs_of(module: nn.Module, inputs: Tensor) -> Tensor:
     """Shape (rows, outputs), whether or not the module squeezes a single output away."""
     outputs = module(inputs)
     if not isinstance(outputs, Tensor):
-        raise TypeError(f"it returns a {type(outputs).__name__}, not one tensor")
+        raise InputError(
+            "bad_model",
+            f"The model returns a {type(outputs).__name__}, not one tensor. Wrap it in a module "
+            "whose forward returns the scores alone.",
+        )
     return outputs.reshape(len(inputs), -1)
 
 
@@ -122,6 +142,44 @@ def probe(module: nn.Module, inputs: Tensor) -> Tensor:
     return outputs
 
 
+@torch.no_grad()
+def check_own_decision(module: nn.Module, inputs: Tensor, *, probabilities: bool) -> None:
+    """Refuse a module whose ``predict`` gives other classes than its scores do."""
+    try:
+        own = torch.as_tensor(module.predict(inputs.clone())).reshape(len(inputs))  # type: ignore[operator]
+    except Exception:  # It has no such method, or one that is for other inputs or outputs.
+        return
+    outputs = outputs_of(module, inputs.clone())
+    logits = as_logits(outputs) if probabilities else outputs
+    derived = logits.argmax(1) if logits.shape[1] > 1 else (logits[:, 0] > 0).long()
+    are_classes = torch.isin(own.double(), torch.arange(max(2, logits.shape[1])).double()).all()
+    if are_classes and (differing := int((own != derived).sum())):
+        raise InputError(
+            "own_decision",
+            f"The module's predict() differs from its highest score on {differing} of "
+            f"{len(inputs)} trial rows. Set model.threshold to the one that it uses, or measure "
+            "predict() itself, as a function of a frame.",
+        )
+
+
+def source_digest(module: nn.Module) -> str:
+    """A fingerprint of a module that has no graph: its settings, and the user's own files."""
+    digest, files = hashlib.sha256(), set()
+    for layer in module.modules():
+        plain = {
+            key: each for key, each in vars(layer).items() if isinstance(each, float | int | str)
+        }
+        digest.update(f"{type(layer).__name__}{plain}".encode())
+        if not type(layer).__module__.startswith("torch."):
+            names = getattr(type(layer).forward, "__globals__", {})
+            folder = Path(names.get("__file__", "")).parent
+            used = (getattr(inspect.getmodule(each), "__file__", None) for each in names.values())
+            files |= {name for name in used if name and Path(name).is_relative_to(folder)}
+    for file in sorted(files):
+        digest.update(Path(file).read_bytes())
+    return digest.hexdigest()
+
+
 @contextmanager
 def blamed(what: str) -> Iterator[None]:
     """The user's code may raise anything."""
@@ -150,16 +208,16 @@ def _call(reference: str) -> object:
             names = [each for each in vars(code) if not each.startswith("_")]
             raise InputError("bad_model", f"{place} defines no {name!r}. {suggest(name, names)}")
         found = getattr(code, name)
-        return found if isinstance(found, nn.Module) else found()
+        return found if isinstance(found, nn.Module) or not callable(found) else found()
 
 
 def _run_file(path: Path) -> object:
     _check_exists(Location(path))
     spec = importlib.util.spec_from_file_location(f"_user_model_{path.stem}", path)
     assert spec is not None
-    assert spec.loader is not None
     code = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(code)
+    # Python's cached bytecode would hide an edit of the same length within the same second.
+    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(code))
     return code
 
 
@@ -176,6 +234,16 @@ def _check_exists(path: Location) -> None:
 
 
 def _bare(key: str) -> str:
-    while key.startswith(_WRAPPERS):
-        key = key.partition(".")[2]
-    return key
+    return ".".join(part for part in key.split(".") if part != _COMPILED)
+
+
+def _without_prefix(state: State, own: Collection[str]) -> State:
+    """DataParallel and a LightningModule put a name before the keys of the model in them.
+
+    Where two parts of the file would fit, as with a teacher beside its student, none is taken.
+    """
+    first = min(own, default="")
+    prefixes = [key.removesuffix(first) for key in state if key.endswith(f".{first}")]
+    parts = [{k.removeprefix(p): v for k, v in state.items() if k.startswith(p)} for p in prefixes]
+    fitting = [part for part in parts if part.keys() == {*own}]
+    return fitting[0] if len(fitting) == 1 and first not in state else state

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from ruler_dist.arrays import Doubles, Floats, Ints
 from ruler_dist.compiling import kernel
+from ruler_dist.config.schema import Model
 from ruler_dist.errors import InputError
 
 
@@ -67,3 +68,21 @@ def log_probabilities(logits: Floats) -> Doubles:
         wide = np.concatenate([np.zeros_like(wide), wide], axis=-1)
     wide -= wide.max(axis=-1, keepdims=True)
     return np.asarray(wide - np.log(np.exp(wide).sum(axis=-1, keepdims=True)))
+
+
+def gives_probabilities(outputs: Floats, settings: Model) -> bool:
+    """Whether a model's outputs for some trial rows are probabilities, and not logits."""
+    outside = (outputs < 0) | (outputs > 1)
+    if settings.output is None and ((outputs >= 0) & (outputs <= 1)).all():
+        raise InputError(
+            "output_unknown",
+            "Every output of the model lies in [0, 1]. Probabilities read as logits would look "
+            'perfectly fair, so say which: set model.output = "probabilities" or "logits".',
+        )
+    if settings.output == "probabilities" and outside.any():
+        raise InputError(
+            "bad_config",
+            f'model.output is "probabilities", but the model gives {outputs[outside][0]:g}. '
+            'Set it to "logits".',
+        )
+    return settings.output == "probabilities"

@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
+from numpy.typing import DTypeLike
 
-from ruler_dist.arrays import Floats, Ints, Mask
+from ruler_dist.arrays import Doubles, Floats, Ints, Mask
 from ruler_dist.config.schema import Feature, spell
+from ruler_dist.data.domain import Axis
 
 NOT_HOT = -1
 
@@ -29,7 +31,7 @@ class Encoding(NamedTuple):
     logged: Mask
 
     @classmethod
-    def of(cls, features: Mapping[str, Feature]) -> "Encoding":
+    def of(cls, features: Mapping[str, Feature], dtype: DTypeLike = np.float32) -> "Encoding":
         columns: list[tuple[int, int, float, float, bool]] = []
         for source, feature in enumerate(features.values()):
             if feature.input is False:
@@ -43,7 +45,7 @@ class Encoding(NamedTuple):
             else:
                 logged = feature.transform == "log1p"
                 columns.append((source, NOT_HOT, feature.mean or 0, feature.scale or 1, logged))
-        table = np.array(columns).reshape(-1, 5).T.astype(np.float32, order="C")
+        table = np.array(columns).reshape(-1, 5).T.astype(dtype, order="C")
         return cls(table[0].astype(np.int64), table[1], table[2], table[3], table[4] > 0)
 
     @property
@@ -54,10 +56,27 @@ class Encoding(NamedTuple):
         return Encoding._make(array[columns] for array in self)
 
     def encode(self, rows: Floats) -> Floats:
-        """(rows, features) to (rows, columns)."""
+        """(rows, features) to (rows, columns), in the wider type of the rows and of ``mean``."""
         values = rows[:, self.source]
         values[:, self.logged] = _log1p(values[:, self.logged])
-        return np.where(self.hot == NOT_HOT, (values - self.mean) / self.scale, values == self.hot)
+        scaled = (values - self.mean) / self.scale
+        return np.asarray(np.where(self.hot == NOT_HOT, scaled, values == self.hot))
+
+
+def centred(features: Mapping[str, Feature]) -> tuple[Doubles, dict[str, Feature]]:
+    """What to take from each feature of a float64 row before it is rounded, and what is left.
+
+    A large number's mean goes first, so that float32 keeps the digits that differ between rows.
+    """
+    large = {
+        name: feature.mean
+        for name, feature in features.items()
+        if feature.mean and not feature.transform and Axis.of(name, feature).needs_double
+    }
+    rest = {
+        name: replace(each, mean=None) if name in large else each for name, each in features.items()
+    }
+    return np.array([large.get(name, 0.0) for name in features]), rest
 
 
 def fit_encoding(features: Mapping[str, Feature], training: Floats) -> dict[str, Feature]:
@@ -77,7 +96,7 @@ def fit_encoding(features: Mapping[str, Feature], training: Floats) -> dict[str,
             if feature.transform or _skew(values) > max(_HEAVY_TAIL, 2 * _skew(_log1p(values))):
                 feature, values = replace(feature, transform="log1p"), _log1p(values)
             mean, scale = values.mean(dtype=np.float64), values.std(dtype=np.float64)
-            fitted[name] = replace(feature, mean=_short(mean), scale=_short(scale) or 1.0)
+            fitted[name] = replace(feature, mean=_short(mean, scale), scale=_short(scale) or 1.0)
     return fitted
 
 
@@ -91,5 +110,7 @@ def _skew(values: Floats) -> float:
     return float(values.std(dtype=np.float64) / (high - low)) if high > low else 0
 
 
-def _short(number: float) -> float:
-    return float(f"{number:.7g}")
+def _short(number: float, beside: float = 0) -> float:
+    """Seven digits, unless that would move the number by a visible part of another."""
+    short = float(f"{number:.7g}")
+    return float(number) if 0 < beside < 1e3 * abs(short - number) else short

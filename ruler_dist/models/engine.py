@@ -1,15 +1,18 @@
 """What methods may ask of a model, whichever engine computes it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ruler_dist.arrays import Floats, Ints
+from ruler_dist.arrays import Doubles, Floats, Ints
 from ruler_dist.config.schema import Frl
 from ruler_dist.data.variants import Variants
-from ruler_dist.models.encoding import Encoding
+from ruler_dist.models.decision import answers, decide
+from ruler_dist.models.encoding import Encoding, centred
 from ruler_dist.models.stack import Layer, Stack, State
 
 
@@ -44,6 +47,8 @@ class Adam:
 class Engine(Protocol):
     """A replica of a model. It takes rows of shape (rows, features) and encodes them itself."""
 
+    threshold: float
+
     def load(self, state: State) -> None:
         """Take a copy of these weights."""
 
@@ -55,6 +60,14 @@ class Engine(Protocol):
 
     def variant_logits(self, rows: Floats, table: Floats) -> Floats:
         """The logits of each row under each setting of a table: (variants, rows, outputs)."""
+
+    def predict(self, rows: Floats) -> Ints:
+        """Each row's class."""
+        return decide(self.logits(rows), self.threshold)
+
+    def variant_answers(self, rows: Floats, table: Floats) -> NDArray[np.integer]:
+        """Each row's class under each setting: (variants, rows), in a narrow type."""
+        return answers(self.variant_logits(rows, table), self.threshold)
 
     def proven_answers(self, rows: Floats) -> Ints:
         """The answer of each row that is known to share it with all its variants, and else -1."""
@@ -102,9 +115,9 @@ class Custom:
 
 @dataclass(frozen=True)
 class Opaque:
-    """A model that only answers. Its ``scorer`` takes rows, and gives logits."""
+    """A model that only answers. Its ``scorer`` takes rows, and gives decisions or logits."""
 
-    scorer: Callable[[Floats], Floats]
+    scorer: Any
     outputs: int
     entry = None
     learns = False
@@ -126,6 +139,22 @@ class Blueprint:
     threshold: float
     placement: Placement
     threat: Frl | None = None
+
+    @cached_property
+    def _centred(self) -> tuple[Doubles, Encoding]:
+        origin, rest = centred({axis.name: axis.feature for axis in self.variants.domain.axes})
+        return origin, Encoding.of(rest)
+
+    @property
+    def narrow_encoding(self) -> Encoding:
+        """The encoding of rows that have been through ``narrow``."""
+        return self._centred[1]
+
+    def narrow(self, values: Floats, features: Sequence[int] | slice = slice(None)) -> Floats:
+        """Rows, or some of their ``features``, in the float32 that a network computes with."""
+        if values.dtype == np.float32:
+            return values
+        return np.asarray(values - self._centred[0][features], np.float32)
 
     @property
     def classes(self) -> int:

@@ -1,15 +1,14 @@
 """A model with its weights, from whichever form it was given in. A stack needs no torch."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
-
-import numpy as np
 
 from ruler_dist.arrays import Floats
 from ruler_dist.config.schema import Model
-from ruler_dist.errors import InputError, RunError
-from ruler_dist.models.engine import Architecture, Custom, Opaque
-from ruler_dist.models.opaque import Scorer, no_gradient
+from ruler_dist.errors import InputError
+from ruler_dist.models.decision import gives_probabilities
+from ruler_dist.models.engine import Architecture, Custom
+from ruler_dist.models.opaque import no_gradient
 from ruler_dist.models.stack import Stack, State
 from ruler_dist.models.weights import load_state
 from ruler_dist.storage import Location
@@ -22,7 +21,8 @@ if TYPE_CHECKING:
 class Network:
     """``own`` is the user's module, even where its ``architecture`` proved to be a plain stack.
 
-    ``untraceable`` says why that module cannot be saved as a program, if it cannot.
+    ``untraceable`` says why that module cannot be saved as a program, if it cannot. ``code`` is a
+    fingerprint of what it computes, apart from its weights.
     """
 
     architecture: Architecture
@@ -30,6 +30,7 @@ class Network:
     probabilities: bool = False
     own: Custom | None = None
     untraceable: str | None = None
+    code: str | None = None
 
     def module(self, state: State) -> "nn.Module":
         """A new module in eval mode, with these weights, that gives what the user's does."""
@@ -64,27 +65,6 @@ def load_network(settings: Model, module: object | None, inputs: Floats, seed: i
     return Network(stack, weights, settings.output == "probabilities")
 
 
-def load_opaque(scorer: Scorer, settings: Model, rows: Floats) -> Network:
-    """``rows`` are some to try it on."""
-    if settings.weights is not None:
-        raise InputError("usage", "An ONNX file or a function has its own weights. Give no others.")
-    try:
-        scores = scorer.scores(rows)
-    except RunError as error:
-        raise InputError(
-            "bad_model", f"The model fails on the columns that [features] lists. {error}"
-        ) from error
-    if scorer.box.gives_probabilities and settings.output is None:
-        scorer = replace(scorer, probabilities=True)
-    elif scores.dtype.kind == "f":
-        scorer = replace(scorer, probabilities=_gives_probabilities(scores.round(6), settings))
-    if not np.allclose(logits := scorer(rows), scorer(rows[::-1])[::-1], 1e-3, 1e-3, True):
-        raise InputError(
-            "bad_model", "The model's score for a row changes from call to call, or with its place."
-        )
-    return Network(Opaque(scorer, logits.shape[1]), scorer.identity(rows))
-
-
 def _load_own(
     model: object, weights: State | None, settings: Model, inputs: Floats, seed: int
 ) -> Network:
@@ -92,37 +72,22 @@ def _load_own(
 
     from ruler_dist.models import custom, programs
 
-    builder, tried = custom.builder_of(model, seed), torch.tensor(inputs)
+    builder, tried = custom.builder_of(model, seed), torch.tensor(inputs, dtype=torch.float32)
     state = custom.state_of(builder())
     if weights is not None:
         state = custom.fitted(weights, state, str(settings.weights))
     module = custom.build(builder, state)
     outputs = custom.probe(module, tried).numpy()
-    probabilities = _gives_probabilities(outputs, settings)
+    probabilities = gives_probabilities(outputs, settings)
     stack = entry = untraceable = None
     try:
         program = programs.export_program(module, tried[:8])
         stack = programs.as_stack(program, probabilities=probabilities)
-        entry = programs.entry_layer(program)
+        entry, code = programs.entry_layer(program), programs.graph_digest(program)
     except InputError as error:
-        untraceable = error.message
+        untraceable, code = error.message, custom.source_digest(module)
+    if settings.threshold is None:
+        custom.check_own_decision(module, tried, probabilities=probabilities)
     learns = any(parameter.requires_grad for parameter in module.parameters())
     own = Custom(builder, outputs.shape[1], probabilities, entry, learns)
-    return Network(stack or own, state, probabilities, own, untraceable)
-
-
-def _gives_probabilities(outputs: Floats, settings: Model) -> bool:
-    outside = (outputs < 0) | (outputs > 1)
-    if settings.output is None and ((outputs >= 0) & (outputs <= 1)).all():
-        raise InputError(
-            "output_unknown",
-            "Every output of the model lies in [0, 1]. Probabilities read as logits would look "
-            'perfectly fair, so say which: set model.output = "probabilities" or "logits".',
-        )
-    if settings.output == "probabilities" and outside.any():
-        raise InputError(
-            "bad_config",
-            f'model.output is "probabilities", but the model gives {outputs[outside][0]:g}. '
-            'Set it to "logits".',
-        )
-    return settings.output == "probabilities"
+    return Network(stack or own, state, probabilities, own, untraceable, code)

@@ -1,14 +1,16 @@
 """An ONNX classifier, as torch or skl2onnx writes one, run by onnxruntime."""
 
+import functools
 import hashlib
+import re
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ruler_dist.data.cells import find_column
-from ruler_dist.errors import InputError
-from ruler_dist.models.opaque import Box
+from ruler_dist.config.schema import fold
+from ruler_dist.errors import InputError, suggest
+from ruler_dist.models.boxes import Box
 from ruler_dist.storage import Location
 
 _TYPES = {"float": np.float32, "double": np.float64, "string": object}
@@ -34,10 +36,18 @@ def open_onnx(path: Location) -> Box:
         for attribute in node.attribute
         if attribute.name.startswith("classlabels")
     ]
+    scores = [each.name for each in outputs if re.search("float|double", each.type)]
+    # skl2onnx gives a label of floats where the classes are floats.
+    answers = [each.name for each in outputs if each.name not in scores or "label" in each.name]
+    scores = [name for name in scores if name not in answers]
+    if not answers and len(scores) > 1 and any(each.shape[1:] not in ([], [1]) for each in outputs):
+        scores = scores[:1]
+    detail = functools.partial(runner, scores) if scores else None
     return Box(
-        runner,
+        functools.partial(runner, answers[:1] or scores),
         reads_columns=len(inputs) > 1,
-        gives_probabilities="probabilit" in runner.output,
+        detail=detail if answers else None,
+        gives_probabilities=any("probabilit" in name for name in scores),
         classes=labels[0] if labels else None,
         encodes_itself=[each.name for each in outputs] == _STANDALONE,
         digest=hashlib.sha256(content).digest(),
@@ -59,32 +69,54 @@ class _Runner:
         options.intra_op_num_threads, options.log_severity_level = 1, 4
         return onnxruntime.InferenceSession(self._content, options, ["CPUExecutionProvider"])
 
-    @cached_property
-    def output(self) -> str:
-        """The first that holds scores or, where none does, the answer."""
-        outputs = self.session.get_outputs()
-        scores = (each for each in outputs if "float" in each.type or "double" in each.type)
-        return str(next(scores, outputs[0]).name)
-
-    def __call__(self, rows: Any) -> Any:
+    def __call__(self, outputs: list[str], rows: Any) -> Any:
+        """The named outputs, side by side."""
         inputs, feeds = self.session.get_inputs(), {}
         for each in inputs:
             values = rows
             if len(inputs) > 1:
-                column = rows[find_column(rows.schema, each.name, "[features]")]
-                values = column.to_numpy().reshape(-1, *[1] * (len(each.shape) - 1))
-            kind = each.type.removeprefix("tensor(").removesuffix(")")
-            feeds[each.name] = values.astype(_TYPES.get(kind, kind))
+                values = _column(rows, each.name).reshape(-1, *[1] * (len(each.shape) - 1))
+            feeds[each.name] = _cast(values, each)
         fixed = inputs[0].shape[0]
         if not isinstance(fixed, int):
-            return self._run(feeds)
+            return self._run(outputs, feeds)
         # The file was exported for one batch size, so the last batch is filled up with repeats.
         batches = np.resize(np.arange(len(rows)), (-(-len(rows) // fixed), fixed))
-        scores = [self._run({k: v[batch] for k, v in feeds.items()}) for batch in batches]
-        return np.concatenate(scores)[: len(rows)]
+        results = [self._run(outputs, {k: v[batch] for k, v in feeds.items()}) for batch in batches]
+        return np.concatenate(results)[: len(rows)]
 
-    def _run(self, feeds: dict[str, Any]) -> Any:
-        (scores,) = self.session.run([self.output], feeds)
-        if isinstance(scores, list):  # A ZipMap gives each row a dict, by class.
-            return np.array([list(row.values()) for row in scores])
-        return np.atleast_1d(scores)
+    def _run(self, outputs: list[str], feeds: dict[str, Any]) -> Any:
+        columns = [
+            # A ZipMap gives each row a dict, by class.
+            np.array([list(row.values()) for row in each]) if isinstance(each, list) else each
+            for each in self.session.run(outputs, feeds)
+        ]
+        return np.column_stack([each.reshape(len(np.atleast_1d(each)), -1) for each in columns])
+
+
+def _column(frame: Any, name: str) -> Any:
+    """skl2onnx turns ``hours-per-week`` into ``hours_per_week``, and ``1st`` into ``_1st``."""
+    names = {str(each): each for each in frame.columns}
+    for respell in (str, lambda text: re.sub(r"[^\w+]|^(?=\d)", "_", text), fold):
+        if (
+            len(found := [own for text, own in names.items() if respell(text) == respell(name)])
+            == 1
+        ):
+            return frame[found[0]].to_numpy()
+    raise InputError(
+        "missing_column",
+        f"[features] has no one column for the input {name!r}. {suggest(name, names)}",
+    )
+
+
+def _cast(values: Any, port: Any) -> Any:
+    """In the type of one of the file's inputs. Whole numbers must stay what they are."""
+    kind = port.type.removeprefix("tensor(").removesuffix(")")
+    with np.errstate(invalid="ignore"):
+        cast = values.astype(_TYPES.get(kind, kind))
+    if cast.dtype.kind in "biu" and not (cast == values).all():
+        raise InputError(
+            "bad_model",
+            f"The file's input {port.name!r} is {kind}, unlike {values[cast != values][0]}.",
+        )
+    return cast

@@ -1,5 +1,6 @@
 """A module as a ``torch.export`` program, and what its graph shows of its architecture."""
 
+import hashlib
 import logging
 import re
 import warnings
@@ -36,6 +37,19 @@ def quietly() -> Iterator[None]:
             yield
     finally:
         logging.disable(level)
+
+
+def graph_digest(program: ExportedProgram) -> str:
+    """A fingerprint of the program's operations and constants, but not of its weights."""
+    digest = hashlib.sha256()
+    for graph in (each.graph for each in program.graph_module.modules() if hasattr(each, "graph")):
+        places = {node: f"%{place}" for place, node in enumerate(graph.nodes)}
+        for node in places:
+            arguments = torch.fx.map_arg((node.args, node.kwargs), places.__getitem__)
+            digest.update(f"{node.target}{arguments}".encode())
+    for constant in program.constants.values():
+        digest.update(repr(constant.tolist() if isinstance(constant, Tensor) else None).encode())
+    return digest.hexdigest()
 
 
 def entry_layer(program: ExportedProgram) -> Layer | None:

@@ -11,7 +11,7 @@ from ruler_dist.arrays import Floats, Ints
 from ruler_dist.cluster.resources import DeviceName
 from ruler_dist.config.schema import EngineName
 from ruler_dist.errors import InputError
-from ruler_dist.models.decision import answers, decide
+from ruler_dist.models.decision import decide
 from ruler_dist.models.engine import Architecture, Blueprint, Engine, Opaque, Placement
 from ruler_dist.models.stack import Stack
 
@@ -42,11 +42,11 @@ class Replica:
         return decide(logits, self.threshold)
 
     def predict(self, rows: Floats) -> Ints:
-        return self.decide(self.engine.logits(rows))
+        return self.engine.predict(rows)
 
     def variant_answers(self, rows: Floats, table: Floats) -> NDArray[np.integer]:
         """Shape (variants, rows), in a narrow type."""
-        return answers(self.engine.variant_logits(rows, table), self.threshold)
+        return self.engine.variant_answers(rows, table)
 
 
 @dataclass(frozen=True)

@@ -25,13 +25,13 @@ class Encoder(nn.Module):
             self.register_buffer(name, torch.tensor(array))
 
     def forward(self, rows: Tensor) -> Tensor:
-        values = rows.index_select(-1, self.source)
+        values = rows.index_select(-1, self.source).to(self.mean.dtype)
         if self._takes_logs:
             # Written without abs and sign, whose gradients vanish at zero.
             sign = 1 - 2 * (values < 0).float()
             values = torch.where(self.logged, sign * torch.log1p(sign * values), values)
         scaled = (values - self.mean) / self.scale
-        return torch.where(self.hot == NOT_HOT, scaled, (values == self.hot).float())
+        return torch.where(self.hot == NOT_HOT, scaled.float(), (values == self.hot).float())
 
 
 class Standalone(nn.Module):

@@ -17,6 +17,7 @@ from ruler_dist.models.decision import not_finite
 from ruler_dist.models.engine import Adam, Batches, Blueprint, Engine, Opaque
 from ruler_dist.models.stack import Stack, State
 from ruler_dist.models.standalone import Encoder, choose, per_class
+from ruler_dist.models.threads import use_one_thread
 from ruler_dist.models.torch_variants import TorchVariants
 
 # Torch's rounding depends on the batch size and the thread count, so both are fixed.
@@ -43,10 +44,10 @@ class TorchEngine(Engine):
     """
 
     def __init__(self, blueprint: Blueprint) -> None:
-        torch.set_num_threads(1)
+        use_one_thread()
         self._device = blueprint.placement.device
         self._chunk = blueprint.placement.chunk_rows or _CHUNK_ROWS[self._device]
-        self._threshold = blueprint.threshold
+        self.threshold = blueprint.threshold
         self._finite = self.put(np.array(True))
         self.links = TorchVariants(blueprint.variants, self.put)
         self._encode = Encoder(blueprint.encoding).to(self._device)
@@ -119,7 +120,7 @@ class TorchEngine(Engine):
     def decide(self, logits: Tensor) -> Tensor:
         """To look at the logits now would wait for the device, so ``check_finite`` must follow."""
         self._finite = self._finite & logits.isfinite().all()
-        return choose(logits, self._threshold)
+        return choose(logits, self.threshold)
 
     def put(self, array: NDArray[Any]) -> Tensor:
         # Always a copy: arrays from Ray are read-only, and alignment can change the rounding.

@@ -1,5 +1,6 @@
 """Weight files. Loading one runs none of its code."""
 
+import argparse
 import hashlib
 import io
 from typing import Any
@@ -13,15 +14,25 @@ from ruler_dist.errors import InputError
 from ruler_dist.models.stack import State
 from ruler_dist.storage import Location
 
+_USUAL_KEYS = ("state_dict", "model_state_dict", "model")
+_KINDS = {"BOOL": "?"} | {
+    f"{letter}{8 * size}": f"<{letter.lower()}{size}"
+    for letter in "FIU"
+    for size in (1, 2, 4, 8)
+    if (letter, size) != ("F", 1)
+}
+
 
 def load_state(path: Location) -> State:
     """The state dict in a ``.safetensors`` or ``.pt`` file. Its floats become float32."""
     if not path.is_file():
         raise InputError("missing_file", f"There is no weights file at {path}. Check the path.")
-    load = safetensors.numpy.load if path.suffix == ".safetensors" else _load_torch
+    load = _load_safetensors if path.suffix == ".safetensors" else _load_torch
     saved = path.read()
     try:
         state = {key: _narrowed(value) for key, value in load(saved).items()}
+    except InputError as error:
+        raise InputError(error.code, f"{path} {error}") from error
     except Exception as error:  # Each loader has errors of its own for a file that it rejects.
         raise InputError(
             "bad_weights",
@@ -48,13 +59,41 @@ def fingerprint(state: State) -> str:
     return hashlib.sha256(safetensors.numpy.save(state)).hexdigest()
 
 
+def _load_safetensors(saved: bytes) -> State:
+    state = {}
+    for key, tensor in safetensors.deserialize(saved):  # type: ignore[no-untyped-call]
+        if tensor["dtype"] == "BF16":  # NumPy lacks it. It is the upper half of a float32.
+            halves = np.frombuffer(tensor["data"], "<u2").astype(np.uint32)
+            state[key] = (halves << 16).view(np.float32).reshape(tensor["shape"])
+        else:
+            kind = _KINDS[tensor["dtype"]]
+            state[key] = np.frombuffer(tensor["data"], kind).reshape(tensor["shape"])
+    return state
+
+
 def _load_torch(saved: bytes) -> State:
     import torch
 
-    tensors = torch.load(io.BytesIO(saved), map_location="cpu", weights_only=True)
+    # Beside its weights, a checkpoint often holds settings as a Namespace, and NumPy's numbers.
+    inert: list[Any] = [argparse.Namespace, np.float64(0).__reduce__()[0], np.dtype]
+    inert += [type(np.dtype(kind)) for kind in _KINDS.values()]
+    with torch.serialization.safe_globals(inert):
+        content = torch.load(io.BytesIO(saved), map_location="cpu", weights_only=True)
+
+    def is_state(value: object) -> bool:
+        return isinstance(value, dict) and {*map(torch.is_tensor, value.values())} == {True}
+
+    if not is_state(content) and (inner := [key for key in content if is_state(content[key])]):
+        usual = [key for key in inner if key in _USUAL_KEYS]
+        if len(inner) > 1 and (len(usual) != 1 or any("ema" in str(key) for key in inner)):
+            raise InputError(
+                "bad_weights",
+                f"holds several state dicts: {inner}. Save the one to use in a file of its own.",
+            )
+        content = content[(usual or inner)[0]]
     return {
         str(key): (tensor.float() if tensor.is_floating_point() else tensor).detach().numpy()
-        for key, tensor in tensors.items()
+        for key, tensor in content.items()
     }
 
 

@@ -16,10 +16,12 @@ import ruler_dist
 from ruler_dist.config.schema import FORMAT
 from ruler_dist.errors import InputError
 from ruler_dist.models.stack import State
-from ruler_dist.storage import DRAFT_PREFIX, Location
+from ruler_dist.runs.ownership import prune_checkpoints
+from ruler_dist.storage import Location
 
 T = TypeVar("T")
 
+CODE = "the model's code"
 _LEAST_SECONDS = 1
 # Checkpoints take at most a twentieth of the time.
 _REST = 20
@@ -103,10 +105,7 @@ class Checkpoints(Generic[T]):
             content=content,
         )
         self._manifest.write(msgspec.json.encode(manifest))
-        for info in self._folder.listing():
-            is_ours = info.is_file or info.base_name.startswith(DRAFT_PREFIX)
-            if is_ours and info.base_name not in (name, self._manifest.name):
-                (self._folder / info.base_name).remove()
+        prune_checkpoints(self._folder, keep=name)
         now = time.monotonic()
         self._due = now + max(_LEAST_SECONDS, _REST * (now - start))
 
@@ -134,7 +133,9 @@ def check_settings(then: Identity, now: Mapping[str, Any]) -> None:
 
 
 def check_inputs(then: Identity, now: Identity) -> None:
-    if changed := [name for name, mark in now.inputs.items() if then.inputs.get(name) != mark]:
+    """A checkpoint of the first release has no fingerprint of the model's code to compare."""
+    earlier = {CODE: now.inputs.get(CODE), **then.inputs}
+    if changed := [name for name, mark in now.inputs.items() if earlier.get(name) != mark]:
         raise InputError(
             "data_changed",
             f"Cannot resume, because this has changed since the start: {', '.join(changed)}. "

@@ -44,6 +44,7 @@ class Report(Struct, frozen=True, kw_only=True):
     method: str
     seed: int
     synthetic: bool
+    data_in_memory: bool = False
     before: Measurement
     after: Measurement
     gates: tuple[Gate, ...]

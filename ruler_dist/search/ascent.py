@@ -39,7 +39,7 @@ class Moves:
     ) -> "Moves":
         domain, variants = replica.domain, replica.variants
         # Only numbers step. A linked feature follows its attribute instead.
-        unit = np.where(domain.is_number, domain.step, 0).astype(np.float32)
+        unit = np.where(domain.is_number, domain.step, 0).astype(domain.dtype)
         unit[variants.varying[len(variants.sensitive) :]] = 0
         reach = np.where(unit > 0, unit * np.float32(budget.epsilon), np.float32(np.inf))
         if not budget.bound_sensitive:
@@ -101,7 +101,7 @@ def ascend(
 def _step(
     ends: Floats, active: Ints, gradient: Floats, unit: Floats, low: Floats, high: Floats
 ) -> Floats:
-    moved = np.empty_like(gradient)
+    moved = np.empty(gradient.shape, ends.dtype)
     for place in range(len(active)):
         row = np.uint64(active[place])
         for feature in range(len(unit)):

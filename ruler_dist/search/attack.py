@@ -15,7 +15,7 @@ def attack(
     stay. The steps add up to 2.5 radii, so that a row can turn after reaching the edge.
     """
     domain = replica.domain
-    spans = np.where(domain.is_number, domain.high - domain.low, 0).astype(np.float32)
+    spans = np.where(domain.is_number, domain.high - domain.low, 0).astype(domain.dtype)
     spans[[link.feature for link in replica.variants.links]] = 0
     reach = radii[:, None] * spans
     low, high = domain.box(rows, reach)

@@ -7,15 +7,22 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
+from ruler_dist.arrays import Floats
 from ruler_dist.config.schema import Value
 from ruler_dist.data.decoding import columns_of
+from ruler_dist.data.own_values import OwnColumns
+from ruler_dist.data.schemas import from_frame
 from ruler_dist.data.variants import Variants
 from ruler_dist.errors import InputError
 from ruler_dist.measure.idis import Pairs
 
 
 class PairTable:
-    def __init__(self, variants: Variants, classes: tuple[Value, ...]) -> None:
+    def __init__(
+        self, variants: Variants, classes: tuple[Value, ...], own: OwnColumns | None = None
+    ) -> None:
+        """With the user's ``own`` columns, the table has their types."""
+        self._own, self._dtype = own, variants.domain.dtype
         self._axes, self._varying = variants.domain.axes, variants.varying
         self._labels = pa.array(classes)
         name, uses = Counter(self.schema.names).most_common(1)[0]
@@ -26,7 +33,7 @@ class PairTable:
 
     @cached_property
     def schema(self) -> pa.Schema:
-        rows, answers = np.empty((0, len(self._axes)), np.float32), np.empty(0, np.int64)
+        rows, answers = np.empty((0, len(self._axes)), self._dtype), np.empty(0, np.int64)
         empty = self._columns(Pairs(rows, answers, rows, answers))
         return pa.schema([(name, column.type) for name, column in empty])
 
@@ -40,11 +47,19 @@ class PairTable:
                 )
         return pa.record_batch(list(columns.values()), schema=self.schema)
 
+    def _feature(self, place: int, numbers: Floats) -> dict[str, pa.Array]:
+        if self._own is None:
+            return columns_of(self._axes[place], numbers)
+        # With no rows, or none but missing ones, only a further row shows the column's type.
+        padded = np.append(numbers, self._axes[place].at(np.zeros(1)))
+        tables = (from_frame(each.to_frame(name)) for name, each in self._own.series(place, padded))
+        return {each.column_names[0]: each.column(0).combine_chunks()[:-1] for each in tables}
+
     def _columns(self, pairs: Pairs) -> Iterator[tuple[str, pa.Array]]:
-        for axis, numbers in zip(self._axes, np.ascontiguousarray(pairs.rows.T), strict=True):
-            yield from columns_of(axis, numbers).items()
+        for place, numbers in enumerate(np.ascontiguousarray(pairs.rows.T)):
+            yield from self._feature(place, numbers).items()
         yield "prediction", self._labels.take(pairs.answers)
         for place in self._varying:
-            columns = columns_of(self._axes[place], np.ascontiguousarray(pairs.others[:, place]))
+            columns = self._feature(place, np.ascontiguousarray(pairs.others[:, place]))
             yield from ((f"other_{name}", column) for name, column in columns.items())
         yield "other_prediction", self._labels.take(pairs.other_answers)

@@ -89,7 +89,7 @@ def test_an_unmet_gate_is_reported_and_not_raised(numeric):
         (loans_table(), {"eta": 2}, "repair.eta"),
         (loans_table(), {"workers": -1}, "workers"),
         (pd.DataFrame({"sex": [1, "a"]}), {}, "one type in each column"),
-        (np.ones((3, 3)), {}, "pandas frame"),
+        (np.ones((3, 3, 3)), {}, "pandas frame"),
         (pa.table({"sex": [1]}), {}, "no column 'approved'"),
     ],
 )

@@ -106,3 +106,21 @@ def test_workers_write_the_same_table(paper, tmp_path):
         options = f"--workers={workers}", f"--output={workers}.parquet"
         assert run("generate", *source, *options, cwd=tmp_path)[1]["count"] == 100_000
     assert pq.read_table(tmp_path / "0.parquet") == pq.read_table(tmp_path / "2.parquet")
+
+
+@pytest.mark.parametrize("strategy", ["random", "aequitas", "ruler"])
+def test_a_linked_pair_differs_in_its_attribute(strategy, tmp_path):
+    options = {
+        "features": {
+            "x": {"type": "integer", "min": 0, "max": 99},
+            "role": {"type": "category", "values": ["Wife", "Husband", "Single"]},
+            "sex": {"type": "category", "values": ["F", "M"]},
+        },
+        "linked": [
+            {"attribute": "sex", "feature": "role", "values": {"F": "Wife", "M": "Husband"}}
+        ],
+        "weights": write_linear(tmp_path / "w.safetensors", [1, 30, 0], -60.5),
+    }
+    found = ruler_dist.generate(sensitive="sex", strategy=strategy, count=40, **options).to_pandas()
+    assert len(found) == 40
+    assert (found["sex"] != found["other_sex"]).all()

@@ -188,7 +188,7 @@ def test_an_unmet_gate_saves_the_run_and_exits_3(
 
 def test_a_budget_that_is_met(cli, loans, biased):
     budget = "--set=repair.max_accuracy_drop=0.1"
-    outcome = cli("repair", loans, "--weights", biased, *QUICK, budget, "--json")
+    outcome = cli("repair", loans, "--weights", biased, *QUICK, budget, "--epochs=40", "--json")
     assert (outcome.status, gates(outcome.json)["max_accuracy_drop"]) == (0, "pass")
 
 

@@ -4,6 +4,7 @@ import pyarrow as pa
 import pytest
 
 from ruler_dist.config.schema import Csv, Feature
+from ruler_dist.data.csv_files import CsvRequest
 from ruler_dist.data.domain import Domain
 from ruler_dist.data.reader import Reader
 from ruler_dist.data.sources import Source
@@ -23,7 +24,7 @@ FEATURES = {
 def source(folder, content, name="a.csv", **options):
     path = folder / name
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return Source(str(path), Csv(**options), "ok")
+    return Source(str(path), CsvRequest(Csv(**options), "ok"))
 
 
 def read(source):

@@ -87,7 +87,7 @@ def test_a_float32_column_may_hold_its_bounds(tmp_path):
     pq.write_table(pa.table({"x": np.array([0.1, 0.3], np.float32)}), tmp_path / "x.parquet")
     domain = Domain({"x": Feature(type="real", min=0.1, max=0.3, step=0.1)})
     rows = read_all(Selection(Source(str(tmp_path / "x.parquet"))), Reader(domain))
-    assert rows.features[:, 0].tolist() == domain.axes[0].grid()[[0, 2]].tolist()
+    assert rows.features[:, 0].tolist() == domain.at(np.array([[0], [2]]))[:, 0].tolist()
 
 
 def test_splits_share_no_row_and_lose_none(loans, reader, tmp_path):

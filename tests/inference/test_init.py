@@ -2,6 +2,7 @@ import tomllib
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
@@ -164,3 +165,13 @@ def test_each_published_file_goes_all_the_way(cli, raw, file, rows, options):
     assert sum(report["rows"].values()) == rows
     assert cli("predict", "a", "--input", raw / file, "--output=o.csv").status == 0
     assert pyarrow.csv.read_csv("o.csv").num_rows == rows
+
+
+def test_a_measure_that_tracks_an_attribute_is_offered_no_link(cli, tmp_path):
+    rng = np.random.default_rng(0)
+    man = rng.integers(2, size=3000)
+    height = rng.normal(162 + 18 * man, 4).round()
+    pq.write_table(pa.table({"sex": man, "height": height}), tmp_path / "rows.parquet")
+    said = cli("init", "rows.parquet", "--sensitive=sex").out
+    assert "'height' closely tracks" in said
+    assert "linked" not in said + (tmp_path / "ruler.toml").read_text()

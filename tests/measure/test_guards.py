@@ -34,18 +34,26 @@ def measured(domain, data, accuracy=0.85, balanced=0.75, counts=(600, 400)):
 @pytest.mark.parametrize(
     ("before", "after", "status", "value"),
     [
-        ((5000, 50), (500, 80), "pass", 0.9),
-        ((5000, 50), (6000, 40), "pass", 0.2),
-        ((5000, 50), (5000, 50), "fail", 0),
-        ((5000, 50), (6000, 55), "fail", -0.1),
-        ((5000, 0), (6000, 0), "fail", -0.2),
-        ((0, 0), (0, 0), "pass", 0),
-        ((2, 0), (3, 0), "pass", -0.5),
+        ((5000, 50), (500, 10), "pass", 0.8),
+        ((5000, 500), (2500, 250), "pass", 0.5),
+        ((5000, 500), (2501, 250), "fail", 0.4998),
+        ((5000, 50), (500, 80), "fail", -0.6),
+        ((5000, 50), (6000, 0), "fail", -0.2),
+        ((998_000, 998), (959_000, 959), "fail", 39 / 998),
+        ((5000, 4), (500, 1), "fail", 0.75),
+        ((5000, 2), (500, 0), "pass", 0.9),
+        ((5000, 0), (500, 1), "pass", 0.9),
+        ((2, 0), (3, 0), "pass", 0),
     ],
 )
-def test_an_unfair_model_must_get_fairer_somewhere(before, after, status, value):
-    gate = fairer_gate(measured(*before), measured(*after))
+def test_unfairness_must_clearly_halve_wherever_there_was_any(before, after, status, value):
+    gate = fairer_gate(measured(*before), measured(*after), ("domain", "data"))
     assert (gate.status, gate.value) == (status, pytest.approx(value))
+
+
+def test_a_method_is_held_to_the_populations_that_it_aims_at():
+    gate = fairer_gate(measured(5000, 50), measured(500, 80), ("domain",))
+    assert (gate.status, gate.value) == ("pass", pytest.approx(0.9))
 
 
 def test_one_answer_for_all_fails():

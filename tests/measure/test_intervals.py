@@ -18,6 +18,19 @@ def test_intervals_are_clopper_pearson(count, total):
     )
 
 
+@pytest.mark.parametrize("total", [2001, *(10**n for n in range(4, 13))])
+def test_every_small_count_against_a_plain_sum_of_the_binomial(total):
+    def at_most(count, rate):
+        k = np.arange(count)
+        steps = np.log((total - k) / (k + 1) * rate / (1 - rate))
+        return np.exp(total * np.log1p(-rate) + np.cumsum([0, *steps])).sum()
+
+    for count in range(2001):
+        low, high = interval(count, total)
+        assert at_most(count, high) == pytest.approx(0.025, abs=1e-6)
+        assert at_most(count - 1, low) == pytest.approx(0.975, abs=1e-6) if count else low == 0
+
+
 def test_intervals_of_real_draws_cover_the_exact_rate_as_often_as_they_claim():
     replica = discrete(2).replica()
     (whole,) = (slab.tally(replica) for slab in slabs(replica.variants, 0))

@@ -1,14 +1,19 @@
+import argparse
+
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 from safetensors.torch import load_file
 
 from ruler_dist.errors import InputError
+from ruler_dist.models.custom import fitted, state_of
 from ruler_dist.models.replica import Choice, place
 from ruler_dist.models.stack import Stack, new_state
 from ruler_dist.models.weights import load_state, save_state
 from ruler_dist.randomness import Stream
 from ruler_dist.storage import Location
+from tests.networks import Plain
 
 
 def shaped(**shapes):
@@ -72,3 +77,32 @@ def test_placement(monkeypatch, engine, device, gpus, expected):
     monkeypatch.setattr("ruler_dist.models.replica.count_gpus", lambda: gpus)
     placement = place(Choice(engine, device), Stack(()))
     assert (placement.engine, placement.device) == expected
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda state: {"epoch": 3, "model_state_dict": state, "optimizer": {"state": {}}},
+        lambda state: {"net": state, "best": np.float64(0.5), "args": argparse.Namespace(rate=1)},
+        lambda state: {"state_dict": {f"model.{k}": v for k, v in state.items()}, "loops": {}},
+        lambda state: {key.replace(".", "._orig_mod."): each for key, each in state.items()},
+    ],
+)
+def test_a_checkpoint_as_people_save_it(wrap, tmp_path):
+    state = Plain().state_dict()
+    torch.save(wrap(state), tmp_path / "last.ckpt")
+    loaded = fitted(load_state(Location(tmp_path / "last.ckpt")), state_of(Plain()), "It")
+    assert all((loaded[key] == state[key].numpy()).all() for key in state)
+
+
+def test_two_sets_of_weights_in_one_file_are_not_chosen_between(tmp_path):
+    torch.save({"model": Plain().state_dict(), "ema": Plain().state_dict()}, tmp_path / "last.pt")
+    with pytest.raises(InputError, match="several state dicts"):
+        load_state(Location(tmp_path / "last.pt"))
+
+
+def test_bfloat16_is_widened_exactly(tmp_path):
+    state = {key: each.bfloat16() for key, each in Plain().state_dict().items()}
+    safetensors.torch.save_file(state, tmp_path / "net.safetensors")
+    loaded = load_state(Location(tmp_path / "net.safetensors"))
+    assert all((loaded[key] == state[key].float().numpy()).all() for key in state)

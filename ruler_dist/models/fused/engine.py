@@ -22,11 +22,12 @@ class FusedEngine(Engine):
         stack = blueprint.architecture
         assert isinstance(stack, Stack)
         self._layers = stack.layers
-        self._variants = blueprint.variants
+        self._variants, self._narrow = blueprint.variants, blueprint.narrow
+        self.threshold = blueprint.threshold
         # The columns that vary go last, so that all variants of a row share the other sums.
         varying = self._variants.varying
         self._order = np.argsort(np.isin(blueprint.encoding.source, varying), kind="stable")
-        self._encoding = blueprint.encoding.take(self._order)
+        self._encoding = blueprint.narrow_encoding.take(self._order)
         self._slots = [varying.index(s) for s in self._encoding.source.tolist() if s in varying]
         widths = np.array(stack.widths)
         offsets = np.cumsum([0, *((widths[:-1] + 1) * widths[1:])])
@@ -48,31 +49,31 @@ class FusedEngine(Engine):
 
     def logits(self, rows: Floats) -> Floats:
         out = np.empty((self._outputs, _padded(rows)), np.float32)
-        inference.logits(self._net, self._encoding, _frozen(rows), out.ravel())
+        inference.logits(self._net, self._encoding, self._rows(rows), out.ravel())
         return out.T[: len(rows)]
 
     def variant_logits(self, rows: Floats, table: Floats) -> Floats:
         movable = np.ones((len(self._slots), _padded(rows)), np.float32)
         if self._variants.links:
             movable[:, : len(rows)] = self._variants.movable(rows).T[self._slots]
-        settings = _frozen(table[:, self._slots])
+        settings = self._settings(table)
         out = np.empty((self._outputs, len(table), _padded(rows)), np.float32)
         inference.variant_logits(
-            self._net, self._encoding, _frozen(rows), settings, movable, out.ravel()
+            self._net, self._encoding, self._rows(rows), settings, movable, out.ravel()
         )
         return out.transpose(1, 2, 0)[:, : len(rows)]
 
     def proven_answers(self, rows: Floats) -> Ints:
         answers = np.full(len(rows), -1)
         if self._prover is not None:
-            bounds.prove(self._net, self._encoding, self._prover, _frozen(rows), answers)
+            bounds.prove(self._net, self._encoding, self._prover, self._rows(rows), answers)
         return answers
 
     def loss_gradient(self, rows: Floats, labels: Ints) -> tuple[Floats, Floats]:
         out = np.empty((self._outputs, _padded(rows)), np.float32)
         gradient = np.zeros(rows.shape, np.float32)
         inference.loss_gradient(
-            self._net, self._encoding, _frozen(rows), _frozen(labels), out.ravel(), gradient
+            self._net, self._encoding, self._rows(rows), _frozen(labels), out.ravel(), gradient
         )
         return out.T[: len(rows)], gradient
 
@@ -91,8 +92,14 @@ class FusedEngine(Engine):
         return {name: getattr(self._adam, name).copy() for name in ("mean", "square", "steps")}
 
     def train(self, batches: Batches, rate: float) -> float:
-        batches = Batches._make(map(_frozen, batches))
+        batches = Batches._make(map(_frozen, batches._replace(rows=self._narrow(batches.rows))))
         return learning.train(self._net, self._encoding, self._adam, batches, float(rate))
+
+    def _rows(self, rows: Floats) -> Floats:
+        return _frozen(self._narrow(rows))
+
+    def _settings(self, table: Floats) -> Floats:
+        return _frozen(self._narrow(table, self._variants.varying)[:, self._slots])
 
     def _new_prover(self, threshold: float) -> bounds.Prover | None:
         """None where a proof takes about as long as trying the variants."""
@@ -101,7 +108,7 @@ class FusedEngine(Engine):
         worthwhile = (symbols + 4) / (variants.combinations + 1)
         if worthwhile > 0.8:
             return None
-        settings = _frozen(variants.full_table[:, self._slots])  # NaN stands for a row's own value.
+        settings = self._settings(variants.full_table)  # NaN stands for a row's own value.
         inputs = inference.encode_settings(self._encoding, settings)
         low, high = np.nanmin(inputs, axis=0), np.nanmax(inputs, axis=0)
         stride = int(self._net.widths.max() + 1) * TILE

@@ -57,7 +57,7 @@ class Adf:
     def global_phase(self, points: Floats) -> Pairs:
         """Step the features on which a row and its most different variant agree, until an IDI."""
         hunt, finds = self.hunt, []
-        unit = (hunt.domain.step * (hunt.free & hunt.domain.is_number)).astype(np.float32)
+        unit = (hunt.domain.step * (hunt.free & hunt.domain.is_number)).astype(points.dtype)
         drift = np.zeros((2, *points.shape), np.float32)
         for _ in range(_GLOBAL_STEPS):
             pairs = hunt.check(points)

@@ -82,7 +82,7 @@ class Hunt:
         self.finds: list[Pairs] = []
         self.checked = 0
         self._quest, self._number, self._seen = quest, number, Seen(np.arange(len(axes)))
-        self._all_whole = all(axis.grid_is_complete for axis in axes)
+        self._all_whole = all(axis.grid_is_complete and not axis.may_be_absent for axis in axes)
         remembers = quest.strategy.revisits and FairPoints.suit(replica)
         self._fair = FairPoints(replica, quest.state) if remembers else None
 
@@ -111,6 +111,8 @@ class Hunt:
         """
         if not self._all_whole:
             points, own = self.domain.snap(points), None
+        if self.replica.variants.links:
+            points, own = self.replica.variants.consistent(points), None
         pairs = (
             self._fair.pair_up(points, own) if self._fair else pair_up(self.replica, points, own)
         )

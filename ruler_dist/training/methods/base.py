@@ -8,6 +8,7 @@ import numpy as np
 from ruler_dist.arrays import Floats
 from ruler_dist.config.schema import Repair
 from ruler_dist.data.rows import Rows
+from ruler_dist.measure.measurement import Population
 from ruler_dist.measure.tally import Tally
 from ruler_dist.models.engine import Blueprint
 from ruler_dist.models.replica import Replica
@@ -31,6 +32,8 @@ class Method:
     purpose = "repair"
     #: Whether the run fails when it leaves an unfair model no fairer.
     promises_fairness = True
+    #: The populations on which it must then be fairer.
+    aims: tuple[Population, ...] = ("domain", "data")
     #: Whether ``rank`` reads the domain rates, which must then come from many draws.
     ranks_on_draws = False
     #: Whether each row trains beside a perturbed copy, whatever eta is.
@@ -79,7 +82,7 @@ class Method:
 
     def search(self, replica: Replica, originals: Rows, stream: Stream) -> Searched:
         """One block's instances. ``stream`` is the block's own."""
-        none = np.empty((0, 1, originals.features.shape[1]), np.float32)
+        none = np.empty((0, 1, originals.features.shape[1]), originals.features.dtype)
         return Searched(originals, np.zeros(len(originals), np.bool_), none)
 
     def decline(self, progress: float) -> float:

@@ -27,7 +27,7 @@ class Blind(CosineSchedule):
         Their weights are then zero, so the saved model is blind with no wrapper around it. A
         first layer without a bias has them held at zero instead.
         """
-        typical = training.features.mean(axis=0, dtype=np.float64).astype(np.float32)
+        typical = training.features.mean(axis=0, dtype=np.float64).astype(training.features.dtype)
         for place in np.flatnonzero(~blueprint.variants.domain.is_number):
             typical[place] = np.bincount(training.features[:, place].astype(np.int64)).argmax()
         columns, layer = list(self.frozen_columns(blueprint)), settled(blueprint.architecture.entry)

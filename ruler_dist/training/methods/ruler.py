@@ -12,6 +12,7 @@ _WANTED_FALL = 0.92
 
 
 class Ruler(PaperSchedule):
+    aims = ("domain",)
     ranks_on_draws = True
 
     @property

@@ -1,0 +1,235 @@
+"""The user's own columns, which a model that only answers gets as it would in their program."""
+
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from msgspec.structs import replace
+
+from ruler_dist.arrays import Floats
+from ruler_dist.config.checks import MAX_VALUES
+from ruler_dist.config.schema import Feature, Value, spell
+from ruler_dist.data import cells
+from ruler_dist.data.cells import Origin
+from ruler_dist.data.decoding import columns_of
+from ruler_dist.data.domain import ABSENT, Domain, Lookup
+from ruler_dist.data.fills import MISSING, with_missing_value
+from ruler_dist.data.schemas import as_frame
+from ruler_dist.data.sources import Source
+from ruler_dist.errors import InputError
+
+
+@dataclass(frozen=True)
+class OwnColumn:
+    """A column's name and pandas dtype. A category also has its ``values``, as a pandas array."""
+
+    name: Hashable
+    dtype: Any = None
+    values: Any = None
+    is_decimal: bool = False
+
+    def of(self, numbers: Floats) -> Any:
+        if self.values is not None:
+            return pd.Series(self.values.take(numbers.astype(np.intp)), dtype=self.dtype)
+        column = pd.Series(np.where(numbers == ABSENT, np.nan, numbers))
+        if self.is_decimal:
+            return pa.array(column.astype(str).where(column.notna())).cast(self.dtype).to_pandas()
+        return column.astype(self.dtype)
+
+
+@dataclass(frozen=True)
+class OwnColumns:
+    """From rows to frames. ``columns`` are by the config's names; any other has a plain type."""
+
+    domain: Domain
+    columns: Mapping[str, OwnColumn]
+
+    def series(self, place: int, numbers: Floats) -> Iterator[tuple[Hashable, Any]]:
+        """The name and content of each column that holds a feature."""
+        axis = self.domain.axes[place]
+        if axis.feature.columns is None and axis.name in self.columns:
+            yield self.columns[axis.name].name, self.columns[axis.name].of(numbers)
+            return
+        for name, array in columns_of(axis, np.ascontiguousarray(numbers)).items():
+            own = self.columns.get(name)
+            yield (own.name, own.of(array.to_numpy())) if own else (name, array.to_pandas())
+
+    def frame(self, rows: Floats) -> Any:
+        """The model's inputs."""
+        inputs = (n for n, axis in enumerate(self.domain.axes) if axis.feature.input is not False)
+        return pd.DataFrame(dict(each for n in inputs for each in self.series(n, rows[:, n])))
+
+    def trimmed(self, name: str) -> "OwnColumns":
+        """The same, without the spaces around one category's values."""
+        own = self.columns[name]
+        values = pd.Series(own.values).str.strip().array
+        return OwnColumns(
+            self.domain, {**self.columns, name: OwnColumn(own.name, own.dtype, values)}
+        )
+
+
+def adopt(
+    features: Mapping[str, Feature], source: Source, *, categories: bool
+) -> tuple[dict[str, Feature], dict[str, OwnColumn]]:
+    """The features with every missing value and spelling that the rows hold, and their columns.
+
+    A fill wins. Without ``categories``, these are left alone, as ruler-dist encodes them.
+    """
+    names = {
+        name: cells.find_column(source.schema, name, source.location)
+        for key, feature in features.items()
+        if categories or feature.values is None
+        for name in feature.columns or [key]
+    }
+    listed = {names[key] for key in names if key in features and features[key].values}
+    found, gappy = _scan(source, list(dict.fromkeys(names.values())), listed)
+    adopted, columns = dict(features), {}
+    for key, feature in features.items():
+        if feature.values is not None and not categories:
+            continue
+        for name in feature.columns or ():
+            columns[name] = _number(
+                Feature(type="integer", min=0, max=1), *_own(source, names[name], [])
+            )
+        if feature.columns is not None:
+            continue
+        own = names[key]
+        if feature.values is None:
+            if own in gappy and feature.fill is None:
+                adopted[key] = replace(feature, missing=True)
+            columns[key] = _number(adopted[key], *_own(source, own, found[own]))
+        else:
+            adopted[key], columns[key] = _category(feature, source, own, found[own])
+    return adopted, columns
+
+
+def _scan(
+    source: Source, names: list[str], listed: set[str]
+) -> tuple[dict[str, list[pa.Array]], set[str]]:
+    """The distinct cells of the ``listed`` columns, and which of the others have a gap.
+
+    Each of those keeps a cell or two, from which pandas finds the column's type.
+    """
+    found: dict[str, list[pa.Array]] = {name: [] for name in names}
+    seen: dict[str, set[str]] = {name: set() for name in listed}
+    gappy = set()
+    for batch, origin in source.batches(names):
+        for name, column in zip(names, batch.columns, strict=True):
+            if name in listed:
+                distinct = pc.unique(column)
+                if new := {*map(repr, distinct.to_pylist())} - seen[name]:
+                    seen[name] |= new
+                    found[name].append(distinct)
+                if len(seen[name]) > 2 * MAX_VALUES:
+                    raise InputError(
+                        "too_large", f"Column {name!r} has over {MAX_VALUES:,} values. Bin them."
+                    )
+            elif name not in gappy:
+                gaps = np.flatnonzero(np.isnan(cells.numbers(column, name, origin)))[:1]
+                gappy |= {name} if len(gaps) else set()
+                found[name] += [column.take(gaps if found[name] else np.append(gaps, 0))]
+    return found, gappy
+
+
+def _own(source: Source, name: str, found: list[pa.Array]) -> tuple[Hashable, Any, pa.DataType]:
+    """A column's name in the user's program, some of it as pandas has it there, and its type."""
+    kind = source.schema.field(name).type
+    if hasattr(frame := as_frame(source.original), "iloc"):
+        place = [*map(str, frame.columns)].index(name)
+        return frame.columns[place], frame.iloc[:, place], kind
+    table = pa.table({name: pa.chunked_array(found, kind)}, metadata=source.schema.metadata)
+    return name, table.to_pandas().iloc[:, 0], kind
+
+
+def _number(feature: Feature, name: Hashable, own: Any, kind: pa.DataType) -> OwnColumn:
+    """In the user's dtype if that holds every value of the feature, and else in a wider one."""
+    if pa.types.is_decimal(kind):
+        digits = pa.decimal256(76, 30) if feature.type == "real" else pa.decimal128(38, kind.scale)
+        return OwnColumn(name, digits, is_decimal=True)
+    is_whole = feature.type == "integer" and not float(feature.fill or 0) % 1
+    ends = [feature.min, feature.max, feature.min if feature.fill is None else feature.fill]
+    trial = pd.Series(
+        [*ends, *[np.nan] * bool(feature.missing and feature.fill is None)], dtype=float
+    )
+    if own.dtype.kind == "f":
+        return OwnColumn(name, own.dtype)
+    if pa.types.is_integer(kind) and feature.type == "real":
+        is_whole = not any(float(each or 0) % 1 for each in (feature.min, feature.step or 0.5))
+    for dtype in (own.dtype, np.int64) if is_whole else ():
+        with suppress(TypeError, ValueError, OverflowError), np.errstate(invalid="ignore"):
+            if np.dtype(getattr(dtype, "numpy_dtype", dtype)).kind in "biu" and (
+                trial.astype(dtype).astype(float).equals(trial)
+            ):
+                return OwnColumn(name, dtype)
+    return OwnColumn(name, np.float64)
+
+
+def _category(
+    feature: Feature, source: Source, name: str, found: list[pa.Array]
+) -> tuple[Feature, OwnColumn]:
+    label, own, _ = _own(source, name, found)
+    origin = Origin(source.location, 0, source.notation)
+    held = [cell for array in found for cell in array.to_pylist()]
+
+    def is_gap(cell: Any) -> bool:
+        return origin.is_blank(cell) if source.notation.is_csv else cell is None or cell != cell
+
+    natives = {spell(cell): cell for cell in held if not is_gap(cell)}
+    values, lookup = list(feature.values or ()), Lookup(feature.values or ())
+    for text in sorted(natives.keys() - lookup.places.keys()):
+        cell, place = natives[text], lookup.find(text)
+        value = cell if isinstance(cell, Value) else text
+        declared = None if place is None else spell(values[place])
+        if source.notation.is_csv and declared is not None and declared != declared.strip():
+            continue  # The config knows better than a CSV file which spaces belong to a value.
+        if place is not None and declared not in natives:
+            values[place] = value
+        elif place is not None or feature.fill in (None, MISSING):
+            values.append(value)
+    fill = feature.fill
+    if fill is not None and (place := lookup.find(fill)) is not None:
+        fill = values[place]
+    feature = replace(feature, values=tuple(values), fill=fill)
+    if fill is None and any(map(is_gap, held)):
+        feature = with_missing_value(feature)
+    gaps = {type(each): each for each in own[own.isna()].tolist()} if own.dtype == object else {}
+    if len(gaps) > 1 and feature.fill == MISSING:
+        raise InputError(
+            "bad_column",
+            f"Column {name!r} marks missing values in several ways, which a model may tell apart: "
+            f"{list(gaps.values())}. Use one.",
+        )
+    gap = next(iter(gaps.values()), None)
+    items = [gap if v == MISSING else natives.get(spell(v), v) for v in feature.values or ()]
+    array = _array(items, own.dtype)
+    return feature, OwnColumn(label, array.dtype, array.array)
+
+
+def _array(items: list[Any], dtype: Any) -> Any:
+    """A series of these values, in the user's dtype unless that would change one."""
+    if isinstance(dtype, pd.CategoricalDtype):
+        known = {spell(each): each for each in dtype.categories.tolist()}
+        items = [None if each is None else known.get(spell(each), each) for each in items]
+        new = [each for each in items if each is not None and spell(each) not in known]
+        dtype = pd.CategoricalDtype([*dtype.categories, *new], dtype.ordered) if new else dtype
+    with suppress(TypeError, ValueError, OverflowError):
+        array = pd.Series(items, dtype=dtype)
+        pairs = zip(array.tolist(), items, strict=True)
+        if all(pd.isna(new) if pd.isna(old) else spell(new) == spell(old) for new, old in pairs):
+            return array
+    return pd.Series(items)
+
+
+def padded(columns: Mapping[str, OwnColumn]) -> list[str]:
+    """The categories of which some value has spaces around it."""
+    return [
+        name
+        for name, column in columns.items()
+        if column.values is not None
+        and any(isinstance(each, str) and each != each.strip() for each in column.values)
+    ]

@@ -1,0 +1,89 @@
+"""Arrow types on the way in: one schema for all of a table's files, which Arrow can compute on."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ruler_dist.config.schema import Value
+from ruler_dist.errors import InputError
+
+
+def common_schema(schemas: Iterable[pa.Schema], source: str) -> pa.Schema:
+    """A column may be empty, whole or a dictionary in one file, and show its type in another."""
+    kinds: dict[str, list[pa.DataType]] = {}
+    first, *others = schemas
+    for schema in (first, *others):
+        for field in schema:
+            if (kind := computable(field.type)) not in kinds.setdefault(field.name, []):
+                kinds[field.name].append(kind)
+    # A name that the first file repeats stays repeated, so that using it is refused.
+    fields = [field.with_type(computable(field.type)) for field in first]
+    fields += [pa.field(name, kinds[name][0]) for name in kinds if name not in first.names]
+    return pa.schema(
+        [
+            field
+            if len(kinds[field.name]) == 1 or first.names.count(field.name) > 1
+            else _widest(field.name, kinds[field.name], source)
+            for field in fields
+        ],
+        first.metadata,
+    )
+
+
+def computable(kind: pa.DataType) -> pa.DataType:
+    """Arrow's kernels take no views, in which polars holds its text."""
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, computable(kind.value_type), kind.ordered)
+    if pa.types.is_string_view(kind):
+        return pa.string()
+    return pa.binary() if pa.types.is_binary_view(kind) else kind
+
+
+def cast_batch(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    return batch if batch.schema.equals(schema) else batch.cast(schema)
+
+
+def from_frame(frame: Any) -> pa.Table:
+    """A pandas frame, with text for its names and for values such as the bands of ``cut``."""
+    import pandas as pd
+
+    frame = frame.rename(columns=str)
+    for place, kind in enumerate(frame.dtypes):
+        column = frame.iloc[:, place]
+        if isinstance(kind, pd.IntervalDtype | pd.PeriodDtype):
+            column = column.astype("category")
+        elif isinstance(kind, pd.SparseDtype):
+            frame.isetitem(place, column.sparse.to_dense())
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            values = column.cat.categories.tolist()
+            if len({*map(type, values)}) > 1 or not all(isinstance(v, Value) for v in values):
+                frame.isetitem(place, column.cat.rename_categories([*map(str, values)]))
+    return pa.Table.from_pandas(frame, preserve_index=False)
+
+
+def as_frame(table: object) -> Any:
+    """A NumPy matrix as a frame whose columns are numbered. Any other table is left as it is."""
+    if not isinstance(table, np.ndarray):
+        return table
+    import pandas as pd
+
+    return pd.DataFrame(table).infer_objects()
+
+
+def _widest(name: str, kinds: list[pa.DataType], source: str) -> pa.Field:
+    plain = [kind.value_type if pa.types.is_dictionary(kind) else kind for kind in kinds]
+    try:
+        schemas = [pa.schema([(name, kind)]) for kind in plain]
+        kind = pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+    except pa.ArrowException:
+        # Numbers beside text, as a folder's name may spell a key that the files hold too.
+        if any(map(pa.types.is_nested, plain)):
+            raise InputError(
+                "bad_column",
+                f"{source}: column {name!r} is {kinds[0]} in one file and {kinds[1]} in another.",
+            ) from None
+        kind = pa.string()
+    is_dictionary = all(map(pa.types.is_dictionary, kinds))
+    return pa.field(name, pa.dictionary(pa.int32(), kind) if is_dictionary else kind)
