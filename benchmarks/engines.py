@@ -7,16 +7,16 @@ from msgspec.structs import replace
 from benchmarks import paper
 from benchmarks.tables import print_table
 from benchmarks.timing import one_core, race, timed
+from ruler_dist.backends.ascent import Budget, ascend
+from ruler_dist.backends.base import Adam, Batches
+from ruler_dist.backends.placement import BackendOptions, Replica, place
 from ruler_dist.config.schema import Feature
-from ruler_dist.jobs.subject import Subject
-from ruler_dist.measure.tally import Draws
+from ruler_dist.core.randomness import seeded
+from ruler_dist.evaluation.counts import Draws
+from ruler_dist.jobs.loaded_model import LoadedModel
 from ruler_dist.models.encoding import Encoding, fit_encoding
-from ruler_dist.models.engine import Adam, Batches
-from ruler_dist.models.network import Network
-from ruler_dist.models.replica import Choice, Replica, place
-from ruler_dist.models.stack import Stack, new_state
-from ruler_dist.randomness import seeded
-from ruler_dist.search.ascent import Budget, ascend
+from ruler_dist.models.loading import Network
+from ruler_dist.models.mlp import MLP, new_state
 
 HIDDEN = [(24, 16, 16), (216, 216, 216), (360, 360, 360), (700, 700, 700)]
 BATCH = 128
@@ -32,7 +32,7 @@ def as_categories(features):
 def compare(config, training, hidden):
     widths = (Encoding.of(config.features).width, *hidden, 2)
     state = new_state(widths, seeded(0, "network"))
-    stack = Stack.of(state, widths[0], "The network")
+    stack = MLP.of(state, widths[0], "The network")
     scale = max(1, 1_000_000 // stack.weights)
     rows = training[: min(200, 8 * scale) * BATCH]
     starts = np.arange(0, len(rows) + 1, BATCH)
@@ -46,7 +46,7 @@ def compare(config, training, hidden):
 
     def works(engine):
         replica = Replica(
-            Subject.of(config, Network(stack, state), Choice(engine, "cpu")).blueprint
+            LoadedModel.of(config, Network(stack, state), BackendOptions(engine, "cpu")).spec
         )
         replica.engine.load(state)
         replica.engine.start_training(Adam(5e-4), {})
@@ -57,7 +57,7 @@ def compare(config, training, hidden):
         ]
 
     ours, theirs = works("fused"), works("torch")
-    chosen = place(Choice(device="cpu"), stack).engine
+    chosen = place(BackendOptions(device="cpu"), stack).engine
     times = [race(timed(own), timed(other)) for own, other in zip(ours, theirs, strict=True)]
     return [
         f"{stack.weights:,}",

@@ -10,21 +10,21 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from ruler_dist.cluster.resources import Resources
+from ruler_dist.backends.placement import BackendOptions, Replica
 from ruler_dist.config.files import load_config
-from ruler_dist.data.domain import Domain
+from ruler_dist.core.progress import Progress
+from ruler_dist.core.storage import Location
 from ruler_dist.data.reader import Reader
-from ruler_dist.data.rows import Rows
 from ruler_dist.data.splits import Catalog
-from ruler_dist.jobs.brief import Brief
+from ruler_dist.domain.axes import Domain
+from ruler_dist.domain.rows import Rows
+from ruler_dist.jobs.context import JobContext
+from ruler_dist.jobs.loaded_model import LoadedModel
 from ruler_dist.jobs.repair import repair
-from ruler_dist.jobs.subject import Subject
-from ruler_dist.models.replica import Choice, Replica
-from ruler_dist.models.stack import Stack
+from ruler_dist.models.mlp import MLP
 from ruler_dist.models.weights import load_state
-from ruler_dist.progress import Progress
-from ruler_dist.runs.ownership import claim_run
-from ruler_dist.storage import Location
+from ruler_dist.reports.ownership import claim_run
+from ruler_dist.runtime.resources import Resources
 
 
 def shared(*names):
@@ -63,16 +63,16 @@ def training_rows(config):
 
 
 def replica_of(config, engine="auto", device="cpu"):
-    subject = Subject.load(Brief(config), Choice(engine, device), Progress())
-    replica = Replica(subject.blueprint)
-    replica.engine.load(subject.state)
+    loaded = LoadedModel.load(JobContext(config), BackendOptions(engine, device), Progress())
+    replica = Replica(loaded.spec)
+    replica.engine.load(loaded.state)
     return replica
 
 
 def torch_model(config):
     state = load_state(Location(config.model.weights))
     modules = []
-    for layer in Stack.of(state, len(config.features), "The published model").layers:
+    for layer in MLP.of(state, len(config.features), "The published model").layers:
         modules += [nn.Linear(layer.inputs, layer.outputs), nn.ReLU()]
     model = nn.Sequential(*modules[:-1])
     model.load_state_dict({key: torch.tensor(value) for key, value in state.items()})
@@ -94,7 +94,7 @@ class Trial:
         """The run's folder, while it lasts."""
         config = config_of(self.dataset, {**self.overrides, "repair.seed": seed})
         with tempfile.TemporaryDirectory() as scratch, claim_run(Path(scratch)) as run:
-            repair(Brief(config), run, self.resources, Progress())
+            repair(JobContext(config), run, self.resources, Progress())
             yield run
 
 

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 from benchmarks import paper
 from benchmarks.tables import SUMMARY, after, print_table, rate, spread, summary
-from ruler_dist.measure.measurement import improvement
+from ruler_dist.evaluation.measurement import improvement
 
 METHODS = ["ruler-plus", "ruler", "blind", "pgd"]
 FROM_SCRATCH = {"model.weights": None, "warmup.enabled": False}

@@ -28,7 +28,7 @@ class Plain:
             x = functional.linear(x, weight, bias).relu_()
         return functional.linear(x, *self.layers[-1])[..., 0]
 
-    def variant_answers(self, rows):
+    def variant_predictions(self, rows):
         x = rows[:, None].repeat(1, len(self.settings), 1)
         x[:, :, self.columns] = self.settings
         return self.logits(x) > 0
@@ -38,7 +38,7 @@ class Plain:
         """For each attribute, and for all together."""
         counts = torch.zeros(len(self.columns) + 1, dtype=torch.int64, device=self.device)
         for chunk in rows.split(batch):
-            answers = self.variant_answers(chunk).view(-1, *map(len, self.grids))
+            answers = self.variant_predictions(chunk).view(-1, *map(len, self.grids))
             own = (chunk[:, self.columns] - self.settings[0]).long().unbind(1)
             row = torch.arange(len(chunk), device=self.device)
             # Each attribute alone is a line through the grid of answers: no second forward pass.
@@ -49,7 +49,7 @@ class Plain:
 
     @torch.inference_mode()
     def is_idi(self, row):
-        answers = self.variant_answers(row[None])
+        answers = self.variant_predictions(row[None])
         return bool(answers.any()) and not answers.all()
 
     def optimiser(self):
@@ -92,7 +92,7 @@ class Plain:
                 self.train_step(optimiser, *map(torch.stack, zip(*batch, strict=True)))
                 batch, instances = [], 0
 
-    def hunt(self, rows, labels, seconds, restarts=32):
+    def context(self, rows, labels, seconds, restarts=32):
         """The ``ruler`` strategy, a row at a time: its distinct IDIs."""
         found, deadline = set(), time.perf_counter() + seconds
         free = [column for column in range(rows.shape[1]) if column not in self.columns]

@@ -10,10 +10,10 @@ import time
 
 from benchmarks import paper
 from benchmarks.tables import print_table
-from ruler_dist.cluster.base import Needs
-from ruler_dist.cluster.local import local_ray
-from ruler_dist.data.variants import Variants
-from ruler_dist.measure.tally import draw_starts
+from ruler_dist.domain.variants import Variants
+from ruler_dist.evaluation.counts import draw_starts
+from ruler_dist.runtime.cluster import Needs
+from ruler_dist.runtime.local import local_ray
 from ruler_dist.training.generator import Generator
 from ruler_dist.training.plan import with_defaults
 
@@ -27,7 +27,7 @@ def ray_costs():
     with local_ray(2, 0) as cluster:
         actors = [cluster.spawn(Generator, Needs(1)) for _ in range(2)]
         for actor in actors:
-            cluster.get(actor.seat())
+            cluster.get(actor.place())
         ready, spent = time.perf_counter(), time.process_time()
         for _ in range(500):
             for answer in [actor.call(Generator.work) for actor in actors * 4]:

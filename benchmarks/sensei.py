@@ -7,12 +7,12 @@ import torch
 from inFairness import distances, fairalgo
 
 from benchmarks import paper
-from ruler_dist.cluster.resources import Resources
-from ruler_dist.jobs.brief import Brief
-from ruler_dist.jobs.estimate import Request, estimate
+from ruler_dist.core.progress import Progress
+from ruler_dist.core.storage import Location
+from ruler_dist.jobs.context import JobContext
+from ruler_dist.jobs.estimate import EstimateOptions, estimate
 from ruler_dist.models.weights import save_state
-from ruler_dist.progress import Progress
-from ruler_dist.storage import Location
+from ruler_dist.runtime.resources import Resources
 
 # (rho, eps): the weight of the fairness term, and the budget of the fair distance.
 SETTINGS = [(1.0, 0.01), (1.0, 0.1), (5.0, 0.01), (5.0, 0.1)]
@@ -61,4 +61,6 @@ def _measure(state, seed, overrides):
         path = Path(scratch, "sensei.safetensors")
         save_state(state, Location(path))
         config = paper.config_of("adult", {**overrides, "model.weights": str(path)})
-        return estimate(Brief(config), Request(seed=seed), Resources(device="cpu"), Progress())
+        return estimate(
+            JobContext(config), EstimateOptions(seed=seed), Resources(device="cpu"), Progress()
+        )

@@ -20,13 +20,13 @@ from benchmarks import paper
 from benchmarks.plain_torch import Plain
 from benchmarks.tables import print_table
 from benchmarks.timing import one_core, race, seconds, shown, timed
-from ruler_dist.cluster.resources import Resources
-from ruler_dist.jobs.brief import Brief
-from ruler_dist.jobs.estimate import Request, estimate
-from ruler_dist.models.engine import Adam, Batches
-from ruler_dist.progress import Progress
-from ruler_dist.randomness import seeded
-from ruler_dist.search.ascent import Budget, ascend
+from ruler_dist.backends.ascent import Budget, ascend
+from ruler_dist.backends.base import Adam, Batches
+from ruler_dist.core.progress import Progress
+from ruler_dist.core.randomness import seeded
+from ruler_dist.jobs.context import JobContext
+from ruler_dist.jobs.estimate import EstimateOptions, estimate
+from ruler_dist.runtime.resources import Resources
 
 COMMAND = str(Path(sys.executable).with_name("ruler-dist"))
 BATCH, STEPS, DRAWS, SLOW_ROWS, SHARDED_DRAWS = 128, 240, 500_000, 1024, 200_000_000
@@ -65,7 +65,9 @@ def domain_estimate(device, name, target, overrides):
     draws = torch.tensor(domain.draw(seeded(0, "measure"), 0, DRAWS), device=device)
 
     def ours():
-        measured = estimate(Brief(config), Request("domain"), Resources(device=device), Progress())
+        measured = estimate(
+            JobContext(config), EstimateOptions("domain"), Resources(device=device), Progress()
+        )
         return [entry.count for entry in measured.unfairness]
 
     def trial(batch):
@@ -99,7 +101,7 @@ def forward(device):
         timed(lambda: matrix @ matrix),
         repeats=9,
     )
-    ours = 2 * replica.blueprint.architecture.weights * 40 * len(rows) / ours / 1e9
+    ours = 2 * replica.spec.architecture.weights * 40 * len(rows) / ours / 1e9
     theirs = 2 * len(matrix) ** 3 / theirs / 1e9
     speeds = f"{ours:.0f} GFLOP/s", "NumPy's float32 matrix product", f"{theirs:.0f} GFLOP/s"
     return ["Forward pass", *speeds, f"{ours / theirs:.2f}", 0.55]

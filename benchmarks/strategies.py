@@ -15,11 +15,11 @@ from benchmarks import paper
 from benchmarks.plain_torch import Plain
 from benchmarks.tables import print_table
 from benchmarks.timing import one_core
-from ruler_dist.cluster.resources import Resources
+from ruler_dist.core.progress import Progress
 from ruler_dist.data.tables import write_table
-from ruler_dist.jobs.brief import Brief
-from ruler_dist.jobs.generate import Order, generate
-from ruler_dist.progress import Progress
+from ruler_dist.jobs.context import JobContext
+from ruler_dist.jobs.generate import GenerateOptions, generate
+from ruler_dist.runtime.resources import Resources
 from ruler_dist.search.strategies import STRATEGIES
 
 CELLS = [
@@ -38,7 +38,7 @@ def search(config, order):
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "idis.parquet")
         made = generate(
-            Brief(config),
+            JobContext(config),
             order,
             functools.partial(write_table, path),
             Resources(device="cpu"),
@@ -65,7 +65,7 @@ def compare(title, configs, seconds):
     for dataset, attribute in CELLS:
         cell = f"{dataset.title()}, {attribute}"
         found = {
-            name: search(configs[dataset], Order(name, (attribute,), seconds=seconds))
+            name: search(configs[dataset], GenerateOptions(name, (attribute,), seconds=seconds))
             for name in STRATEGIES
         }
         made = [each for each, _ in found.values()]
@@ -94,14 +94,14 @@ def against_a_loop():
         paper.training_rows(config),
     )
     random.seed(0)
-    found = plain.hunt(
+    found = plain.context(
         torch.tensor(training.features), torch.tensor(training.labels).float(), SUSTAINED
     )
     groups = len(np.unique(np.delete([*found], plain.columns, axis=1), axis=0))
     loop = np.array([len(found), groups]) / SUSTAINED
     rows = [["A row-by-row torch loop", *(f"{rate:,.0f}" for rate in loop)]]
     for name in ("ruler", "random"):
-        made, _ = search(config, Order(name, seconds=SUSTAINED))
+        made, _ = search(config, GenerateOptions(name, seconds=SUSTAINED))
         rates = np.array([made.count, made.groups]) / made.seconds
         rows.append(
             [
@@ -124,7 +124,7 @@ def main():
     originals = {dataset: paper.config_of(dataset) for dataset, _ in CELLS}
     with one_core(), ExitStack() as runs:
         for name in STRATEGIES:  # Compiles the kernels.
-            search(originals["adult"], Order(name, count=5000))
+            search(originals["adult"], GenerateOptions(name, count=5000))
         against_a_loop()
         if seconds:
             compare("Original models", originals, seconds)

@@ -7,8 +7,8 @@ it writes. The modules below this one are internal.
 import importlib
 from typing import TYPE_CHECKING
 
-from ruler_dist.errors import InputError, RulerError, RunError
-from ruler_dist.progress import Progress
+from ruler_dist.core.errors import InputError, RulerError, RunError
+from ruler_dist.core.progress import Progress
 
 if TYPE_CHECKING:
     from ruler_dist.api import Measurement, Report, Run, estimate, generate, load_run, repair

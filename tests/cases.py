@@ -10,14 +10,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ruler_dist.backends.placement import BackendOptions, Replica
 from ruler_dist.config.parsing import parse_config
 from ruler_dist.config.schema import Config
-from ruler_dist.data.rows import Rows
-from ruler_dist.jobs.subject import Subject
+from ruler_dist.domain.rows import Rows
+from ruler_dist.jobs.loaded_model import LoadedModel
 from ruler_dist.models.encoding import Encoding
-from ruler_dist.models.network import Network
-from ruler_dist.models.replica import Choice, Replica
-from ruler_dist.models.stack import Stack
+from ruler_dist.models.loading import Network
+from ruler_dist.models.mlp import MLP
 
 COMMAND = str(Path(sys.executable).with_name("ruler-dist"))
 QUICK = ("--epochs", "3", "--samples", "2000", "--set", "warmup.max_epochs=20")
@@ -29,12 +29,14 @@ class Case:
     state: dict
     rows: Rows
 
-    def blueprint(self, engine="fused", device="cpu"):
-        stack = Stack.of(self.state, Encoding.of(self.config.features).width, "The case")
-        return Subject.of(self.config, Network(stack, self.state), Choice(engine, device)).blueprint
+    def spec(self, engine="fused", device="cpu"):
+        stack = MLP.of(self.state, Encoding.of(self.config.features).width, "The case")
+        return LoadedModel.of(
+            self.config, Network(stack, self.state), BackendOptions(engine, device)
+        ).spec
 
     def replica(self, engine="fused", device="cpu"):
-        replica = Replica(self.blueprint(engine, device))
+        replica = Replica(self.spec(engine, device))
         replica.engine.load(self.state)
         return replica
 

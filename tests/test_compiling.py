@@ -3,7 +3,7 @@ import sys
 
 OUTER = """
 from inner import number
-from ruler_dist.compiling import kernel
+from ruler_dist.core.compiling import kernel
 
 @kernel
 def outer():
@@ -11,7 +11,9 @@ def outer():
 
 print(outer(), len(outer.stats.cache_hits))
 """
-INNER = "from ruler_dist.compiling import subroutine\n@subroutine\ndef number():\n    return {}\n"
+INNER = (
+    "from ruler_dist.core.compiling import subroutine\n@subroutine\ndef number():\n    return {}\n"
+)
 
 
 def test_a_kernel_is_cached_until_a_subroutine_changes(tmp_path):

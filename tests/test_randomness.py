@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from ruler_dist.randomness import Stream, row_digest, seeded
+from ruler_dist.core.randomness import Stream, row_digest, seeded
 
 
 def test_stream_is_splitmix64():

@@ -9,10 +9,10 @@ import numpy as np
 from ruler_dist.config.files import load_config
 from ruler_dist.config.parsing import SECTIONS, parse_config
 from ruler_dist.config.schema import Config
+from ruler_dist.core.errors import InputError, suggest
+from ruler_dist.core.storage import Location
 from ruler_dist.data.splits import SplitName
-from ruler_dist.errors import InputError, suggest
-from ruler_dist.jobs.brief import Brief, inherit, open_source
-from ruler_dist.storage import Location
+from ruler_dist.jobs.context import JobContext, inherit, open_source
 
 #: The attribute in which a run's module carries the description of its inputs, as plain tables.
 DESCRIPTION = "ruler_dist_config"
@@ -26,9 +26,9 @@ _KEYS = {
 }
 
 
-def brief_of(
+def context_of(
     source: str | os.PathLike[str] | None, model: object, settings: Mapping[str, object]
-) -> Brief:
+) -> JobContext:
     """``source`` is None, a config file or a run folder. ``settings`` may hold tables in memory."""
     overrides = dict(_dotted(settings))
     tables: dict[SplitName, object] = {}
@@ -55,7 +55,7 @@ def brief_of(
     )
     if (described := getattr(module, DESCRIPTION, None)) is not None:
         config = inherit(config, parse_config(described))
-    return Brief(config, tables, module)
+    return JobContext(config, tables, module)
 
 
 def _dotted(settings: Mapping[str, object]) -> Iterator[tuple[str, object]]:

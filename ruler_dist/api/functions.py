@@ -7,20 +7,20 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import pyarrow
 
-from ruler_dist.api.arguments import brief_of
+from ruler_dist.api.arguments import context_of
 from ruler_dist.api.run import Run
-from ruler_dist.cluster.resources import DeviceName, Resources
+from ruler_dist.backends.torch_threads import callers_threads
 from ruler_dist.config.schema import EngineName, MethodName, StrategyName
+from ruler_dist.core.progress import Log, Progress
+from ruler_dist.core.scratch import ScratchFolder
+from ruler_dist.core.storage import Location
+from ruler_dist.evaluation.measurement import Measurement
 from ruler_dist.jobs import estimate as estimating
 from ruler_dist.jobs import generate as generating
 from ruler_dist.jobs import repair as repairing
-from ruler_dist.jobs.brief import Brief
-from ruler_dist.measure.measurement import Measurement
-from ruler_dist.models.threads import callers_threads
-from ruler_dist.progress import Log, Progress
-from ruler_dist.runs.ownership import claim_run
-from ruler_dist.scratch import ScratchFolder
-from ruler_dist.storage import Location
+from ruler_dist.jobs.context import JobContext
+from ruler_dist.reports.ownership import claim_run
+from ruler_dist.runtime.resources import DeviceName, Resources
 
 if TYPE_CHECKING:
     import pandas
@@ -80,12 +80,12 @@ def repair(
         RunError: The work failed.
     """
     named = {"train": data, "label": label, "sensitive": sensitive, "method": method, "seed": seed}
-    brief, log = brief_of(config, model, {**settings, **named}), Log()
+    context, log = context_of(config, model, {**settings, **named}), Log()
     resources = Resources(workers, device, trainer_device, address)
     scratch = ScratchFolder() if out is None and not resume else None
     target = scratch.path if scratch else (None if out is None else os.fspath(out))
     with callers_threads(), claim_run(target, resume=resume) as folder:
-        report = repairing.repair(brief, folder, resources, progress or log)
+        report = repairing.repair(context, folder, resources, progress or log)
     log.warn(each.message for each in report.warnings)
     log.warn(gate.message for gate in report.gates if gate.status != "pass")
     run = Run(folder.location.text, None if isinstance(model, str | os.PathLike) else model)
@@ -137,8 +137,8 @@ def estimate(
     The other arguments and the errors are those of ``repair``.
     """
     named = {"test": data, "label": label, "sensitive": sensitive, "samples": samples}
-    brief, log = _brief_to_judge(config, model, {**settings, **named}), Log()
-    request = estimating.Request(
+    context, log = _context_to_judge(config, model, {**settings, **named}), Log()
+    request = estimating.EstimateOptions(
         population,
         None,
         seed,
@@ -153,7 +153,7 @@ def estimate(
     )
     with callers_threads():
         result = estimating.estimate(
-            brief, request, Resources(workers, device, address=address), progress or log
+            context, request, Resources(workers, device, address=address), progress or log
         )
     log.warn(each.message for each in result.warnings)
     log.warn(gate.message for gate in result.gates if gate.status != "pass")
@@ -197,9 +197,9 @@ def generate(
     The other arguments and the errors are those of ``estimate``.
     """
     named = {"test": data, "label": label, "sensitive": sensitive}
-    brief, log = _brief_to_judge(config, model, {**settings, **named}), Log()
+    context, log = _context_to_judge(config, model, {**settings, **named}), Log()
     varied = (attributes,) if isinstance(attributes, str) else tuple(attributes or ())
-    order = generating.Order(
+    order = generating.GenerateOptions(
         strategy, varied, count, seconds, None, seed, engine, every_row=data is not None
     )
     tables = []
@@ -209,7 +209,7 @@ def generate(
 
     with callers_threads():
         resources = Resources(workers, device, address=address)
-        made = generating.generate(brief, order, keep, resources, progress or log)
+        made = generating.generate(context, order, keep, resources, progress or log)
     log.warn(each.message for each in made.warnings)
     return tables[-1]
 
@@ -219,7 +219,9 @@ def load_run(path: PathOrUri, model: "nn.Module | None" = None) -> Run:
     return Run(path, model)
 
 
-def _brief_to_judge(config: PathOrUri | None, model: object, settings: dict[str, Any]) -> Brief:
+def _context_to_judge(
+    config: PathOrUri | None, model: object, settings: dict[str, Any]
+) -> JobContext:
     if config is None and isinstance(model, str | os.PathLike) and Location(model).is_dir():
         config, model = model, None
-    return brief_of(config, model, settings)
+    return context_of(config, model, settings)

@@ -9,20 +9,20 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from ruler_dist.api.arguments import DESCRIPTION
+from ruler_dist.backends.placement import BackendOptions
+from ruler_dist.backends.torch_threads import callers_threads
 from ruler_dist.config.files import to_tables
+from ruler_dist.core.progress import Log
+from ruler_dist.core.scratch import ScratchFolder
+from ruler_dist.core.storage import Location
 from ruler_dist.data.sources import Source
-from ruler_dist.jobs.brief import Brief, open_source
-from ruler_dist.jobs.predict import Answers
-from ruler_dist.jobs.subject import Subject
-from ruler_dist.models.replica import Choice
-from ruler_dist.models.threads import callers_threads
+from ruler_dist.jobs.context import JobContext, open_source
+from ruler_dist.jobs.loaded_model import LoadedModel
+from ruler_dist.jobs.predict import Predictions
 from ruler_dist.models.weights import load_state
-from ruler_dist.progress import Log
-from ruler_dist.runs.folder import RunFolder
-from ruler_dist.runs.ownership import claim_run
-from ruler_dist.runs.report import HistoryLine, Report
-from ruler_dist.scratch import ScratchFolder
-from ruler_dist.storage import Location
+from ruler_dist.reports.folder import RunFolder
+from ruler_dist.reports.ownership import claim_run
+from ruler_dist.reports.report import HistoryLine, Report
 
 if TYPE_CHECKING:
     from torch import nn
@@ -66,17 +66,17 @@ class Run:
         It takes the matrix that the config's features describe. It also carries that description,
         so ``estimate`` and ``repair`` need no features for it.
         """
-        from ruler_dist.models import custom
+        from ruler_dist.models import modules
 
-        brief = self._brief()
+        context = self._context()
         if (template := self._template) is None:
-            subject = Subject.load(brief, Choice("torch", "cpu"), Log())
-            module = subject.network.module(subject.state)
+            loaded = LoadedModel.load(context, BackendOptions("torch", "cpu"), Log())
+            module = loaded.network.module(loaded.state)
         else:
-            own = custom.state_of(custom.builder_of(template, 0)())
-            state = custom.fitted(load_state(self._folder.model), own, str(self._folder.model))
-            module = custom.build(lambda: copy.deepcopy(template), state)
-        setattr(module, DESCRIPTION, to_tables(brief.config))
+            own = modules.state_of(modules.builder_of(template, 0)())
+            state = modules.fitted(load_state(self._folder.model), own, str(self._folder.model))
+            module = modules.build(lambda: copy.deepcopy(template), state)
+        setattr(module, DESCRIPTION, to_tables(context.config))
         return module
 
     def predict(self, data: Any) -> pa.Table:
@@ -84,15 +84,17 @@ class Run:
 
         It may be a pandas frame, an Arrow table or dataset, or a path. Warnings are logged.
         """
-        brief, log = self._brief(), Log()
+        context, log = self._context(), Log()
         is_path = isinstance(data, str | os.PathLike)
         source = (
-            brief.rows_to_predict(os.fspath(data)) if is_path else Source.of_table(data, "data")
+            context.rows_to_predict(os.fspath(data)) if is_path else Source.of_table(data, "data")
         )
         with callers_threads():
-            answers = Answers(brief, source, Choice(), log)
-            table = brief.filling(lambda: pa.Table.from_batches(list(answers), answers.schema))
-        log.warn(notice.message for notice in answers.notices)
+            predictions = Predictions(context, source, BackendOptions(), log)
+            table = context.filling(
+                lambda: pa.Table.from_batches(list(predictions), predictions.schema)
+            )
+        log.warn(notice.message for notice in predictions.notices)
         return table
 
     def save(self, path: str | os.PathLike[str]) -> "Run":
@@ -104,5 +106,5 @@ class Run:
                 (target.location / name).write((self._folder.location / name).read())
         return Run(path, self._template)
 
-    def _brief(self) -> Brief:
-        return Brief(open_source(self.path, {}), module=self._template)
+    def _context(self) -> JobContext:
+        return JobContext(open_source(self.path, {}), module=self._template)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from ruler_dist.config.schema import Config, Data, Feature, Link, Value, spell
-from ruler_dist.errors import InputError, suggest
+from ruler_dist.core.errors import InputError, suggest
 
 MAX_FEATURES = 5_000
 MAX_VALUES = 10_000

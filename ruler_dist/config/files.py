@@ -11,8 +11,8 @@ import tomli_w
 
 from ruler_dist.config.parsing import parse_config
 from ruler_dist.config.schema import FORMAT, Config
-from ruler_dist.errors import InputError
-from ruler_dist.storage import Location, is_uri, without_keys
+from ruler_dist.core.errors import InputError
+from ruler_dist.core.storage import Location, is_uri, without_keys
 
 _PATH_KEYS = ("data.train", "data.validation", "data.test", "model.weights", "model.model")
 _IMPORTABLE = re.compile(r"[\w.]+(?<!\.py):\w+")

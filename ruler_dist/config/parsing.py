@@ -7,7 +7,7 @@ import msgspec
 from ruler_dist.config import schema
 from ruler_dist.config.checks import check_config, refuse
 from ruler_dist.config.schema import Config
-from ruler_dist.errors import suggest
+from ruler_dist.core.errors import suggest
 
 S = TypeVar("S", bound=msgspec.Struct)
 

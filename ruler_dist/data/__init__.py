@@ -1,1 +1,1 @@
-"""The feature domain, and rows read from or written to Arrow datasets."""
+"""Tables: sources, splits, partitions and the inference of features."""

@@ -18,11 +18,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from ruler_dist.arrays import Ints
 from ruler_dist.config.schema import Csv, Data, fold, spell
+from ruler_dist.core.arrays import Ints
+from ruler_dist.core.errors import InputError
 from ruler_dist.data.cells import NUMBER, Notation, grouped_number
 from ruler_dist.data.shards import BATCH_ROWS
-from ruler_dist.errors import InputError
 
 _ESCAPES = "If a backslash escapes its quotes, as in Spark, set data.csv.escape (--escape)."
 _WHOLE = r"^-?\d{1,18}$"

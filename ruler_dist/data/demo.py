@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.parquet
 from scipy.special import ndtri
 
-from ruler_dist.arrays import Doubles, Ints
-from ruler_dist.randomness import seeded
-from ruler_dist.storage import Location
+from ruler_dist.core.arrays import Doubles, Ints
+from ruler_dist.core.randomness import seeded
+from ruler_dist.core.storage import Location
 
 _ROWS = 20_000
 _MARK = b"synthetic"

@@ -11,17 +11,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec.structs import replace
 
-from ruler_dist.arrays import Floats
 from ruler_dist.config.checks import MAX_VALUES
 from ruler_dist.config.schema import Feature, Value, spell
+from ruler_dist.core.arrays import Floats
+from ruler_dist.core.errors import InputError
 from ruler_dist.data import cells
 from ruler_dist.data.cells import Origin
-from ruler_dist.data.decoding import columns_of
-from ruler_dist.data.domain import ABSENT, Domain, Lookup
-from ruler_dist.data.fills import MISSING, with_missing_value
 from ruler_dist.data.schemas import as_frame
 from ruler_dist.data.sources import Source
-from ruler_dist.errors import InputError
+from ruler_dist.domain.axes import ABSENT, Domain, Lookup
+from ruler_dist.domain.decoding import columns_of
+from ruler_dist.domain.fills import MISSING, with_missing_value
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from ruler_dist.arrays import Doubles, Mask
 from ruler_dist.config.schema import Value, settled, spell
+from ruler_dist.core.arrays import Doubles, Mask
+from ruler_dist.core.errors import InputError, suggest
 from ruler_dist.data import cells
 from ruler_dist.data.cells import Origin
-from ruler_dist.data.domain import ABSENT, Axis, Domain, Lookup
-from ruler_dist.data.rows import UNLABELLED, Flaw, Flaws, Rows
-from ruler_dist.errors import InputError, suggest
+from ruler_dist.domain.axes import ABSENT, Axis, Domain, Lookup
+from ruler_dist.domain.rows import UNLABELLED, Flaw, Flaws, Rows
 
 _UNKNOWN = -1.0
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from ruler_dist.config.schema import Value
-from ruler_dist.errors import InputError
+from ruler_dist.core.errors import InputError
 
 
 def common_schema(schemas: Iterable[pa.Schema], source: str) -> pa.Schema:

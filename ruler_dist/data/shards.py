@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 import pyarrow.dataset as ds
 
+from ruler_dist.core.errors import InputError
+from ruler_dist.core.randomness import Stream
 from ruler_dist.data.cells import Origin
 from ruler_dist.data.reader import Reader
-from ruler_dist.data.rows import Rows
-from ruler_dist.errors import InputError
-from ruler_dist.randomness import Stream
+from ruler_dist.domain.rows import Rows
 
 BATCH_ROWS = 65_536
 IPC_SUFFIXES = (".arrow", ".feather", ".ipc")

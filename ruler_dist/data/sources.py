@@ -12,14 +12,14 @@ import pyarrow.fs
 import pyarrow.parquet as pq
 
 from ruler_dist.config.schema import Value
+from ruler_dist.core.errors import InputError
+from ruler_dist.core.scratch import ScratchFolder
+from ruler_dist.core.storage import Location
 from ruler_dist.data import cells, csv_files, schemas
 from ruler_dist.data.cells import Notation, Origin
 from ruler_dist.data.csv_files import CsvRequest
-from ruler_dist.data.listing import File, Listing, list_files, restrict
+from ruler_dist.data.files import File, FileList, list_files, restrict
 from ruler_dist.data.shards import BATCH_ROWS, IPC_SUFFIXES, Shard, reading
-from ruler_dist.errors import InputError
-from ruler_dist.scratch import ScratchFolder
-from ruler_dist.storage import Location
 
 MAX_CLASSES = 1000
 
@@ -189,7 +189,7 @@ def _distinct_schemas(files: Sequence[ds.Fragment], names: dict[str, str]) -> li
     return found
 
 
-def _format(listing: Listing) -> str:
+def _format(listing: FileList) -> str:
     path = listing.files[0].path
     if (suffix := PurePosixPath(path).suffix.lower()) in IPC_SUFFIXES:
         return "ipc"

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ruler_dist.config.schema import Data
+from ruler_dist.core.errors import InputError
+from ruler_dist.core.randomness import seeded
+from ruler_dist.core.storage import without_keys
 from ruler_dist.data.csv_files import CsvRequest
-from ruler_dist.data.listing import File
+from ruler_dist.data.files import File
 from ruler_dist.data.reader import Reader
-from ruler_dist.data.rows import Rows
 from ruler_dist.data.shards import LONG_SHARD, Part, Share
 from ruler_dist.data.sources import Source
-from ruler_dist.errors import InputError
-from ruler_dist.randomness import seeded
-from ruler_dist.storage import without_keys
+from ruler_dist.domain.rows import Rows
 
 SplitName = Literal["train", "validation", "test"]
 

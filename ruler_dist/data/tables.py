@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from ruler_dist.errors import InputError
-from ruler_dist.storage import replacing
+from ruler_dist.core.errors import InputError
+from ruler_dist.core.storage import replacing
 
 _FORMULA = r"^[=+\-@\t\r]"
 _PLAIN_NUMBER = r"^[+\-]\d+(\.\d+)?([eE][+\-]?\d+)?$"

@@ -6,32 +6,37 @@ from typing import Literal, NoReturn
 
 from msgspec.structs import replace
 
-from ruler_dist.audit import pages
-from ruler_dist.audit.auditing import audit, focus_class
-from ruler_dist.cluster.resources import Resources
+from ruler_dist.backends.placement import BackendOptions
 from ruler_dist.config.schema import EngineName, Limits
+from ruler_dist.core.errors import InputError, suggest
+from ruler_dist.core.progress import Progress
+from ruler_dist.core.storage import Location
 from ruler_dist.data.sources import Source
 from ruler_dist.data.splits import Tasks
-from ruler_dist.data.variants import Variants
-from ruler_dist.errors import InputError, suggest
-from ruler_dist.jobs.books import Books
-from ruler_dist.jobs.brief import Brief
-from ruler_dist.jobs.subject import Subject
-from ruler_dist.measure.estimation import Estimator, Ledger, Survey, default_samples
-from ruler_dist.measure.exact import check_countable
-from ruler_dist.measure.limits import limit_gates
-from ruler_dist.measure.measurement import POPULATIONS, Measurement, Notice
-from ruler_dist.models.replica import Choice
-from ruler_dist.progress import Progress
-from ruler_dist.runs.workload import workload
-from ruler_dist.storage import Location
-from ruler_dist.training.team import Team
+from ruler_dist.domain.variants import Variants
+from ruler_dist.evaluation.audit import audit, focus_class
+from ruler_dist.evaluation.estimation import (
+    EstimateState,
+    Estimator,
+    EvaluationSpec,
+    default_samples,
+)
+from ruler_dist.evaluation.exact import check_countable
+from ruler_dist.evaluation.limits import limit_gates
+from ruler_dist.evaluation.measurement import POPULATIONS, Measurement, Notice
+from ruler_dist.jobs.context import JobContext
+from ruler_dist.jobs.estimate_store import EstimateStore
+from ruler_dist.jobs.loaded_model import LoadedModel
+from ruler_dist.reports import pages
+from ruler_dist.reports.workload import workload
+from ruler_dist.runtime.pool import WorkerPool
+from ruler_dist.runtime.resources import Resources
 
 _FINEST = 1e-7
 
 
 @dataclass(frozen=True)
-class Request:
+class EstimateOptions:
     """``data`` stands in for the test split. ``seed`` seeds the draws.
 
     The test split's rows without a label are set aside, as in a repair, unless ``every_row``.
@@ -69,83 +74,91 @@ class Request:
     def settings(self) -> dict[str, object]:
         """What a resumed estimate must share with its start."""
         data = self.data and str(Location(self.data).resolve())
-        options = {name: getattr(self, name) for name in ("precision", "fail_above")}
-        options |= {name: getattr(self, name) or None for name in ("exact", "robust")}
-        return {"population": self.population, "data": data, "seed": self.seed, **options}
+        named = {name: getattr(self, name) for name in ("precision", "fail_above")}
+        named |= {name: getattr(self, name) or None for name in ("exact", "robust")}
+        return {"population": self.population, "data": data, "seed": self.seed, **named}
 
 
 def estimate(
-    brief: Brief,
-    request: Request,
+    context: JobContext,
+    options: EstimateOptions,
     resources: Resources,
     progress: Progress,
-    books: Books | None = None,
+    store: EstimateStore | None = None,
 ) -> Measurement:
     """With ``books``, the work is saved as it goes, and goes on from what they hold."""
-    page = request.report and brief.claim(request.report, request.data)
-    if books is not None:
-        books.open({**brief.settings(), "options": request.settings()}, brief.catalog)
+    page = options.report and context.claim(options.report, options.data)
+    if store is not None:
+        store.open({**context.settings(), "options": options.settings()}, context.catalog)
     selection = None
-    if request.population != "domain":
-        selection = brief.rows_to_judge(request.data, request.seed, ", or --population domain")
+    if options.population != "domain":
+        selection = context.rows_to_judge(options.data, options.seed, ", or --population domain")
     source = selection.source if selection else None
-    brief.need_features(source)
-    if request.exact:
-        check_countable(Variants(brief.config), brief.config.estimate.exact_limit)
-    with Team(resources, progress, fused_only=request.engine == "fused", trains=False) as team:
-        subject = Subject.load(brief, Choice(request.engine, resources.device, team.gpus), progress)
-        variants, label = subject.blueprint.variants, brief.config.data.label
-        classes = subject.find_classes(brief, source, progress)
+    context.need_features(source)
+    if options.exact:
+        check_countable(Variants(context.config), context.config.estimate.exact_limit)
+    with WorkerPool(
+        resources, progress, fused_only=options.engine == "fused", trains=False
+    ) as pool:
+        loaded = LoadedModel.load(
+            context, BackendOptions(options.engine, resources.device, pool.gpus), progress
+        )
+        variants, label = loaded.spec.variants, context.config.data.label
+        classes = loaded.find_classes(context, source, progress)
         if source is not None and label is not None and not source.has_column(label):
-            brief.notices.append(_no_labels(source, label))
+            context.notices.append(_no_labels(source, label))
             label = None
-        if request.robust:
+        if options.robust:
             if label is None:
                 _refuse("--robust needs rows with labels. Set data.label.")
-            subject = subject.under_threat(brief.config.frl)
-        draws = brief.config.estimate.samples or default_samples(variants)
+            loaded = loaded.under_threat(context.config.frl)
+        draws = context.config.estimate.samples or default_samples(variants)
 
-        def survey() -> Survey:
-            labelled_only = request.data is None and not request.every_row
-            reader = brief.reader(label, classes, labelled_only=labelled_only)
+        def evaluation() -> EvaluationSpec:
+            labelled_only = options.data is None and not options.every_row
+            reader = context.reader(label, classes, labelled_only=labelled_only)
             rows = selection.tasks(reader) if selection else Tasks()
-            samples = 0 if request.population == "data" else draws
-            return Survey(
-                variants, classes, request.seed, samples, rows, request.exact, request.robust
+            samples = 0 if options.population == "data" else draws
+            return EvaluationSpec(
+                variants, classes, options.seed, samples, rows, options.exact, options.robust
             )
 
-        focus_class(brief.config, survey())  # Checks the columns too, before any worker starts.
-        ledger = Ledger() if books is None else books.ledger(subject.fingerprints, source)
-        measured = finished = None if books is None else books.result()
+        focus_class(
+            context.config, evaluation()
+        )  # Checks the columns too, before any worker starts.
+        counted = EstimateState() if store is None else store.counted(loaded.fingerprints, source)
+        measured = finished = None if store is None else store.result()
         if finished is not None and page is None:
             return finished
-        subject.equip(team, progress)
+        loaded.setup(pool, progress)
         if measured is None:
-            if (width := request.precision) is not None:
-                draws = Estimator(survey(), team, progress).draws_for(subject.state, width)
-            measured = brief.filling(
-                lambda: Estimator(survey(), team, progress).measure(
-                    subject.state, "Measuring", ledger
+            if (width := options.precision) is not None:
+                draws = Estimator(evaluation(), pool, progress).draws_for(loaded.state, width)
+            measured = context.filling(
+                lambda: Estimator(evaluation(), pool, progress).measure(
+                    loaded.state, "Measuring", counted
                 )
             )
-            measured = _judged(measured, brief, request)
+            measured = _judged(measured, context, options)
         if page is not None:
-            models = [(subject.state, measured)]
-            audited = brief.filling(lambda: audit(brief.config, survey(), models, team, progress))
+            models = [(loaded.state, measured)]
+            audited = context.filling(
+                lambda: audit(context.config, evaluation(), models, pool, progress)
+            )
             pages.write(page, pages.of_measurement(measured, audited))
-        work = workload(team)
-    for node in work.nodes if team.workers else ():
+        work = workload(pool)
+    for node in work.nodes if pool.workers else ():
         progress.note(f"Node {node.node[:8]} ({node.host}) measured {node.measured_rows:,} rows.")
-    if books is not None and finished is None:
-        books.close(measured, work)
+    if store is not None and finished is None:
+        store.close(measured, work)
     return measured
 
 
-def _judged(measured: Measurement, brief: Brief, request: Request) -> Measurement:
+def _judged(measured: Measurement, context: JobContext, options: EstimateOptions) -> Measurement:
     """With its gates, and all that there is to warn of."""
-    limits, notices = brief.config.gate, [*brief.notices, *measured.warnings]
-    if request.fail_above is not None:
-        limits = Limits(domain=request.fail_above, data=request.fail_above)
+    limits, notices = context.config.gate, [*context.notices, *measured.warnings]
+    if options.fail_above is not None:
+        limits = Limits(domain=options.fail_above, data=options.fail_above)
     else:
         notices += [
             Notice("gate_skipped", f"gate.{name} was not checked: {noun} were not measured.")

@@ -7,60 +7,60 @@ import torch
 from torch.export import ExportedProgram
 
 import ruler_dist
+from ruler_dist.backends.placement import BackendOptions
 from ruler_dist.config.files import to_tables
 from ruler_dist.config.schema import FORMAT, Config, Value
-from ruler_dist.errors import InputError
-from ruler_dist.jobs.brief import Brief
-from ruler_dist.jobs.subject import Subject, trial_rows
-from ruler_dist.models.custom import blamed
+from ruler_dist.core.errors import InputError
+from ruler_dist.core.progress import Progress
+from ruler_dist.core.storage import Location, replacing
+from ruler_dist.jobs.context import JobContext
+from ruler_dist.jobs.loaded_model import LoadedModel, trial_rows
 from ruler_dist.models.encoding import NOT_HOT, Encoding
+from ruler_dist.models.modules import blamed
 from ruler_dist.models.programs import export_program, quietly
-from ruler_dist.models.replica import Choice
 from ruler_dist.models.standalone import Standalone
 from ruler_dist.models.weights import fingerprint
-from ruler_dist.progress import Progress
-from ruler_dist.runs.folder import to_json
-from ruler_dist.runs.ownership import claim_companion
-from ruler_dist.storage import Location, replacing
+from ruler_dist.reports.folder import to_json
+from ruler_dist.reports.ownership import claim_companion
 
 
 def export(
-    brief: Brief, output: Path, kind: str | None, standalone: bool, progress: Progress
+    context: JobContext, output: Path, kind: str | None, standalone: bool, progress: Progress
 ) -> Path:
     """Write ``output``, and return the path of its description."""
     kind = kind or output.suffix.lower().lstrip(".")
     if kind not in ("pt2", "onnx") or output.suffix.lower() == ".json":
         raise InputError("usage", f"Cannot write {output}: name a .pt2 or an .onnx file.")
-    output = brief.claim(output)
-    described = brief.claim(output.with_suffix(".json"))
+    output = context.claim(output)
+    described = context.claim(output.with_suffix(".json"))
     claim_companion(Location(described), ("format", "fingerprint", "standalone"))
-    brief.need_features()
-    subject = Subject.load(brief, Choice("torch", "cpu"), progress)
-    if (cause := subject.network.untraceable) is not None:
+    context.need_features()
+    loaded = LoadedModel.load(context, BackendOptions("torch", "cpu"), progress)
+    if (cause := loaded.network.untraceable) is not None:
         raise InputError("bad_model", f"The model cannot be exported. {cause}")
-    blueprint, probabilities = subject.blueprint, subject.network.probabilities
-    module, inputs = subject.network.module(subject.state), trial_rows(blueprint.variants)[:8]
+    spec, probabilities = loaded.spec, loaded.network.probabilities
+    module, inputs = loaded.network.module(loaded.state), trial_rows(spec.variants)[:8]
     if standalone:
-        for axis in blueprint.variants.domain.axes:
+        for axis in spec.variants.domain.axes:
             if axis.needs_double:
                 progress.note(f"The file takes float32, which rounds the values of {axis.name!r}.")
-        threshold = blueprint.threshold
-        module = Standalone(module, blueprint.encoding, threshold, probabilities=probabilities)
+        threshold = spec.threshold
+        module = Standalone(module, spec.encoding, threshold, probabilities=probabilities)
         outputs = ["prediction", "probabilities"]
     else:
-        inputs = blueprint.encoding.encode(inputs)
+        inputs = spec.encoding.encode(inputs)
         outputs = ["probabilities" if probabilities else "logits"]
-    classes = subject.find_classes(brief, None, progress)
+    classes = loaded.find_classes(context, None, progress)
     description = {
         "format": FORMAT,
         "version": ruler_dist.__version__,
-        "fingerprint": fingerprint(subject.state),
+        "fingerprint": fingerprint(loaded.state),
         "standalone": standalone,
-        "inputs": _inputs(brief.config, None if standalone else blueprint.encoding),
+        "inputs": _inputs(context.config, None if standalone else spec.encoding),
         "outputs": outputs,
         "classes": classes,
-        "threshold": blueprint.threshold if len(classes) == 2 else None,
-        "features": {name: to_tables(each) for name, each in brief.config.features.items()},
+        "threshold": spec.threshold if len(classes) == 2 else None,
+        "features": {name: to_tables(each) for name, each in context.config.features.items()},
     }
     program = export_program(module, torch.tensor(inputs, dtype=torch.float32))
     with replacing(output) as model_file, replacing(described) as description_file:

@@ -12,30 +12,30 @@ import pyarrow as pa
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ruler_dist.cluster.resources import Resources
+from ruler_dist.backends.ascent import Budget
+from ruler_dist.backends.base import BlackBoxSpec
+from ruler_dist.backends.placement import BackendOptions
 from ruler_dist.config.schema import FORMAT, Config, EngineName, StrategyName, Value, settled
-from ruler_dist.data.census import Census, sample_share, take_census
+from ruler_dist.core.errors import InputError, suggest
+from ruler_dist.core.progress import Progress
+from ruler_dist.core.randomness import Stream, seeded
 from ruler_dist.data.reader import Reader
-from ruler_dist.data.rows import Rows
 from ruler_dist.data.splits import Selection
-from ruler_dist.data.variants import Variants
-from ruler_dist.errors import InputError, suggest
-from ruler_dist.jobs.brief import Brief
-from ruler_dist.jobs.subject import Subject
-from ruler_dist.measure.estimation import default_samples
-from ruler_dist.measure.measurement import Notice
-from ruler_dist.models.engine import Opaque
-from ruler_dist.models.replica import Choice
-from ruler_dist.progress import Progress
-from ruler_dist.randomness import Stream, seeded
-from ruler_dist.search.ascent import Budget
-from ruler_dist.search.harvest import Ending, Harvest
+from ruler_dist.data.stats import SplitStats, sample_share, scan_part
+from ruler_dist.domain.rows import Rows
+from ruler_dist.domain.variants import Variants
+from ruler_dist.evaluation.estimation import default_samples
+from ruler_dist.evaluation.measurement import Notice
+from ruler_dist.jobs.context import JobContext
+from ruler_dist.jobs.loaded_model import LoadedModel
+from ruler_dist.runtime.pool import WorkerPool
+from ruler_dist.runtime.resources import Resources
+from ruler_dist.search.collector import Collector, Ending
 from ruler_dist.search.pair_table import PairTable
 from ruler_dist.search.strategies import STRATEGIES
-from ruler_dist.search.strategies.base import Quest
-from ruler_dist.search.strategies.listing import Listing
+from ruler_dist.search.strategies.base import SearchSpec
+from ruler_dist.search.strategies.real_rows import ListRealRows
 from ruler_dist.training.generator import Generator
-from ruler_dist.training.team import Team
 
 Sink = Callable[[pa.Schema, Iterator[pa.RecordBatch]], None]
 
@@ -43,7 +43,7 @@ _USUAL_COUNT, _DRAWN_SEEDS, _MOST_PARTS = 1000, 32_768, 64
 
 
 @dataclass(frozen=True)
-class Order:
+class GenerateOptions:
     """The options of ``generate``. ``data`` stands in for the rows to start from, or to list.
 
     With ``every_row``, the test split does so, with its rows that have no label.
@@ -96,67 +96,75 @@ class Generated(Struct, frozen=True, kw_only=True):
 
 
 def generate(
-    brief: Brief, order: Order, sink: Sink, resources: Resources, progress: Progress
+    context: JobContext,
+    options: GenerateOptions,
+    sink: Sink,
+    resources: Resources,
+    progress: Progress,
 ) -> Generated:
     """Hand the table to ``sink`` as it is found."""
-    name = order.strategy or ("ruler" if brief.box is None else "aequitas")
+    name = options.strategy or ("ruler" if context.box is None else "aequitas")
     strategy, given = STRATEGIES.get(name), None
-    if strategy is None or order.is_given_rows:
-        given = brief.rows_to_judge(order.data, order.seed)
-    brief.need_features(given.source if given else None)
-    brief.double |= strategy is None  # Real rows are written with all their digits.
-    written = Variants(brief.config, double=brief.double)
-    brief.config = _narrowed(brief.config, order.attributes)
-    engine = "torch" if strategy and strategy.needs_torch else order.engine
-    with Team(resources, progress, fused_only=engine == "fused", trains=False) as team:
-        subject = Subject.load(brief, Choice(engine, resources.device, team.gpus), progress)
-        variants, settings = subject.blueprint.variants, brief.config.repair
+    if strategy is None or options.is_given_rows:
+        given = context.rows_to_judge(options.data, options.seed)
+    context.need_features(given.source if given else None)
+    context.double |= strategy is None  # Real rows are written with all their digits.
+    written = Variants(context.config, double=context.double)
+    context.config = _narrowed(context.config, options.attributes)
+    engine = "torch" if strategy and strategy.needs_torch else options.engine
+    with WorkerPool(resources, progress, fused_only=engine == "fused", trains=False) as pool:
+        loaded = LoadedModel.load(
+            context, BackendOptions(engine, resources.device, pool.gpus), progress
+        )
+        variants, settings = loaded.spec.variants, context.config.repair
         if not variants.reach_the_model(variants.sensitive):
             raise InputError("bad_config", "The model is given none of the attributes to vary.")
-        classes = subject.find_classes(brief, given.source if given else None, progress)
-        model = subject.blueprint.architecture
+        classes = loaded.find_classes(context, given.source if given else None, progress)
+        model = loaded.spec.architecture
         own = (
             model.scorer.own
-            if isinstance(model, Opaque) and model.scorer.box.reads_columns
+            if isinstance(model, BlackBoxSpec) and model.scorer.box.reads_columns
             else None
         )
-        table, stream = PairTable(written, classes, own), seeded(order.seed, "generate")
+        table, stream = PairTable(written, classes, own), seeded(options.seed, "generate")
         seeds = Rows.unlabelled(variants.domain.draw(stream, 0, 0))
         if strategy is not None and strategy.arrange is not None:
-            subject.needs_gradient()
-            seeds = brief.filling(lambda: _seeds(brief, given, classes, stream))
+            loaded.needs_gradient()
+            seeds = context.filling(lambda: _seeds(context, given, classes, stream))
             seeds = seeds[strategy.arrange(seeds, variants.domain, stream)]
-        subject.equip(team, progress)
+        loaded.setup(pool, progress)
 
-        def run() -> tuple[Harvest, float]:
+        def run() -> tuple[Collector, float]:
             progress.stage("Searching")
             started, patience = time.time(), math.inf
-            deadline = started + (order.seconds or math.inf)
+            deadline = started + (options.seconds or math.inf)
             if strategy is None:
                 rows = settled(given)
-                reader = _reader(brief, rows, classes, labelled_only=not order.is_given_rows)
-                listing = team.cluster.share(Listing(subject.state))
-                hauls = team.map(Generator.perform, listing, rows.tasks(reader).after(0))
+                reader = _reader(context, rows, classes, labelled_only=not options.is_given_rows)
+                listing = pool.cluster.share(ListRealRows(loaded.state))
+                results = pool.map(Generator.perform, listing, rows.tasks(reader).after(0))
             else:
                 budget = Budget(settings.search_steps, settings.epsilon)
-                quest = Quest(strategy, subject.state, seeds, budget, stream, order.most, deadline)
-                hauls = team.map(Generator.perform, team.cluster.share(quest), itertools.count())
-                patience = math.inf if order.seconds else default_samples(variants)
-            harvest = Harvest(variants, order.most, deadline, patience)
-            sink(table.schema, map(table.batch, harvest.gather(hauls, progress)))
-            return harvest, time.time() - started
+                spec = SearchSpec(
+                    strategy, loaded.state, seeds, budget, stream, options.most, deadline
+                )
+                results = pool.map(Generator.perform, pool.cluster.share(spec), itertools.count())
+                patience = math.inf if options.seconds else default_samples(variants)
+            collector = Collector(variants, options.most, deadline, patience)
+            sink(table.schema, map(table.batch, collector.gather(results, progress)))
+            return collector, time.time() - started
 
-        harvest, seconds = brief.filling(run)
+        collector, seconds = context.filling(run)
     return Generated(
         strategy=name,
-        attributes=brief.config.data.sensitive,
-        seed=order.seed,
-        count=harvest.count,
-        groups=harvest.groups.count,
-        checked=harvest.checked,
+        attributes=context.config.data.sensitive,
+        seed=options.seed,
+        count=collector.count,
+        groups=collector.groups.count,
+        checked=collector.checked,
         seconds=round(seconds, 4),
-        ended_by=harvest.ended_by,
-        warnings=(*brief.notices, *_notices(harvest, order)),
+        ended_by=collector.ended_by,
+        warnings=(*context.notices, *_notices(collector, options)),
     )
 
 
@@ -172,28 +180,30 @@ def _narrowed(config: Config, attributes: tuple[str, ...]) -> Config:
 
 
 def _reader(
-    brief: Brief, rows: Selection, classes: tuple[Value, ...], *, labelled_only: bool
+    context: JobContext, rows: Selection, classes: tuple[Value, ...], *, labelled_only: bool
 ) -> Reader:
-    label = brief.config.data.label
+    label = context.config.data.label
     label = label if label is not None and rows.source.has_column(label) else None
-    return brief.reader(label, classes, labelled_only=labelled_only)
+    return context.reader(label, classes, labelled_only=labelled_only)
 
 
 def _seeds(
-    brief: Brief, rows: Selection | None, classes: tuple[Value, ...], stream: Stream
+    context: JobContext, rows: Selection | None, classes: tuple[Value, ...], stream: Stream
 ) -> Rows:
     """Some of the rows, by default the training rows, moved onto the grid."""
-    domain = brief.reader().domain
+    domain = context.reader().domain
     for split in ("train", "test"):
         with suppress(InputError):
-            rows = rows or brief.catalog.select(split, brief.config.repair.seed)
+            rows = rows or context.catalog.select(split, context.config.repair.seed)
     if rows is not None:
-        parts = rows.parts(_reader(brief, rows, classes, labelled_only=False))
+        parts = rows.parts(_reader(context, rows, classes, labelled_only=False))
         stride = -(-len(parts) // _MOST_PARTS)
         share = stride * sample_share(rows, len(domain.axes), streams=True)
-        if len(sample := Census.join(take_census(share, each) for each in parts[::stride]).sample):
+        if len(
+            sample := SplitStats.join(scan_part(share, each) for each in parts[::stride]).sample
+        ):
             return Rows(domain.snap(sample.features), sample.labels)
-    brief.notices.append(
+    context.notices.append(
         Notice(
             "no_seeds",
             "No rows could be read, so the search started from uniform draws. Give --data.",
@@ -202,12 +212,12 @@ def _seeds(
     return Rows.unlabelled(domain.draw(stream.child("seeds"), 0, _DRAWN_SEEDS))
 
 
-def _notices(harvest: Harvest, order: Order) -> Iterator[Notice]:
-    if not harvest.count:
+def _notices(collector: Collector, options: GenerateOptions) -> Iterator[Notice]:
+    if not collector.count:
         proof = (
-            "" if order.strategy == "data" else " That proves nothing: `estimate` gives a bound."
+            "" if options.strategy == "data" else " That proves nothing: `estimate` gives a bound."
         )
-        yield Notice("none_found", f"Found none among {harvest.checked:,} points.{proof}")
-    elif harvest.count < order.most < math.inf:
-        cause = "The time was up" if harvest.ended_by == "seconds" else "No new ones turned up"
-        yield Notice("fewer_found", f"{cause} after {harvest.count:,} of {order.most:,.0f}.")
+        yield Notice("none_found", f"Found none among {collector.checked:,} points.{proof}")
+    elif collector.count < options.most < math.inf:
+        cause = "The time was up" if collector.ended_by == "seconds" else "No new ones turned up"
+        yield Notice("fewer_found", f"{cause} after {collector.count:,} of {options.most:,.0f}.")

@@ -6,24 +6,24 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ruler_dist.config.schema import Config, settled
+from ruler_dist.core.errors import InputError
+from ruler_dist.core.storage import replacing, without_keys
 from ruler_dist.data.csv_files import CsvRequest
+from ruler_dist.data.schema_inference.draft import draft
+from ruler_dist.data.schema_inference.features import InferredConfig, infer_features
 from ruler_dist.data.sources import Source
-from ruler_dist.data.variants import Variants
-from ruler_dist.errors import InputError
-from ruler_dist.inference.draft import draft
-from ruler_dist.inference.features import Findings, infer_features
-from ruler_dist.runs.ownership import claim_file
-from ruler_dist.storage import replacing, without_keys
+from ruler_dist.domain.variants import Variants
+from ruler_dist.reports.ownership import claim_file
 
 
-def init(config: Config, output: Path) -> Findings:
+def init(config: Config, output: Path) -> InferredConfig:
     """Complete a config that has only ``[data]``, and write it."""
     if (output := claim_file(output)).exists():
         raise InputError("run_exists", f"{output} exists, and is not overwritten. Change --output.")
     label, train = config.data.label, settled(config.data.train)
     source = Source(train, CsvRequest.of(config.data))
-    findings = infer_features(config, source, supplied=False)
-    Variants(findings.config)  # Refuses what a repair would.
+    inferred = infer_features(config, source, supplied=False)
+    Variants(inferred.config)  # Refuses what a repair would.
     classes = None if label is None else source.labels(label)
     if classes is not None and len(classes) < 2:
         raise InputError("single_class", f"{train}: the label {label!r} has under two classes.")
@@ -32,8 +32,8 @@ def init(config: Config, output: Path) -> Findings:
     train = without_keys(train)
     if Path(train).is_relative_to(folder.parent):
         train = Path(os.path.relpath(train, folder)).as_posix()
-    data = replace(findings.config.data, train=train, classes=classes)
-    findings.config = replace(findings.config, data=data)
+    data = replace(inferred.config.data, train=train, classes=classes)
+    inferred.config = replace(inferred.config, data=data)
     with replacing(output) as file:
-        file.write_text(draft(findings), encoding="utf-8")
-    return findings
+        file.write_text(draft(inferred), encoding="utf-8")
+    return inferred

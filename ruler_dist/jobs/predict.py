@@ -7,40 +7,42 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from ruler_dist.backends.placement import BackendOptions, Replica
 from ruler_dist.config.schema import spell
+from ruler_dist.core.errors import InputError
+from ruler_dist.core.progress import Progress
 from ruler_dist.data.reader import Reader
-from ruler_dist.data.rows import Flaws
 from ruler_dist.data.sources import Source
 from ruler_dist.data.tables import write_table
-from ruler_dist.errors import InputError
-from ruler_dist.jobs.brief import Brief
-from ruler_dist.jobs.subject import Subject
-from ruler_dist.measure import flaws
-from ruler_dist.measure.measurement import Notice
-from ruler_dist.models.decision import log_probabilities
-from ruler_dist.models.replica import Choice, Replica
-from ruler_dist.progress import Progress
+from ruler_dist.domain.rows import Flaws
+from ruler_dist.domain.task import log_probabilities
+from ruler_dist.evaluation import flaws
+from ruler_dist.evaluation.measurement import Notice
+from ruler_dist.jobs.context import JobContext
+from ruler_dist.jobs.loaded_model import LoadedModel
 
 
 def predict(
-    brief: Brief, location: str, output: Path, choice: Choice, progress: Progress
+    context: JobContext, location: str, output: Path, options: BackendOptions, progress: Progress
 ) -> tuple[int, list[Notice]]:
     """Write ``output``, and return its number of rows and the warnings."""
-    output, source = brief.claim(output, location), brief.rows_to_predict(location)
-    answers = Answers(brief, source, choice, progress)
-    brief.filling(lambda: write_table(output, answers.schema, answers))
-    return source.rows, answers.notices
+    output, source = context.claim(output, location), context.rows_to_predict(location)
+    predictions = Predictions(context, source, options, progress)
+    context.filling(lambda: write_table(output, predictions.schema, predictions))
+    return source.rows, predictions.notices
 
 
-class Answers:
+class Predictions:
     """The batches of a source, each with the model's answers added."""
 
-    def __init__(self, brief: Brief, source: Source, choice: Choice, progress: Progress) -> None:
-        brief.need_features(source)
-        subject = Subject.load(brief, choice, progress)
-        Reader(subject.blueprint.variants.domain).columns(source.schema, source.location)
-        classes = subject.find_classes(brief, source, progress)
-        self._brief, self._source, self._progress = brief, source, progress
+    def __init__(
+        self, context: JobContext, source: Source, options: BackendOptions, progress: Progress
+    ) -> None:
+        context.need_features(source)
+        loaded = LoadedModel.load(context, options, progress)
+        Reader(loaded.spec.variants.domain).columns(source.schema, source.location)
+        classes = loaded.find_classes(context, source, progress)
+        self._context, self._source, self._progress = context, source, progress
         self._labels, self._flaws = pa.array(classes), Flaws()
         added = [
             pa.field("prediction", self._labels.type),
@@ -53,26 +55,28 @@ class Answers:
                     f"{source.location} already has a column {field.name!r}. Rename or drop it.",
                 )
         self.schema = pa.schema([*source.schema, *added], source.schema.metadata)
-        self._replica = Replica(subject.blueprint)
-        self._replica.engine.load(subject.state)
+        self._replica = Replica(loaded.spec)
+        self._replica.engine.load(loaded.state)
 
     @property
     def notices(self) -> list[Notice]:
         return list(flaws.notices(self._flaws))
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
-        reader, self._flaws = self._brief.reader(), Counter()
+        reader, self._flaws = self._context.reader(), Counter()
         self._progress.stage("Predicting", len(self._source.shards))
         for shard in self._source.shards:
             for batch, origin in shard.batches(None):
                 rows = reader.read(batch, origin)
                 self._flaws += rows.flaws
                 logits = self._replica.engine.logits(rows.features)
-                own = self._brief.box is not None
+                own = self._context.box is not None
                 decided = (
                     self._replica.predict(rows.features) if own else self._replica.decide(logits)
                 )
-                answers = self._labels.take(decided)
+                predictions = self._labels.take(decided)
                 probabilities = np.exp(log_probabilities(logits)).T
-                yield pa.record_batch([*batch.columns, answers, *probabilities], schema=self.schema)
+                yield pa.record_batch(
+                    [*batch.columns, predictions, *probabilities], schema=self.schema
+                )
             self._progress.advance()

@@ -1,1 +1,1 @@
-"""Models, and the engines that compute with them."""
+"""Loading a model, describing it, and exporting it."""

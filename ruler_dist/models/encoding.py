@@ -7,9 +7,9 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import DTypeLike
 
-from ruler_dist.arrays import Doubles, Floats, Ints, Mask
 from ruler_dist.config.schema import Feature, spell
-from ruler_dist.data.domain import Axis
+from ruler_dist.core.arrays import Doubles, Floats, Ints, Mask
+from ruler_dist.domain.axes import Axis
 
 NOT_HOT = -1
 

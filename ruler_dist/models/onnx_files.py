@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from ruler_dist.config.schema import fold
-from ruler_dist.errors import InputError, suggest
-from ruler_dist.models.boxes import Box
-from ruler_dist.storage import Location
+from ruler_dist.core.errors import InputError, suggest
+from ruler_dist.core.storage import Location
+from ruler_dist.models.blackbox import BlackBoxModel
 
 _TYPES = {"float": np.float32, "double": np.float64, "string": object}
 _STANDALONE = ["prediction", "probabilities"]
 
 
-def open_onnx(path: Location) -> Box:
+def open_onnx(path: Location) -> BlackBoxModel:
     """One input takes the encoded matrix. Several take the columns of their names."""
     import onnx
 
@@ -43,7 +43,7 @@ def open_onnx(path: Location) -> Box:
     if not answers and len(scores) > 1 and any(each.shape[1:] not in ([], [1]) for each in outputs):
         scores = scores[:1]
     detail = functools.partial(runner, scores) if scores else None
-    return Box(
+    return BlackBoxModel(
         functools.partial(runner, answers[:1] or scores),
         reads_columns=len(inputs) > 1,
         detail=detail if answers else None,

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from torch.export import ExportedProgram
 from torch.fx import Node
 
-from ruler_dist.models.custom import blamed
-from ruler_dist.models.stack import Layer, Stack
+from ruler_dist.models.mlp import MLP, Layer
+from ruler_dist.models.modules import blamed
 
 # In eval mode, and between matrices of one row a person, these change no value.
 _IDLE = {"dropout", "flatten", "squeeze", "view", "reshape"}
@@ -58,25 +58,25 @@ def entry_layer(program: ExportedProgram) -> Layer | None:
     return None if first is None else _layer(program, first)
 
 
-def as_stack(program: ExportedProgram, *, probabilities: bool) -> Stack | None:
+def as_mlp(program: ExportedProgram, *, probabilities: bool) -> MLP | None:
     """The Linear/ReLU stack whose logits the program gives, if it is no more than that."""
     chain = list(_chain(program))
     layers = [_layer(program, node) for node in chain if _operation(node) == "linear"]
     if not layers or None in layers:
         return None
-    stack = Stack(tuple(filter(None, layers)))
+    mlp = MLP(tuple(filter(None, layers)))
     if probabilities:
-        head = "sigmoid " if stack.outputs == 1 else "softmax "
+        head = "sigmoid " if mlp.outputs == 1 else "softmax "
     else:
-        head = "" if stack.outputs == 1 else "(log_softmax )?"
+        head = "" if mlp.outputs == 1 else "(log_softmax )?"
     operations = " ".join(map(_operation, chain))
-    keys = [key for layer in stack.layers for key in (layer.weight, layer.bias) if key]
+    keys = [key for layer in mlp.layers for key in (layer.weight, layer.bias) if key]
     is_plain = (
         re.fullmatch(f"linear (relu linear )*{head}output", operations)
         and sorted(keys) == sorted(program.state_dict)
         and all(program.state_dict[key].requires_grad for key in keys)
     )
-    return stack if is_plain else None
+    return mlp if is_plain else None
 
 
 def _chain(program: ExportedProgram) -> Iterator[Node]:

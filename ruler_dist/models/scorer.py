@@ -9,15 +9,15 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from ruler_dist.arrays import Doubles, Floats, Ints
 from ruler_dist.config.schema import Model, Value, spell
-from ruler_dist.data.domain import ABSENT, Axis, Lookup
-from ruler_dist.data.fills import MISSING
+from ruler_dist.core.arrays import Doubles, Floats, Ints
+from ruler_dist.core.errors import InputError, RulerError, RunError
 from ruler_dist.data.own_values import OwnColumns, padded
-from ruler_dist.errors import InputError, RulerError, RunError
-from ruler_dist.models.boxes import Box, Call
-from ruler_dist.models.decision import cut, gives_probabilities, not_finite
-from ruler_dist.models.stack import State
+from ruler_dist.domain.axes import ABSENT, Axis, Lookup
+from ruler_dist.domain.fills import MISSING
+from ruler_dist.domain.task import cut, gives_probabilities, not_finite
+from ruler_dist.models.blackbox import BlackBoxModel, Call
+from ruler_dist.models.mlp import State
 
 # A column of floats with more whole values than this, and no labels to match, is a score.
 _MOST_UNNAMED_CLASSES = 10
@@ -32,7 +32,7 @@ class Scorer:
     A model's scores are read as probabilities or as logits, and their columns in that ``order``.
     """
 
-    box: Box
+    box: BlackBoxModel
     own: OwnColumns
     encode: Callable[[Floats], Floats]
     container: Literal["pandas", "numpy", "polars"] = "pandas"
@@ -186,7 +186,7 @@ def _heeds(scorer: Scorer, name: str, rows: Floats) -> bool:
 
 
 def _are_answers(
-    results: NDArray[Any], box: Box, settings: Model, labels: tuple[Value, ...]
+    results: NDArray[Any], box: BlackBoxModel, settings: Model, labels: tuple[Value, ...]
 ) -> bool:
     """Floats are answers if the model or the data names them as classes."""
     if results.shape[1] > 1:

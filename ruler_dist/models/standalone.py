@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ruler_dist.models.custom import as_logits
-from ruler_dist.models.decision import cut
+from ruler_dist.domain.task import cut
 from ruler_dist.models.encoding import NOT_HOT, Encoding
+from ruler_dist.models.modules import as_logits
 
 
 class Encoder(nn.Module):

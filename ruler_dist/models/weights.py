@@ -9,10 +9,10 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from ruler_dist.arrays import Floats
-from ruler_dist.errors import InputError
-from ruler_dist.models.stack import State
-from ruler_dist.storage import Location
+from ruler_dist.core.arrays import Floats
+from ruler_dist.core.errors import InputError
+from ruler_dist.core.storage import Location
+from ruler_dist.models.mlp import State
 
 _USUAL_KEYS = ("state_dict", "model_state_dict", "model")
 _KINDS = {"BOOL": "?"} | {

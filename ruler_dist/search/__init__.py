@@ -1,1 +1,1 @@
-"""Finding the instances that a repair trains on: one strategy per file."""
+"""Looking for IDIs: one strategy per file."""

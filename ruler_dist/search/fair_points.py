@@ -4,12 +4,12 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ruler_dist.arrays import Floats, Ints
-from ruler_dist.measure.idis import Pairs, pair_up
-from ruler_dist.models.replica import Replica
-from ruler_dist.models.stack import State
+from ruler_dist.backends.idis import Pairs, pair_up
+from ruler_dist.backends.placement import Replica
+from ruler_dist.core.arrays import Floats, Ints
+from ruler_dist.core.randomness import row_hashes
+from ruler_dist.models.mlp import State
 from ruler_dist.models.weights import fingerprint
-from ruler_dist.randomness import row_hashes
 from ruler_dist.search.seen import Hashes
 
 _SLOTS = 1 << 22
@@ -36,7 +36,7 @@ class FairPoints:
     @staticmethod
     def suit(replica: Replica) -> bool:
         """Other engines may round a row by its batch, which would tie a haul to earlier hunts."""
-        is_fused = replica.blueprint.placement.engine == "fused"
+        is_fused = replica.spec.placement.engine == "fused"
         return is_fused and replica.variants.combinations >= _FEWEST_VARIANTS
 
     def pair_up(self, points: Floats, own: Ints | None) -> Pairs:

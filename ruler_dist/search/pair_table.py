@@ -7,14 +7,14 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from ruler_dist.arrays import Floats
+from ruler_dist.backends.idis import Pairs
 from ruler_dist.config.schema import Value
-from ruler_dist.data.decoding import columns_of
+from ruler_dist.core.arrays import Floats
+from ruler_dist.core.errors import InputError
 from ruler_dist.data.own_values import OwnColumns
 from ruler_dist.data.schemas import from_frame
-from ruler_dist.data.variants import Variants
-from ruler_dist.errors import InputError
-from ruler_dist.measure.idis import Pairs
+from ruler_dist.domain.decoding import columns_of
+from ruler_dist.domain.variants import Variants
 
 
 class PairTable:
@@ -33,8 +33,8 @@ class PairTable:
 
     @cached_property
     def schema(self) -> pa.Schema:
-        rows, answers = np.empty((0, len(self._axes)), self._dtype), np.empty(0, np.int64)
-        empty = self._columns(Pairs(rows, answers, rows, answers))
+        rows, predictions = np.empty((0, len(self._axes)), self._dtype), np.empty(0, np.int64)
+        empty = self._columns(Pairs(rows, predictions, rows, predictions))
         return pa.schema([(name, column.type) for name, column in empty])
 
     def batch(self, pairs: Pairs) -> pa.RecordBatch:
@@ -58,8 +58,8 @@ class PairTable:
     def _columns(self, pairs: Pairs) -> Iterator[tuple[str, pa.Array]]:
         for place, numbers in enumerate(np.ascontiguousarray(pairs.rows.T)):
             yield from self._feature(place, numbers).items()
-        yield "prediction", self._labels.take(pairs.answers)
+        yield "prediction", self._labels.take(pairs.predictions)
         for place in self._varying:
             columns = self._feature(place, np.ascontiguousarray(pairs.others[:, place]))
             yield from ((f"other_{name}", column) for name, column in columns.items())
-        yield "other_prediction", self._labels.take(pairs.other_answers)
+        yield "other_prediction", self._labels.take(pairs.other_predictions)

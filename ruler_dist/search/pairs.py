@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ruler_dist.arrays import Floats
-from ruler_dist.models.replica import Replica
-from ruler_dist.randomness import Stream
+from ruler_dist.backends.placement import Replica
+from ruler_dist.core.arrays import Floats
+from ruler_dist.core.randomness import Stream
 
 _SEEDS_PER_SAMPLE = 64
 

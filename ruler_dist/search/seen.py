@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ruler_dist.arrays import Floats, Ints, Mask
-from ruler_dist.compiling import kernel
-from ruler_dist.randomness import row_hashes
+from ruler_dist.core.arrays import Floats, Ints, Mask
+from ruler_dist.core.compiling import kernel
+from ruler_dist.core.randomness import row_hashes
 
 Hashes = NDArray[np.uint64]
 

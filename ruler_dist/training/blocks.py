@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ruler_dist.arrays import Floats, Mask
-from ruler_dist.data.rows import Rows
+from ruler_dist.core.arrays import Floats, Mask
+from ruler_dist.domain.rows import Rows
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Round:
 
 
 @dataclass(frozen=True)
-class Searched:
+class SearchedBlock:
     """A block's originals, and what the search found for them.
 
     ``found`` is (originals,). ``instances`` has an entry for each original that it marks, in

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ruler_dist.config.schema import Warmup, settled
-from ruler_dist.models.stack import State
+from ruler_dist.models.mlp import State
 from ruler_dist.training.constraints import Constraints
 from ruler_dist.training.methods.base import Method, Score
 

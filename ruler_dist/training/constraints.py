@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ruler_dist.arrays import Doubles, Ints
 from ruler_dist.config.schema import Frl, settled
-from ruler_dist.measure.tally import Tally
+from ruler_dist.core.arrays import Doubles, Ints
+from ruler_dist.evaluation.counts import Counts
 
 Multipliers = dict[str, Doubles]
 
@@ -26,7 +26,7 @@ class Constraints:
     counts: Ints
     robust: bool
 
-    def violations(self, tally: Tally) -> tuple[Doubles, Doubles]:
+    def violations(self, tally: Counts) -> tuple[Doubles, Doubles]:
         """Natural and boundary. A class with no rows gives no evidence, so its violation is 0."""
 
         def beyond(errors: Ints, tau: float) -> Doubles:
@@ -38,11 +38,11 @@ class Constraints:
             return natural, np.zeros_like(natural)
         return natural, beyond(tally.crossed, settled(self.settings.tau2))
 
-    def excess(self, tally: Tally) -> float:
+    def excess(self, tally: Counts) -> float:
         """The largest violation, or 0 where the constraints are met."""
         return max(0.0, round(float(np.max(self.violations(tally))), 12))
 
-    def update(self, old: Multipliers, tally: Tally) -> Multipliers:
+    def update(self, old: Multipliers, tally: Counts) -> Multipliers:
         """One step of dual ascent. An empty ``old`` stands for all zeros."""
         settings, (natural, boundary) = self.settings, self.violations(tally)
         steps = {

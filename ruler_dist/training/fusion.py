@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ruler_dist.arrays import Floats, Ints, Mask
-from ruler_dist.cluster.role import Role, timed
-from ruler_dist.compiling import kernel
-from ruler_dist.data.rows import UNLABELLED
-from ruler_dist.models.engine import Batches
-from ruler_dist.training.blocks import Searched
+from ruler_dist.backends.base import Batches
+from ruler_dist.core.arrays import Floats, Ints, Mask
+from ruler_dist.core.compiling import kernel
+from ruler_dist.domain.rows import UNLABELLED
+from ruler_dist.runtime.role import Role, timed
+from ruler_dist.training.blocks import SearchedBlock
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Fusion(Role):
     """
 
     @timed
-    def fuse(self, recipe: Recipe, *deliveries: dict[int, Searched]) -> Batches | None:
+    def fuse(self, recipe: Recipe, *deliveries: dict[int, SearchedBlock]) -> Batches | None:
         """One round's batches, in block order whichever generator searched what."""
         delivered = ChainMap(*deliveries)
         cuts = [cut(delivered[number], recipe) for number in sorted(delivered)]
@@ -51,7 +51,7 @@ class Fusion(Role):
         )
 
 
-def cut(block: Searched, recipe: Recipe) -> Batches:
+def cut(block: SearchedBlock, recipe: Recipe) -> Batches:
     """A block's batches. Each lists its instances first, as engines expect of pairs."""
     if recipe.copy_weights is not None:
         return _with_copies(block, recipe, recipe.copy_weights)
@@ -77,7 +77,7 @@ def cut(block: Searched, recipe: Recipe) -> Batches:
     )
 
 
-def _with_copies(block: Searched, recipe: Recipe, copy_weights: Floats) -> Batches:
+def _with_copies(block: SearchedBlock, recipe: Recipe, copy_weights: Floats) -> Batches:
     rows, labels = block.originals.features, block.originals.labels
     starts = np.append(np.arange(0, len(rows), recipe.batch_rows), len(rows))
     return Batches(

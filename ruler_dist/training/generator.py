@@ -3,17 +3,17 @@
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from ruler_dist.cluster.role import Role, timed
-from ruler_dist.data.census import Census, take_census
-from ruler_dist.data.lanes import Lane, Spool
-from ruler_dist.data.rows import Rows
+from ruler_dist.backends.base import ModelSpec
+from ruler_dist.backends.placement import Replica
+from ruler_dist.core.randomness import Stream
+from ruler_dist.data.partitions import Partition, Spool
 from ruler_dist.data.shards import Part
-from ruler_dist.measure.tally import Tally, Task, tally_task
-from ruler_dist.models.engine import Blueprint
-from ruler_dist.models.replica import Replica
-from ruler_dist.models.stack import State
-from ruler_dist.randomness import Stream
-from ruler_dist.training.blocks import Block, Searched
+from ruler_dist.data.stats import SplitStats, scan_part
+from ruler_dist.domain.rows import Rows
+from ruler_dist.evaluation.counts import Counts, Task, count_task
+from ruler_dist.models.mlp import State
+from ruler_dist.runtime.role import Role, timed
+from ruler_dist.training.blocks import Block, SearchedBlock
 from ruler_dist.training.methods.base import Method
 
 A = TypeVar("A")
@@ -27,18 +27,18 @@ class Generator(Role):
         super().__init__()
         self._spools: dict[int, Spool] = {}
 
-    def census(self, share: float, part: Part) -> Census:
-        return take_census(share, part)
+    def stats(self, share: float, part: Part) -> SplitStats:
+        return scan_part(share, part)
 
-    def equip(self, blueprint: Blueprint) -> str:
+    def setup(self, spec: ModelSpec) -> str:
         """Build the replica, and return its device."""
-        self._replica = Replica(blueprint)
+        self._replica = Replica(spec)
         return self._replica.device
 
     @timed
     def search(
-        self, weights: State, method: Method, training: Rows | Lane, blocks: Sequence[Block]
-    ) -> dict[int, Searched]:
+        self, weights: State, method: Method, training: Rows | Partition, blocks: Sequence[Block]
+    ) -> dict[int, SearchedBlock]:
         """What the method finds in each block, by block number."""
         self._replica.engine.load(weights)
         results = {}
@@ -51,9 +51,9 @@ class Generator(Role):
         return results
 
     @timed
-    def tally(self, weights: State, task: Task) -> Tally:
+    def tally(self, weights: State, task: Task) -> Counts:
         self._replica.engine.load(weights)
-        tally = tally_task(self._replica, task)
+        tally = count_task(self._replica, task)
         self._work.rows += tally.total
         return tally
 
@@ -62,7 +62,7 @@ class Generator(Role):
         """Lend the replica to some work, which loads the weights that it needs."""
         return work(self._replica, task)
 
-    def _originals(self, training: Rows | Lane, epoch: Stream, block: Block) -> Rows:
+    def _originals(self, training: Rows | Partition, epoch: Stream, block: Block) -> Rows:
         if isinstance(training, Rows):
             return training[epoch.shuffled(len(training), block.start, block.stop)]
         if training.number not in self._spools:

@@ -11,25 +11,25 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from ruler_dist.cluster.base import Ref
-from ruler_dist.data.lanes import Lane
-from ruler_dist.data.rows import Rows
-from ruler_dist.errors import InputError
-from ruler_dist.models.stack import State
-from ruler_dist.training.blocks import Round, Searched
+from ruler_dist.core.errors import InputError
+from ruler_dist.data.partitions import Partition
+from ruler_dist.domain.rows import Rows
+from ruler_dist.models.mlp import State
+from ruler_dist.runtime.cluster import Ref
+from ruler_dist.runtime.pool import WorkerPool
+from ruler_dist.training.blocks import Round, SearchedBlock
 from ruler_dist.training.choice import Chooser, Epoch
 from ruler_dist.training.constraints import Multipliers
 from ruler_dist.training.fusion import Fusion, Recipe
 from ruler_dist.training.generator import Generator
 from ruler_dist.training.methods.base import Method, Score
 from ruler_dist.training.phase import Phase
-from ruler_dist.training.team import Team
-from ruler_dist.training.trainer import Effort, Trainer, diverged
-from ruler_dist.training.validation import Exam, Validator
+from ruler_dist.training.trainer import Trainer, TrainStats, diverged
+from ruler_dist.training.validation import ValidationSet, Validator
 
 
 @dataclass(frozen=True)
-class Stand:
+class TrainState:
     """All that a phase needs to go on as if it had never stopped.
 
     ``versions`` are the weights that coming rounds are searched with, the newest last. ``effort``
@@ -40,20 +40,20 @@ class Stand:
     versions: tuple[State, ...]
     rounds: int = 0
     optimiser: State = field(default_factory=dict)
-    effort: Effort = field(default_factory=Effort)
+    effort: TrainStats = field(default_factory=TrainStats)
     seconds: float = 0
     best: tuple[int, State] | None = None
     multipliers: Multipliers = field(default_factory=dict)
 
 
-class Witness(Protocol):
-    def epoch(self, epoch: Epoch, effort: Effort, seconds: float, used: Multipliers) -> None:
+class Callback(Protocol):
+    def epoch(self, epoch: Epoch, effort: TrainStats, seconds: float, used: Multipliers) -> None:
         """An epoch has been judged."""
 
     def wants_stand(self) -> bool:
         """Whether it is time for a checkpoint."""
 
-    def stand(self, stand: Stand) -> None:
+    def stand(self, stand: TrainState) -> None:
         """Every epoch that ended before this stand has been told."""
 
 
@@ -63,36 +63,38 @@ class _Flight:
 
     round: Round
     version: int
-    effort: Ref[Effort]
+    effort: Ref[TrainStats]
     versions: tuple[Ref[State], ...]
     optimiser: Ref[State] | None
 
 
-class Crew:
+class TrainingLoop:
     """Sets a team to train on some rows."""
 
-    def __init__(self, team: Team, training: Rows | Sequence[Lane], exam: Exam) -> None:
-        self._team, self._cluster = team, team.cluster
+    def __init__(
+        self, pool: WorkerPool, training: Rows | Sequence[Partition], validation: ValidationSet
+    ) -> None:
+        self._pool, self._cluster = pool, pool.cluster
         self._streams = not isinstance(training, Rows)
         sources = [training] if isinstance(training, Rows) else training
         self._training: list[Ref[object]] = [self._cluster.share(each) for each in sources]
         self._turns = itertools.count()
-        self._validator = Validator(exam, team)
+        self._validator = Validator(validation, pool)
 
     def score(self, state: State) -> Score:
         return self._validator.submit(self._cluster.share(state))()
 
-    def train(self, phase: Phase, stand: Stand, choose: Chooser, witness: Witness) -> Epoch:
+    def train(self, phase: Phase, stand: TrainState, choose: Chooser, callback: Callback) -> Epoch:
         """Train from ``stand`` until the schedule ends or ``choose`` stops it."""
         try:
-            return self._train(phase, stand, choose, witness)
+            return self._train(phase, stand, choose, callback)
         except InputError as error:
             # Outputs can overflow before the weights do. That is no fault of the user's model.
             if error.code == "model_nan":
                 raise diverged() from error
             raise
 
-    def _train(self, phase: Phase, stand: Stand, choose: Chooser, witness: Witness) -> Epoch:
+    def _train(self, phase: Phase, stand: TrainState, choose: Chooser, callback: Callback) -> Epoch:
         get, best = self._cluster.get, None
         if stand.best is not None:
             best = Epoch(*stand.best, self.score(stand.best[1]))
@@ -102,7 +104,7 @@ class Crew:
         effort, since = stand.effort, time.perf_counter() - stand.seconds
         # An epoch is judged one epoch late, so that its validation overlaps the next, unless the
         # next needs its multipliers.
-        ended: list[tuple[_Flight, Effort, float, Callable[[], Score]]] = []
+        ended: list[tuple[_Flight, TrainStats, float, Callable[[], Score]]] = []
 
         def stops() -> bool:
             nonlocal best, multipliers
@@ -110,33 +112,39 @@ class Crew:
                 return False
             flight, spent, seconds, score = ended.pop()
             epoch = Epoch(flight.round.epoch + 1, get(flight.versions[-1]), score())
-            witness.epoch(epoch, spent, seconds, multipliers)
+            callback.epoch(epoch, spent, seconds, multipliers)
             if constraints is not None:
                 multipliers = constraints.update(multipliers, epoch.score.data)
             best, enough = choose(best, epoch)
             return enough
 
-        for flight in self._rounds(phase, stand, witness, lambda: multipliers):
+        for flight in self._rounds(phase, stand, callback, lambda: multipliers):
             effort += get(flight.effort)
             if flight.round.ends_epoch:
                 if stops():
                     break
                 score, now = self._validator.submit(flight.versions[-1]), time.perf_counter()
                 ended.append((flight, effort, now - since, score))
-                effort, since = Effort(), now
+                effort, since = TrainStats(), now
             if (constraints is not None or flight.optimiser is not None) and stops():
                 break
             if flight.optimiser is not None:
                 versions, kept = tuple(map(get, flight.versions)), best and best[:2]
                 spent = effort, time.perf_counter() - since
                 optimiser = get(flight.optimiser)
-                witness.stand(Stand(versions, flight.version, optimiser, *spent, kept, multipliers))
+                callback.stand(
+                    TrainState(versions, flight.version, optimiser, *spent, kept, multipliers)
+                )
         stops()
         assert best is not None
         return best
 
     def _rounds(
-        self, phase: Phase, stand: Stand, witness: Witness, multipliers: Callable[[], Multipliers]
+        self,
+        phase: Phase,
+        stand: TrainState,
+        callback: Callback,
+        multipliers: Callable[[], Multipliers],
     ) -> Iterator[_Flight]:
         """Submit the rounds, and yield each once ``lag`` more are under way."""
         share, lag = self._cluster.share, phase.schedule.lag
@@ -146,17 +154,17 @@ class Crew:
             return share(method), share(recipe)
 
         method, recipe = steered()
-        (fusion,), (trainer,) = map(self._team.roster.actors, (Fusion, Trainer))
+        (fusion,), (trainer,) = map(self._pool.supervisor.actors, (Fusion, Trainer))
         versions = deque(map(share, stand.versions), maxlen=lag + 1)
         begun = trainer.call(Trainer.begin, versions[-1], phase.adam, stand.optimiser, stand.rounds)
         self._cluster.get(begun)
         flights: deque[_Flight] = deque()
         for version, round_ in enumerate(phase.schedule.rounds(stand.rounds), stand.rounds + 1):
             batches = fusion.call(Fusion.fuse, recipe, *self._search(round_, versions[0], method))
-            rate = phase.rate * phase.method.decline(round_.progress)
+            rate = phase.rate * phase.method.lr_schedule(round_.progress)
             effort = trainer.call(Trainer.train, batches, rate)
             versions.append(trainer.call(Trainer.publish, version))
-            saves = all(each.optimiser is None for each in flights) and witness.wants_stand()
+            saves = all(each.optimiser is None for each in flights) and callback.wants_stand()
             optimiser = trainer.call(Trainer.optimiser) if saves else None
             flights.append(_Flight(round_, version, effort, tuple(versions), optimiser))
             steers = phase.constraints is not None and round_.ends_epoch
@@ -168,12 +176,12 @@ class Crew:
 
     def _search(
         self, round_: Round, weights: Ref[State], method: Ref[Method]
-    ) -> list[Ref[dict[int, Searched]]]:
-        generators, blocks = self._team.generators, list(round_.blocks)
+    ) -> list[Ref[dict[int, SearchedBlock]]]:
+        generators, blocks = self._pool.generators, list(round_.blocks)
         if self._streams:
-            # A lane stays with the generator that has it on disk.
-            lanes = [block.number % len(self._training) for block in blocks]
-            hands = [(n, self._training[n], [b]) for n, b in zip(lanes, blocks, strict=True)]
+            # A partition stays with the generator that has it on disk.
+            partitions = [block.number % len(self._training) for block in blocks]
+            hands = [(n, self._training[n], [b]) for n, b in zip(partitions, blocks, strict=True)]
         else:
             count = min(len(generators), len(blocks))
             hands = [(next(self._turns), self._training[0], blocks[n::count]) for n in range(count)]

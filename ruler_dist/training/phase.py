@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ruler_dist.models.engine import Adam
+from ruler_dist.backends.base import Adam
 from ruler_dist.training.blocks import Schedule
 from ruler_dist.training.constraints import Constraints, Multipliers
 from ruler_dist.training.fusion import Recipe

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from ruler_dist.arrays import Doubles, Ints
+from ruler_dist.backends.base import Adam, ModelSpec
 from ruler_dist.config.schema import Config, Repair, settled, spell
-from ruler_dist.data.lanes import Lane
-from ruler_dist.errors import InputError, suggest
-from ruler_dist.models.engine import Adam, Blueprint
+from ruler_dist.core.arrays import Doubles, Ints
+from ruler_dist.core.errors import InputError, suggest
+from ruler_dist.data.partitions import Partition
 from ruler_dist.training.blocks import Schedule
 from ruler_dist.training.constraints import Constraints
 from ruler_dist.training.fusion import Recipe
@@ -47,23 +47,23 @@ def with_defaults(config: Config, rows: int, combinations: int) -> Config:
     return replace(config, repair=repair, warmup=warmup, frl=replace(frl, tau1=tau1, tau2=tau2))
 
 
-def repair_phase(config: Config, blueprint: Blueprint, counts: Ints) -> Phase:
+def repair_phase(config: Config, spec: ModelSpec, counts: Ints) -> Phase:
     """``counts`` has the number of training rows of each class."""
-    phase = _phase(METHODS[config.repair.method](config.repair), config, blueprint, counts)
+    phase = _phase(METHODS[config.repair.method](config.repair), config, spec, counts)
     if not (phase.method.copies_rows or config.repair.class_constraint):
         return phase
     constraints = Constraints(config.frl, counts, robust=phase.method.copies_rows)
     return dataclasses.replace(phase, constraints=constraints)
 
 
-def pretraining_phase(config: Config, blueprint: Blueprint, counts: Ints) -> Phase:
+def pretraining_phase(config: Config, spec: ModelSpec, counts: Ints) -> Phase:
     """TRADES with all classes alike, from which ``frl`` starts."""
     settings = replace(config.repair, epochs=config.frl.pretrain_epochs)
     settings = replace(settings, learning_rate=config.warmup.learning_rate)
-    return _phase(Pretraining(settings), config, blueprint, counts)
+    return _phase(Pretraining(settings), config, spec, counts)
 
 
-def warmup_phase(config: Config, blueprint: Blueprint, counts: Ints) -> Phase:
+def warmup_phase(config: Config, spec: ModelSpec, counts: Ints) -> Phase:
     """Plain training. It ignores the method that follows, so all start from the same network."""
     settings = Repair(
         seed=config.repair.seed,
@@ -71,12 +71,12 @@ def warmup_phase(config: Config, blueprint: Blueprint, counts: Ints) -> Phase:
         batch_rows=config.repair.batch_rows,
         learning_rate=config.warmup.learning_rate,
     )
-    return _phase(_WarmUp(_settle(_WarmUp(settings), int(counts.sum()))), config, blueprint, counts)
+    return _phase(_WarmUp(_settle(_WarmUp(settings), int(counts.sum()))), config, spec, counts)
 
 
-def on_lanes(phase: Phase, lanes: Sequence[Lane]) -> Phase:
-    """The phase with the blocks that the lanes give. They need not be of the same size."""
-    rows = len(lanes) * lanes[0].blocks * phase.schedule.block_rows
+def on_partitions(phase: Phase, partitions: Sequence[Partition]) -> Phase:
+    """The phase with the blocks that the partitions give. They need not be of the same size."""
+    rows = len(partitions) * partitions[0].blocks * phase.schedule.block_rows
     return dataclasses.replace(phase, schedule=dataclasses.replace(phase.schedule, rows=rows))
 
 
@@ -96,7 +96,7 @@ def _settle(method: Method, rows: int) -> Repair:
     )
 
 
-def _phase(method: Method, config: Config, blueprint: Blueprint, counts: Ints) -> Phase:
+def _phase(method: Method, config: Config, spec: ModelSpec, counts: Ints) -> Phase:
     settings = method.settings
     # Every batch divides by the size of a full one, so a row counts the same in a short batch.
     labelled_rows = settings.batch_rows - 2 * method.pairs_per_batch
@@ -121,7 +121,7 @@ def _phase(method: Method, config: Config, blueprint: Blueprint, counts: Ints) -
             settings.pair_weight / max(1, method.pairs_per_batch),
             copy_weights,
         ),
-        Adam(settled(settings.weight_decay), method.frozen_columns(blueprint)),
+        Adam(settled(settings.weight_decay), method.frozen_columns(spec)),
         settled(settings.learning_rate),
     )
 

@@ -4,31 +4,31 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ruler_dist.cluster.role import Role, timed
-from ruler_dist.errors import RunError
-from ruler_dist.models.engine import Adam, Batches, Blueprint
-from ruler_dist.models.replica import Replica
-from ruler_dist.models.stack import State
+from ruler_dist.backends.base import Adam, Batches, ModelSpec
+from ruler_dist.backends.placement import Replica
+from ruler_dist.core.errors import RunError
+from ruler_dist.models.mlp import State
+from ruler_dist.runtime.role import Role, timed
 
 
 @dataclass(frozen=True)
-class Effort:
+class TrainStats:
     """Some training: its ``steps``, their summed ``loss``, and the ``rows`` in their batches."""
 
     steps: int = 0
     loss: float = 0
     rows: int = 0
 
-    def __add__(self, other: "Effort") -> "Effort":
-        return Effort(self.steps + other.steps, self.loss + other.loss, self.rows + other.rows)
+    def __add__(self, other: "TrainStats") -> "TrainStats":
+        return TrainStats(self.steps + other.steps, self.loss + other.loss, self.rows + other.rows)
 
 
 class Trainer(Role):
     """Version v of the weights is what v rounds of training leave."""
 
-    def equip(self, blueprint: Blueprint) -> str:
+    def setup(self, spec: ModelSpec) -> str:
         """Build the replica, and return its device."""
-        replica = Replica(blueprint)
+        replica = Replica(spec)
         self._engine = replica.engine
         return replica.device
 
@@ -43,12 +43,12 @@ class Trainer(Role):
         return self._engine.optimiser()
 
     @timed
-    def train(self, batches: Batches | None, rate: float) -> Effort:
+    def train(self, batches: Batches | None, rate: float) -> TrainStats:
         """Train on one round's batches, which makes the next version."""
         self._version += 1
         if batches is None:
-            return Effort()
-        return Effort(len(batches.pairs), self._engine.train(batches, rate), len(batches.rows))
+            return TrainStats()
+        return TrainStats(len(batches.pairs), self._engine.train(batches, rate), len(batches.rows))
 
     @timed
     def publish(self, version: int) -> State:

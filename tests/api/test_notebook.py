@@ -10,7 +10,7 @@ pytestmark = pytest.mark.ray
 # As in a notebook, the class lives in a __main__ that has no file.
 CELLS = """
 import ray, torch, ruler_dist
-from ruler_dist.cluster.local import local_ray
+from ruler_dist.runtime.local import local_ray
 from tests import networks
 from tests.cases import loans_table
 

@@ -3,10 +3,10 @@ import math
 
 import pytest
 
-from ruler_dist.models.stack import new_state
+from ruler_dist.core.randomness import Stream
+from ruler_dist.core.storage import Location
+from ruler_dist.models.mlp import new_state
 from ruler_dist.models.weights import save_state
-from ruler_dist.randomness import Stream
-from ruler_dist.storage import Location
 from tests.cases import write_linear
 
 

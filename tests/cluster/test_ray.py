@@ -14,9 +14,9 @@ import psutil
 import pyarrow.parquet as pq
 import pytest
 
-from ruler_dist.cluster.base import Needs
-from ruler_dist.cluster.local import local_ray
-from ruler_dist.cluster.resources import share_of
+from ruler_dist.runtime.cluster import Needs
+from ruler_dist.runtime.local import local_ray
+from ruler_dist.runtime.resources import share_of
 from tests.cases import COMMAND, QUICK, loans_table, with_cell, write_linear
 from tests.cluster.rig import run
 

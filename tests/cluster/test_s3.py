@@ -10,8 +10,8 @@ from contextlib import suppress
 import pytest
 from pyarrow import fs
 
-from ruler_dist.runs import checkpoint
-from ruler_dist.storage import Location
+from ruler_dist.core.storage import Location
+from ruler_dist.reports import checkpoint
 from tests.cases import QUICK
 from tests.cluster.rig import is_isolated, run, until
 

@@ -1,9 +1,9 @@
 import pytest
 
 from ruler_dist.config.files import load_config, parse_assignment, save_config
-from ruler_dist.data.variants import Variants
-from ruler_dist.errors import InputError
-from ruler_dist.storage import Location
+from ruler_dist.core.errors import InputError
+from ruler_dist.core.storage import Location
+from ruler_dist.domain.variants import Variants
 from tests.cases import LOANS
 
 

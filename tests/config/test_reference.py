@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ruler_dist.config.parsing import parse_config
 from ruler_dist.config.reference import renewed
-from ruler_dist.data.variants import Variants
+from ruler_dist.domain.variants import Variants
 
 PAGE = (Path(__file__).parents[2] / "docs" / "config.md").read_text(encoding="utf-8")
 

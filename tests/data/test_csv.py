@@ -4,12 +4,12 @@ import pyarrow as pa
 import pytest
 
 from ruler_dist.config.schema import Csv, Feature
+from ruler_dist.core.errors import InputError
 from ruler_dist.data.csv_files import CsvRequest
-from ruler_dist.data.domain import Domain
 from ruler_dist.data.reader import Reader
 from ruler_dist.data.sources import Source
 from ruler_dist.data.splits import Selection
-from ruler_dist.errors import InputError
+from ruler_dist.domain.axes import Domain
 from tests.cases import read_all
 
 LINES = ["age,sex,income,ok", "31,Féminin,10.5,yes", "45,Male,-2.25,no", "27,Male,,yes"]

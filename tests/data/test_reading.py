@@ -7,11 +7,11 @@ import pytest
 
 from ruler_dist.config.files import load_config
 from ruler_dist.config.schema import Feature
-from ruler_dist.data.domain import Domain
+from ruler_dist.core.errors import InputError
 from ruler_dist.data.reader import Reader
 from ruler_dist.data.sources import Source
 from ruler_dist.data.splits import Catalog, Selection
-from ruler_dist.errors import InputError
+from ruler_dist.domain.axes import Domain
 from tests.cases import loans_table, read_all, with_cell
 
 

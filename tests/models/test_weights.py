@@ -6,13 +6,13 @@ import safetensors.torch
 import torch
 from safetensors.torch import load_file
 
-from ruler_dist.errors import InputError
-from ruler_dist.models.custom import fitted, state_of
-from ruler_dist.models.replica import Choice, place
-from ruler_dist.models.stack import Stack, new_state
+from ruler_dist.backends.placement import BackendOptions, place
+from ruler_dist.core.errors import InputError
+from ruler_dist.core.randomness import Stream
+from ruler_dist.core.storage import Location
+from ruler_dist.models.mlp import MLP, new_state
+from ruler_dist.models.modules import fitted, state_of
 from ruler_dist.models.weights import load_state, save_state
-from ruler_dist.randomness import Stream
-from ruler_dist.storage import Location
 from tests.networks import Plain
 
 
@@ -22,13 +22,13 @@ def shaped(**shapes):
 
 def test_layer_10_comes_after_layer_2():
     state = dict(sorted(new_state([4, 5, 5, 5, 5, 5, 1], Stream(0)).items()))
-    names = [layer.weight for layer in Stack.of(state, 4, "m").layers]
+    names = [layer.weight for layer in MLP.of(state, 4, "m").layers]
     assert names == [f"{n}.weight" for n in (0, 2, 4, 6, 8, 10)]
 
 
 def test_named_layers_are_ordered_by_their_shapes():
     state = shaped(head=(2, 6), hidden=(6, 8), input=(8, 3))
-    assert Stack.of(state, 3, "m").widths == (3, 8, 6, 2)
+    assert MLP.of(state, 3, "m").widths == (3, 8, 6, 2)
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,7 @@ def test_named_layers_are_ordered_by_their_shapes():
 )
 def test_other_state_dicts_are_refused(state, cause):
     with pytest.raises(InputError, match=cause):
-        Stack.of(state, 3, "m")
+        MLP.of(state, 3, "m")
 
 
 def test_a_pt_file_comes_back_under_its_own_keys(tmp_path):
@@ -74,8 +74,8 @@ def test_pickled_code_does_not_run(tmp_path):
     ],
 )
 def test_placement(monkeypatch, engine, device, gpus, expected):
-    monkeypatch.setattr("ruler_dist.models.replica.count_gpus", lambda: gpus)
-    placement = place(Choice(engine, device), Stack(()))
+    monkeypatch.setattr("ruler_dist.backends.placement.count_gpus", lambda: gpus)
+    placement = place(BackendOptions(engine, device), MLP(()))
     assert (placement.engine, placement.device) == expected
 
 

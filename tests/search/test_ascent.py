@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
+from ruler_dist.backends.ascent import Budget, ascend
 from ruler_dist.config.parsing import parse_config
-from ruler_dist.data.rows import Rows
-from ruler_dist.search.ascent import Budget, ascend
+from ruler_dist.domain.rows import Rows
 from tests.cases import Case, plain_predictions, random_case
 
 

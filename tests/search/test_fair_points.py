@@ -4,8 +4,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from ruler_dist.measure.idis import pair_up
-from ruler_dist.randomness import Stream
+from ruler_dist.backends.idis import pair_up
+from ruler_dist.core.randomness import Stream
 from ruler_dist.search import fair_points
 from ruler_dist.search.fair_points import FairPoints
 from tests.cases import random_case
@@ -18,9 +18,9 @@ def assert_same(ours, theirs):
 
 
 def count_tries(replica):
-    tries, variant_answers = [], replica.variant_answers
-    replica.variant_answers = lambda rows, table: (
-        tries.append(len(rows)) or variant_answers(rows, table)
+    tries, variant_predictions = [], replica.variant_predictions
+    replica.variant_predictions = lambda rows, table: (
+        tries.append(len(rows)) or variant_predictions(rows, table)
     )
     return tries
 
@@ -43,11 +43,11 @@ def test_remembering_changes_no_pair_off_the_grid_or_under_new_weights(seed):
 def test_a_hunt_after_others_finds_the_same_with_fewer_checks():
     case = random_case(2)
     used, fresh = case.replica(), case.replica()
-    quest = quest_of(case, used, "ruler")
-    forgetful = replace(quest, strategy=replace(quest.strategy, revisits=False))
-    quest(used, 0)
+    spec = quest_of(case, used, "ruler")
+    forgetful = replace(spec, strategy=replace(spec.strategy, revisits=False))
+    spec(used, 0)
     fewer, more = count_tries(used), count_tries(fresh)
-    assert_same(quest(used, 1).pairs, forgetful(fresh, 1).pairs)
+    assert_same(spec(used, 1).pairs, forgetful(fresh, 1).pairs)
     assert sum(fewer) < sum(more)
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from ruler_dist.randomness import Stream
+from ruler_dist.core.randomness import Stream
 from ruler_dist.search.pairs import widest_pairs
 from tests.cases import plain_logits, plain_variants, random_case
 

@@ -3,20 +3,22 @@ import math
 import numpy as np
 import pytest
 
-from ruler_dist.data.rows import Rows
-from ruler_dist.randomness import Stream
-from ruler_dist.search.ascent import Budget
+from ruler_dist.backends.ascent import Budget
+from ruler_dist.core.randomness import Stream
+from ruler_dist.domain.rows import Rows
 from ruler_dist.search.seen import Seen
 from ruler_dist.search.strategies import STRATEGIES, walk
 from ruler_dist.search.strategies.adf import Adf, from_clusters
-from ruler_dist.search.strategies.base import Hunt, Quest
+from ruler_dist.search.strategies.base import SearchContext, SearchSpec
 from ruler_dist.search.strategies.eidig import Eidig
 from tests.cases import plain_logits, plain_predictions, plain_variants, random_case
 
 
 def quest_of(case, replica, name, enough=math.inf):
     seeds = Rows(replica.domain.snap(case.rows.features), case.rows.labels)
-    return Quest(STRATEGIES[name], case.state, seeds, Budget(10, 1), Stream(0), enough, math.inf)
+    return SearchSpec(
+        STRATEGIES[name], case.state, seeds, Budget(10, 1), Stream(0), enough, math.inf
+    )
 
 
 @pytest.mark.parametrize("seed", [1, 2, 3, 5, 6])
@@ -30,7 +32,7 @@ def test_each_find_is_a_distinct_idi_on_the_grid(name, seed, monkeypatch):
     for axis, values in zip(replica.domain.axes, pairs.rows.T, strict=True):
         assert np.isin(values, axis.grid()).all()
     assert np.array_equal(plain_predictions(case, pairs.rows), pairs.answers)
-    assert np.array_equal(plain_predictions(case, pairs.others), pairs.other_answers)
+    assert np.array_equal(plain_predictions(case, pairs.others), pairs.other_predictions)
     assert pairs.differ.all()
     sensitive = case.config.data.sensitive
     for row, other in zip(pairs.rows[-20:], pairs.others[-20:], strict=True):
@@ -42,11 +44,11 @@ def test_each_find_is_a_distinct_idi_on_the_grid(name, seed, monkeypatch):
 def test_a_global_step_moves_the_features_whose_gradients_agree():
     case = random_case(2)
     replica = case.replica()
-    hunt, checks = Hunt(quest_of(case, replica, "adf"), replica, 0), []
-    check = hunt.check
-    hunt.check = lambda points: checks.append(check(points)) or checks[-1]
-    search = Adf(hunt)
-    search.global_phase(hunt.seeds().features)
+    context, checks = SearchContext(quest_of(case, replica, "adf"), replica, 0), []
+    check = context.check
+    context.check = lambda points: checks.append(check(points)) or checks[-1]
+    search = Adf(context)
+    search.global_phase(context.seeds().features)
     pairs = search.most_different(checks[0].take(np.flatnonzero(~checks[0].differ)))
     own, other = np.sign(search.gradients(pairs))
     moved = np.sign(checks[1].rows - pairs.rows)
@@ -59,15 +61,15 @@ def test_a_global_step_moves_the_features_whose_gradients_agree():
 def test_eidig_follows_the_gradient_of_the_output():
     case = random_case(2)
     replica, place = case.replica(), list(case.config.features).index("amount")
-    hunt = Hunt(quest_of(case, replica, "eidig"), replica, 0)
-    pairs = hunt.check(case.rows.features)
+    context = SearchContext(quest_of(case, replica, "eidig"), replica, 0)
+    pairs = context.check(case.rows.features)
 
     def sureness(shift):
         odds = np.exp(plain_logits(case, pairs.rows + shift * (np.arange(6) == place)))
         return odds[np.arange(len(odds)), pairs.answers] / odds.sum(axis=1)
 
     fall = (sureness(0) - sureness(1e-6)) / 1e-6
-    np.testing.assert_allclose(Eidig(hunt).gradients(pairs)[0, :, place], fall, atol=1e-3)
+    np.testing.assert_allclose(Eidig(context).gradients(pairs)[0, :, place], fall, atol=1e-3)
 
 
 def test_seeds_come_from_the_clusters_in_turn():

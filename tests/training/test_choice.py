@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from ruler_dist.config.schema import Repair, Warmup
-from ruler_dist.measure.tally import Tally
+from ruler_dist.evaluation.counts import Counts
 from ruler_dist.training.choice import Epoch, repair_chooser, warmup_chooser
 from ruler_dist.training.methods import METHODS
 from ruler_dist.training.methods.base import Score
@@ -13,7 +13,7 @@ def score(correct, domain=(0, 0), data=0, collapsed=False):
     predicted = np.array([1000, 0] if collapsed else [500, 500])
 
     def tally(idis):
-        return Tally(np.array(idis), predicted, np.array([500, 500]), np.array([correct, 0]), 0)
+        return Counts(np.array(idis), predicted, np.array([500, 500]), np.array([correct, 0]), 0)
 
     return Score(tally([data]), tally(domain))
 

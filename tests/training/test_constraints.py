@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from ruler_dist.config.schema import Frl
-from ruler_dist.measure.tally import Tally
+from ruler_dist.evaluation.counts import Counts
 from ruler_dist.training.constraints import Constraints
 from tests.cases import QUICK, loans_table, write_linear, write_loans
 
@@ -15,7 +15,7 @@ FRL = "--method=frl", "--samples=2000", "--set=frl.pretrain_epochs=5", "--json"
 
 def tally(labelled, wrong, crossed):
     labelled, wrong, crossed = map(np.array, (labelled, wrong, crossed))
-    return Tally(np.zeros(1), labelled, labelled, labelled - wrong, 0, crossed=crossed)
+    return Counts(np.zeros(1), labelled, labelled, labelled - wrong, 0, crossed=crossed)
 
 
 def constraints(counts, **settings):

@@ -4,8 +4,8 @@ import math
 import numpy as np
 import pytest
 
-from ruler_dist.data.rows import UNLABELLED, Rows
-from ruler_dist.training.blocks import Searched
+from ruler_dist.domain.rows import UNLABELLED, Rows
+from ruler_dist.training.blocks import SearchedBlock
 from ruler_dist.training.fusion import Fusion, Recipe, cut
 
 
@@ -15,7 +15,7 @@ def block(found, size=1, first=0):
     ids = first + np.arange(len(found))
     originals = Rows(np.stack([ids, 0 * ids], axis=1).astype(np.float32), ids % 3)
     instances = [[(i, part) for part in range(1, size + 1)] for i in ids[found]]
-    return Searched(originals, found, np.array(instances, np.float32).reshape(-1, size, 2))
+    return SearchedBlock(originals, found, np.array(instances, np.float32).reshape(-1, size, 2))
 
 
 def recipe(batch_rows, eta):

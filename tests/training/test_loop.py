@@ -4,20 +4,20 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from ruler_dist.cluster.base import InProcess, Needs
-from ruler_dist.cluster.resources import Resources
 from ruler_dist.config.schema import Repair
-from ruler_dist.data.rows import UNLABELLED
-from ruler_dist.progress import Progress
-from ruler_dist.randomness import Stream
-from ruler_dist.runs.workload import workload
+from ruler_dist.core.progress import Progress
+from ruler_dist.core.randomness import Stream
+from ruler_dist.domain.rows import UNLABELLED
+from ruler_dist.reports.workload import workload
+from ruler_dist.runtime.cluster import InProcess, Needs
+from ruler_dist.runtime.pool import WorkerPool
+from ruler_dist.runtime.resources import Resources
 from ruler_dist.training.generator import Generator
-from ruler_dist.training.loop import Crew, Stand
+from ruler_dist.training.loop import TrainingLoop, TrainState
 from ruler_dist.training.methods import METHODS
 from ruler_dist.training.plan import repair_phase, with_defaults
-from ruler_dist.training.team import Team
 from ruler_dist.training.trainer import Trainer
-from ruler_dist.training.validation import Exam
+from ruler_dist.training.validation import ValidationSet
 from tests.cases import Case, plain_logits, random_case
 
 
@@ -65,36 +65,36 @@ def weights_of(epoch):
 
 def train(case, generators=1, engine="fused", stand=None, **settings):
     """The witness, and the team, whose cluster has recorded every call."""
-    blueprint = case.blueprint(engine)
-    team = Team(Resources(0, "cpu"), Progress(), fused_only=False, trains=True)
-    team.cluster = Recorder()
+    spec = case.spec(engine)
+    pool = WorkerPool(Resources(0, "cpu"), Progress(), fused_only=False, trains=True)
+    pool.cluster = Recorder()
     for _ in range(generators - 1):
-        team.roster.hire(Generator, Needs())
-    team.equip(blueprint, blueprint)
+        pool.supervisor.start(Generator, Needs())
+    pool.setup(spec, spec)
     config = replace(
         case.config,
-        data=replace(case.config.data, classes=tuple(range(blueprint.classes))),
+        data=replace(case.config.data, classes=tuple(range(spec.classes))),
         repair=replace(case.config.repair, epochs=3, batch_rows=16, **settings),
     )
-    config = with_defaults(config, len(case.rows), blueprint.variants.combinations)
-    counts = np.bincount(case.rows.labels, minlength=blueprint.classes)
-    phase, watcher = repair_phase(config, blueprint, counts), Watcher()
-    crew = Crew(team, case.rows, Exam(blueprint.variants, case.rows, 64, Stream(0)))
-    crew.train(phase, stand or Stand((case.state,)), lambda _, epoch: (epoch, False), watcher)
-    return watcher, team
+    config = with_defaults(config, len(case.rows), spec.variants.combinations)
+    counts = np.bincount(case.rows.labels, minlength=spec.classes)
+    phase, watcher = repair_phase(config, spec, counts), Watcher()
+    loop = TrainingLoop(pool, case.rows, ValidationSet(spec.variants, case.rows, 64, Stream(0)))
+    loop.train(phase, stand or TrainState((case.state,)), lambda _, epoch: (epoch, False), watcher)
+    return watcher, pool
 
 
 @pytest.mark.parametrize("method", ["ruler", "ruler-plus", "blind"])
 @pytest.mark.parametrize("seed", range(6))
 def test_every_original_trains_once_per_epoch(seed, method):
     case = random_case(seed, rows=101 + 37 * seed)
-    watcher, team = train(
+    watcher, pool = train(
         case, 1 + seed, method=method, block_rows=7 + 13 * seed, blocks_per_round=3, lag=seed % 3
     )
     assert [epoch.number for epoch in watcher.epochs] == [1, 2, 3]
     delivered = [
         block.originals.features
-        for _, result in team.cluster.of(Generator.search)
+        for _, result in pool.cluster.of(Generator.search)
         for block in result.values()
     ]
     orders = np.concatenate(delivered).reshape(3, *case.rows.features.shape)
@@ -102,7 +102,7 @@ def test_every_original_trains_once_per_epoch(seed, method):
     for order in orders:
         assert sorted(order.tolist()) == sorted(case.rows.features.tolist())
     if method != "ruler":
-        batches = [args[0] for args, _ in team.cluster.of(Trainer.train)]
+        batches = [args[0] for args, _ in pool.cluster.of(Trainer.train)]
         trained = np.concatenate([each.rows[each.labels != UNLABELLED] for each in batches])
         assert sorted(trained.tolist()) == sorted(3 * case.rows.features.tolist())
 
@@ -110,9 +110,9 @@ def test_every_original_trains_once_per_epoch(seed, method):
 @pytest.mark.parametrize("lag", [0, 1, 3])
 def test_round_r_is_searched_with_the_weights_of_lag_rounds_before(lag):
     case = random_case(1)
-    _, team = train(case, method="ruler", block_rows=20, blocks_per_round=2, lag=lag)
-    versions = [case.state, *(result for _, result in team.cluster.of(Trainer.publish))]
-    searches = team.cluster.of(Generator.search)
+    _, pool = train(case, method="ruler", block_rows=20, blocks_per_round=2, lag=lag)
+    versions = [case.state, *(result for _, result in pool.cluster.of(Trainer.publish))]
+    searches = pool.cluster.of(Generator.search)
     assert len(searches) == 12
     for number, (args, _) in enumerate(searches):
         assert args[0] is versions[max(0, number - lag)]
@@ -123,9 +123,9 @@ def test_round_r_is_searched_with_the_weights_of_lag_rounds_before(lag):
 def test_weights_do_not_depend_on_the_number_of_generators(method, engine):
     case, states = random_case(10), []
     for generators in (1, 3, 11):
-        watcher, team = train(case, generators, engine, method=method, sampled_variants=4)
+        watcher, pool = train(case, generators, engine, method=method, sampled_variants=4)
         states.append(weights_of(watcher.epochs[-1]))
-        assert min(each.blocks for each in workload(team).generators) > 0
+        assert min(each.blocks for each in workload(pool).generators) > 0
     assert states[0] == states[1] == states[2]
     assert states[0]["0.weight"] != case.state["0.weight"].tobytes()
 
@@ -143,8 +143,8 @@ def test_going_on_from_any_stand_ends_with_the_same_weights(method, lag, engine)
 
 @pytest.mark.parametrize("eta", [0.2, 0.3, 0.6, 0.99])
 def test_ruler_plus_weighs_its_terms_as_means_at_any_eta(eta):
-    _, team = train(random_case(3, rows=240), method="ruler-plus", eta=eta)
-    (batches, _), _ = team.cluster.of(Trainer.train)[0]
+    _, pool = train(random_case(3, rows=240), method="ruler-plus", eta=eta)
+    (batches, _), _ = pool.cluster.of(Trainer.train)[0]
     paired, weights = 2 * batches.pairs[0], batches.weights[: batches.starts[1]]
     assert (weights[:paired:2].sum(), weights[paired:].sum()) == pytest.approx((0.2, 1))
 
@@ -162,7 +162,7 @@ def test_pgd_trains_on_perturbed_copies_alone():
 @pytest.mark.parametrize("seed", [2, 13])
 def test_blind_starts_as_the_model_with_typical_sensitive_values(seed):
     case = random_case(seed)
-    start = METHODS["blind"](Repair()).prepare(case.state, case.blueprint(), case.rows)
+    start = METHODS["blind"](Repair()).prepare(case.state, case.spec(), case.rows)
     held = case.rows.features.copy()
     for (name, feature), column in zip(case.config.features.items(), held.T, strict=True):
         if name in case.config.data.sensitive:
@@ -173,9 +173,9 @@ def test_blind_starts_as_the_model_with_typical_sensitive_values(seed):
 
 def test_ruler_plus_seeds_half_its_pairs_from_the_domain():
     case = random_case(3, rows=240)
-    _, team = train(case, method="ruler-plus", block_rows=60)
+    _, pool = train(case, method="ruler-plus", block_rows=60)
     amount = list(case.config.features).index("amount")
-    for _, result in team.cluster.of(Generator.search):
+    for _, result in pool.cluster.of(Generator.search):
         for block in result.values():
             real = np.isin(block.instances[:, 0, amount], case.rows.features[:, amount])
             assert (len(real), real.sum()) == (10, 5)

@@ -4,14 +4,14 @@ import warnings
 
 import numpy as np
 
-from ruler_dist.arrays import Doubles, Floats, Ints
-from ruler_dist.data.domain import Domain
-from ruler_dist.data.rows import Rows
-from ruler_dist.measure.idis import Pairs
-from ruler_dist.models.decision import log_probabilities
-from ruler_dist.randomness import Stream
-from ruler_dist.search.strategies.base import Hunt
-from ruler_dist.search.strategies.walk import LANES_PER_WALKER, pick, walk
+from ruler_dist.backends.idis import Pairs
+from ruler_dist.core.arrays import Doubles, Floats, Ints
+from ruler_dist.core.randomness import Stream
+from ruler_dist.domain.axes import Domain
+from ruler_dist.domain.rows import Rows
+from ruler_dist.domain.task import log_probabilities
+from ruler_dist.search.strategies.base import SearchContext
+from ruler_dist.search.strategies.walk import ROWS_PER_WALKER, pick, walk
 
 _CLUSTERS, _GLOBAL_STEPS = 4, 10
 
@@ -32,16 +32,16 @@ class Adf:
     momentum = 0.0
     steps_per_renewal = 1
 
-    def __init__(self, hunt: Hunt) -> None:
-        self.hunt, self.replica = hunt, hunt.replica
+    def __init__(self, context: SearchContext) -> None:
+        self.context, self.replica = context, context.replica
 
     @classmethod
-    def search(cls, hunt: Hunt) -> None:
-        search = cls(hunt)
-        finds = search.global_phase(hunt.seeds().features)
+    def search(cls, context: SearchContext) -> None:
+        search = cls(context)
+        finds = search.global_phase(context.seeds().features)
         walk(
-            hunt,
-            finds.take(np.arange(len(finds.rows))[: hunt.lanes // LANES_PER_WALKER]),
+            context,
+            finds.take(np.arange(len(finds.rows))[: context.batch_rows // ROWS_PER_WALKER]),
             search.local_step,
         )
 
@@ -49,25 +49,27 @@ class Adf:
         """For the rows and for their counterparts, the way to the boundary: (2, rows, features)."""
         return np.stack(
             [
-                self.replica.engine.loss_gradient(pairs.rows, pairs.answers)[1],
-                self.replica.engine.loss_gradient(pairs.others, pairs.other_answers)[1],
+                self.replica.engine.loss_gradient(pairs.rows, pairs.predictions)[1],
+                self.replica.engine.loss_gradient(pairs.others, pairs.other_predictions)[1],
             ]
         )
 
     def global_phase(self, points: Floats) -> Pairs:
         """Step the features on which a row and its most different variant agree, until an IDI."""
-        hunt, finds = self.hunt, []
-        unit = (hunt.domain.step * (hunt.free & hunt.domain.is_number)).astype(points.dtype)
+        context, finds = self.context, []
+        unit = (context.domain.step * (context.free & context.domain.is_number)).astype(
+            points.dtype
+        )
         drift = np.zeros((2, *points.shape), np.float32)
         for _ in range(_GLOBAL_STEPS):
-            pairs = hunt.check(points)
+            pairs = context.check(points)
             finds.append(pairs.take(np.flatnonzero(pairs.differ)))
             if not len(going := np.flatnonzero(~pairs.differ)):
                 break
             pairs = self.most_different(pairs.take(going))
             drift = self.momentum * drift[:, going] + self.gradients(pairs)
             own, other = np.sign(drift)
-            points = hunt.domain.snap(pairs.rows + own * (own == other) * unit)
+            points = context.domain.snap(pairs.rows + own * (own == other) * unit)
         return Pairs.join(finds)
 
     def most_different(self, pairs: Pairs) -> Pairs:
@@ -79,15 +81,15 @@ class Adf:
         return pairs._replace(others=variants.apply(pairs.rows, variants.full_table[furthest]))
 
     def local_step(self, number: int, here: Pairs) -> Pairs:
-        hunt, lanes = self.hunt, len(here.rows)
+        context, size = self.context, len(here.rows)
         if number % self.steps_per_renewal == 0:
             self._totals = self._weights(here).cumsum(axis=1)
-        features, up = pick(hunt, self._totals, lanes), hunt.random.integers(2, size=lanes)
-        return hunt.check(hunt.step(here.rows, features, up))
+        features, up = pick(context, self._totals, size), context.random.integers(2, size=size)
+        return context.check(context.step(here.rows, features, up))
 
     def _weights(self, pairs: Pairs) -> Doubles:
         """Favour the features that matter least. One with no gradient counts as average."""
-        domain = self.hunt.domain
+        domain = self.context.domain
         saliency = np.abs(self.gradients(pairs)).sum(axis=0) * domain.step
         usual = saliency.mean(axis=1, keepdims=True)
-        return np.asarray(self.hunt.free / (np.where(saliency > 0, saliency, usual) + 1e-30))
+        return np.asarray(self.context.free / (np.where(saliency > 0, saliency, usual) + 1e-30))

@@ -8,18 +8,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ruler_dist.arrays import Floats, Ints
-from ruler_dist.data.domain import Domain
-from ruler_dist.data.rows import Rows
-from ruler_dist.measure.idis import Pairs, pair_up, rows_for
-from ruler_dist.models.replica import Replica
-from ruler_dist.models.stack import State
-from ruler_dist.randomness import Stream
-from ruler_dist.search.ascent import Budget
+from ruler_dist.backends.ascent import Budget
+from ruler_dist.backends.idis import Pairs, pair_up, rows_for
+from ruler_dist.backends.placement import Replica
+from ruler_dist.core.arrays import Floats, Ints
+from ruler_dist.core.randomness import Stream
+from ruler_dist.domain.axes import Domain
+from ruler_dist.domain.rows import Rows
+from ruler_dist.models.mlp import State
 from ruler_dist.search.fair_points import FairPoints
 from ruler_dist.search.seen import Seen
 
-_MOST_LANES, _VARIANTS_PER_STEP, _CELLS_PER_STEP = 2048, 1 << 17, 1 << 16
+_MOST_ROWS, _VARIANTS_PER_STEP, _CELLS_PER_STEP = 2048, 1 << 17, 1 << 16
 
 
 @dataclass(frozen=True)
@@ -29,13 +29,13 @@ class Strategy:
     One that ``revisits`` the points of earlier hunts gains by remembering which were fair.
     """
 
-    search: Callable[["Hunt"], None]
+    search: Callable[["SearchContext"], None]
     arrange: Callable[[Rows, Domain, Stream], Ints] | None = None
     needs_torch: bool = False
     revisits: bool = False
 
 
-class Haul(NamedTuple):
+class SearchResult(NamedTuple):
     """The IDIs among so many ``checked`` points."""
 
     pairs: Pairs
@@ -43,7 +43,7 @@ class Haul(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Quest:
+class SearchSpec:
     """What all the hunts of a command share. A hunt's haul depends on its number alone.
 
     A hunt ends early once it holds ``enough`` IDIs, or at the ``deadline`` on the wall clock.
@@ -57,51 +57,51 @@ class Quest:
     enough: float
     deadline: float
 
-    def __call__(self, replica: Replica, number: int) -> Haul:
+    def __call__(self, replica: Replica, number: int) -> SearchResult:
         replica.engine.load(self.state)
-        hunt = Hunt(self, replica, number)
+        context = SearchContext(self, replica, number)
         with suppress(_EnoughError):
-            self.strategy.search(hunt)
-        return Haul(Pairs.join(hunt.finds), hunt.checked)
+            self.strategy.search(context)
+        return SearchResult(Pairs.join(context.finds), context.checked)
 
 
 class _EnoughError(Exception):
     """Ends a hunt, wherever its strategy has got to."""
 
 
-class Hunt:
-    def __init__(self, quest: Quest, replica: Replica, number: int) -> None:
-        self.replica, self.domain, self.budget = replica, replica.domain, quest.budget
+class SearchContext:
+    def __init__(self, spec: SearchSpec, replica: Replica, number: int) -> None:
+        self.replica, self.domain, self.budget = replica, replica.domain, spec.budget
         axes, variants = self.domain.axes, replica.variants
         most = min(_VARIANTS_PER_STEP // variants.combinations, _CELLS_PER_STEP // len(axes))
-        self.lanes = rows_for(min(_MOST_LANES, most))
-        self.random = np.random.default_rng(quest.stream.child(number).key)
+        self.batch_rows = rows_for(min(_MOST_ROWS, most))
+        self.random = np.random.default_rng(spec.stream.child(number).key)
         #: The features that a search may move: the model's other inputs.
         self.free = np.array([axis.size > 1 and axis.feature.input is not False for axis in axes])
         self.free[variants.varying] = False
         self.finds: list[Pairs] = []
         self.checked = 0
-        self._quest, self._number, self._seen = quest, number, Seen(np.arange(len(axes)))
+        self._spec, self._number, self._seen = spec, number, Seen(np.arange(len(axes)))
         self._all_whole = all(axis.grid_is_complete and not axis.may_be_absent for axis in axes)
-        remembers = quest.strategy.revisits and FairPoints.suit(replica)
-        self._fair = FairPoints(replica, quest.state) if remembers else None
+        remembers = spec.strategy.revisits and FairPoints.suit(replica)
+        self._fair = FairPoints(replica, spec.state) if remembers else None
 
     def seeds(self) -> Rows:
         """This hunt's turn of the data rows, one for each lane."""
-        seeds, first = self._quest.seeds, self._number * self.lanes
-        return seeds[np.arange(first, first + self.lanes) % len(seeds)]
+        seeds, first = self._spec.seeds, self._number * self.batch_rows
+        return seeds[np.arange(first, first + self.batch_rows) % len(seeds)]
 
     def draws(self) -> Floats:
-        return self.domain.draw(Stream(int(self.random.integers(2**63))), 0, self.lanes)
+        return self.domain.draw(Stream(int(self.random.integers(2**63))), 0, self.batch_rows)
 
     def step(self, points: Floats, features: Ints, up: Ints) -> Floats:
         """Each point moved by a unit of one feature: up or down or, at an edge, the other way."""
-        domain, moved, lanes = self.domain, points.copy(), np.arange(len(points))
-        own, unit = points[lanes, features], domain.step[features]
+        domain, moved, places = self.domain, points.copy(), np.arange(len(points))
+        own, unit = points[places, features], domain.step[features]
         rises = (own - unit / 2 < domain.low[features]) | (
             (up > 0) & (own + 0.999 * unit <= domain.high[features])
         )
-        moved[lanes, features] = own + np.where(rises, unit, -unit)
+        moved[places, features] = own + np.where(rises, unit, -unit)
         return moved
 
     def check(self, points: Floats, own: Ints | None = None) -> Pairs:
@@ -119,6 +119,6 @@ class Hunt:
         idis = np.flatnonzero(pairs.differ)
         self.finds.append(pairs.take(idis[self._seen.add(points.take(idis, axis=0))]))
         self.checked += len(points)
-        if self._seen.count >= self._quest.enough or time.time() >= self._quest.deadline:
+        if self._seen.count >= self._spec.enough or time.time() >= self._spec.deadline:
             raise _EnoughError
         return pairs

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ruler_dist.arrays import Floats, Ints
-from ruler_dist.measure.idis import Pairs
-from ruler_dist.models.decision import log_probabilities
+from ruler_dist.backends.idis import Pairs
+from ruler_dist.core.arrays import Floats, Ints
+from ruler_dist.domain.task import log_probabilities
 from ruler_dist.search.strategies.adf import Adf
 
 
@@ -15,8 +15,8 @@ class Eidig(Adf):
     def gradients(self, pairs: Pairs) -> Floats:
         return np.stack([self._fall(*pairs[:2]), self._fall(*pairs[2:])])
 
-    def _fall(self, rows: Floats, answers: Ints) -> Floats:
+    def _fall(self, rows: Floats, predictions: Ints) -> Floats:
         """How the answer's probability p falls. The loss is -log p, so that is p times its rise."""
-        logits, gradient = self.replica.engine.loss_gradient(rows, answers)
-        sureness = np.exp(log_probabilities(logits)[np.arange(len(rows)), answers, None])
+        logits, gradient = self.replica.engine.loss_gradient(rows, predictions)
+        sureness = np.exp(log_probabilities(logits)[np.arange(len(rows)), predictions, None])
         return gradient * sureness.astype(np.float32)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ruler_dist.arrays import Floats
-from ruler_dist.errors import InputError
-from ruler_dist.measure.idis import Pairs
+from ruler_dist.backends.idis import Pairs
+from ruler_dist.core.arrays import Floats
+from ruler_dist.core.errors import InputError
 from ruler_dist.search.strategies.eidig import Eidig
 
 
@@ -16,10 +16,10 @@ class NeuronFair(Eidig):
     def gradients(self, pairs: Pairs) -> Floats:
         import torch
 
-        from ruler_dist.models.torch_engine import TorchEngine
+        from ruler_dist.backends.torch.backend import TorchBackend
 
         engine = self.replica.engine
-        assert isinstance(engine, TorchEngine)
+        assert isinstance(engine, TorchBackend)
         inputs = engine.put(np.concatenate([pairs.rows, pairs.others])).requires_grad_()
         with torch.enable_grad():
             layers = [each.reshape(2, len(pairs.rows), -1) for each in engine.hidden(inputs)]

@@ -1,10 +1,10 @@
 """``random``: uniform draws from the domain, as THEMIS makes them."""
 
-from ruler_dist.search.strategies.base import Hunt
+from ruler_dist.search.strategies.base import SearchContext
 
 _ROUNDS = 32
 
 
-def search(hunt: Hunt) -> None:
+def search(context: SearchContext) -> None:
     for _ in range(_ROUNDS):
-        hunt.check(hunt.draws())
+        context.check(context.draws())

@@ -3,7 +3,7 @@
 from ruler_dist.config.schema import MethodName
 from ruler_dist.training.methods.base import Method
 from ruler_dist.training.methods.blind import Blind
-from ruler_dist.training.methods.frl import Frl
+from ruler_dist.training.methods.frl import FairRobustLearning
 from ruler_dist.training.methods.pgd import Pgd
 from ruler_dist.training.methods.ruler import Ruler
 from ruler_dist.training.methods.ruler_plus import RulerPlus
@@ -13,5 +13,5 @@ METHODS: dict[MethodName, type[Method]] = {
     "ruler": Ruler,
     "blind": Blind,
     "pgd": Pgd,
-    "frl": Frl,
+    "frl": FairRobustLearning,
 }

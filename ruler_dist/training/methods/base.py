@@ -5,24 +5,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ruler_dist.arrays import Floats
+from ruler_dist.backends.base import ModelSpec
+from ruler_dist.backends.placement import Replica
 from ruler_dist.config.schema import Repair
-from ruler_dist.data.rows import Rows
-from ruler_dist.measure.measurement import Population
-from ruler_dist.measure.tally import Tally
-from ruler_dist.models.engine import Blueprint
-from ruler_dist.models.replica import Replica
-from ruler_dist.models.stack import State
-from ruler_dist.randomness import Stream, seeded
-from ruler_dist.training.blocks import Searched
+from ruler_dist.core.arrays import Floats
+from ruler_dist.core.randomness import Stream, seeded
+from ruler_dist.domain.rows import Rows
+from ruler_dist.evaluation.counts import Counts
+from ruler_dist.evaluation.measurement import Population
+from ruler_dist.models.mlp import State
+from ruler_dist.training.blocks import SearchedBlock
 
 
 @dataclass(frozen=True)
 class Score:
     """How some weights do on the validation rows and on the validation draws."""
 
-    data: Tally
-    domain: Tally
+    data: Counts
+    domain: Counts
 
 
 class Method:
@@ -72,20 +72,20 @@ class Method:
     def default_decay(self, rows: int) -> float:
         return 5e-4
 
-    def prepare(self, state: State, blueprint: Blueprint, training: Rows) -> State:
+    def prepare(self, state: State, spec: ModelSpec, training: Rows) -> State:
         """The weights that training starts from."""
         return state
 
-    def frozen_columns(self, blueprint: Blueprint) -> tuple[int, ...]:
+    def frozen_columns(self, spec: ModelSpec) -> tuple[int, ...]:
         """The model's input columns whose weights training must leave alone."""
         return ()
 
-    def search(self, replica: Replica, originals: Rows, stream: Stream) -> Searched:
+    def search(self, replica: Replica, originals: Rows, stream: Stream) -> SearchedBlock:
         """One block's instances. ``stream`` is the block's own."""
         none = np.empty((0, 1, originals.features.shape[1]), originals.features.dtype)
-        return Searched(originals, np.zeros(len(originals), np.bool_), none)
+        return SearchedBlock(originals, np.zeros(len(originals), np.bool_), none)
 
-    def decline(self, progress: float) -> float:
+    def lr_schedule(self, progress: float) -> float:
         """The share of the learning rate that is left once this share of the epochs is done."""
         return 1
 
@@ -103,7 +103,7 @@ class PaperSchedule(Method):
     most_batches_per_block = 5
     blocks_per_round = 2
 
-    def decline(self, progress: float) -> float:
+    def lr_schedule(self, progress: float) -> float:
         return 0.2 if progress >= 60 / 70 else 1
 
 
@@ -124,7 +124,7 @@ class CosineSchedule(Method):
         # Any more, and the decay outweighs the data: the network collapses.
         return min(max(5e-4, round(16 / rows, 5)), 0.025)
 
-    def decline(self, progress: float) -> float:
+    def lr_schedule(self, progress: float) -> float:
         return (1 + math.cos(math.pi * progress)) / 2
 
     def _steps_per_epoch(self, rows: int) -> int:

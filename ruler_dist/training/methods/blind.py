@@ -2,36 +2,36 @@
 
 import numpy as np
 
+from ruler_dist.backends.base import ModelSpec
 from ruler_dist.config.schema import settled
-from ruler_dist.data.rows import Rows
-from ruler_dist.errors import InputError
-from ruler_dist.models.engine import Blueprint
-from ruler_dist.models.stack import State
+from ruler_dist.core.errors import InputError
+from ruler_dist.domain.rows import Rows
+from ruler_dist.models.mlp import State
 from ruler_dist.training.methods.base import CosineSchedule
 
 
 class Blind(CosineSchedule):
-    def frozen_columns(self, blueprint: Blueprint) -> tuple[int, ...]:
-        if blueprint.architecture.entry is None:
+    def frozen_columns(self, spec: ModelSpec) -> tuple[int, ...]:
+        if spec.architecture.entry is None:
             raise InputError(
                 "bad_config",
                 "blind needs a model whose input goes through one Linear layer first, where the "
                 "sensitive columns can be cut off. Use ruler-plus.",
             )
-        sensitive = np.isin(blueprint.encoding.source, blueprint.variants.sensitive)
+        sensitive = np.isin(spec.encoding.source, spec.variants.sensitive)
         return tuple(np.flatnonzero(sensitive).tolist())
 
-    def prepare(self, state: State, blueprint: Blueprint, training: Rows) -> State:
+    def prepare(self, state: State, spec: ModelSpec, training: Rows) -> State:
         """Move what the sensitive inputs add, at their mean or mode, into the first bias.
 
         Their weights are then zero, so the saved model is blind with no wrapper around it. A
         first layer without a bias has them held at zero instead.
         """
         typical = training.features.mean(axis=0, dtype=np.float64).astype(training.features.dtype)
-        for place in np.flatnonzero(~blueprint.variants.domain.is_number):
+        for place in np.flatnonzero(~spec.variants.domain.is_number):
             typical[place] = np.bincount(training.features[:, place].astype(np.int64)).argmax()
-        columns, layer = list(self.frozen_columns(blueprint)), settled(blueprint.architecture.entry)
-        held = blueprint.encoding.encode(typical[None])[0, columns]
+        columns, layer = list(self.frozen_columns(spec)), settled(spec.architecture.entry)
+        held = spec.encoding.encode(typical[None])[0, columns]
         blind = {key: value.copy() for key, value in state.items()}
         if layer.bias is not None:
             blind[layer.bias] += (state[layer.weight][:, columns] * held).sum(axis=1)

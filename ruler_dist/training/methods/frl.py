@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from ruler_dist.data.rows import Rows
-from ruler_dist.models.replica import Replica
-from ruler_dist.randomness import Stream
-from ruler_dist.search.attack import attack
-from ruler_dist.training.blocks import Searched
+from ruler_dist.backends.attack import attack
+from ruler_dist.backends.placement import Replica
+from ruler_dist.core.randomness import Stream
+from ruler_dist.domain.rows import Rows
+from ruler_dist.training.blocks import SearchedBlock
 from ruler_dist.training.methods.base import CosineSchedule, Method
 
 
@@ -17,16 +17,16 @@ class Trades(Method):
     most_batches_per_block = 8
     blocks_per_round = 2
 
-    def search(self, replica: Replica, originals: Rows, stream: Stream) -> Searched:
+    def search(self, replica: Replica, originals: Rows, stream: Stream) -> SearchedBlock:
         rows, radii = originals.features, self.radii[originals.labels]
         copies, _ = attack(replica, rows, replica.predict(rows), radii, self.attack_steps)
-        return Searched(originals, np.ones(len(rows), np.bool_), copies[:, None])
+        return SearchedBlock(originals, np.ones(len(rows), np.bool_), copies[:, None])
 
 
 class Pretraining(Trades, CosineSchedule):
     purpose = "pre-training"
 
 
-class Frl(Trades):
+class FairRobustLearning(Trades):
     def default_rate(self, rows: int) -> float:
         return 1e-3

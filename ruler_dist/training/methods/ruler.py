@@ -1,10 +1,10 @@
 """``ruler``: the paper's method. Originals train beside the nearby rows that flip them."""
 
-from ruler_dist.data.rows import Rows
-from ruler_dist.models.replica import Replica
-from ruler_dist.randomness import Stream
-from ruler_dist.search.ascent import Budget, ascend
-from ruler_dist.training.blocks import Searched
+from ruler_dist.backends.ascent import Budget, ascend
+from ruler_dist.backends.placement import Replica
+from ruler_dist.core.randomness import Stream
+from ruler_dist.domain.rows import Rows
+from ruler_dist.training.blocks import SearchedBlock
 from ruler_dist.training.methods.base import PaperSchedule, Score
 
 # Two points above a fall of 90%, so that sampling error does not undo it on other draws.
@@ -19,10 +19,10 @@ class Ruler(PaperSchedule):
     def originals_per_batch(self) -> int:
         return self.settings.batch_rows - self.room_for(1)
 
-    def search(self, replica: Replica, originals: Rows, stream: Stream) -> Searched:
+    def search(self, replica: Replica, originals: Rows, stream: Stream) -> SearchedBlock:
         budget = Budget(self.settings.search_steps, self.settings.epsilon)
         ends, flipped = ascend(replica, originals, budget)
-        return Searched(originals, flipped, ends[flipped, None])
+        return SearchedBlock(originals, flipped, ends[flipped, None])
 
     def rank(self, score: Score, before: Score) -> tuple[float, ...]:
         """The most accurate epoch that is fair enough, else the fairest that has not collapsed.

@@ -1,0 +1,1 @@
+"""Computing with a model: predictions, gradients, training steps and the test for an IDI."""

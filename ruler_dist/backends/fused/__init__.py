@@ -1,0 +1,1 @@
+"""The fused CPU backend: Numba kernels for MLPs."""

@@ -1,0 +1,145 @@
+"""The fused engine's Python side: it lays out the arrays and calls the kernels."""
+
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ruler_dist.backends.base import Adam, Batches, Engine, ModelSpec
+from ruler_dist.backends.fused import bounds, inference, learning
+from ruler_dist.backends.fused.network import PackedMLP
+from ruler_dist.backends.fused.tiles import TILE
+from ruler_dist.backends.fused.vector import LANES
+from ruler_dist.core.arrays import Floats, Ints
+from ruler_dist.domain.task import cut
+from ruler_dist.models.mlp import MLP, State
+
+A = TypeVar("A", bound=NDArray[Any])
+
+
+class FusedBackend(Engine):
+    def __init__(self, spec: ModelSpec) -> None:
+        mlp = spec.architecture
+        assert isinstance(mlp, MLP)
+        self._layers = mlp.layers
+        self._variants, self._narrow = spec.variants, spec.narrow
+        self.threshold = spec.threshold
+        # The columns that vary go last, so that all variants of a row share the other sums.
+        varying = self._variants.varying
+        self._order = np.argsort(np.isin(spec.encoding.source, varying), kind="stable")
+        self._encoding = spec.narrow_encoding.take(self._order)
+        self._slots = [varying.index(s) for s in self._encoding.source.tolist() if s in varying]
+        widths = np.array(mlp.widths)
+        offsets = np.cumsum([0, *((widths[:-1] + 1) * widths[1:])])
+        levels = np.cumsum([0, *(widths * TILE)])
+        self._net = PackedMLP(_aligned(offsets[-1]), _aligned(levels[-1]), widths, offsets, levels)
+        self._outputs = int(widths[-1])
+        self._views = self._by_key(self._net.parameters)
+        self._first = self._layers[0].weight
+        self._prover = self._new_prover(spec.threshold)
+
+    def load(self, state: State) -> None:
+        for key, view in self._views.items():
+            view[...] = state[key][:, self._order] if key == self._first else state[key]
+
+    def state(self) -> State:
+        state = {key: view.copy() for key, view in self._views.items()}
+        state[self._first][:, self._order] = self._views[self._first]
+        return state
+
+    def logits(self, rows: Floats) -> Floats:
+        out = np.empty((self._outputs, _padded(rows)), np.float32)
+        inference.logits(self._net, self._encoding, self._rows(rows), out.ravel())
+        return out.T[: len(rows)]
+
+    def variant_logits(self, rows: Floats, table: Floats) -> Floats:
+        movable = np.ones((len(self._slots), _padded(rows)), np.float32)
+        if self._variants.links:
+            movable[:, : len(rows)] = self._variants.movable(rows).T[self._slots]
+        settings = self._settings(table)
+        out = np.empty((self._outputs, len(table), _padded(rows)), np.float32)
+        inference.variant_logits(
+            self._net, self._encoding, self._rows(rows), settings, movable, out.ravel()
+        )
+        return out.transpose(1, 2, 0)[:, : len(rows)]
+
+    def proven_predictions(self, rows: Floats) -> Ints:
+        predictions = np.full(len(rows), -1)
+        if self._prover is not None:
+            bounds.prove(self._net, self._encoding, self._prover, self._rows(rows), predictions)
+        return predictions
+
+    def loss_gradient(self, rows: Floats, labels: Ints) -> tuple[Floats, Floats]:
+        out = np.empty((self._outputs, _padded(rows)), np.float32)
+        gradient = np.zeros(rows.shape, np.float32)
+        inference.loss_gradient(
+            self._net, self._encoding, self._rows(rows), _frozen(labels), out.ravel(), gradient
+        )
+        return out.T[: len(rows)], gradient
+
+    def start_training(self, adam: Adam, saved: State) -> None:
+        gradient, mean, square, trainable = (_aligned(len(self._net.parameters)) for _ in range(4))
+        flags = self._by_key(trainable)
+        for view in flags.values():
+            view[...] = 1
+        flags[self._first][:, np.isin(self._order, adam.frozen_columns)] = 0
+        steps, decay = np.zeros(1, np.int64), float(adam.weight_decay)
+        self._adam = learning.Optimiser(gradient, mean, square, trainable, steps, decay)
+        for name, array in saved.items():
+            getattr(self._adam, name)[...] = array
+
+    def optimiser(self) -> State:
+        return {name: getattr(self._adam, name).copy() for name in ("mean", "square", "steps")}
+
+    def train(self, batches: Batches, rate: float) -> float:
+        batches = Batches._make(map(_frozen, batches._replace(rows=self._narrow(batches.rows))))
+        return learning.train(self._net, self._encoding, self._adam, batches, float(rate))
+
+    def _rows(self, rows: Floats) -> Floats:
+        return _frozen(self._narrow(rows))
+
+    def _settings(self, table: Floats) -> Floats:
+        return _frozen(self._narrow(table, self._variants.varying)[:, self._slots])
+
+    def _new_prover(self, threshold: float) -> bounds.Prover | None:
+        """None where a proof takes about as long as trying the variants."""
+        symbols, variants = len(self._slots), self._variants
+        # A proof costs a forward pass for each part of a form, and about two for the ReLUs.
+        worthwhile = (symbols + 4) / (variants.combinations + 1)
+        if worthwhile > 0.8:
+            return None
+        settings = self._settings(variants.full_table)  # NaN stands for a row's own value.
+        inputs = inference.encode_settings(self._encoding, settings)
+        low, high = np.nanmin(inputs, axis=0), np.nanmax(inputs, axis=0)
+        stride = int(self._net.widths.max() + 1) * TILE
+        live, weights = np.zeros(stride // TILE, np.int64), _aligned(2 * len(self._net.parameters))
+        forms = _aligned(2 * (symbols + 2) * stride)
+        return bounds.Prover(low, high, cut(threshold), worthwhile, live, weights, forms, stride)
+
+    def _by_key(self, flat: Floats) -> State:
+        """Views of a flat vector, by state dict key. A missing bias has a place but no key."""
+        views = {}
+        for layer, start in zip(self._layers, self._net.offsets, strict=False):
+            bias = start + layer.outputs * layer.inputs
+            views[layer.weight] = flat[start:bias].reshape(layer.outputs, layer.inputs)
+            if layer.bias is not None:
+                views[layer.bias] = flat[bias : bias + layer.outputs]
+        return views
+
+
+def _padded(rows: Floats) -> int:
+    return -(-len(rows) // TILE) * TILE
+
+
+def _aligned(size: int) -> Floats:
+    """Zeros that start on a cache line, so that no vector straddles two."""
+    spare = np.zeros(size + LANES, np.float32)
+    skip = -spare.ctypes.data // spare.itemsize % LANES
+    return spare[skip : skip + size]
+
+
+def _frozen(array: A) -> A:
+    """A contiguous, read-only view. Ray's arrays are read-only, and Numba compiles per kind."""
+    view: Any = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view  # type: ignore[no-any-return]

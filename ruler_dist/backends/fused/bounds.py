@@ -1,0 +1,215 @@
+"""Proving that all the variants of a row get one answer, without trying them.
+
+Each varying input is a centre plus a radius times a *symbol* in [-1, 1]. Each unit then has a
+*form*: a centre, a slope for each symbol, and an error. For every variant, the value that the
+engine computes in float32 lies within the error of centre + slopes . symbols.
+
+Rounding is covered by a ``slack`` of 8 (n + k + 8) / 2^24 of each unit's size, for layers of up to
+n inputs and k symbols. A sum of n terms is off by under 1.01 (n + 1) / 2^24 of its terms' sizes.
+That happens in the engine's sum, in the form's and in the error's, to sizes that a ReLU's form
+has grown by at most half, and the ReLU's own arithmetic adds under k + 8 roundings.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ruler_dist.backends.fused.network import PackedMLP, encode, shape_of, weight_and_bias
+from ruler_dist.backends.fused.tiles import FROM_BIAS, FROM_ZERO, PLAIN, TILE, product
+from ruler_dist.backends.fused.vector import (
+    LANES,
+    Vector,
+    broadcast,
+    fma,
+    load,
+    magnitude,
+    none_positive,
+    relu,
+    store,
+    where_positive,
+    zeros,
+)
+from ruler_dist.core.arrays import Floats, Ints
+from ruler_dist.core.compiling import inlined, kernel, subroutine
+from ruler_dist.models.encoding import Encoding
+
+# A slope below this is moved into the error, since subnormal numbers are slow. It also covers
+# whatever underflows.
+_NEGLIGIBLE = 1e-15
+_TRIAL_ROWS = 2 * TILE
+
+
+class Prover(NamedTuple):
+    """``low`` and ``high`` span the settings of the varying inputs, which are the last ones.
+
+    ``cut`` is the margin above which the second of two classes is chosen. Proving is given up
+    where it succeeds for less than the share ``worthwhile``. The rest is scratch space:
+    ``forms`` has the parts of two levels' forms, which lie ``stride`` apart.
+    """
+
+    low: Floats
+    high: Floats
+    cut: float
+    worthwhile: float
+    live: Ints
+    weights: Floats
+    forms: Floats
+    stride: int
+
+
+@inlined
+def _larger(left: Vector, right: Vector) -> Vector:
+    return where_positive(left - right, left, right)
+
+
+@subroutine
+def _relax(forms: Floats, units: int, prover: Prover, constants: Floats) -> int:
+    """Put a ReLU on the forms: a line through it, with an error that covers the kink.
+
+    Units that are off for the whole tile are dropped. The rest are counted, and listed in ``live``.
+    """
+    slack, half, negligible = (
+        broadcast(constants, 0),
+        broadcast(constants, 1),
+        broadcast(constants, 2),
+    )
+    one, floor, stride = half + half, broadcast(constants, 3), prover.stride
+    errors, count = (len(prover.low) + 1) * stride, 0
+    for unit in range(units):
+        is_live, shift = False, (count - unit) * TILE
+        for at in range(unit * TILE, (unit + 1) * TILE, LANES):
+            centre, error = load(forms, at), load(forms, errors + at)
+            radius = error
+            for slope in range(stride + at, errors, stride):
+                radius = radius + magnitude(load(forms, slope))
+            below, above = radius - centre, centre + radius
+            rounding = slack * (magnitude(centre) + radius)
+            is_live |= not none_positive(above + rounding)
+            if not is_live and LANES == TILE:
+                break
+            # Any steepness from 0 to 1 is sound. This one makes the gap to the ReLU least.
+            steepness = where_positive(below, relu(above) / (radius + radius + floor), one)
+            gap = half * relu(_larger(steepness * below, (one - steepness) * above))
+            for slope in range(stride + at, errors, stride):
+                scaled = steepness * load(forms, slope)
+                kept = where_positive(magnitude(scaled) - negligible, scaled, zeros())
+                store(forms, slope + shift, kept)
+            store(forms, at + shift, fma(steepness, centre, gap))
+            store(forms, errors + at + shift, fma(steepness, error, gap + rounding + floor))
+        prover.live[count] = unit
+        count += is_live
+    return count
+
+
+@subroutine
+def _gather(weight: Floats, shape: tuple[int, int], prover: Prover, count: int) -> None:
+    """A layer's weights on its live inputs, then their sizes, as (inputs, outputs) each."""
+    (outputs, inputs), live, gathered = shape, prover.live, prover.weights
+    for place in range(count):
+        for unit in range(outputs):
+            value = weight[np.uint64(unit * inputs + live[place])]
+            gathered[np.uint64(place * outputs + unit)] = value
+            gathered[np.uint64((count + place) * outputs + unit)] = abs(value)
+
+
+@inlined
+def _leads(
+    forms: Floats, symbols: int, stride: int, ahead: int, behind: int, by: float, slack: float
+) -> bool:
+    """Whether the form at one place always exceeds that at another ``by`` so much."""
+    errors = (symbols + 1) * stride
+    doubt, size = (
+        forms[errors + ahead] + forms[errors + behind],
+        abs(forms[ahead]) + abs(forms[behind]),
+    )
+    for at in range(stride, errors, stride):
+        doubt += abs(forms[at + ahead] - forms[at + behind])
+        size += abs(forms[at + ahead]) + abs(forms[at + behind])
+    return bool(
+        forms[ahead] - forms[behind] - by > doubt + slack * (size + doubt + abs(by)) + _NEGLIGIBLE
+    )
+
+
+@inlined
+def _answer(forms: Floats, outputs: int, prover: Prover, row: int, slack: float) -> int:
+    symbols, stride = len(prover.low), prover.stride
+    if outputs <= 2:
+        # A single output is held against the next unit, whose form is all zeros.
+        first, second = (row, TILE + row) if outputs == 2 else (TILE + row, row)
+        if forms[second] - forms[first] > prover.cut:
+            return 1 if _leads(forms, symbols, stride, second, first, prover.cut, slack) else -1
+        return 0 if _leads(forms, symbols, stride, first, second, -prover.cut, slack) else -1
+    best = row
+    for at in range(row, outputs * TILE, TILE):
+        best = at if forms[at] > forms[best] else best
+    for at in range(row, outputs * TILE, TILE):
+        if at != best and not _leads(forms, symbols, stride, best, at, 0.0, slack):
+            return -1
+    return best // TILE
+
+
+@subroutine
+def _open(net: PackedMLP, prover: Prover, radii: Floats, errors: Floats, constants: Floats) -> None:
+    """Turn the encoded tile into the inputs' centres, and give them ``radii`` and ``errors``."""
+    slack, half = broadcast(constants, 0), broadcast(constants, 1)
+    fixed = net.widths[0] - len(prover.low)
+    for at in range(0, net.widths[0] * TILE, LANES):
+        centre, radius, symbol = load(net.values, at), zeros(), at // TILE - fixed
+        if symbol >= 0:
+            # A real row's own value may lie outside the settings.
+            high, low = (
+                _larger(centre, broadcast(prover.high, symbol)),
+                broadcast(prover.low, symbol),
+            )
+            low = where_positive(low - centre, centre, low)
+            centre, radius = half * (high + low), half * (high - low)
+            store(net.values, at, centre)
+            store(radii, at - fixed * TILE, radius)
+        store(errors, at, fma(slack, magnitude(centre) + radius, broadcast(constants, 3)))
+
+
+@kernel
+def prove(
+    net: PackedMLP, encoding: Encoding, prover: Prover, rows: Floats, predictions: Ints
+) -> None:
+    """Write the answer of each row for which a proof is found."""
+    symbols, stride, layers = len(prover.low), prover.stride, len(net.widths) - 1
+    slack, errors = 8 * (net.widths.max() + symbols + 8) * 2.0**-24, (symbols + 1) * stride
+    constants = np.array([slack, 0.5, _NEGLIGIBLE, (symbols + 1) * _NEGLIGIBLE], np.float32)
+    rounding, proven = np.empty(net.widths.max(), np.float32), 0
+    first_sizes = np.abs(net.parameters[: net.widths[0] * net.widths[1]])
+    for start in range(0, len(rows), TILE):
+        if start >= _TRIAL_ROWS and proven < prover.worthwhile * start:
+            return
+        x, y, live = prover.forms, prover.forms[errors + stride :], 0
+        encode(net, encoding, rows[start : start + TILE])
+        _open(net, prover, x, x[errors:], constants)
+        for layer in range(layers):
+            weight, bias = weight_and_bias(net, net.parameters, layer)
+            units, inputs = shape = shape_of(net, layer)
+            for unit in range(units):
+                rounding[unit] = constants[0] * abs(bias[unit])
+            if layer:
+                _gather(weight, shape, prover, live)
+                weight, sizes = prover.weights, prover.weights[live * units :]
+                shape, strides, centres = (units, live), (1, units), x
+            else:
+                sizes, strides, centres = first_sizes, (inputs, 1), net.values
+            product(weight, strides, shape, centres, y, FROM_BIAS, bias, PLAIN)
+            product(sizes, strides, shape, x[errors:], y[errors:], FROM_BIAS, rounding, PLAIN)
+            for symbol in range(symbols):
+                at = (symbol + 1) * stride
+                if layer:
+                    product(weight, strides, shape, x[at:], y[at:], FROM_ZERO, bias, PLAIN)
+                else:
+                    column, radii = weight[inputs - symbols + symbol :], x[symbol * TILE :]
+                    product(column, strides, (units, 1), radii, y[at:], FROM_ZERO, bias, PLAIN)
+            if layer < layers - 1:
+                live = _relax(y, units, prover, constants)
+            x, y = y, x
+        for at in range(net.widths[-1] * TILE, errors + stride, stride):
+            for row in range(0, TILE, LANES):
+                store(x, at + row, zeros())
+        for row in range(min(TILE, len(rows) - start)):
+            predictions[start + row] = answer = _answer(x, net.widths[-1], prover, row, slack)
+            proven += answer >= 0

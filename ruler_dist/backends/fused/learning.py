@@ -1,0 +1,83 @@
+"""The kernel that changes a model: forward, loss, backward and Adam, batch after batch."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ruler_dist.backends.base import Batches
+from ruler_dist.backends.fused.losses import cross_entropy, pair_gap, trades
+from ruler_dist.backends.fused.network import PackedMLP, add_gradient, encode, forward, level
+from ruler_dist.backends.fused.tiles import TILE
+from ruler_dist.core.arrays import Floats, Ints
+from ruler_dist.core.compiling import inlined, kernel, subroutine
+from ruler_dist.models.encoding import Encoding
+
+_BETA1, _BETA2, _EPSILON = 0.9, 0.999, 1e-8
+
+
+class Optimiser(NamedTuple):
+    """Adam's state, laid out like the parameters. ``trainable`` is 1 or 0; ``steps`` is (1,)."""
+
+    gradient: Floats
+    mean: Floats
+    square: Floats
+    trainable: Floats
+    steps: Ints
+    weight_decay: float
+
+
+@inlined
+def _flushed(value: np.float32, below: float) -> np.float32:
+    # Weight decay drives unused weights towards subnormal numbers, on which many CPUs are slow.
+    # Flushing here leaves the processor's own rounding flags alone.
+    return np.float32(0) if abs(value) < np.float32(below) else value
+
+
+@subroutine
+def _adam(parameters: Floats, adam: Optimiser, rate: float) -> None:
+    """Take a step, and zero the gradient."""
+    adam.steps[0] += 1
+    size = np.float32(rate / (1 - _BETA1 ** adam.steps[0]))
+    correction = np.float32(1 / np.sqrt(1 - _BETA2 ** adam.steps[0]))
+    decay = np.float32(adam.weight_decay)
+    gradients, means, squares, trainable = adam.gradient, adam.mean, adam.square, adam.trainable
+    for i in range(len(parameters)):
+        gradient = _flushed((gradients[i] + decay * parameters[i]) * trainable[i], 1e-16)
+        mean = means[i] + (gradient - means[i]) * np.float32(1 - _BETA1)
+        square = squares[i] * np.float32(_BETA2) + gradient * gradient * np.float32(1 - _BETA2)
+        step = size * mean / (np.sqrt(square) * correction + np.float32(_EPSILON))
+        parameters[i] = _flushed(parameters[i] - step, 1e-12)
+        means[i], squares[i], gradients[i] = _flushed(mean, 1e-24), _flushed(square, 1e-36), 0
+
+
+@kernel
+def train(
+    net: PackedMLP, encoding: Encoding, adam: Optimiser, batches: Batches, rate: float
+) -> float:
+    """Take one step for each batch, and return the sum of their losses."""
+    top, outputs = level(net, len(net.widths) - 1), net.widths[-1]
+    loss = 0.0
+    for batch in range(len(batches.pairs)):
+        first, stop = batches.starts[batch], batches.starts[batch + 1]
+        first_labelled = first + 2 * batches.pairs[batch]
+        # TILE is even and pairs come first, so both rows of a pair lie in one tile.
+        for start in range(first, stop, TILE):
+            count = min(TILE, stop - start)
+            paired = min(count, max(0, first_labelled - start))
+            encode(net, encoding, batches.rows[start : start + count])
+            forward(net, np.int64(0))
+            for row in range(0, paired, 2):
+                label, weights = batches.labels[start + row], batches.weights[start + row :]
+                if label >= 0:
+                    loss += trades(top, outputs, row, label, weights)
+                else:
+                    loss += pair_gap(top, outputs, row, weights[0])
+            for row in range(paired, count):
+                label, weight = batches.labels[start + row], batches.weights[start + row]
+                loss += cross_entropy(top, outputs, row, label, weight)
+            for output in range(outputs):
+                for row in range(count, TILE):
+                    top[output * TILE + row] = 0
+            add_gradient(net, adam.gradient)
+        _adam(net.parameters, adam, rate)
+    return loss

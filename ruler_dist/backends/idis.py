@@ -1,0 +1,120 @@
+"""Definition 1: a row is an IDI if one of its variants gets another answer."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ruler_dist.backends.placement import Replica
+from ruler_dist.core.arrays import Floats, Ints, Mask
+from ruler_dist.core.compiling import kernel
+
+# Variants scored in one call to an engine.
+_PER_CALL = 1 << 17
+
+
+class Pairs(NamedTuple):
+    """``rows`` with their ``answers``, and for each a counterpart: a variant with another answer.
+
+    A row that is no IDI is its own counterpart.
+    """
+
+    rows: Floats
+    predictions: Ints
+    others: Floats
+    other_predictions: Ints
+
+    @property
+    def differ(self) -> Mask:
+        return np.asarray(self.predictions != self.other_predictions)
+
+    def take(self, which: Ints) -> "Pairs":
+        return Pairs._make(each.take(which, axis=0) for each in self)
+
+    def reset(self, which: Ints, to: "Pairs") -> None:
+        for own, theirs in zip(self, to, strict=True):
+            np.asarray(own)[which] = np.asarray(theirs)[which]
+
+    @classmethod
+    def join(cls, parts: list["Pairs"]) -> "Pairs":
+        return cls._make(map(np.concatenate, zip(*parts, strict=True)))
+
+
+def rows_for(most: int) -> int:
+    """A whole number of the fused engine's tiles."""
+    return max(64, most - most % 64)
+
+
+def judge(replica: Replica, rows: Floats) -> tuple[Ints, Mask]:
+    """Each row's own answer, and whether it is an IDI: (attribute sets, rows)."""
+    variants, own = replica.variants, replica.engine.proven_predictions(rows)
+    found = np.zeros((len(variants.attribute_sets), len(rows)), np.bool_)
+    doubtful = np.flatnonzero(own < 0)
+    for which, predictions in _tried(
+        replica, rows, doubtful, variants.with_itself(variants.full_table)
+    ):
+        own[which], found[-1, which] = predictions[-1], (predictions != predictions[-1]).any(axis=0)
+    if singles := variants.single_tables:
+        # The variants of one attribute are among those of all, except for a row that is off the
+        # grid or at odds with a link. So most rows need no second look.
+        inside = variants.in_full_table(rows.take(doubtful, axis=0))
+        suspects, cuts = doubtful[found[-1, doubtful] | ~inside], np.cumsum([*map(len, singles)])
+        for which, predictions in _tried(replica, rows, suspects, variants.singles):
+            differs = predictions != own[which].astype(predictions.dtype)
+            found[:-1, which] = [each.any(axis=0) for each in np.split(differs, cuts[:-1])]
+        found[-1] = found.any(axis=0)
+    return own, found
+
+
+def pair_up(
+    replica: Replica, rows: Floats, own: Ints | None = None, known_fair: Mask | None = None
+) -> Pairs:
+    """Where one attribute is enough to change the answer, the counterpart differs in that alone."""
+    variants, own = replica.variants, replica.predict(rows) if own is None else own
+    pairs = Pairs(rows.copy(), own, rows.copy(), own.copy())
+    doubtful = np.arange(len(rows)) if known_fair is None else np.flatnonzero(~known_fair)
+    doubtful = doubtful[replica.engine.proven_predictions(rows.take(doubtful, axis=0)) < 0]
+    movable, varying = variants.movable(rows), np.array(variants.varying)
+    for table in filter(len, (variants.singles, variants.full_table)):
+        for which, predictions in _tried(replica, rows, doubtful, table):
+            _take_first(predictions, table, movable, which, varying, len(variants.sensitive), pairs)
+        doubtful = doubtful[pairs.other_predictions[doubtful] == own[doubtful]]
+    return pairs
+
+
+def _tried(
+    replica: Replica, rows: Floats, places: Ints, table: Floats
+) -> Iterator[tuple[Ints, NDArray[np.integer]]]:
+    """Some of the places at a time, with their rows' answers under each setting."""
+    size = rows_for(_PER_CALL // len(table))
+    for which in (places[at : at + size] for at in range(0, len(places), size)):
+        yield which, replica.variant_predictions(rows.take(which, axis=0), table)
+
+
+@kernel
+def _take_first(
+    predictions: NDArray[np.integer],
+    table: Floats,
+    movable: Mask,
+    which: Ints,
+    varying: Ints,
+    sensitive: int,
+    pairs: Pairs,
+) -> None:
+    """The first variant with another answer. One that moves only a linked value comes last."""
+    for place, row in enumerate(which):
+        chosen = -1
+        for variant in range(len(table)):
+            if predictions[variant, place] != pairs.predictions[row]:
+                chosen, apart = variant, False
+                for slot in range(sensitive):
+                    value = table[variant, slot]
+                    apart |= not np.isnan(value) and value != pairs.rows[row, varying[slot]]
+                if apart:
+                    break
+        if chosen >= 0:
+            pairs.other_predictions[row] = predictions[chosen, place]
+            for slot, feature in enumerate(varying):
+                if movable[row, slot] and not np.isnan(table[chosen, slot]):
+                    pairs.others[row, feature] = table[chosen, slot]

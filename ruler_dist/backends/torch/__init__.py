@@ -1,0 +1,1 @@
+"""The torch backend: any module, on a CPU or a GPU."""

@@ -1,0 +1,108 @@
+"""The commands that read and write files in this process."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from . import options
+
+
+def predict(
+    source: options.Source,
+    rows: Annotated[
+        str, typer.Option("--input", metavar="PATH", help="CSV, Parquet or Arrow IPC rows.")
+    ],
+    output: options.Table,
+    model: options.Model = None,
+    weights: options.Weights = None,
+    device: options.Device = "auto",
+    engine: options.Engine = None,
+    assignments: options.Assignments = None,
+) -> None:
+    """Write each row with the model's prediction and probabilities."""
+    from ruler_dist.backends.placement import BackendOptions
+    from ruler_dist.jobs import predict as job
+    from ruler_dist.jobs.context import JobContext, open_source
+
+    from . import display, summary
+
+    named = {"model.model": model, "model.weights": weights}
+    context = JobContext(open_source(source, options.overrides(assignments, named)))
+    with display.progress() as progress:
+        count, warnings = job.predict(
+            context, rows, output, BackendOptions(engine or "auto", device), progress
+        )
+    summary.print_written(f"Wrote {count:,} rows to {output}", warnings)
+
+
+def init(
+    data: Annotated[str, typer.Argument(metavar="DATA", help="CSV, Parquet or Arrow IPC rows.")],
+    sensitive: Annotated[str, options.names("The columns that must not change a decision.")],
+    label: Annotated[str | None, typer.Option(help="The column with the right answer.")] = None,
+    output: Annotated[Path, typer.Option(help="The config to write.")] = Path("ruler.toml"),
+    ignore: Annotated[str | None, options.names("Columns to leave out.")] = None,
+    categorical: Annotated[str | None, options.names("Columns that are categories.")] = None,
+    columns: Annotated[str | None, options.names("CSV: the header, if it has none.")] = None,
+    delimiter: Annotated[str | None, typer.Option(help="CSV: what separates cells.")] = None,
+    decimal: Annotated[str | None, typer.Option(help="CSV: the decimal mark, . or ,")] = None,
+    thousands: Annotated[str | None, typer.Option(help="CSV: the thousands separator.")] = None,
+    escape: Annotated[str | None, typer.Option(help="CSV: what escapes a quote.")] = None,
+    encoding: Annotated[str | None, typer.Option(help="CSV: such as cp1252.")] = None,
+    missing: Annotated[str | None, options.names("CSV: what stands for no value.")] = None,
+) -> None:
+    """Write a config for a table, with its features inferred."""
+    from ruler_dist.config.files import load_config
+    from ruler_dist.jobs import init as job
+
+    from . import summary
+
+    settings = {
+        "data.train": data,
+        "data.label": label,
+        "data.sensitive": options.listed(sensitive),
+        "data.ignore": options.listed(ignore),
+        "data.categorical": options.listed(categorical),
+        "data.csv.columns": options.listed(columns),
+        "data.csv.delimiter": delimiter,
+        "data.csv.decimal": decimal,
+        "data.csv.thousands": thousands,
+        "data.csv.escape": escape,
+        "data.csv.encoding": encoding,
+        "data.csv.missing": options.listed(missing),
+    }
+    inferred = job.init(load_config(None, options.overrides(None, settings)), output)
+    summary.print_inferred(inferred, output)
+
+
+def export(
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A run folder.")],
+    output: Annotated[Path, typer.Option(help="The file to write. A .json goes beside it.")],
+    kind: Annotated[
+        Literal["pt2", "onnx"] | None,
+        typer.Option("--format", case_sensitive=False, help="Default: by the extension."),
+    ] = None,
+    standalone: Annotated[
+        bool, typer.Option("--standalone", help="Build the encoding and the threshold in.")
+    ] = False,
+) -> None:
+    """Write a run's model for plain torch or onnxruntime."""
+    from ruler_dist.jobs import export as job
+    from ruler_dist.jobs.context import JobContext, open_source
+
+    from . import display
+
+    with display.progress() as progress:
+        described = job.export(JobContext(open_source(run, {})), output, kind, standalone, progress)
+    print(f"Wrote {output} and {described}")
+
+
+def report(
+    runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Run folders.")],
+    output: Annotated[Path, typer.Option(help="The page to write.")] = Path("comparison.html"),
+) -> None:
+    """Write an HTML page that compares runs, or one run's report."""
+    from ruler_dist.jobs import report as job
+
+    job.report(runs, output)
+    print(f"Wrote {output}")

@@ -1,0 +1,112 @@
+"""Results for people: a table, then what they must not miss."""
+
+import shlex
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from ruler_dist.data.schema_inference.features import InferredConfig
+from ruler_dist.evaluation import wording
+from ruler_dist.evaluation.measurement import POPULATIONS, Gate, Measurement, Notice
+from ruler_dist.reports.report import Report
+
+
+def print_measurement(measurement: Measurement) -> None:
+    table = _table("Unfairness", "Rate (95% interval)", "IDIs")
+    for entry in measurement.unfairness:
+        counted = "" if entry.count is None else f"{entry.count:,} of {entry.total:,}"
+        table.add_row(wording.name(entry), wording.rate(entry), counted)
+    table.add_section()
+    for name, score in wording.scores(measurement).items():
+        table.add_row(name, f"{score:.2%}")
+    console = _console()
+    console.print(table)
+    _print_warnings(console, measurement.warnings)
+    _print_gates(console, measurement.gates)
+
+
+def print_report(report: Report, folder: str) -> None:
+    table = _table("Unfairness", "Before", "After", "Change")
+    for old, new in zip(report.before.unfairness, report.after.unfairness, strict=True):
+        table.add_row(
+            wording.name(old), wording.rate(old), wording.rate(new), wording.change(old, new)
+        )
+    table.add_section()
+    by_class = any(gate.name == "class_constraints" for gate in report.gates)
+    before = wording.scores(report.before, by_class=by_class)
+    for name, now in wording.scores(report.after, by_class=by_class).items():
+        was = before[name]
+        table.add_row(name, f"{was:.2%}", f"{now:.2%}", f"{100 * (now - was):+.2f} pt")
+    console = _console()
+    console.print(
+        f"{report.method} on {report.rows['train']:,} {'synthetic ' if report.synthetic else ''}"
+        f"rows: kept epoch {report.chosen_epoch} of {report.epochs}, in {report.seconds:.0f} s"
+    )
+    console.print(table)
+    console.print(
+        f"Domain: {report.after.entries('domain')[0].total:,} uniform draws. "
+        f"Rows: the {report.rows['test']:,} test rows. In brackets: 95% intervals.",
+        soft_wrap=True,
+    )
+    if report.workers:
+        busy = ", ".join(f"{each.role} {each.busy_seconds:.1f} s" for each in report.time)
+        console.print(
+            f"{report.workers} workers on {len(report.nodes)} node(s). Busy: {busy}. "
+            f"Bottleneck: {report.bottleneck}.",
+            soft_wrap=True,
+        )
+    _print_warnings(console, report.warnings)
+    _print_gates(console, report.gates)
+    console.print(f"Saved the run in {folder}. Its report.html tells more.", soft_wrap=True)
+
+
+def print_inferred(inferred: InferredConfig, path: Path) -> None:
+    console, config = _console(), inferred.config
+    categories = sum(feature.type == "category" for feature in config.features.values())
+    console.print(
+        f"Wrote {path}, with {len(config.features) - categories} numbers and {categories} "
+        f"categories. Sensitive: {', '.join(config.data.sensitive)}.",
+        soft_wrap=True,
+    )
+    for name, reason in inferred.left_out.items():
+        console.print(f"Left out {name!r}: {reason}", soft_wrap=True)
+    _print_warnings(console, inferred.warnings)
+    console.print(f"Read it, then run: ruler-dist repair {shlex.quote(str(path))}", soft_wrap=True)
+
+
+def print_written(what: str, warnings: Iterable[Notice]) -> None:
+    console = _console()
+    _print_warnings(console, warnings)
+    console.print(what, soft_wrap=True)
+
+
+def _console() -> Console:
+    # Names come from the user's data, so nothing in them is read as markup.
+    width = None if sys.stdout.isatty() else 120
+    return Console(markup=False, highlight=False, emoji=False, width=width)
+
+
+def _table(first: str, *others: str) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    table.add_column(first, overflow="fold")
+    for heading in others:
+        table.add_column(heading, justify="right", overflow="fold")
+    return table
+
+
+def _print_warnings(console: Console, warnings: Iterable[Notice]) -> None:
+    for warning in warnings:
+        console.print(f"Warning: {warning.message}", style="yellow", soft_wrap=True)
+
+
+def _print_gates(console: Console, gates: Iterable[Gate]) -> None:
+    """Those that the user asked for are shown when they pass too."""
+    for gate in gates:
+        if gate.status != "pass":
+            console.print(f"Gate not met: {gate.message}", style="bold red", soft_wrap=True)
+        elif gate.name in (*POPULATIONS, "class_constraints"):
+            console.print(f"Gate met: {gate.message}", style="green", soft_wrap=True)

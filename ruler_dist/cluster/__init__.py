@@ -1,1 +1,0 @@
-"""Where actors live. This is the only package that imports Ray."""

@@ -1,0 +1,1 @@
+"""Errors, warnings, randomness, storage and compiling: what every layer uses."""

@@ -1,0 +1,98 @@
+"""Partitions of training rows that are too many to hold. Each generator streams its own.
+
+A source is cut into short stripes, which go to the partitions in turn. Each is then a sample of the
+data, even where that is sorted by label, and all are equal however uneven the files. A generator
+copies a partition once to a temporary file. An epoch takes the file's short runs of rows in a
+seeded order, and a block shuffles the rows of its runs.
+"""
+
+import math
+import pickle
+import tempfile
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ruler_dist.core.errors import RunError
+from ruler_dist.core.randomness import Stream
+from ruler_dist.data.reader import Reader
+from ruler_dist.data.shards import Part
+from ruler_dist.data.splits import Selection
+from ruler_dist.domain.rows import Rows
+
+# More stripes mix the data better, but have more partitions decode the same row group.
+_STRIPES_PER_PARTITION = 32
+_RUN_ROWS = 32
+
+
+@dataclass(frozen=True)
+class Partition:
+    """Lane ``number`` of ``partitions``, which gives ``blocks`` blocks an epoch.
+
+    Its ``parts`` are pickled, because it goes with every call and they are needed only once. Each
+    is opened in turn, since an open one holds its whole file's metadata.
+    """
+
+    number: int
+    partitions: int
+    blocks: int
+    parts: tuple[bytes, ...]
+    features: int
+    dtype: np.dtype[Any]
+    stream: Stream
+
+
+def partition_parts(selection: Selection, reader: Reader, partitions: int) -> list[list[Part]]:
+    stripe = math.ceil(selection.source.rows / (partitions * _STRIPES_PER_PARTITION))
+    parts: list[list[Part]] = [[] for _ in range(partitions)]
+    for shard in selection.source.shards:
+        first, spans = shard.first_in_source, dict[int, list[range]]()
+        for number in range(first // stripe, (first + shard.rows - 1) // stripe + 1):
+            start = number * stripe - first
+            span = range(max(0, start), min(shard.rows, start + stripe))
+            spans.setdefault(number % partitions, []).append(span)
+        for partition, own in spans.items():
+            parts[partition].append(Part(shard, tuple(own), reader, selection.share))
+    return parts
+
+
+class Spool:
+    """A partition on this machine's disk. A record is a row's features and then its label."""
+
+    def __init__(self, partition: Partition) -> None:
+        self._partition, self._rows = partition, 0
+        try:
+            self._file = tempfile.TemporaryFile()  # noqa: SIM115 (it goes when this object does)
+            for rows in (rows for part in partition.parts for rows in pickle.loads(part)):
+                order = partition.stream.child(self._rows).shuffled(len(rows), 0, len(rows))
+                records = np.column_stack([rows.features, rows.labels.astype(partition.dtype)])
+                self._file.write(records[order].tobytes())
+                self._rows += len(rows)
+            self._file.flush()
+        except OSError as error:
+            raise RunError(
+                "write_failed",
+                f"A generator cannot keep its rows in {tempfile.gettempdir()}: {error.strerror}. "
+                "Free some space there, or point TMPDIR elsewhere.",
+            ) from error
+
+    def __del__(self) -> None:
+        if hasattr(self, "_file"):
+            self._file.close()
+
+    def block(self, epoch: Stream, number: int) -> Rows:
+        """The originals of an epoch's block ``number``, which must be one of this partition's."""
+        partition, runs = self._partition, math.ceil(self._rows / _RUN_ROWS)
+        turn, size = (
+            number // partition.partitions,
+            _RUN_ROWS * partition.dtype.itemsize * (partition.features + 1),
+        )
+        start, stop = turn * runs // partition.blocks, (turn + 1) * runs // partition.blocks
+        read = []
+        for run in epoch.child("runs", partition.number).shuffled(runs, start, stop).tolist():
+            self._file.raw.seek(run * size)
+            read.append(self._file.raw.read(size))
+        records = np.frombuffer(b"".join(read), partition.dtype).reshape(-1, partition.features + 1)
+        order = epoch.child("rows", number).shuffled(len(records), 0, len(records))
+        return Rows(records[order, :-1], records[order, -1].astype(np.int64))

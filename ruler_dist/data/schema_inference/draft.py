@@ -1,0 +1,70 @@
+"""The commented config that ``init`` writes."""
+
+import json
+import re
+import textwrap
+from collections.abc import Iterator, Mapping
+
+from ruler_dist.config.files import to_tables
+from ruler_dist.config.schema import Csv
+from ruler_dist.data.schema_inference.features import InferredConfig
+
+
+def draft(inferred: InferredConfig) -> str:
+    return "\n".join(_lines(inferred)) + "\n"
+
+
+def _lines(inferred: InferredConfig) -> Iterator[str]:
+    config = inferred.config
+    data = to_tables(config.data)
+    csv = data.pop("csv", {})
+    yield "# Written by `ruler-dist init`. Paths start at this file. To use it:"
+    yield "#     ruler-dist repair THIS_FILE"
+    for warning in inferred.warnings:
+        yield "#"
+        yield from _comment(f"Warning: {warning.message}")
+    yield "\n[data]"
+    yield from _assignments(data)
+    yield '# test = "test.csv"   # Otherwise a fifth of train is held out. Likewise validation.'
+    if config.data.classes:
+        yield f"# favourable = {_value(config.data.classes[-1])}   # The class that a person wants"
+    usual = to_tables(Csv())
+    if csv := {key: value for key, value in csv.items() if value != usual.get(key)}:
+        yield "\n[data.csv]"
+        yield from _assignments(csv)
+    yield "\n# In the order of the model's inputs. Remove a line to leave that column out."
+    yield "# A number is drawn and varied from min to max, in steps of 1 unless it says otherwise."
+    yield "[features]"
+    yield from _assignments({name: to_tables(each) for name, each in config.features.items()})
+    if inferred.left_out:
+        yield "\n# Left out:"
+    for name, reason in inferred.left_out.items():
+        yield from _comment(f"  {name!r}: {reason}")
+    for link in inferred.links:
+        yield "\n# Remove the marks below to make this feature change with its attribute."
+        yield from (f"# {line}" for line in ["[[linked]]", *_assignments(to_tables(link))])
+    yield "\n# Without a model, a new network is trained first. For your own, give each feature the"
+    yield "# mean, scale or encode that it expects, and:"
+    yield "# [model]"
+    yield '# model = "net.py:build"'
+    yield '# weights = "net.pt"'
+    yield '# output = "logits"   # or "probabilities"'
+    yield "# threshold = 0.5"
+
+
+def _comment(text: str) -> list[str]:
+    return textwrap.wrap(text, 100, initial_indent="# ", subsequent_indent="#     ")
+
+
+def _assignments(table: Mapping[str, object]) -> list[str]:
+    return [
+        f"{key if re.fullmatch(r'[A-Za-z0-9_-]+', key) else _value(key)} = {_value(value)}"
+        for key, value in table.items()
+    ]
+
+
+def _value(value: object) -> str:
+    """TOML on one line, which tomli-w does not write. Its scalars and arrays are JSON's."""
+    if isinstance(value, dict):
+        return f"{{ {', '.join(_assignments(value))} }}"
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -1,0 +1,179 @@
+"""Which columns of a table become features, and of what kind."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+from msgspec.structs import replace
+
+from ruler_dist.config.checks import check_config, check_feature_count
+from ruler_dist.config.schema import Config, Feature, Link, fold, settled
+from ruler_dist.core.errors import InputError
+from ruler_dist.data.cells import find_column
+from ruler_dist.data.schema_inference import hints, kinds
+from ruler_dist.data.schema_inference.hints import Coded
+from ruler_dist.data.schema_inference.onehot import find_group
+from ruler_dist.data.schema_inference.profile import Column, profile
+from ruler_dist.data.sources import Source
+from ruler_dist.domain.fills import MISSING
+from ruler_dist.evaluation.measurement import Notice
+
+
+@dataclass
+class InferredConfig:
+    """A config with its features. ``left_out`` gives a reason for each column that is none."""
+
+    config: Config
+    left_out: dict[str, str] = field(default_factory=dict)
+    warnings: list[Notice] = field(default_factory=list)
+    links: list[Link] = field(default_factory=list)
+
+    @property
+    def notices(self) -> list[Notice]:
+        listed = "; ".join(f"{name!r}, as {reason}" for name, reason in self.left_out.items())
+        left = [Notice("left_out", f"Not used as features: {listed}.")] if listed else []
+        return [*left, *self.warnings]
+
+
+def infer_features(
+    config: Config, source: Source, *, supplied: bool, by_name: bool = False
+) -> InferredConfig:
+    """For a ``supplied`` model, every column but the label is a number, in the table's order.
+
+    One that takes its columns ``by_name`` encodes them itself, so it may have categories too.
+    """
+    numbers_only = supplied and not by_name
+    data, inferred = config.data, InferredConfig(config)
+    if not source.rows:
+        raise InputError("no_rows", f"{source.location} has no rows.")
+
+    def own(name: str) -> str:
+        return find_column(source.schema, name, source.location)
+
+    label = None
+    if data.label is not None and (not supplied or source.has_column(data.label)):
+        label = own(data.label)
+    inferred.left_out = dict.fromkeys(map(own, data.ignore or ()), "it is ignored")
+    index = (source.schema.pandas_metadata or {}).get("index_columns", [])
+    for column in source.schema:
+        if column.name in index:
+            inferred.left_out[column.name] = "it is the frame's index"
+        elif pa.types.is_nested(column.type) and not supplied:
+            inferred.left_out[column.name] = f"it holds {column.type}"
+    names = [own(name) for name in source.schema.names if name not in inferred.left_out]
+    check_feature_count(len(names) - (label is not None))
+    columns = profile(source, names, None if supplied else label)
+    answers = columns.pop(label, None) if label else None
+
+    # Each feature is filed under its first column, which keeps the table's order.
+    chosen: dict[str, tuple[str, Feature]] = {}
+    categorical = {*map(own, data.categorical or ())}
+    if by_name:
+        is_typed = not source.notation.is_csv
+        categorical |= {n for n, c in columns.items() if kinds.is_code(c, is_typed=is_typed)}
+    for name in data.sensitive:
+        if group := find_group(name, data.sensitive, columns):
+            chosen[settled(group[1].columns)[0]] = group
+        elif own(name) not in columns:
+            raise InputError(
+                "bad_config", f"{name!r} cannot be sensitive, and the label or ignored."
+            )
+        else:
+            feature = _feature(columns[own(name)], own(name) in categorical, numbers_only, True)
+            chosen[own(name)] = name, feature
+    sensitive = tuple(name for name, _ in chosen.values())
+    grouped = {name for _, feature in chosen.values() for name in feature.columns or ()}
+    for name, column in columns.items():
+        if name in chosen or name in grouped:
+            continue
+        kept = supplied or name in categorical
+        if (
+            reason := None
+            if kept
+            else _copy_of(column, columns) or kinds.reason_to_leave_out(column)
+        ):
+            inferred.left_out[name] = reason
+        else:
+            chosen[name] = name, _feature(column, name in categorical, numbers_only, False)
+            if name not in categorical:
+                inferred.warnings += _mixed(column)
+
+    order = [name for name in columns if name in chosen]
+    features = dict(chosen[name] for name in order)
+    for key, feature in features.items() if by_name else ():
+        # Such a model gets a blank text as it is, so only its own columns show what is missing.
+        if feature.fill == MISSING and len(values := settled(feature.values)) > 1:
+            features[key] = replace(feature, values=values[:-1], fill=None)
+    if numbers_only:
+        _check_order(order, chosen, list(columns))
+    data = replace(data, sensitive=sensitive, ignore=None, categorical=None)
+    inferred.config = replace(config, data=data, features=features)
+    check_config(inferred.config)
+    coded = {chosen[name][0]: _coded(chosen[name][1], columns[name], columns) for name in order}
+    _add_hints(inferred, coded, answers)
+    return inferred
+
+
+def _feature(column: Column, categorical: bool, numbers_only: bool, sensitive: bool) -> Feature:
+    if kinds.is_spoilt_number(column) and not categorical:
+        raise settled(column.not_a_number)
+    if numbers_only and column.not_a_number is not None:
+        raise InputError(
+            "bad_config",
+            f"Column {column.name!r} holds {column.kind}, and only you know how your model expects "
+            "it. Declare [features] in the model's order, with each category's values and encoding "
+            "(`ruler-dist init` writes a start), or list the column in data.ignore.",
+        )
+    if numbers_only or (kinds.is_number(column) and not categorical):
+        return kinds.number(column, sensitive=sensitive)
+    return kinds.category(column)
+
+
+def _copy_of(column: Column, columns: dict[str, Column]) -> str | None:
+    """A header that a CSV file repeats was read as ``name.1``."""
+    first = columns.get(re.sub(r"\.\d+$", "", column.name), column)
+    is_copy = first is not column and first.sample == column.sample
+    return f"it repeats {first.name!r}" if is_copy else None
+
+
+def _mixed(column: Column) -> Iterator[Notice]:
+    if column.not_a_number is None or column.categorical:
+        return
+    texts = [value for value in column.counts if not kinds.looks_numeric(value)]
+    if 2 * len(texts) < len(column.counts):
+        yield Notice(
+            "mixed_column",
+            f"{column.name!r} holds numbers and also {texts[0]!r}, so it is a category. If that "
+            "stands for no value, list it in data.csv.missing (--missing).",
+        )
+
+
+def _check_order(
+    order: list[str], chosen: dict[str, tuple[str, Feature]], table: list[str]
+) -> None:
+    given = [column for name in order for column in chosen[name][1].columns or [name]]
+    if list(map(fold, given)) != list(map(fold, table)):
+        raise InputError(
+            "bad_config",
+            "The one-hot columns of a sensitive attribute lie apart in the table, and a model's "
+            "columns are never reordered. Put them side by side, for the model too.",
+        )
+
+
+def _coded(feature: Feature, column: Column, columns: dict[str, Column]) -> Coded:
+    if feature.columns is None:
+        return Coded.of(column)
+    return Coded.of_group([columns[name] for name in feature.columns], settled(feature.values))
+
+
+def _add_hints(inferred: InferredConfig, coded: dict[str, Coded], answers: Column | None) -> None:
+    config = inferred.config
+    if answers is not None:
+        inferred.warnings += hints.leaks(answers.name, Coded.of(answers), coded)
+    handled = {*config.data.sensitive, *(link.feature for link in config.linked)}
+    others = {name: each for name, each in coded.items() if name not in handled}
+    for attribute in config.data.sensitive:
+        for notice, link in hints.restatements(attribute, coded[attribute], others):
+            inferred.warnings.append(notice)
+            inferred.links += [link] if link else []

@@ -1,0 +1,131 @@
+"""What one column is: a number, a category, or nothing that a model should learn from."""
+
+import math
+import re
+from decimal import Decimal
+
+import pyarrow as pa
+
+from ruler_dist.config.checks import MAX_VALUES
+from ruler_dist.config.schema import Feature, Value, fold, spell
+from ruler_dist.core.errors import InputError
+from ruler_dist.data.cells import LOOSE_NUMBER, NUMBER, usual_spellings
+from ruler_dist.data.schema_inference.profile import Column
+from ruler_dist.domain.fills import with_missing_value
+
+_FEW = 20
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE = re.compile(
+    rf"(\d{{1,4}}([-/.])\d{{1,2}}\2\d{{2,4}}|\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d{{4}}-\d\d"
+    rf"|(\d\d?[ -]?)?{_MONTH}[ -]?(\d\d?,? )?\d{{2,4}}|\d\d?:\d\d(:\d\d)?)([ t]\d\d?:\d\d.*)?",
+    re.IGNORECASE,
+)
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|index|ssn)$|^unnamed)|[a-z](Id|ID)$")
+
+
+def reason_to_leave_out(column: Column) -> str | None:
+    """Why a column makes no feature, if it does not."""
+    present, different = column.present, len(set(column.present))
+    if not column.counts:
+        return "it is empty"
+    if len(column.counts) == 1 and (not column.blanks or column.not_a_number is None):
+        return "it has one value"
+    if _holds_dates(column):
+        return "it holds dates or times"
+    if _ID_NAME.search(column.name) and different > min(5 * _FEW, len(present) / 2):
+        return "it is an identifier"
+    if column.not_a_number is None:
+        return "it is an identifier" if _is_serial(column) else None
+    if is_spoilt_number(column):
+        return None
+    if not all(isinstance(value, Value) for value in column.counts):
+        return f"it holds {column.kind}"
+    words = sum(len(spell(value).split()) for value in present) / max(1, len(present))
+    if different > _FEW and words >= 4 and different > len(present) / 10:
+        return "it is free text"
+    if different > _FEW and different > len(present) / 2:
+        return "it is an identifier, with a different value in most rows"
+    if len(column.counts) > MAX_VALUES:
+        return f"it has over {MAX_VALUES:,} values; bin them to use it"
+    return None
+
+
+def is_number(column: Column) -> bool:
+    """A pandas categorical is a category, even one of numbers."""
+    return column.not_a_number is None and not column.categorical
+
+
+def is_code(column: Column, *, is_typed: bool) -> bool:
+    """Whether a model would not get the column's own values from numbers: text, or many digits."""
+    if pa.types.is_integer(column.kind):
+        return max(-column.low, column.high) >= 2**53
+    return is_typed and (pa.types.is_string(column.kind) or pa.types.is_large_string(column.kind))
+
+
+def is_spoilt_number(column: Column) -> bool:
+    """Whether a column of numbers holds some text, or spells its numbers in another way."""
+    if column.not_a_number is None or column.categorical:
+        return False
+    numeric = [count for value, count in column.counts.items() if looks_numeric(value)]
+    many = len(numeric) > max(_FEW, 0.9 * len(column.counts))
+    return many or sum(numeric) >= 0.98 * column.counts.total()
+
+
+def looks_numeric(value: object) -> bool:
+    text = spell(value).strip()
+    ranged = re.search(r"\d\s*-\s*\d", text)
+    return not ranged and bool(re.match(NUMBER, text) or LOOSE_NUMBER.fullmatch(text))
+
+
+def number(column: Column, *, sensitive: bool) -> Feature:
+    """About a hundred steps, but every value of a sensitive integer, so that none is skipped."""
+    low, high = (column.low, column.high) if column.counts else (0, 0)
+    if column.whole and max(-low, high) < 1e15:
+        fine = high - low <= (1000 if sensitive else 200)
+        step = 1 if fine else int(_round_step((high - low) / 100))
+        return Feature(type="integer", min=int(low), max=int(high), step=None if fine else step)
+    unit = _round_step((high - low) / 100 or 1)
+    return Feature(
+        type="real",
+        min=float(math.floor(Decimal(repr(float(low))) / unit) * unit),
+        max=float(math.ceil(Decimal(repr(float(high))) / unit) * unit),
+        step=float(unit),
+    )
+
+
+def category(column: Column) -> Feature:
+    if len(column.counts) > MAX_VALUES:
+        raise InputError(
+            "too_large",
+            f"Column {column.name!r} has over {MAX_VALUES:,} values, the limit for a category. "
+            "Bin the rare ones into one value, or drop the column.",
+        )
+    values = [v if isinstance(v, Value) else spell(v) for v in usual_spellings(column.counts)]
+    values.sort(key=lambda value: fold(value) if isinstance(value, str) else value)
+    feature = Feature(type="category", values=tuple(values))
+    return with_missing_value(feature) if column.blanks else feature
+
+
+def _round_step(about: float) -> Decimal:
+    """The least of 1, 2 and 5 times a power of ten that reaches ``about``."""
+    power = Decimal(10) ** math.floor(math.log10(about))
+    return next(power * times for times in (1, 2, 5, 10) if float(power * times) >= about)
+
+
+def _holds_dates(column: Column) -> bool:
+    if pa.types.is_temporal(column.kind):
+        return True
+    if column.not_a_number is None:
+        return "date" in column.name.casefold() and column.low >= 18000101 and column.whole
+    dates = sum(bool(_DATE.fullmatch(spell(value).strip())) for value in column.counts)
+    return dates >= 0.9 * len(column.counts)
+
+
+def _is_serial(column: Column) -> bool:
+    """Whole numbers that never repeat, and either count the rows or are long codes."""
+    present = column.present
+    if not column.whole or len(present) <= _FEW or max(column.counts.values()) > 1:
+        return False
+    rows = column.rows - column.blanks
+    same_length = len(f"{column.low:.0f}") == len(f"{column.high:.0f}")
+    return column.high - column.low < 2 * rows or (column.low >= 1e7 and same_length)

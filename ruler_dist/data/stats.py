@@ -1,0 +1,60 @@
+"""The first pass over a split: it checks every row, and keeps counts and a sample."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ruler_dist.core.arrays import Ints
+from ruler_dist.core.randomness import seeded
+from ruler_dist.data.shards import Part
+from ruler_dist.data.splits import Selection
+from ruler_dist.domain.rows import Flaws, Rows
+
+_SAMPLE_ROWS = 100_000
+_SAMPLE_CELLS = 10_000_000
+
+
+@dataclass(frozen=True)
+class SplitStats:
+    """``classes`` counts the rows of each. ``digest`` changes with any row, or with their order."""
+
+    rows: int
+    classes: Ints
+    flaws: Flaws
+    digest: str
+    sample: Rows
+
+    @classmethod
+    def join(cls, parts: Iterable["SplitStats"]) -> "SplitStats":
+        parts = list(parts)
+        return cls(
+            sum(part.rows for part in parts),
+            np.sum([part.classes for part in parts], axis=0),
+            sum((part.flaws for part in parts), Flaws()),
+            hashlib.sha256("".join(part.digest for part in parts).encode()).hexdigest(),
+            Rows.join([part.sample for part in parts]),
+        )
+
+
+def sample_share(selection: Selection, features: int, *, streams: bool = False) -> float:
+    """The share of a selection that the driver holds: all of a small one, unless it is streamed."""
+    if selection.source.is_small(features) and not streams:
+        return 1
+    return min(_SAMPLE_ROWS, _SAMPLE_CELLS / features) / selection.expected_rows
+
+
+def scan_part(share: float, part: Part) -> SplitStats:
+    """``share`` of the rows, in their order, go into the sample."""
+    stream = seeded(0, "sample").child(part.shard.first_in_source, part.spans[0].start)
+    digest, flaws, sample = hashlib.sha256(), Flaws(), []
+    count, classes = 0, np.zeros(len(part.reader.classes), np.int64)
+    for rows in part:
+        digest.update(
+            rows.features.astype(np.float32, copy=False).tobytes() + rows.labels.tobytes()
+        )
+        classes += np.bincount(rows.labels[rows.labels >= 0], minlength=len(classes))
+        sample.append(rows[stream.uniform(count, count + len(rows)) < share])
+        count, flaws = count + len(rows), flaws + rows.flaws
+    return SplitStats(count, classes, flaws, digest.hexdigest(), Rows.join(sample))

@@ -1,0 +1,1 @@
+"""Features, rows, their variants, and how scores become decisions."""

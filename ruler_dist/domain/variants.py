@@ -1,0 +1,185 @@
+"""Variants: a row with its sensitive attributes, and what is linked to them, set otherwise."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ruler_dist.config.schema import Config, Link, Value
+from ruler_dist.core.arrays import Floats, Mask
+from ruler_dist.core.errors import InputError
+from ruler_dist.domain.axes import ABSENT, Domain
+
+MAX_COMBINATIONS = 100_000
+
+
+@dataclass(frozen=True)
+class _Link:
+    """Where ``attribute`` is ``causes[i]``, ``feature`` is ``effects[i]``."""
+
+    attribute: int
+    feature: int
+    causes: Floats
+    effects: Floats
+
+    def effect_of(self, attribute_values: Floats) -> Floats:
+        """The linked value for each, or NaN where the link names none."""
+        effects = np.full(len(attribute_values), np.nan, self.effects.dtype)
+        for cause, effect in zip(self.causes, self.effects, strict=True):
+            effects[attribute_values == cause] = effect
+        return effects
+
+
+class Variants:
+    """How rows vary.
+
+    A *setting* is a vector with one value for each of the ``varying`` features: first the
+    sensitive ones, then the linked ones. NaN leaves the row's own value. A *table* is a matrix
+    of settings.
+    """
+
+    def __init__(self, config: Config, *, double: bool = False) -> None:
+        self.domain = domain = Domain(config.features, double=double)
+        self.sensitive = tuple(domain.names.index(name) for name in config.data.sensitive)
+        self.links = tuple(_resolve(link, domain) for link in config.linked)
+        self.varying = [*self.sensitive, *(link.feature for link in self.links)]
+        self.combinations = math.prod(domain.axes[place].size for place in self.sensitive)
+        self._check_sizes()
+
+    @property
+    def attribute_sets(self) -> list[tuple[int, ...]]:
+        """Each sensitive attribute alone and, where there are several, all together, last."""
+        alone: list[tuple[int, ...]] = [(place,) for place in self.sensitive]
+        return alone if len(alone) == 1 else [*alone, self.sensitive]
+
+    @cached_property
+    def full_table(self) -> Floats:
+        """The table for all sensitive attributes together."""
+        return self.table(self.sensitive)
+
+    @cached_property
+    def single_tables(self) -> list[Floats]:
+        """The table for each attribute alone, where there are several."""
+        return [self.table(attributes) for attributes in self.attribute_sets[:-1]]
+
+    @cached_property
+    def singles(self) -> Floats:
+        """``single_tables``, end to end."""
+        return np.concatenate([self.full_table[:0], *self.single_tables])
+
+    def reach_the_model(self, attributes: Sequence[int]) -> bool:
+        """Whether the model is given any of the attributes, or a feature that follows one."""
+        followers = [link.feature for link in self.links if link.attribute in attributes]
+        return any(
+            self.domain.axes[place].feature.input is not False
+            for place in (*attributes, *followers)
+        )
+
+    def table(self, attributes: Sequence[int]) -> Floats:
+        """A setting for each combination of the attributes' values: (variants, varying)."""
+        grids = np.meshgrid(*(self.domain.axes[a].grid() for a in attributes), indexing="ij")
+        table = np.full((grids[0].size, len(self.varying)), np.nan, self.domain.dtype)
+        for attribute, grid in zip(attributes, grids, strict=True):
+            table[:, self.varying.index(attribute)] = grid.ravel()
+        for slot, link in enumerate(self.links, len(self.sensitive)):
+            table[:, slot] = link.effect_of(table[:, self.varying.index(link.attribute)])
+        return table
+
+    @staticmethod
+    def with_itself(table: Floats) -> Floats:
+        """The table, and last the setting that changes nothing."""
+        return np.concatenate([table, np.full_like(table[:1], np.nan)])
+
+    def movable(self, rows: Floats) -> Mask:
+        """Which varying features a setting may change in each row: (rows, varying).
+
+        A linked feature moves only in a row that holds one of its link's values.
+        """
+        return self.movable_settings(rows[:, self.varying])
+
+    def movable_settings(self, own: Floats) -> Mask:
+        """``movable``, from the rows' varying features alone."""
+        movable = np.ones(own.shape, np.bool_)
+        for slot, link in enumerate(self.links, len(self.sensitive)):
+            movable[:, slot] = np.isin(own[:, slot], link.effects)
+        return movable
+
+    def apply(self, rows: Floats, settings: Floats) -> Floats:
+        """Each row under its own setting, or all under one: (rows, features)."""
+        varied = rows.copy()
+        changes = self.movable(rows) & ~np.isnan(settings)
+        varied[:, self.varying] = np.where(changes, settings, rows[:, self.varying])
+        return varied
+
+    def consistent(self, rows: Floats) -> Floats:
+        """The rows with each linked value that is at odds with its attribute put right."""
+        rows = rows.copy() if self.links else rows
+        for link in self.links:
+            own, effects = rows[:, link.feature], link.effect_of(rows[:, link.attribute])
+            np.copyto(own, effects, where=np.isin(own, link.effects) & ~np.isnan(effects))
+        return rows
+
+    def follow(self, origins: Floats, rows: Floats) -> None:
+        """Make the linked features of ``rows``, which were moved from ``origins``, follow."""
+        for link in self.links:
+            own = origins[:, link.feature]
+            effects = link.effect_of(rows[:, link.attribute])
+            changed = (rows[:, link.attribute] != origins[:, link.attribute]) & ~np.isnan(effects)
+            held = np.isin(own, link.effects)
+            rows[held, link.feature] = np.where(changed, effects, own)[held]
+
+    def in_full_table(self, rows: Floats) -> Mask:
+        """Which rows are unchanged by some setting of the full table: (rows,)."""
+        inside = np.ones(len(rows), np.bool_)
+        for place in self.sensitive:
+            axis, values = self.domain.axes[place], rows[:, place]
+            if axis.grid_is_complete:
+                on_grid = (
+                    (values == np.floor(values)) & (axis.low <= values) & (values <= axis.high)
+                )
+                inside &= on_grid | (values == ABSENT) if axis.may_be_absent else on_grid
+            else:
+                inside &= np.isin(values, axis.grid().astype(values.dtype))
+        for link in self.links:
+            own, effects = rows[:, link.feature], link.effect_of(rows[:, link.attribute])
+            inside &= (own == effects) | np.isnan(effects) | ~np.isin(own, link.effects)
+        return inside
+
+    def _check_sizes(self) -> None:
+        axes = [self.domain.axes[place] for place in self.sensitive]
+        for axis in axes:
+            if axis.size < 2:
+                raise InputError(
+                    "bad_config",
+                    f"The sensitive feature {axis.name!r} has one value to try, so every model "
+                    "would look fair. Widen its range or shorten its step.",
+                )
+        if self.combinations > MAX_COMBINATIONS:
+            sizes = " x ".join(f"{axis.size:,} of {axis.name}" for axis in axes)
+            raise InputError(
+                "too_large",
+                f"The sensitive attributes have {self.combinations:,} combinations ({sizes}); the "
+                f"limit is {MAX_COMBINATIONS:,}. Bin a number with a longer step, or drop an "
+                "attribute from data.sensitive.",
+            )
+
+
+def _resolve(link: Link, domain: Domain) -> _Link:
+    def numbers(name: str, values: Sequence[Value]) -> Floats:
+        axis = domain.axes[domain.names.index(name)]
+        for value in values:
+            if axis.number(value) is None:
+                raise InputError(
+                    "bad_config",
+                    f"linked.values names {value!r}, which features.{name} does not allow.",
+                )
+        return np.array([axis.number(value) for value in values], domain.dtype)
+
+    return _Link(
+        domain.names.index(link.attribute),
+        domain.names.index(link.feature),
+        numbers(link.attribute, list(link.values)),
+        numbers(link.feature, list(link.values.values())),
+    )

@@ -1,0 +1,1 @@
+"""Measuring a model: unfairness, accuracy, groups, and the gates on them."""

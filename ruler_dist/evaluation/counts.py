@@ -1,0 +1,179 @@
+"""Counting: a block of rows in, a few numbers out."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ruler_dist.backends.attack import attack
+from ruler_dist.backends.idis import judge, rows_for
+from ruler_dist.backends.placement import Replica
+from ruler_dist.core.arrays import Doubles, Ints, Mask
+from ruler_dist.core.randomness import Stream, row_digest
+from ruler_dist.domain.rows import UNLABELLED, Flaws, Rows
+from ruler_dist.domain.variants import Variants
+
+# Variants scored in one call to a worker.
+_PER_TASK = 1 << 21
+# Draws judged at once. Larger arrays go back to the system when freed, and are faulted in again.
+_AT_ONCE = 8192
+# Tasks are merged only while enough are left for a large cluster.
+_ENOUGH_TASKS, _MOST_MERGED = 1024, 8
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Counts that add up across blocks.
+
+    ``idis`` has one count for each attribute set. ``predicted``, ``labelled`` and ``correct``
+    have one for each class. So have, after an attack, the labelled rows whose answer ``crossed``
+    the boundary, and those that are ``broken``: wrong, or crossed.
+    """
+
+    idis: Ints
+    predicted: Ints
+    labelled: Ints
+    correct: Ints
+    digest: int
+    flaws: Flaws = field(default_factory=Counter)
+    crossed: Ints = field(default_factory=lambda: np.zeros(1, np.int64))
+    broken: Ints = field(default_factory=lambda: np.zeros(1, np.int64))
+
+    @classmethod
+    def zero(cls, replica: Replica) -> "Counts":
+        by_class = np.zeros(replica.classes, np.int64)
+        by_set = np.zeros(len(replica.variants.attribute_sets), np.int64)
+        return cls(by_set, by_class, by_class, by_class, 0)
+
+    def __add__(self, other: "Counts") -> "Counts":
+        return Counts(
+            self.idis + other.idis,
+            self.predicted + other.predicted,
+            self.labelled + other.labelled,
+            self.correct + other.correct,
+            (self.digest + other.digest) % 2**64,
+            self.flaws + other.flaws,
+            self.crossed + other.crossed,
+            self.broken + other.broken,
+        )
+
+    @property
+    def total(self) -> int:
+        return int(self.predicted.sum())
+
+    @property
+    def rates(self) -> Doubles:
+        """Unfairness for each attribute set. The last is for all attributes together."""
+        return self.idis / self.total
+
+    @property
+    def accuracy(self) -> float:
+        return float(self.correct.sum() / self.labelled.sum())
+
+    @property
+    def balanced_accuracy(self) -> float:
+        """The mean recall of the classes that occur."""
+        occur = self.labelled > 0
+        return float(np.mean(self.correct[occur] / self.labelled[occur]))
+
+    @property
+    def majority(self) -> float:
+        """The accuracy of always answering the commonest class."""
+        return float(self.labelled.max() / self.labelled.sum())
+
+    @property
+    def beats_majority(self) -> bool:
+        return self.accuracy > self.majority
+
+    @property
+    def collapsed(self) -> bool:
+        """Whether every row got the same answer."""
+        return bool(np.count_nonzero(self.predicted) == 1)
+
+
+class Count(ABC):
+    """A part of the domain, whose points a worker makes and counts by itself."""
+
+    @abstractmethod
+    def tally(self, replica: Replica) -> Counts: ...
+
+
+Task = Count | Iterable[Rows]
+
+
+@dataclass(frozen=True)
+class Draws(Count):
+    """Some uniform draws."""
+
+    stream: Stream
+    start: int
+    stop: int
+
+    def tally(self, replica: Replica) -> Counts:
+        total = zero = Counts.zero(replica)
+        if replica.device == "cuda" and not replica.domain.is_double:
+            from ruler_dist.backends.torch.counting import count_draws as count
+
+            step = task_starts(replica.variants, self.stop).step
+        else:
+            count, step = _count_draws, _AT_ONCE
+        for start in range(self.start, self.stop, step):
+            idis, predicted = count(replica, self.stream, start, min(start + step, self.stop))
+            total += replace(zero, idis=idis, predicted=predicted)
+        return total
+
+
+def _count_draws(replica: Replica, stream: Stream, start: int, stop: int) -> tuple[Ints, Ints]:
+    own, found = judge(replica, replica.domain.draw(stream, start, stop))
+    return found.sum(axis=1), np.bincount(own, minlength=replica.classes)
+
+
+def task_starts(variants: Variants, rows: int) -> range:
+    """Where to cut ``rows`` into tasks that are long enough to hide a round trip."""
+    return range(0, rows, rows_for(min(_PER_TASK // variants.combinations, 65_536)))
+
+
+def draw_starts(variants: Variants, count: int) -> range:
+    """Longer tasks for a long estimate, since Ray's work on each call is taken from the cores.
+
+    A saved estimate counts the tasks that are done, so these cuts are part of its format.
+    """
+    short = task_starts(variants, count)
+    return short[:: max(1, min(len(short) // _ENOUGH_TASKS, _MOST_MERGED))]
+
+
+def draw_tasks(variants: Variants, stream: Stream, count: int, done: int = 0) -> Iterator[Draws]:
+    starts = draw_starts(variants, count)
+    for start in starts[done:]:
+        yield Draws(stream, start, min(start + starts.step, count))
+
+
+def count_task(replica: Replica, task: Task) -> Counts:
+    if isinstance(task, Count):
+        return task.tally(replica)
+    return sum((count_rows(replica, rows) for rows in task), Counts.zero(replica))
+
+
+def count_rows(replica: Replica, rows: Rows) -> Counts:
+    (own, found), labelled = judge(replica, rows.features), rows.labels != UNLABELLED
+
+    def by_class(which: Mask) -> Ints:
+        return np.bincount(rows.labels[labelled & which], minlength=replica.classes)
+
+    tally = Counts(
+        idis=found.sum(axis=1),
+        predicted=np.bincount(own, minlength=replica.classes),
+        labelled=by_class(labelled),
+        correct=by_class(own == rows.labels),
+        digest=row_digest(rows.features, rows.labels),
+        flaws=rows.flaws,
+    )
+    if (threat := replica.spec.threat) is None:
+        return tally
+    radii = np.full(len(rows), threat.epsilon, np.float32)
+    _, crossed = attack(replica, rows.features, own, radii, threat.attack_steps)
+    return replace(
+        tally, crossed=by_class(crossed), broken=by_class(crossed | (own != rows.labels))
+    )

@@ -1,0 +1,142 @@
+"""Counting the whole domain. Each point goes through the model once.
+
+A *base* is a combination of the features that do not vary. All the variants of a point share its
+base, so once a base has been tried under every setting, the rest is looking up answers.
+"""
+
+import functools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ruler_dist.backends.idis import rows_for
+from ruler_dist.backends.placement import Replica
+from ruler_dist.core.arrays import Floats, Ints
+from ruler_dist.core.compiling import kernel
+from ruler_dist.core.errors import InputError
+from ruler_dist.domain.variants import Variants
+from ruler_dist.evaluation.counts import Count, Counts
+
+_PER_CALL, _PER_TASK = 1 << 16, 1 << 22
+_MOST_SETTINGS = 1_000_000
+
+
+def check_countable(variants: Variants, limit: int) -> None:
+    axes = variants.domain.axes
+    size = math.prod(axis.size for axis in axes)
+    digits = str(size)  # It may be too large for a float.
+    shown = f"{size:,}" if len(digits) < 16 else f"about {digits[0]}.{digits[1]}e{len(digits) - 1}"
+    instead = "Sample it instead, with --samples or --precision."
+    if coarse := [axis.name for axis in axes if not axis.grid_is_complete]:
+        raise InputError(
+            "not_discrete",
+            f"--exact needs a discrete domain, but {coarse[0]!r} is real or has a step above 1, "
+            f"so the grid of {shown} points leaves values out. {instead}",
+        )
+    if size > limit or _settings(variants) > _MOST_SETTINGS:
+        raise InputError(
+            "too_large",
+            f"The domain has {shown} points. --exact counts up to estimate.exact_limit = "
+            f"{limit:,}, with up to {_MOST_SETTINGS:,} sensitive and linked settings. {instead}",
+        )
+
+
+def slab_starts(variants: Variants) -> range:
+    settings = _settings(variants)
+    bases = math.prod(axis.size for axis in variants.domain.axes) // settings
+    return range(0, bases, rows_for(_PER_TASK // settings))
+
+
+def slabs(variants: Variants, done: int) -> Iterator["Slab"]:
+    starts = slab_starts(variants)
+    return (Slab(start, min(start + starts.step, starts.stop)) for start in starts[done:])
+
+
+@dataclass(frozen=True)
+class Slab(Count):
+    """The points of bases ``start`` to ``stop``."""
+
+    start: int
+    stop: int
+
+    def tally(self, replica: Replica) -> Counts:
+        block, total = _block(replica.variants), Counts.zero(replica)
+        starts = range(self.start, self.stop, rows_for(_PER_CALL // len(block.settings)))
+        for start in starts:
+            bases = _count_up(block.corner, block.sizes, start, min(starts.step, self.stop - start))
+            bases = replica.domain.at(bases) if replica.domain.is_double else bases
+            predictions = replica.variant_predictions(bases, block.settings)
+            found = []
+            for members, group_of in block.groups:
+                seen = predictions[members]
+                least, most = seen.min(axis=1)[group_of], seen.max(axis=1)[group_of]
+                found.append((least != predictions) | (most != predictions))
+            found[-1] = functools.reduce(np.logical_or, found)
+            total += replace(
+                Counts.zero(replica),
+                idis=np.array([np.count_nonzero(each) for each in found]),
+                predicted=np.bincount(predictions.ravel(), minlength=replica.classes),
+            )
+        return total
+
+
+@dataclass(frozen=True)
+class _Block:
+    """The points of a base, as ``settings``. The bases count up from a ``corner`` in ``sizes``:
+    as values or, for float64 rows, as places on the grid.
+
+    For each attribute set, points that differ in it alone form a group and have the same variants.
+    ``groups`` gives those variants, (groups, variants), and each point's group.
+    """
+
+    corner: Floats
+    sizes: Ints
+    settings: Floats
+    groups: list[tuple[Ints, Ints]]
+
+
+@functools.lru_cache(maxsize=1)
+def _block(variants: Variants) -> _Block:
+    domain, varying = variants.domain, variants.varying
+    sizes, grids = domain.sizes.astype(np.int64), [domain.axes[each].grid() for each in varying]
+    shape = tuple(sizes[varying].tolist())
+    places = np.indices(shape).reshape(len(shape), -1)
+    settings = np.column_stack([*map(np.take, grids, places)]).astype(domain.dtype)
+    groups = []
+    for attributes in variants.attribute_sets:
+        others = np.where(np.isin(varying, attributes)[:, None], 0, places)
+        heads, group_of = np.unique(np.ravel_multi_index(others, shape), return_inverse=True)
+        own, table = settings[heads, None], variants.table(attributes)
+        moves = variants.movable_settings(settings[heads])[:, None] & ~np.isnan(table)
+        varied = map(np.searchsorted, grids, np.moveaxis(np.where(moves, table, own), 2, 0))
+        groups.append((np.asarray(np.ravel_multi_index(tuple(varied), shape)), group_of))
+    # A setting moves a linked feature only from one of its link's values.
+    corner = domain.low.copy()
+    for link in variants.links:
+        corner[link.feature] = link.effects[0]
+    corner = corner - domain.low if domain.is_double else corner.astype(np.float32)
+    sizes[varying] = 1
+    return _Block(corner, sizes, settings, groups)
+
+
+def _settings(variants: Variants) -> int:
+    return math.prod(variants.domain.axes[place].size for place in variants.varying)
+
+
+@kernel
+def _count_up(corner: Floats, sizes: Ints, start: int, count: int) -> Floats:
+    """Points ``start`` onwards of a grid, as an odometer shows them."""
+    rows, digits = np.empty((count, len(sizes)), corner.dtype), np.empty(len(sizes), np.int64)
+    for place in range(len(sizes)):
+        start, digits[place] = divmod(start, sizes[place])
+    for row in range(count):
+        carry = 1
+        for place in range(len(sizes)):
+            rows[row, place] = corner[place] + digits[place]
+            digits[place] += carry
+            carry = int(digits[place] == sizes[place])
+            if carry:
+                digits[place] = 0
+    return rows

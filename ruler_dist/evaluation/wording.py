@@ -1,0 +1,49 @@
+"""Rates as people read them, in the terminal and in the report."""
+
+from ruler_dist.config.schema import spell
+from ruler_dist.evaluation.measurement import Measurement, Unfairness, improvement
+
+_POPULATIONS = {"domain": "Domain", "data": "Rows"}
+
+
+def name(entry: Unfairness) -> str:
+    who = entry.attributes[0] if len(entry.attributes) == 1 else "all together"
+    return f"{_POPULATIONS[entry.population]}: {who}"
+
+
+def percent(share: float, scale: float | None = None) -> str:
+    """With enough decimals that ``scale``, by default the share itself, does not read as zero."""
+    scale = share if scale is None else scale
+    decimals = next((n for n in range(2, 9) if not scale or 100 * scale >= 10 ** (1 - n)), 9)
+    return f"{100 * share:.{decimals}f}%"
+
+
+def rate(entry: Unfairness) -> str:
+    if entry.rate is None or entry.low is None or entry.high is None:
+        return "not an input"
+    own, low, high = (percent(each, entry.high) for each in (entry.rate, entry.low, entry.high))
+    if entry.exact:
+        return f"{own} (exact)"
+    shown = f"{own} ({low[:-1]}-{high[:-1]})" if entry.count else f"0 found (up to {high})"
+    return f">= {shown}" if entry.lower_bound and entry.count else shown
+
+
+def change(old: Unfairness, new: Unfairness) -> str:
+    if not old.count:
+        return ""
+    share = 0 - improvement(old, new)  # Negating would print no change as -0.0%.
+    # While any IDI is left, rounding must not claim that all are gone.
+    return f"{max(share, -0.999) if new.count else share:+.1%}"
+
+
+def scores(measurement: Measurement, *, by_class: bool = False) -> dict[str, float]:
+    """Those that were measured. After an attack, each class is shown in any case."""
+    named = {
+        "Accuracy": measurement.accuracy,
+        "Balanced accuracy": measurement.balanced_accuracy,
+        "Robust error": measurement.robust_error,
+    }
+    for each in measurement.classes if by_class or measurement.robust_error is not None else ():
+        named[f"Class {spell(each.label)}: natural error"] = each.natural_error
+        named[f"Class {spell(each.label)}: robust error"] = each.robust_error
+    return {name: score for name, score in named.items() if score is not None}

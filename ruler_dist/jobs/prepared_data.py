@@ -1,0 +1,113 @@
+"""The first pass of a repair: every row is checked, and the features get their fills."""
+
+import math
+import pickle
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ruler_dist.config.schema import Config, Feature, Repair, Value, settled
+from ruler_dist.core.errors import InputError
+from ruler_dist.core.progress import Progress
+from ruler_dist.core.randomness import seeded
+from ruler_dist.data.partitions import Partition, partition_parts
+from ruler_dist.data.reader import Reader
+from ruler_dist.data.splits import Catalog, Selection, SplitName
+from ruler_dist.data.stats import SplitStats, sample_share, scan_part
+from ruler_dist.domain.axes import Domain
+from ruler_dist.domain.fills import fill_gaps, fit_fills
+from ruler_dist.runtime.pool import WorkerPool
+from ruler_dist.training.generator import Generator
+
+
+@dataclass(frozen=True)
+class Split:
+    selection: Selection
+    reader: Reader
+    stats: SplitStats
+
+
+@dataclass(frozen=True)
+class PreparedData:
+    """Unless it ``streams``, the sample of the training rows is all of them."""
+
+    features: dict[str, Feature]
+    classes: tuple[Value, ...]
+    streams: bool
+    train: Split
+    validation: Split
+    test: Split
+
+    @property
+    def splits(self) -> dict[str, Split]:
+        return {"train": self.train, "validation": self.validation, "test": self.test}
+
+    def partitions(self, settings: Repair) -> list[Partition]:
+        """As many as there are blocks in flight, whatever the number of workers."""
+        count = settled(settings.blocks_per_round) * (settings.lag + 1)
+        blocks = math.ceil(self.train.stats.rows / count / settled(settings.block_rows))
+        stream, width = seeded(settings.seed, "lanes"), len(self.features)
+        dtype = self.train.reader.domain.dtype
+        return [
+            Partition(
+                number,
+                count,
+                blocks,
+                tuple(map(pickle.dumps, parts)),
+                width,
+                dtype,
+                stream.child(number),
+            )
+            for number, parts in enumerate(
+                partition_parts(self.train.selection, self.train.reader, count)
+            )
+        ]
+
+
+def prepare_data(
+    config: Config, catalog: Catalog, pool: WorkerPool, progress: Progress, *, new_network: bool
+) -> PreparedData:
+    label, seed = settled(config.data.label), config.repair.seed
+    train = catalog.select("train", seed)
+    width, streams = len(config.features), config.repair.stream
+    streams = not train.source.is_small(width) if streams is None else streams
+
+    def count(name: SplitName, selection: Selection, reader: Reader, share: float) -> SplitStats:
+        source, parts = selection.source, selection.parts(reader)
+        counted: Iterable[SplitStats]
+        if source.travels(width):
+            counted = (scan_part(share, part) for part in parts)
+        else:
+            counted = pool.map(Generator.stats, share, parts)
+        progress.stage(f"Checking the {name} rows", len(parts))
+        stats = SplitStats.join(progress.counting(counted))
+        selection.check_count(stats.rows)
+        return stats
+
+    classes = config.data.classes or train.source.labels(label)
+    reader = Reader(Domain(config.features), label, classes, strict=True, labelled_only=True)
+    train.parts(reader)  # Refuses a source without rows or columns.
+    share = sample_share(train, width, streams=True) if streams else 1
+    training = count("train", train, replace(reader, gaps=True), share)
+    if np.count_nonzero(training.classes) < 2:
+        raise InputError(
+            "single_class",
+            f"{train.source.location}: the label {label!r} has a single class, "
+            f"{classes[training.classes.argmax()]!r}, in the training rows. A repair needs two "
+            "or more.",
+        )
+    gappy = {name for flaw, name in training.flaws if flaw == "missing_value" and new_network}
+    features = fit_fills(config.features, training.sample.features, own_value=gappy)
+    reader = replace(reader, domain=Domain(features))
+    fill_gaps(training.sample.features, reader.domain)
+
+    def held_out(name: SplitName) -> Split:
+        selection = catalog.select(name, seed)
+        # All of `train` must fit the domain, so that no error depends on the luck of a split.
+        own = replace(reader, strict=selection.share is not None)
+        share = sample_share(selection, width) if name == "validation" else 0
+        return Split(selection, own, count(name, selection, own, share))
+
+    splits = Split(train, reader, training), held_out("validation"), held_out("test")
+    return PreparedData(features, classes, streams, *splits)

@@ -1,0 +1,57 @@
+"""The gates and warnings of a repair."""
+
+from collections.abc import Iterator
+
+from ruler_dist.evaluation import flaws, guards
+from ruler_dist.evaluation.measurement import Gate, Measurement, Notice
+from ruler_dist.jobs.repair_plan import RepairPlan
+from ruler_dist.training.choice import accuracy_drop, within_budget
+from ruler_dist.training.methods.base import Score
+
+
+def gates(
+    plan: RepairPlan, before: Measurement, after: Measurement, baseline: Score, kept: Score
+) -> Iterator[Gate]:
+    yield guards.answers_gate(after)
+    if plan.repair.method.promises_fairness and not plan.starts_untrained:
+        yield guards.fairer_gate(before, after, plan.repair.method.aims)
+    if (budget := plan.config.repair.max_accuracy_drop) is not None:
+        met = within_budget(kept, baseline, budget)
+        yield guards.budget_gate(accuracy_drop(kept, baseline), budget, met)
+    if plan.pretraining is not None:
+        yield guards.majority_gate(baseline.data.accuracy, baseline.data.majority)
+    if (constraints := plan.repair.constraints) is not None:
+        yield guards.constraints_gate(constraints.excess(kept.data))
+    yield from after.gates
+
+
+def notices(
+    plan: RepairPlan, before: Measurement, after: Measurement, baseline: Score
+) -> Iterator[Notice]:
+    yield from plan.notices
+    yield from flaws.notices(plan.flaws)
+    if (cause := plan.loaded.network.untraceable) is not None:
+        yield Notice(
+            "no_program",
+            f"The run has no model.pt2, so it needs the model's own code to be used. {cause}",
+        )
+    if plan.starts_untrained:
+        yield Notice("untrained", 'The warm-up was skipped, so "before" is an untrained network.')
+    else:
+        for notice in before.warnings:
+            if notice not in after.warnings:
+                yield Notice(notice.code, f"Before the repair: {notice.message}")
+        yield from guards.comparison_notices(before, after)
+    wanted = plan.config.warmup.accuracy
+    if (
+        plan.warmup
+        and not plan.pretraining
+        and wanted is not None
+        and baseline.data.accuracy < wanted
+    ):
+        yield Notice(
+            "warmup_short",
+            f"The warm-up never reached {wanted:.2%}. Its best epoch, at "
+            f"{baseline.data.accuracy:.2%}, was used.",
+        )
+    yield from (notice for notice in after.warnings if notice.code not in flaws.TREATMENTS)

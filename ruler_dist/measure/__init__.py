@@ -1,1 +1,0 @@
-"""Accuracy and unfairness, with their intervals, and the verdict on a repair."""

@@ -1,1 +1,0 @@
-"""The fused CPU engine: Numba kernels for Linear/ReLU stacks."""

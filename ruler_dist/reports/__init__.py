@@ -1,0 +1,1 @@
+"""What a command leaves behind: records, checkpoints, pages and the run folder."""

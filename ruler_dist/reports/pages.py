@@ -1,0 +1,79 @@
+"""Reports for people: each is one HTML file, with no script and nothing to fetch."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from ruler_dist.config.schema import spell
+from ruler_dist.core.errors import InputError
+from ruler_dist.core.storage import replacing
+from ruler_dist.evaluation import wording
+from ruler_dist.evaluation.audit_record import Audit
+from ruler_dist.evaluation.measurement import Measurement
+from ruler_dist.reports import charts, headlines
+from ruler_dist.reports.report import HistoryLine, Report
+
+
+def of_repair(report: Report, history: Sequence[HistoryLine], audit: Audit | None) -> str:
+    return _render(
+        "model.html",
+        report=report,
+        models={"Before": report.before, "After": report.after},
+        verdict=headlines.of_repair(report),
+        gates=report.gates,
+        warnings=report.warnings,
+        history=history,
+        audit=audit,
+    )
+
+
+def of_measurement(measurement: Measurement, audit: Audit) -> str:
+    return _render(
+        "model.html",
+        report=None,
+        models={"This model": measurement},
+        verdict=headlines.of_measurement(measurement),
+        gates=measurement.gates,
+        warnings=measurement.warnings,
+        history=(),
+        audit=audit,
+    )
+
+
+def of_comparison(reports: Mapping[str, Report]) -> str:
+    return _render("comparison.html", reports=reports, verdict=headlines.of_comparison(reports))
+
+
+def check_suffix(path: Path) -> None:
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise InputError("usage", f"Cannot write a report to {path}: name an .html file.")
+
+
+def write(path: Path, page: str) -> None:
+    with replacing(path) as draft:
+        draft.write_text(page, encoding="utf-8")
+
+
+def _render(template: str, **values: object) -> str:
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals |= {"wording": wording, "charts": charts, "zip": zip}
+    environment.filters |= {
+        "percent": wording.percent,
+        "number": "{:,}".format,
+        "spell": lambda value: "(missing)" if value is None else spell(value),
+        "of": _share,
+    }
+    return environment.get_template(template).render(values)
+
+
+def _share(count: float, total: int) -> str:
+    if not total:
+        return "n/a"
+    return "<0.1%" if 0 < count / total < 0.0005 else f"{count / total:.1%}"

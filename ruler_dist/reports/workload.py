@@ -1,0 +1,63 @@
+"""Who did how much of a command's work, and what held it back."""
+
+import time
+from collections import defaultdict
+
+from msgspec import Struct
+
+from ruler_dist.reports.report import GeneratorWork, NodeWork, RoleTime
+from ruler_dist.runtime.pool import WorkerPool
+from ruler_dist.runtime.supervisor import ActorRecord
+from ruler_dist.training.generator import Generator
+
+# Where no role is busy for this share of the time, all are waiting for the driver's round trips.
+_BUSY = 0.5
+
+
+class Workload(Struct, frozen=True, kw_only=True):
+    generators: tuple[GeneratorWork, ...]
+    nodes: tuple[NodeWork, ...]
+    time: tuple[RoleTime, ...]
+    bottleneck: str
+    recoveries: int
+
+
+def workload(pool: WorkerPool) -> Workload:
+    """Since the team was equipped. A lost actor counts with what it last told."""
+    pool.supervisor.note_work(wait=True)
+    wall = time.perf_counter() - pool.ready_at
+    roles: dict[str, list[ActorRecord]] = defaultdict(list)
+    nodes: dict[tuple[str, str], list[ActorRecord]] = defaultdict(list)
+    generators = []
+    for member in pool.supervisor.members:
+        if (place := member.place) is not None:
+            roles[member.kind.__name__.lower()].append(member)
+            nodes[place.node, place.host].append(member)
+            if member.kind is Generator:
+                work, where = member.work, (place.node, place.gpus, member.lost)
+                seconds = (round(work.calls.get(name, 0), 3) for name in ("search", "tally"))
+                generators.append(GeneratorWork(work.blocks, work.rows, *where, *seconds))
+    times = []
+    for role, members in roles.items():
+        actors = max(1, sum(not member.lost for member in members))
+        busy = sum(member.work.seconds for member in members) / actors
+        times.append(RoleTime(role, actors, round(busy, 3), round(max(0, wall - busy), 3)))
+    busiest = max(times, key=lambda each: each.busy_seconds)
+    return Workload(
+        generators=tuple(generators),
+        nodes=tuple(
+            NodeWork(
+                *place,
+                roles=tuple(member.kind.__name__.lower() for member in members),
+                blocks=sum(member.work.blocks for member in members),
+                measured_rows=sum(member.work.rows for member in members),
+                busy_seconds=round(sum(member.work.seconds for member in members), 3),
+            )
+            for place, members in nodes.items()
+        ),
+        time=tuple(times),
+        bottleneck="driver"
+        if pool.workers and busiest.busy_seconds < _BUSY * wall
+        else busiest.role,
+        recoveries=pool.recoveries,
+    )

@@ -1,0 +1,1 @@
+"""Where actors live: this process or Ray. Only this package imports Ray."""

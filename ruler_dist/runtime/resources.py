@@ -1,0 +1,52 @@
+"""Where the user wants the work done, and what that asks of a cluster."""
+
+import math
+import os
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from ruler_dist.core.errors import InputError
+from ruler_dist.runtime.attached import caller_has_ray
+
+DeviceName = Literal["auto", "cpu", "cuda"]
+
+
+@dataclass(frozen=True)
+class Resources:
+    """On a CPU, the result depends on none of these.
+
+    ``workers`` defaults to this process alone or, on a cluster, to one for each GPU or else CPU.
+    ``wait`` is the seconds for which a cluster may start no actor that is still needed.
+    """
+
+    workers: int | None = None
+    device: DeviceName = "auto"
+    trainer_device: DeviceName = "auto"
+    address: str | None = None
+    wait: float = 30
+
+    def __post_init__(self) -> None:
+        for device in (self.device, self.trainer_device):
+            if device not in get_args(DeviceName):
+                raise InputError("usage", f"A device is auto, cpu or cuda, not {device!r}.")
+        if not isinstance(self.workers, int | None) or (self.workers or 0) < 0:
+            raise InputError("usage", f"workers is a whole number from 0, not {self.workers!r}.")
+        if self.workers == 0 and self.address:
+            raise InputError("usage", "--workers 0 uses no cluster. Leave it out, or --address.")
+
+    @property
+    def cluster_address(self) -> str | None:
+        """Ray's own word for a new local cluster is "local"."""
+        address = self.address or os.environ.get("RAY_ADDRESS")
+        return None if address in ("", "local") else address
+
+    @property
+    def joins_a_cluster(self) -> bool:
+        if self.workers == 0:
+            return False
+        return self.cluster_address is not None or (bool(self.workers) and caller_has_ray())
+
+
+def share_of(units: float, actors: int) -> float:
+    """The share of a core or GPU with which ``actors`` fit on ``units``. None can straddle two."""
+    return math.floor(1000 / math.ceil(actors / int(units))) / 1000 if units >= 1 else 0

@@ -1,0 +1,23 @@
+"""``data``: no search. The real rows that are IDIs are listed."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ruler_dist.backends.idis import pair_up
+from ruler_dist.backends.placement import Replica
+from ruler_dist.domain.rows import Rows
+from ruler_dist.models.mlp import State
+from ruler_dist.search.strategies.base import SearchResult
+
+
+@dataclass(frozen=True)
+class ListRealRows:
+    state: State
+
+    def __call__(self, replica: Replica, task: Iterable[Rows]) -> SearchResult:
+        replica.engine.load(self.state)
+        rows = Rows.join(list(task)).features
+        pairs = pair_up(replica, rows)
+        return SearchResult(pairs.take(np.flatnonzero(pairs.differ)), len(rows))
