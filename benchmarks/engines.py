@@ -8,8 +8,8 @@ from benchmarks import paper
 from benchmarks.tables import print_table
 from benchmarks.timing import one_core, race, timed
 from ruler_dist.backends.ascent import Budget, ascend
-from ruler_dist.backends.base import Adam, Batches
-from ruler_dist.backends.placement import BackendOptions, Replica, place
+from ruler_dist.backends.objectives import Adam, Batches, Objective
+from ruler_dist.backends.placement import BackendOptions, build_replica, place
 from ruler_dist.config.schema import Feature
 from ruler_dist.core.randomness import seeded
 from ruler_dist.evaluation.counts import Draws
@@ -38,22 +38,22 @@ def compare(config, training, hidden):
     starts = np.arange(0, len(rows) + 1, BATCH)
     batches = Batches(
         rows.features,
-        rows.labels,
+        rows.labels[:, None].astype(np.float32),
         np.full(len(rows), 1 / BATCH, np.float32),
         starts,
         0 * starts[1:],
     )
 
     def works(engine):
-        replica = Replica(
+        replica = build_replica(
             LoadedModel.of(config, Network(stack, state), BackendOptions(engine, "cpu")).spec
         )
-        replica.engine.load(state)
-        replica.engine.start_training(Adam(5e-4), {})
+        replica.load(state)
+        replica.start_training(Objective(), Adam(5e-4), {})
         return [
-            lambda: Draws(seeded(0, "measure"), 0, min(30_000, 512 * scale)).tally(replica),
+            lambda: Draws(seeded(0, "measure"), 0, min(30_000, 512 * scale))(replica),
             lambda: [ascend(replica, rows[at : at + 512], Budget(10, 1)) for at in starts[:-1:8]],
-            lambda: replica.engine.train(batches, 1e-4),
+            lambda: replica.train(batches, 1e-4),
         ]
 
     ours, theirs = works("fused"), works("torch")

@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from ruler_dist.backends.placement import BackendOptions, Replica
+from ruler_dist.backends.placement import BackendOptions, build_replica
 from ruler_dist.config.files import load_config
 from ruler_dist.core.progress import Progress
 from ruler_dist.core.storage import Location
@@ -63,9 +63,9 @@ def training_rows(config):
 
 
 def replica_of(config, engine="auto", device="cpu"):
-    loaded = LoadedModel.load(JobContext(config), BackendOptions(engine, device), Progress())
-    replica = Replica(loaded.spec)
-    replica.engine.load(loaded.state)
+    loaded = LoadedModel.load(JobContext.of(config), BackendOptions(engine, device), Progress())
+    replica = build_replica(loaded.spec)
+    replica.load(loaded.state)
     return replica
 
 
@@ -94,7 +94,7 @@ class Trial:
         """The run's folder, while it lasts."""
         config = config_of(self.dataset, {**self.overrides, "repair.seed": seed})
         with tempfile.TemporaryDirectory() as scratch, claim_run(Path(scratch)) as run:
-            repair(JobContext(config), run, self.resources, Progress())
+            repair(JobContext.of(config), run, self.resources, Progress())
             yield run
 
 

@@ -10,12 +10,13 @@ import time
 
 from benchmarks import paper
 from benchmarks.tables import print_table
+from ruler_dist.config.schema import Repair
 from ruler_dist.domain.variants import Variants
 from ruler_dist.evaluation.counts import draw_starts
 from ruler_dist.runtime.cluster import Needs
 from ruler_dist.runtime.local import local_ray
 from ruler_dist.training.generator import Generator
-from ruler_dist.training.plan import with_defaults
+from ruler_dist.training.methods import METHODS
 
 WORKERS = (8, 64, 512)
 NETWORKS = {"1,600": ([30, 20, 15, 15, 10], 20, 10**6), "1 million": ([1000, 1000], 1, 20_000)}
@@ -42,8 +43,7 @@ def repair_row(method, hidden, epochs, call):
     report = paper.Trial("adult", settings | {"repair.validation_draws": 64}).run(0)
     rows, busy = report.rows["train"] * epochs, {t.role: t.busy_seconds for t in report.time}
     busy["generator"] = report.generators[0].search_seconds
-    config = paper.config_of("adult", {"repair.method": method})
-    large = with_defaults(config, 10**7, 1).repair
+    large = METHODS[method].resolve(Repair(), 10**7, 1)
     calls = rows / large.block_rows * (1 + 3 / large.blocks_per_round) * call
     in_flight = large.blocks_per_round * (large.lag + 1)
     limits = {**busy, "generator": busy["generator"] / in_flight, "driver": calls}

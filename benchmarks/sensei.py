@@ -62,5 +62,5 @@ def _measure(state, seed, overrides):
         save_state(state, Location(path))
         config = paper.config_of("adult", {**overrides, "model.weights": str(path)})
         return estimate(
-            JobContext(config), EstimateOptions(seed=seed), Resources(device="cpu"), Progress()
+            JobContext.of(config), EstimateOptions(seed=seed), Resources(device="cpu"), Progress()
         )

@@ -21,7 +21,7 @@ from benchmarks.plain_torch import Plain
 from benchmarks.tables import print_table
 from benchmarks.timing import one_core, race, seconds, shown, timed
 from ruler_dist.backends.ascent import Budget, ascend
-from ruler_dist.backends.base import Adam, Batches
+from ruler_dist.backends.objectives import Adam, Batches, Objective
 from ruler_dist.core.progress import Progress
 from ruler_dist.core.randomness import seeded
 from ruler_dist.jobs.context import JobContext
@@ -66,7 +66,7 @@ def domain_estimate(device, name, target, overrides):
 
     def ours():
         measured = estimate(
-            JobContext(config), EstimateOptions("domain"), Resources(device=device), Progress()
+            JobContext.of(config), EstimateOptions("domain"), Resources(device=device), Progress()
         )
         return [entry.count for entry in measured.unfairness]
 
@@ -95,9 +95,9 @@ def forward(device):
     replica, matrix = paper.replica_of(config), np.ones((2048, 2048), np.float32)
     rows = replica.domain.draw(seeded(0, "measure"), 0, 65_536)
     expected = plain_of(config, "cpu").logits(torch.tensor(rows)).detach()
-    np.testing.assert_allclose(replica.engine.logits(rows)[:, 0], expected, atol=1e-3)
+    np.testing.assert_allclose(replica.logits(rows)[:, 0], expected, atol=1e-3)
     ours, theirs = race(
-        timed(lambda: [replica.engine.logits(rows) for _ in range(40)]),
+        timed(lambda: [replica.logits(rows) for _ in range(40)]),
         timed(lambda: matrix @ matrix),
         repeats=9,
     )
@@ -111,9 +111,15 @@ def step(device):
     config = paper.config_of("adult")
     rows, starts = paper.training_rows(config)[: BATCH * STEPS], np.arange(STEPS + 1) * BATCH
     weights = np.full(len(rows), 1 / BATCH, np.float32)
-    batches = Batches(rows.features, rows.labels, weights, starts, np.zeros(STEPS, np.int64))
-    engine, plain = paper.replica_of(config, device=device).engine, plain_of(config, device)
-    engine.start_training(Adam(5e-4), {})
+    batches = Batches(
+        rows.features,
+        rows.labels[:, None].astype(np.float32),
+        weights,
+        starts,
+        np.zeros(STEPS, np.int64),
+    )
+    engine, plain = paper.replica_of(config, device=device), plain_of(config, device)
+    engine.start_training(Objective(), Adam(5e-4), {})
     optimiser = plain.optimiser()
     inputs, labels = (
         torch.tensor(each, device=device).float().split(BATCH)

@@ -38,7 +38,7 @@ def search(config, order):
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "idis.parquet")
         made = generate(
-            JobContext(config),
+            JobContext.of(config),
             order,
             functools.partial(write_table, path),
             Resources(device="cpu"),

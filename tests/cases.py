@@ -9,15 +9,18 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from msgspec.structs import replace
 
-from ruler_dist.backends.placement import BackendOptions, Replica
+from ruler_dist.backends.placement import BackendOptions, build_replica
 from ruler_dist.config.parsing import parse_config
+from ruler_dist.config.resolved import resolve
 from ruler_dist.config.schema import Config
 from ruler_dist.domain.rows import Rows
 from ruler_dist.jobs.loaded_model import LoadedModel
 from ruler_dist.models.encoding import Encoding
 from ruler_dist.models.loading import Network
 from ruler_dist.models.mlp import MLP
+from ruler_dist.training.methods import METHODS
 
 COMMAND = str(Path(sys.executable).with_name("ruler-dist"))
 QUICK = ("--epochs", "3", "--samples", "2000", "--set", "warmup.max_epochs=20")
@@ -36,8 +39,8 @@ class Case:
         ).spec
 
     def replica(self, engine="fused", device="cpu"):
-        replica = Replica(self.spec(engine, device))
-        replica.engine.load(self.state)
+        replica = build_replica(self.spec(engine, device))
+        replica.load(self.state)
         return replica
 
 
@@ -212,3 +215,11 @@ def write_linear(path, weights, bias):
     state = {"0.weight": np.array([weights], np.float32), "0.bias": np.array([bias], np.float32)}
     save_file(state, path)
     return path
+
+
+def method_of(config, counts, **settings):
+    """The config's method, with these settings, for training rows with these counts by class."""
+    given, rows = replace(config.repair, **settings), int(sum(counts))
+    kind = METHODS[given.method]
+    resolved = resolve(config, kind.resolve(given, rows, 8), tuple(range(len(counts))), rows, 1)
+    return kind(resolved, np.array(counts))

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from ruler_dist.backends.placement import count_gpus
 from ruler_dist.cli.main import main
+from ruler_dist.runtime.resources import count_gpus
 from tests.cases import write_loans
 
 

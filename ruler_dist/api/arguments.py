@@ -1,4 +1,4 @@
-"""From a function's keyword arguments to the brief of a job."""
+"""From a function's keyword arguments to the context of a job."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -9,10 +9,11 @@ import numpy as np
 from ruler_dist.config.files import load_config
 from ruler_dist.config.parsing import SECTIONS, parse_config
 from ruler_dist.config.schema import Config
-from ruler_dist.core.errors import InputError, suggest
+from ruler_dist.core.errors import refuse, suggest
 from ruler_dist.core.storage import Location
 from ruler_dist.data.splits import SplitName
-from ruler_dist.jobs.context import JobContext, inherit, open_source
+from ruler_dist.jobs.context import JobContext
+from ruler_dist.jobs.earlier_run import inherit, open_source
 
 #: The attribute in which a run's module carries the description of its inputs, as plain tables.
 DESCRIPTION = "ruler_dist_config"
@@ -55,7 +56,7 @@ def context_of(
     )
     if (described := getattr(module, DESCRIPTION, None)) is not None:
         config = inherit(config, parse_config(described))
-    return JobContext(config, tables, module)
+    return JobContext.of(config, tables, module)
 
 
 def _dotted(settings: Mapping[str, object]) -> Iterator[tuple[str, object]]:
@@ -71,7 +72,7 @@ def _dotted(settings: Mapping[str, object]) -> Iterator[tuple[str, object]]:
             yield _KEYS.get(key, key), value if is_table else _plain(value)
         else:
             known = [*_KEYS, *Config.__struct_fields__]
-            raise InputError("bad_config", f"There is no setting {key!r}. {suggest(key, known)}")
+            refuse(f"There is no setting {key!r}. {suggest(key, known)}")
 
 
 def _plain(value: Any) -> Any:

@@ -86,8 +86,7 @@ def repair(
     target = scratch.path if scratch else (None if out is None else os.fspath(out))
     with callers_threads(), claim_run(target, resume=resume) as folder:
         report = repairing.repair(context, folder, resources, progress or log)
-    log.warn(each.message for each in report.warnings)
-    log.warn(gate.message for gate in report.gates if gate.status != "pass")
+    log.warn(*report.warnings, *(gate for gate in report.gates if gate.status != "pass"))
     run = Run(folder.location.text, None if isinstance(model, str | os.PathLike) else model)
     run._scratch = scratch
     return run
@@ -155,8 +154,7 @@ def estimate(
         result = estimating.estimate(
             context, request, Resources(workers, device, address=address), progress or log
         )
-    log.warn(each.message for each in result.warnings)
-    log.warn(gate.message for gate in result.gates if gate.status != "pass")
+    log.warn(*result.warnings, *(gate for gate in result.gates if gate.status != "pass"))
     return result
 
 
@@ -210,7 +208,7 @@ def generate(
     with callers_threads():
         resources = Resources(workers, device, address=address)
         made = generating.generate(context, order, keep, resources, progress or log)
-    log.warn(each.message for each in made.warnings)
+    log.warn(*made.warnings)
     return tables[-1]
 
 

@@ -16,7 +16,8 @@ from ruler_dist.core.progress import Log
 from ruler_dist.core.scratch import ScratchFolder
 from ruler_dist.core.storage import Location
 from ruler_dist.data.sources import Source
-from ruler_dist.jobs.context import JobContext, open_source
+from ruler_dist.jobs.context import JobContext
+from ruler_dist.jobs.earlier_run import open_source
 from ruler_dist.jobs.loaded_model import LoadedModel
 from ruler_dist.jobs.predict import Predictions
 from ruler_dist.models.weights import load_state
@@ -91,10 +92,8 @@ class Run:
         )
         with callers_threads():
             predictions = Predictions(context, source, BackendOptions(), log)
-            table = context.filling(
-                lambda: pa.Table.from_batches(list(predictions), predictions.schema)
-            )
-        log.warn(notice.message for notice in predictions.notices)
+            table = pa.Table.from_batches(list(predictions), predictions.schema)
+        log.warn(*predictions.notices)
         return table
 
     def save(self, path: str | os.PathLike[str]) -> "Run":
@@ -107,4 +106,4 @@ class Run:
         return Run(path, self._template)
 
     def _context(self) -> JobContext:
-        return JobContext(open_source(self.path, {}), module=self._template)
+        return JobContext.of(open_source(self.path, {}), module=self._template)

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from ruler_dist.backends.placement import Replica
+from ruler_dist.backends.base import Differentiable
 from ruler_dist.core.arrays import Floats, Ints, Mask
 
 
 def attack(
-    replica: Replica, rows: Floats, own: Ints, radii: Floats, steps: int
+    replica: Differentiable, rows: Floats, own: Ints, radii: Floats, steps: int
 ) -> tuple[Floats, Mask]:
     """Push each row away from its ``own`` prediction: where it ends, and whether that ever changed.
 
@@ -20,10 +20,10 @@ def attack(
     reach = radii[:, None] * spans
     low, high = domain.box(rows, reach)
     stride, points = reach * np.float32(2.5 / steps), rows
-    _, gradient = replica.engine.loss_gradient(rows, own)
+    _, gradient = replica.loss_gradient(rows, own)
     crossed = np.zeros(len(rows), np.bool_)
     for _ in range(steps):
         points = np.minimum(np.maximum(points + np.sign(gradient) * stride, low), high)
-        logits, gradient = replica.engine.loss_gradient(points, own)
+        logits, gradient = replica.loss_gradient(points, own)
         crossed |= replica.decide(logits) != own
     return points, crossed

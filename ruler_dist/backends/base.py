@@ -1,161 +1,132 @@
-"""What methods may ask of a model, whichever engine computes it."""
+"""What algorithms may ask of a replica of a model, whichever backend computes it.
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Literal, NamedTuple, Protocol
+A replica takes rows of shape (rows, features), and encodes them itself. An algorithm that is to
+stay on a device ``put``s its arrays there first, and ``get``s its results last.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ruler_dist.config.schema import Frl
-from ruler_dist.core.arrays import Doubles, Floats, Ints
-from ruler_dist.domain.task import answers, decide
-from ruler_dist.domain.variants import Variants
-from ruler_dist.models.encoding import Encoding, centred
-from ruler_dist.models.mlp import MLP, Layer, State
+from ruler_dist.backends.ascent import AscentStep
+from ruler_dist.backends.objectives import Adam, Batches, Objective
+from ruler_dist.core.arrays import Array, Floats, namespace
+from ruler_dist.core.randomness import Stream
+from ruler_dist.domain.task import not_finite
+from ruler_dist.models.mlp import State
+from ruler_dist.models.spec import ModelSpec, no_gradient
+
+R = TypeVar("R", bound="Predictor")
 
 
-class Batches(NamedTuple):
-    """Training batches, end to end. Batch i is rows ``starts[i]`` to ``starts[i + 1]``.
+class Predictor(ABC):
+    """A replica that predicts. The defaults are those of one whose arrays are NumPy's."""
 
-    A batch opens with its ``pairs[i]`` pairs, two neighbouring rows each; labelled rows follow.
-    Its loss is the weighted sum of the labelled rows' cross-entropies and the pairs' gaps. With
-    d the difference between a pair's logits, its gap is max(d) - min(d) over the classes: the
-    most that the log-odds of any two classes change. A pair's weight stands at its first row.
+    #: The variants to score in one call, and the draws to judge at once. Larger arrays go back to
+    #: the system when freed, and are faulted in again.
+    variants_per_call, draws_per_call = 1 << 17, 8192
+    #: Whether a row's logits have the same bits in any batch.
+    ignores_batch = False
 
-    A pair whose first row has a label is that row and its perturbed copy, as in TRADES. Its loss is
-    the first row's weighted cross-entropy, plus the second's weight times KL(first, second).
-    A batch that has one such pair holds nothing else.
-    """
+    def __init__(self, spec: ModelSpec) -> None:
+        self.spec, self.task, self.classes = spec, spec.task, spec.classes
+        self.variants, self.domain = spec.variants, spec.variants.domain
 
-    rows: Floats
-    labels: Ints
-    weights: Floats
-    starts: Ints
-    pairs: Ints
-
-
-@dataclass(frozen=True)
-class Adam:
-    """Adam with torch's defaults. The weights on ``frozen_columns`` of the input do not move."""
-
-    weight_decay: float
-    frozen_columns: tuple[int, ...] = ()
-
-
-class Engine(Protocol):
-    """A replica of a model. It takes rows of shape (rows, features) and encodes them itself."""
-
-    threshold: float
-
+    @abstractmethod
     def load(self, state: State) -> None:
         """Take a copy of these weights."""
 
+    @abstractmethod
+    def logits(self, rows: Array) -> Array:
+        """Shape (rows, outputs)."""
+
+    @abstractmethod
+    def variant_logits(self, rows: Array, table: Floats) -> Array:
+        """The logits of each row under each setting of a table: (variants, rows, outputs)."""
+
+    def decide(self, logits: Array) -> Array:
+        """The predictions for these logits, which must be finite."""
+        if not np.isfinite(logits).all():
+            raise not_finite()
+        return self.task.decide(logits)
+
+    def predict(self, rows: Array) -> Array:
+        return self.decide(self.logits(rows))
+
+    def variant_predictions(self, rows: Array, table: Floats) -> Array:
+        """Shape (variants, rows), perhaps in a narrow type."""
+        return self.decide(self.variant_logits(rows, table))
+
+    def proven_predictions(self, rows: Array) -> Array:
+        """That of each row which is known to share it with all its variants, and else -1."""
+        return namespace(rows).full((len(rows),), -1, device=rows.device)
+
+    def put(self, array: Array) -> Array:
+        return array
+
+    def get(self, array: Array) -> NDArray[Any]:
+        return np.asarray(array)
+
+    def draw(self, stream: Stream, start: int, stop: int) -> Array:
+        """``Domain.draw``, already put."""
+        return self.domain.draw(stream, start, stop)
+
+    def select(self, items: Array, needed: Callable[[Array], Array]) -> Array:
+        """The items that are ``needed``. A device keeps all, rather than wait to know which."""
+        return items[needed(items)]
+
+    def varied(self, ask: Callable[[Array], Array], rows: Array, table: Array, chunk: int) -> Array:
+        """``ask`` of each row under each setting, for about ``chunk`` rows at a time."""
+        size, parts = max(1, chunk // max(1, len(rows))), []
+        for settings in (table[at : at + size, None] for at in range(0, len(table), size)):
+            parts.append(ask(self.variants.apply(rows, settings).reshape(-1, rows.shape[1])))
+        joined = namespace(rows).concatenate(parts)
+        return joined.reshape(len(table), len(rows), *joined.shape[1:])
+
+
+class Differentiable(Predictor):
+    """A replica that has a gradient."""
+
+    ascent = AscentStep()
+
+    @abstractmethod
+    def loss_gradient(self, rows: Array, labels: Array) -> tuple[Array, Array]:
+        """The logits, and the gradient of each row's cross-entropy: (rows, features)."""
+
+
+class Inspectable(Predictor):
+    """A replica whose hidden layers can be read."""
+
+    @abstractmethod
+    def activation_gradient(self, rows: Floats, loss: Callable[[list[Any]], Any]) -> Floats:
+        """The rows' gradient of a ``loss`` of the hidden layers' activations, which are tensors."""
+
+
+class Learner(Predictor):
+    """A replica that trains."""
+
+    @abstractmethod
     def state(self) -> State:
         """A copy of the current weights."""
 
-    def logits(self, rows: Floats) -> Floats:
-        """Shape (rows, outputs)."""
-
-    def variant_logits(self, rows: Floats, table: Floats) -> Floats:
-        """The logits of each row under each setting of a table: (variants, rows, outputs)."""
-
-    def predict(self, rows: Floats) -> Ints:
-        """Each row's class."""
-        return decide(self.logits(rows), self.threshold)
-
-    def variant_predictions(self, rows: Floats, table: Floats) -> NDArray[np.integer]:
-        """Each row's class under each setting: (variants, rows), in a narrow type."""
-        return answers(self.variant_logits(rows, table), self.threshold)
-
-    def proven_predictions(self, rows: Floats) -> Ints:
-        """The answer of each row that is known to share it with all its variants, and else -1."""
-        return np.full(len(rows), -1)
-
-    def loss_gradient(self, rows: Floats, labels: Ints) -> tuple[Floats, Floats]:
-        """The logits, and the gradient of each row's cross-entropy: (rows, features)."""
-
-    def start_training(self, adam: Adam, saved: State) -> None:
+    @abstractmethod
+    def start_training(self, objective: Objective, adam: Adam, saved: State) -> None:
         """Make an optimiser: a new one, or one that goes on from what ``optimiser`` gave."""
 
+    @abstractmethod
     def optimiser(self) -> State:
         """A copy of the optimiser's state."""
 
+    @abstractmethod
     def train(self, batches: Batches, rate: float) -> float:
         """Take one step for each batch, and return the sum of their losses."""
 
 
-@dataclass(frozen=True)
-class Placement:
-    """The engine that computes, and its device.
-
-    Unless it ``insists``, a worker whose GPU exists only in Ray's books takes the CPU.
-    """
-
-    engine: Literal["fused", "torch", "opaque"]
-    device: Literal["cpu", "cuda"]
-    insists: bool = False
-    chunk_rows: int | None = None
-
-
-@dataclass(frozen=True)
-class ModuleSpec:
-    """Any ``nn.Module``, of which ``builder`` makes a copy.
-
-    ``entry`` is the Linear layer through which alone its input passes, if it has one.
-    """
-
-    builder: Callable[[], Any]
-    outputs: int
-    probabilities: bool
-    entry: Layer | None
-    learns: bool
-
-
-@dataclass(frozen=True)
-class BlackBoxSpec:
-    """A model that only answers. Its ``scorer`` takes rows, and gives decisions or logits."""
-
-    scorer: Any
-    outputs: int
-    entry = None
-    learns = False
-
-
-Architecture = MLP | ModuleSpec | BlackBoxSpec
-
-
-@dataclass(frozen=True)
-class ModelSpec:
-    """All that a worker needs to build a replica, but for the weights.
-
-    With a ``threat``, the rows that it measures are also attacked.
-    """
-
-    architecture: Architecture
-    encoding: Encoding
-    variants: Variants
-    threshold: float
-    placement: Placement
-    threat: Frl | None = None
-
-    @cached_property
-    def _centred(self) -> tuple[Doubles, Encoding]:
-        origin, rest = centred({axis.name: axis.feature for axis in self.variants.domain.axes})
-        return origin, Encoding.of(rest)
-
-    @property
-    def narrow_encoding(self) -> Encoding:
-        """The encoding of rows that have been through ``narrow``."""
-        return self._centred[1]
-
-    def narrow(self, values: Floats, features: Sequence[int] | slice = slice(None)) -> Floats:
-        """Rows, or some of their ``features``, in the float32 that a network computes with."""
-        if values.dtype == np.float32:
-            return values
-        return np.asarray(values - self._centred[0][features], np.float32)
-
-    @property
-    def classes(self) -> int:
-        return max(2, self.architecture.outputs)
+def require(replica: Predictor, kind: Callable[..., R]) -> R:
+    """The replica, as one of a kind that can do more than predict."""
+    if not isinstance(replica, cast(type, kind)):
+        raise no_gradient()
+    return cast(R, replica)

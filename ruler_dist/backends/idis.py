@@ -1,17 +1,15 @@
 """Definition 1: a row is an IDI if one of its variants gets another answer."""
 
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ruler_dist.backends.placement import Replica
-from ruler_dist.core.arrays import Floats, Ints, Mask
+from ruler_dist.backends.base import Predictor
+from ruler_dist.core.arrays import Array, Floats, Ints, Mask, namespace, take
 from ruler_dist.core.compiling import kernel
-
-# Variants scored in one call to an engine.
-_PER_CALL = 1 << 17
 
 
 class Pairs(NamedTuple):
@@ -42,39 +40,41 @@ class Pairs(NamedTuple):
 
 
 def rows_for(most: int) -> int:
-    """A whole number of the fused engine's tiles."""
+    """A whole number of the fused backend's tiles."""
     return max(64, most - most % 64)
 
 
-def judge(replica: Replica, rows: Floats) -> tuple[Ints, Mask]:
-    """Each row's own answer, and whether it is an IDI: (attribute sets, rows)."""
-    variants, own = replica.variants, replica.engine.proven_predictions(rows)
-    found = np.zeros((len(variants.attribute_sets), len(rows)), np.bool_)
-    doubtful = np.flatnonzero(own < 0)
-    for which, predictions in _tried(
-        replica, rows, doubtful, variants.with_itself(variants.full_table)
-    ):
-        own[which], found[-1, which] = predictions[-1], (predictions != predictions[-1]).any(axis=0)
-    if singles := variants.single_tables:
+def find_idis(replica: Predictor, rows: Array) -> tuple[Ints, Mask]:
+    """Each row's own prediction, and whether it is an IDI: (attribute sets, rows)."""
+    variants, differ, rows = replica.variants, replica.task.differ, replica.put(rows)
+    own, xp = replica.proven_predictions(rows), namespace(rows)
+    found = xp.zeros((len(variants.attribute_sets), len(rows)), dtype=bool, device=rows.device)
+    doubtful = replica.select(xp.arange(len(rows), device=rows.device), lambda _: own < 0)
+    for which, tried in _tried(replica, rows, doubtful, variants.with_itself(variants.full_table)):
+        own[which], found[-1, which] = tried[-1], differ(tried[-1], tried)
+    if variants.single_tables:
         # The variants of one attribute are among those of all, except for a row that is off the
         # grid or at odds with a link. So most rows need no second look.
-        inside = variants.in_full_table(rows.take(doubtful, axis=0))
-        suspects, cuts = doubtful[found[-1, doubtful] | ~inside], np.cumsum([*map(len, singles)])
-        for which, predictions in _tried(replica, rows, suspects, variants.singles):
-            differs = predictions != own[which].astype(predictions.dtype)
-            found[:-1, which] = [each.any(axis=0) for each in np.split(differs, cuts[:-1])]
-        found[-1] = found.any(axis=0)
-    return own, found
+        suspects = replica.select(
+            doubtful, lambda which: found[-1, which] | ~variants.in_full_table(take(rows, which))
+        )
+        cuts = list(itertools.accumulate(map(len, variants.single_tables), initial=0))
+        for which, tried in _tried(replica, rows, suspects, variants.singles):
+            narrow = xp.asarray(own[which], dtype=tried.dtype)
+            for place, (start, stop) in enumerate(itertools.pairwise(cuts)):
+                found[place, which] = differ(narrow, tried[start:stop])
+        found[-1] = found.any(0)
+    return replica.get(own), replica.get(found)
 
 
 def pair_up(
-    replica: Replica, rows: Floats, own: Ints | None = None, known_fair: Mask | None = None
+    replica: Predictor, rows: Floats, own: Ints | None = None, known_fair: Mask | None = None
 ) -> Pairs:
     """Where one attribute is enough to change the answer, the counterpart differs in that alone."""
     variants, own = replica.variants, replica.predict(rows) if own is None else own
     pairs = Pairs(rows.copy(), own, rows.copy(), own.copy())
     doubtful = np.arange(len(rows)) if known_fair is None else np.flatnonzero(~known_fair)
-    doubtful = doubtful[replica.engine.proven_predictions(rows.take(doubtful, axis=0)) < 0]
+    doubtful = doubtful[replica.proven_predictions(rows.take(doubtful, axis=0)) < 0]
     movable, varying = variants.movable(rows), np.array(variants.varying)
     for table in filter(len, (variants.singles, variants.full_table)):
         for which, predictions in _tried(replica, rows, doubtful, table):
@@ -84,12 +84,12 @@ def pair_up(
 
 
 def _tried(
-    replica: Replica, rows: Floats, places: Ints, table: Floats
-) -> Iterator[tuple[Ints, NDArray[np.integer]]]:
+    replica: Predictor, rows: Array, places: Array, table: Floats
+) -> Iterator[tuple[Array, Array]]:
     """Some of the places at a time, with their rows' answers under each setting."""
-    size = rows_for(_PER_CALL // len(table))
+    size = rows_for(replica.variants_per_call // len(table))
     for which in (places[at : at + size] for at in range(0, len(places), size)):
-        yield which, replica.variant_predictions(rows.take(which, axis=0), table)
+        yield which, replica.variant_predictions(take(rows, which), table)
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""Torch's thread count: one while an engine computes, and the caller's own again afterwards."""
+"""Torch's thread count: one while a backend computes, and the caller's own again afterwards."""
 
 import sys
 from collections.abc import Iterator

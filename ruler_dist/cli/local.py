@@ -23,12 +23,12 @@ def predict(
     """Write each row with the model's prediction and probabilities."""
     from ruler_dist.backends.placement import BackendOptions
     from ruler_dist.jobs import predict as job
-    from ruler_dist.jobs.context import JobContext, open_source
+    from ruler_dist.jobs.context import JobContext
 
     from . import display, summary
 
     named = {"model.model": model, "model.weights": weights}
-    context = JobContext(open_source(source, options.overrides(assignments, named)))
+    context = JobContext.open(source, options.overrides(assignments, named))
     with display.progress() as progress:
         count, warnings = job.predict(
             context, rows, output, BackendOptions(engine or "auto", device), progress
@@ -88,12 +88,12 @@ def export(
 ) -> None:
     """Write a run's model for plain torch or onnxruntime."""
     from ruler_dist.jobs import export as job
-    from ruler_dist.jobs.context import JobContext, open_source
+    from ruler_dist.jobs.context import JobContext
 
     from . import display
 
     with display.progress() as progress:
-        described = job.export(JobContext(open_source(run, {})), output, kind, standalone, progress)
+        described = job.export(JobContext.open(run, {}), output, kind, standalone, progress)
     print(f"Wrote {output} and {described}")
 
 

@@ -83,7 +83,9 @@ def repair(
             path = str(write_demo(run.demo_data))
             overrides = {"data.train": run.demo_data.text, **overrides}
         with display.offering_resume(run):
-            report = job.repair(JobContext(load_config(path, overrides)), run, resources, progress)
+            report = job.repair(
+                JobContext.of(load_config(path, overrides)), run, resources, progress
+            )
     if as_json:
         display.print_json({**msgspec.structs.asdict(report), "run": str(run.location)})
     else:
@@ -135,7 +137,7 @@ def estimate(
 ) -> None:
     """Measure a model's unfairness, with intervals, and its accuracy."""
     from ruler_dist.jobs import estimate as job
-    from ruler_dist.jobs.context import JobContext, open_source
+    from ruler_dist.jobs.context import JobContext
     from ruler_dist.jobs.estimate_store import open_store
     from ruler_dist.runtime.resources import Resources
 
@@ -146,7 +148,7 @@ def estimate(
         "model.weights": weights,
         "estimate.samples": options.whole(samples),
     }
-    config = open_source(source, options.overrides(assignments, named))
+    context = JobContext.open(source, options.overrides(assignments, named))
     request = job.EstimateOptions(
         population,
         data,
@@ -161,7 +163,7 @@ def estimate(
     )
     resources = Resources(workers, device, address=address, wait=wait)
     with display.progress() as progress, open_store(out, resume=resume) as store:
-        measurement = job.estimate(JobContext(config), request, resources, progress, store)
+        measurement = job.estimate(context, request, resources, progress, store)
     if as_json:
         display.print_json(measurement)
     else:
@@ -199,13 +201,13 @@ def generate(
     """Write discriminatory instances, each with its counterpart."""
     from ruler_dist.data.tables import write_table
     from ruler_dist.jobs import generate as job
-    from ruler_dist.jobs.context import JobContext, open_source
+    from ruler_dist.jobs.context import JobContext
     from ruler_dist.runtime.resources import Resources
 
     from . import display, summary
 
     named = {"model.model": model, "model.weights": weights}
-    context = JobContext(open_source(source, options.overrides(assignments, named)))
+    context = JobContext.open(source, options.overrides(assignments, named))
     varied = tuple(options.listed(attributes) or ())
     order = job.GenerateOptions(strategy, varied, count, seconds, data, seed, engine or "auto")
     output = context.claim(output, data)

@@ -9,9 +9,10 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from ruler_dist.core.notices import Notice
 from ruler_dist.data.schema_inference.features import InferredConfig
 from ruler_dist.evaluation import wording
-from ruler_dist.evaluation.measurement import POPULATIONS, Gate, Measurement, Notice
+from ruler_dist.evaluation.measurement import POPULATIONS, Gate, Measurement
 from ruler_dist.reports.report import Report
 
 

@@ -1,17 +1,12 @@
 """The rules that span several settings."""
 
 from collections.abc import Sequence
-from typing import NoReturn
 
 from ruler_dist.config.schema import Config, Data, Feature, Link, Value, spell
-from ruler_dist.core.errors import InputError, suggest
+from ruler_dist.core.errors import InputError, refuse, suggest
 
 MAX_FEATURES = 5_000
 MAX_VALUES = 10_000
-
-
-def refuse(message: str) -> NoReturn:
-    raise InputError("bad_config", message)
 
 
 def check_config(config: Config) -> None:

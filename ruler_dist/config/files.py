@@ -11,7 +11,7 @@ import tomli_w
 
 from ruler_dist.config.parsing import parse_config
 from ruler_dist.config.schema import FORMAT, Config
-from ruler_dist.core.errors import InputError
+from ruler_dist.core.errors import InputError, refuse
 from ruler_dist.core.storage import Location, is_uri, without_keys
 
 _PATH_KEYS = ("data.train", "data.validation", "data.test", "model.weights", "model.model")
@@ -90,7 +90,7 @@ def _override(tables: dict[str, Any], key: str, value: object) -> None:
     for name in parents:
         table = table.setdefault(name, {})
         if not isinstance(table, dict):
-            raise InputError("bad_config", f"Cannot set {key}: {name} is not a table of keys.")
+            refuse(f"Cannot set {key}: {name} is not a table of keys.")
     table[last] = value
 
 

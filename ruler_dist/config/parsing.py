@@ -5,9 +5,9 @@ from typing import Any, TypeVar
 import msgspec
 
 from ruler_dist.config import schema
-from ruler_dist.config.checks import check_config, refuse
+from ruler_dist.config.checks import check_config
 from ruler_dist.config.schema import Config
-from ruler_dist.core.errors import suggest
+from ruler_dist.core.errors import refuse, suggest
 
 S = TypeVar("S", bound=msgspec.Struct)
 

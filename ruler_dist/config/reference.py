@@ -6,27 +6,18 @@ To renew them: ``python -m ruler_dist.config.reference docs/config.md``.
 import json
 import sys
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from ruler_dist.config import schema
-from ruler_dist.config.parsing import description
+from ruler_dist.config.parsing import SECTIONS, description
 
 MARK = "<!-- The rest is written by ruler_dist/config/reference.py. -->\n"
 
-_SECTIONS: dict[str, type[msgspec.Struct]] = {
-    "[data]": schema.Data,
-    "[data.csv]": schema.Csv,
-    "[features]": schema.Feature,
-    "[[linked]]": schema.Link,
-    "[model]": schema.Model,
-    "[warmup]": schema.Warmup,
-    "[repair]": schema.Repair,
-    "[frl]": schema.Frl,
-    "[estimate]": schema.Estimate,
-    "[gate]": schema.Limits,
-    "[report]": schema.Page,
-}
+_NESTED = {"[data.csv]": schema.Csv, "[features]": schema.Feature, "[[linked]]": schema.Link}
+_SECTIONS: dict[str, Any] = {"[data]": schema.Data, **_NESTED}
+_SECTIONS |= {f"[{name}]": kind for name, kind in SECTIONS.items()}
 
 
 def renewed(page: str) -> str:

@@ -2,13 +2,12 @@
 
 import unicodedata
 from decimal import Decimal
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
 FORMAT = 1
 
-T = TypeVar("T")
 
 Value = bool | int | float | str
 MethodName = Literal["ruler-plus", "ruler", "blind", "pgd", "frl"]
@@ -24,12 +23,6 @@ Fraction = Annotated[float, Meta(ge=0, le=1)]
 
 def doc(text: str) -> Meta:
     return Meta(description=text)
-
-
-def settled(setting: T | None) -> T:
-    """A setting whose default has been filled in by now."""
-    assert setting is not None
-    return setting
 
 
 def spell(value: object) -> str:

@@ -1,5 +1,6 @@
 """Names for the array types that cross function boundaries."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -10,3 +11,15 @@ Floats = NDArray[Any]
 Doubles = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
+Array = Any
+"""A NumPy array or a torch tensor. Code that takes one computes with its ``namespace``."""
+
+
+def namespace(array: Array) -> Any:
+    """``numpy`` or ``torch``."""
+    return np if isinstance(array, np.ndarray) else sys.modules["torch"]
+
+
+def take(array: Array, places: Array) -> Array:
+    """``array[places]``, which NumPy does much more slowly."""
+    return array.take(places, axis=0) if isinstance(array, np.ndarray) else array[places]

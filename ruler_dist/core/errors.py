@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from typing import NoReturn
 
 
 class RulerError(Exception):
@@ -31,3 +32,7 @@ def suggest(name: str, choices: Iterable[str]) -> str:
         return f"Did you mean {folded[near[0]]!r}?"
     listed = [repr(choice) for choice in folded.values()] or ["none"]
     return f"The choices are: {', '.join(listed[:20])}{', ...' if len(listed) > 20 else '.'}"
+
+
+def refuse(message: str, code: str = "bad_config") -> NoReturn:
+    raise InputError(code, message)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -40,6 +40,7 @@ class Log(Progress):
         if detail:
             _LOGGER.debug(detail)
 
-    def warn(self, messages: Iterable[str]) -> None:
-        for message in messages:
-            _LOGGER.warning(message)
+    def warn(self, *findings: Any) -> None:
+        """Log the ``message`` of each warning or gate."""
+        for each in findings:
+            _LOGGER.warning(each.message)

@@ -78,6 +78,12 @@ class Location:
     def is_file(self) -> bool:
         return bool(self._info().is_file) if self.is_remote else Path(self.text).is_file()
 
+    def existing(self, kind: str) -> "Location":
+        """This file, which the user named as one of a ``kind``."""
+        if not self.is_file():
+            raise InputError("missing_file", f"There is no {kind} file at {self}. Check the path.")
+        return self
+
     def is_dir(self) -> bool:
         return self._info().type.name == "Directory" if self.is_remote else Path(self.text).is_dir()
 

@@ -28,7 +28,7 @@ _RUN_ROWS = 32
 
 @dataclass(frozen=True)
 class Partition:
-    """Lane ``number`` of ``partitions``, which gives ``blocks`` blocks an epoch.
+    """Partition ``number`` of ``partitions``, which gives ``blocks`` blocks an epoch.
 
     Its ``parts`` are pickled, because it goes with every call and they are needed only once. Each
     is opened in turn, since an open one holds its whole file's metadata.
@@ -84,10 +84,8 @@ class Spool:
     def block(self, epoch: Stream, number: int) -> Rows:
         """The originals of an epoch's block ``number``, which must be one of this partition's."""
         partition, runs = self._partition, math.ceil(self._rows / _RUN_ROWS)
-        turn, size = (
-            number // partition.partitions,
-            _RUN_ROWS * partition.dtype.itemsize * (partition.features + 1),
-        )
+        turn = number // partition.partitions
+        size = _RUN_ROWS * partition.dtype.itemsize * (partition.features + 1)
         start, stop = turn * runs // partition.blocks, (turn + 1) * runs // partition.blocks
         read = []
         for run in epoch.child("runs", partition.number).shuffled(runs, start, stop).tolist():

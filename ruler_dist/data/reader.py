@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from ruler_dist.config.schema import Value, settled, spell
+from ruler_dist.config.schema import Value, spell
 from ruler_dist.core.arrays import Doubles, Mask
 from ruler_dist.core.errors import InputError, suggest
 from ruler_dist.data import cells
@@ -15,10 +15,6 @@ from ruler_dist.domain.axes import ABSENT, Axis, Domain, Lookup
 from ruler_dist.domain.rows import UNLABELLED, Flaw, Flaws, Rows
 
 _UNKNOWN = -1.0
-
-
-class NoFillError(InputError):
-    """A cell needs its feature's ``fill``, and the config has none."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +54,7 @@ class Reader:
             if axis.feature.columns is not None:
                 values = reading.one_hot([columns[name] for name in axis.feature.columns], axis)
             elif axis.categories is not None:
-                values = reading.category(columns[axis.name], axis)
+                values = reading.category(columns[axis.name], axis, axis.categories)
             else:
                 values = reading.number(columns[axis.name], axis)
             with np.errstate(over="ignore"):
@@ -116,8 +112,7 @@ class _Reading:
             return np.where(np.isnan(values), ABSENT, values)
         return self._filled(values, np.isnan(values), "missing_value", axis)
 
-    def category(self, column: pa.Array, axis: Axis) -> Doubles:
-        lookup = settled(axis.categories)
+    def category(self, column: pa.Array, axis: Axis, lookup: Lookup) -> Doubles:
         places = self._places(column, lookup)
         if self._reader.strict:
             self._refuse_unknown(places, column, axis.name, lookup, f"features.{axis.name}.values")
@@ -125,16 +120,15 @@ class _Reading:
         return self._filled(places, places == _UNKNOWN, "unseen_category", axis)
 
     def one_hot(self, columns: list[pa.Array], axis: Axis) -> Doubles:
-        lookup, names = settled(axis.categories), settled(axis.feature.columns)
+        names = axis.feature.columns or ()
         hot = np.nan_to_num(
             [cells.numbers(c, name, self._origin) for c, name in zip(columns, names, strict=True)]
         )
         if (row := self._first(~np.isin(hot, (0, 1)).all(0) | (hot.sum(0) > 1))) is not None:
             problem = f"is not one-hot: of {', '.join(names)}, one may be 1 and the rest must be 0."
             self._origin.refuse("out_of_range", row, axis.name, problem)
-        places, otherwise = list(range(axis.size)), np.nan
-        if len(names) < axis.size:
-            otherwise = places.pop(settled(lookup.find(axis.feature.drop)))
+        places = axis.stored_places
+        otherwise = min({*range(axis.size)} - {*places}, default=np.nan)
         values = np.where(hot.any(0), np.array(places)[hot.argmax(0)], otherwise).astype(float)
         return self._filled(values, np.isnan(values), "missing_value", axis)
 
@@ -162,7 +156,7 @@ class _Reading:
             return values
         if axis.fill is None and not self._reader.gaps:
             problem = "no value" if flaw == "missing_value" else "an undeclared value"
-            raise NoFillError(
+            raise InputError(
                 "missing_value" if flaw == "missing_value" else "out_of_range",
                 f"{self._origin.locate(row)}: column {axis.name!r} has {problem}. Set "
                 f"features.{axis.name}.fill to what the model should get instead.",

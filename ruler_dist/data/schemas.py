@@ -41,10 +41,6 @@ def computable(kind: pa.DataType) -> pa.DataType:
     return pa.binary() if pa.types.is_binary_view(kind) else kind
 
 
-def cast_batch(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
-    return batch if batch.schema.equals(schema) else batch.cast(schema)
-
-
 def from_frame(frame: Any) -> pa.Table:
     """A pandas frame, with text for its names and for values such as the bands of ``cut``."""
     import pandas as pd

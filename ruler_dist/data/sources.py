@@ -75,7 +75,7 @@ class Source:
             schema = schemas.common_schema([data.schema], name)
             with pq.ParquetWriter(file, schema) as writer:
                 for batch in data.to_batches(batch_size=BATCH_ROWS):
-                    writer.write_batch(schemas.cast_batch(batch, schema))
+                    writer.write_batch(batch if batch.schema.equals(schema) else batch.cast(schema))
         except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
             raise InputError(
                 "bad_file",

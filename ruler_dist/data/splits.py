@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ruler_dist.config.schema import Data
-from ruler_dist.core.errors import InputError
+from ruler_dist.core.errors import InputError, refuse
 from ruler_dist.core.randomness import seeded
 from ruler_dist.core.storage import without_keys
 from ruler_dist.data.csv_files import CsvRequest
@@ -101,7 +101,7 @@ class Catalog:
     def source(self, name: SplitName) -> Source:
         """The source that holds a split."""
         if not self.has(name) and not self.has("train"):
-            raise InputError("bad_config", f"The config names no {name} rows. Set data.{name}.")
+            refuse(f"The config names no {name} rows. Set data.{name}.")
         own = name if self.has(name) else "train"
         return self._given.get(own) or self.open(getattr(self._data, own))
 

@@ -8,12 +8,13 @@ import numpy as np
 
 from ruler_dist.core.arrays import Ints
 from ruler_dist.core.randomness import seeded
+from ruler_dist.data.reader import Reader
 from ruler_dist.data.shards import Part
 from ruler_dist.data.splits import Selection
 from ruler_dist.domain.rows import Flaws, Rows
 
 _SAMPLE_ROWS = 100_000
-_SAMPLE_CELLS = 10_000_000
+_SAMPLE_CELLS, _MOST_PARTS = 10_000_000, 64
 
 
 @dataclass(frozen=True)
@@ -58,3 +59,11 @@ def scan_part(share: float, part: Part) -> SplitStats:
         sample.append(rows[stream.uniform(count, count + len(rows)) < share])
         count, flaws = count + len(rows), flaws + rows.flaws
     return SplitStats(count, classes, flaws, digest.hexdigest(), Rows.join(sample))
+
+
+def sample_rows(selection: Selection, reader: Reader, *, streams: bool = False) -> Rows:
+    """A bounded sample, from parts that are spread over the selection."""
+    parts = selection.parts(reader)
+    stride = -(-len(parts) // _MOST_PARTS)
+    share = stride * sample_share(selection, len(reader.domain.axes), streams=streams)
+    return Rows.join([scan_part(share, each).sample for each in parts[::stride]])

@@ -2,7 +2,7 @@
 
 A *row* is a vector of one number per feature, in the user's own units. A category is its index in
 ``values``, and a missing number is ABSENT. Rows are float32, or float64 where that would round what
-a model is given. Engines encode rows for the model; nothing else sees the encoding.
+a model is given. Backends encode rows for the model; nothing else sees the encoding.
 """
 
 import math
@@ -66,6 +66,13 @@ class Axis:
         if fill is None:
             return None
         return float(fill) if self.categories is None else self.categories.find(fill)
+
+    @property
+    def stored_places(self) -> list[int]:
+        """Of a category that the table holds one-hot, the value that each column stands for."""
+        is_short = len(self.feature.columns or ()) < self.size
+        dropped = self.number(spell(self.feature.drop)) if is_short else None
+        return [place for place in range(self.size) if place != dropped]
 
     @property
     def may_be_absent(self) -> bool:

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from ruler_dist.config.schema import settled, spell
+from ruler_dist.config.schema import spell
 from ruler_dist.core.arrays import Floats
 from ruler_dist.domain.axes import ABSENT, Axis
 from ruler_dist.domain.fills import MISSING
@@ -14,10 +14,7 @@ def columns_of(axis: Axis, numbers: Floats) -> dict[str, pa.Array]:
     names = axis.feature.columns
     if names is None:
         return {axis.name: values_of(axis, numbers)}
-    places = list(range(axis.size))
-    if len(names) < axis.size:
-        places.remove(settled(settled(axis.categories).find(axis.feature.drop)))
-    hot = (pa.array((numbers == place).astype(np.int64)) for place in places)
+    hot = (pa.array((numbers == place).astype(np.int64)) for place in axis.stored_places)
     return dict(zip(names, hot, strict=True))
 
 

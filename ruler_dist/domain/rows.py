@@ -1,4 +1,4 @@
-"""Rows as the engines take them."""
+"""Rows as the backends take them."""
 
 from collections import Counter
 from collections.abc import Sequence

@@ -1,51 +1,54 @@
-"""From a model's outputs to its answer.
+"""From a model's logits to its predictions, and when two predictions differ.
 
 Logits have the model's outputs on their last axis. A single output stands for the second of two
 classes, as if the first class's logit were zero.
 """
 
 import math
-
-import numpy as np
-from numpy.typing import NDArray
+from dataclasses import dataclass
 
 from ruler_dist.config.schema import Model
-from ruler_dist.core.arrays import Doubles, Floats, Ints
-from ruler_dist.core.compiling import kernel
-from ruler_dist.core.errors import InputError
+from ruler_dist.core.arrays import Array, Floats, namespace
+from ruler_dist.core.errors import InputError, refuse
 
 
-def decide(logits: Floats, threshold: float) -> Ints:
-    """The class that each vector of logits chooses."""
-    return answers(logits, threshold).astype(np.int64)
+@dataclass(frozen=True)
+class Task:
+    """Classification. The second of two classes is chosen above the probability ``threshold``."""
+
+    threshold: float = 0.5
+
+    @property
+    def cut(self) -> float:
+        """The threshold as log-odds."""
+        return math.log(self.threshold / (1 - self.threshold))
+
+    def decide(self, logits: Array) -> Array:
+        """The class that each vector of logits chooses."""
+        return logits.argmax(-1) if logits.shape[-1] > 2 else 1 * (margin(logits) > self.cut)
+
+    def differ(self, own: Array, variants: Array) -> Array:
+        """Definition 1: which rows are IDIs, from their predictions and their ``variants``'."""
+        return (variants != own).any(0)
 
 
-def answers(logits: Floats, threshold: float) -> NDArray[np.integer]:
-    """``decide``, in a type that is narrow and so quick to compare."""
-    if logits.shape[-1] > 2:
-        if not np.isfinite(logits).all():
-            raise not_finite()
-        return np.asarray(logits.argmax(axis=-1), np.int32)
-    margins = margin(logits)
-    chosen = np.empty(margins.shape, np.int8)
-    if not _above(margins.ravel(), np.float32(cut(threshold)), chosen.ravel()):
-        raise not_finite()
-    return chosen
+def margin(logits: Array) -> Array:
+    """With two classes, the log-odds of the second."""
+    return logits[..., 0] if logits.shape[-1] == 1 else logits[..., 1] - logits[..., 0]
 
 
-@kernel
-def _above(margins: Floats, least: np.float32, chosen: NDArray[np.int8]) -> bool:
-    """Returns whether every margin is finite."""
-    finite = True
-    for place in range(len(margins)):
-        chosen[place] = margins[place] > least
-        finite &= abs(margins[place]) < np.float32(np.inf)
-    return finite
+def per_class(logits: Array) -> Array:
+    """A logit for each class, also where the model gives one for two."""
+    xp = namespace(logits)
+    return xp.concatenate([xp.zeros_like(logits), logits], -1) if logits.shape[-1] == 1 else logits
 
 
-def cut(threshold: float) -> float:
-    """The log-odds above which the second of two classes is chosen."""
-    return math.log(threshold / (1 - threshold))
+def log_probabilities(logits: Array) -> Array:
+    """One for each class, in float64."""
+    xp = namespace(logits)
+    wide = per_class(xp.asarray(logits, dtype=xp.float64))
+    wide = wide - xp.amax(wide, -1)[..., None]
+    return wide - xp.log(xp.exp(wide).sum(-1))[..., None]
 
 
 def not_finite() -> InputError:
@@ -54,20 +57,6 @@ def not_finite() -> InputError:
         "The model outputs NaN or infinity for some inputs, so it cannot be judged. "
         "Check its weights, and the mean and scale of each feature.",
     )
-
-
-def margin(logits: Floats) -> Floats:
-    """With two classes, the log-odds of the second."""
-    return logits[..., 0] if logits.shape[-1] == 1 else logits[..., 1] - logits[..., 0]
-
-
-def log_probabilities(logits: Floats) -> Doubles:
-    """One for each class, on the last axis."""
-    wide = logits.astype(np.float64)
-    if wide.shape[-1] == 1:
-        wide = np.concatenate([np.zeros_like(wide), wide], axis=-1)
-    wide -= wide.max(axis=-1, keepdims=True)
-    return np.asarray(wide - np.log(np.exp(wide).sum(axis=-1, keepdims=True)))
 
 
 def gives_probabilities(outputs: Floats, settings: Model) -> bool:
@@ -80,9 +69,8 @@ def gives_probabilities(outputs: Floats, settings: Model) -> bool:
             'perfectly fair, so say which: set model.output = "probabilities" or "logits".',
         )
     if settings.output == "probabilities" and outside.any():
-        raise InputError(
-            "bad_config",
+        refuse(
             f'model.output is "probabilities", but the model gives {outputs[outside][0]:g}. '
-            'Set it to "logits".',
+            'Set it to "logits".'
         )
     return settings.output == "probabilities"

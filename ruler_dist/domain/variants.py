@@ -1,6 +1,8 @@
 """Variants: a row with its sensitive attributes, and what is linked to them, set otherwise."""
 
+import functools
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,8 +10,8 @@ from functools import cached_property
 import numpy as np
 
 from ruler_dist.config.schema import Config, Link, Value
-from ruler_dist.core.arrays import Floats, Mask
-from ruler_dist.core.errors import InputError
+from ruler_dist.core.arrays import Array, Floats, Mask, namespace
+from ruler_dist.core.errors import InputError, refuse
 from ruler_dist.domain.axes import ABSENT, Domain
 
 MAX_COMBINATIONS = 100_000
@@ -24,12 +26,17 @@ class _Link:
     causes: Floats
     effects: Floats
 
-    def effect_of(self, attribute_values: Floats) -> Floats:
-        """The linked value for each, or NaN where the link names none."""
-        effects = np.full(len(attribute_values), np.nan, self.effects.dtype)
-        for cause, effect in zip(self.causes, self.effects, strict=True):
-            effects[attribute_values == cause] = effect
+    def effect_of(self, values: Array) -> Array:
+        """The linked value for each of the attribute's, or NaN where the link names none."""
+        xp = namespace(values)
+        effects = xp.full_like(values, math.nan)
+        for cause, effect in zip(self.causes.tolist(), self.effects.tolist(), strict=True):
+            effects = xp.where(values == cause, effect, effects)
         return effects
+
+    def holds(self, values: Array) -> Array:
+        """Which of the feature's values are the link's. Only those move with the attribute."""
+        return functools.reduce(operator.or_, (values == each for each in self.effects.tolist()))
 
 
 class Variants:
@@ -93,24 +100,23 @@ class Variants:
         return np.concatenate([table, np.full_like(table[:1], np.nan)])
 
     def movable(self, rows: Floats) -> Mask:
-        """Which varying features a setting may change in each row: (rows, varying).
-
-        A linked feature moves only in a row that holds one of its link's values.
-        """
-        return self.movable_settings(rows[:, self.varying])
-
-    def movable_settings(self, own: Floats) -> Mask:
-        """``movable``, from the rows' varying features alone."""
-        movable = np.ones(own.shape, np.bool_)
+        """Which varying features a setting may change in each row: (rows, varying)."""
+        movable = np.ones((len(rows), len(self.varying)), np.bool_)
         for slot, link in enumerate(self.links, len(self.sensitive)):
-            movable[:, slot] = np.isin(own[:, slot], link.effects)
+            movable[:, slot] = link.holds(rows[:, link.feature])
         return movable
 
-    def apply(self, rows: Floats, settings: Floats) -> Floats:
-        """Each row under its own setting, or all under one: (rows, features)."""
-        varied = rows.copy()
-        changes = self.movable(rows) & ~np.isnan(settings)
-        varied[:, self.varying] = np.where(changes, settings, rows[:, self.varying])
+    def apply(self, rows: Array, settings: Array) -> Array:
+        """Variants of rows: under a setting each, under one for all, or under a whole table.
+
+        Settings of shape (variants, 1, varying) give (variants, rows, features).
+        """
+        xp, links = namespace(rows), {link.feature: link for link in self.links}
+        varied = xp.tile(rows, (*settings.shape[:-2], 1, 1))
+        for slot, place in enumerate(self.varying):
+            own, new = rows[:, place], settings[..., slot]
+            moves = ~xp.isnan(new) & links[place].holds(own) if place in links else ~xp.isnan(new)
+            varied[..., place] = xp.where(moves, new, own)
         return varied
 
     def consistent(self, rows: Floats) -> Floats:
@@ -118,17 +124,17 @@ class Variants:
         rows = rows.copy() if self.links else rows
         for link in self.links:
             own, effects = rows[:, link.feature], link.effect_of(rows[:, link.attribute])
-            np.copyto(own, effects, where=np.isin(own, link.effects) & ~np.isnan(effects))
+            np.copyto(own, effects, where=link.holds(own) & ~np.isnan(effects))
         return rows
 
-    def follow(self, origins: Floats, rows: Floats) -> None:
+    def follow(self, origins: Array, rows: Array) -> None:
         """Make the linked features of ``rows``, which were moved from ``origins``, follow."""
+        xp = namespace(rows)
         for link in self.links:
-            own = origins[:, link.feature]
-            effects = link.effect_of(rows[:, link.attribute])
-            changed = (rows[:, link.attribute] != origins[:, link.attribute]) & ~np.isnan(effects)
-            held = np.isin(own, link.effects)
-            rows[held, link.feature] = np.where(changed, effects, own)[held]
+            own, effects = origins[:, link.feature], link.effect_of(rows[:, link.attribute])
+            changed = (rows[:, link.attribute] != origins[:, link.attribute]) & ~xp.isnan(effects)
+            linked = xp.where(changed, effects, own)
+            rows[:, link.feature] = xp.where(link.holds(own), linked, rows[:, link.feature])
 
     def in_full_table(self, rows: Floats) -> Mask:
         """Which rows are unchanged by some setting of the full table: (rows,)."""
@@ -144,17 +150,16 @@ class Variants:
                 inside &= np.isin(values, axis.grid().astype(values.dtype))
         for link in self.links:
             own, effects = rows[:, link.feature], link.effect_of(rows[:, link.attribute])
-            inside &= (own == effects) | np.isnan(effects) | ~np.isin(own, link.effects)
+            inside &= (own == effects) | np.isnan(effects) | ~link.holds(own)
         return inside
 
     def _check_sizes(self) -> None:
         axes = [self.domain.axes[place] for place in self.sensitive]
         for axis in axes:
             if axis.size < 2:
-                raise InputError(
-                    "bad_config",
+                refuse(
                     f"The sensitive feature {axis.name!r} has one value to try, so every model "
-                    "would look fair. Widen its range or shorten its step.",
+                    "would look fair. Widen its range or shorten its step."
                 )
         if self.combinations > MAX_COMBINATIONS:
             sizes = " x ".join(f"{axis.size:,} of {axis.name}" for axis in axes)
@@ -171,10 +176,7 @@ def _resolve(link: Link, domain: Domain) -> _Link:
         axis = domain.axes[domain.names.index(name)]
         for value in values:
             if axis.number(value) is None:
-                raise InputError(
-                    "bad_config",
-                    f"linked.values names {value!r}, which features.{name} does not allow.",
-                )
+                refuse(f"linked.values names {value!r}, which features.{name} does not allow.")
         return np.array([axis.number(value) for value in values], domain.dtype)
 
     return _Link(

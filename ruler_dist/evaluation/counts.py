@@ -1,15 +1,14 @@
 """Counting: a block of rows in, a few numbers out."""
 
-from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from ruler_dist.backends.attack import attack
-from ruler_dist.backends.idis import judge, rows_for
-from ruler_dist.backends.placement import Replica
+from ruler_dist.backends.base import Differentiable, Predictor, require
+from ruler_dist.backends.idis import find_idis, rows_for
 from ruler_dist.core.arrays import Doubles, Ints, Mask
 from ruler_dist.core.randomness import Stream, row_digest
 from ruler_dist.domain.rows import UNLABELLED, Flaws, Rows
@@ -17,8 +16,6 @@ from ruler_dist.domain.variants import Variants
 
 # Variants scored in one call to a worker.
 _PER_TASK = 1 << 21
-# Draws judged at once. Larger arrays go back to the system when freed, and are faulted in again.
-_AT_ONCE = 8192
 # Tasks are merged only while enough are left for a large cluster.
 _ENOUGH_TASKS, _MOST_MERGED = 1024, 8
 
@@ -42,7 +39,7 @@ class Counts:
     broken: Ints = field(default_factory=lambda: np.zeros(1, np.int64))
 
     @classmethod
-    def zero(cls, replica: Replica) -> "Counts":
+    def zero(cls, replica: Predictor) -> "Counts":
         by_class = np.zeros(replica.classes, np.int64)
         by_set = np.zeros(len(replica.variants.attribute_sets), np.int64)
         return cls(by_set, by_class, by_class, by_class, 0)
@@ -84,50 +81,31 @@ class Counts:
         return float(self.labelled.max() / self.labelled.sum())
 
     @property
-    def beats_majority(self) -> bool:
-        return self.accuracy > self.majority
-
-    @property
     def collapsed(self) -> bool:
         """Whether every row got the same answer."""
         return bool(np.count_nonzero(self.predicted) == 1)
 
 
-class Count(ABC):
-    """A part of the domain, whose points a worker makes and counts by itself."""
-
-    @abstractmethod
-    def tally(self, replica: Replica) -> Counts: ...
-
-
-Task = Count | Iterable[Rows]
+CountTask = Callable[[Predictor], Counts] | Iterable[Rows]
+"""A part of the domain, whose points a worker makes and counts by itself, or some rows."""
 
 
 @dataclass(frozen=True)
-class Draws(Count):
+class Draws:
     """Some uniform draws."""
 
     stream: Stream
     start: int
     stop: int
 
-    def tally(self, replica: Replica) -> Counts:
-        total = zero = Counts.zero(replica)
-        if replica.device == "cuda" and not replica.domain.is_double:
-            from ruler_dist.backends.torch.counting import count_draws as count
-
-            step = task_starts(replica.variants, self.stop).step
-        else:
-            count, step = _count_draws, _AT_ONCE
+    def __call__(self, replica: Predictor) -> Counts:
+        total, step = Counts.zero(replica), replica.draws_per_call
         for start in range(self.start, self.stop, step):
-            idis, predicted = count(replica, self.stream, start, min(start + step, self.stop))
-            total += replace(zero, idis=idis, predicted=predicted)
+            rows = replica.draw(self.stream, start, min(start + step, self.stop))
+            own, found = find_idis(replica, rows)
+            predicted = np.bincount(own, minlength=replica.classes)
+            total += replace(Counts.zero(replica), idis=found.sum(axis=1), predicted=predicted)
         return total
-
-
-def _count_draws(replica: Replica, stream: Stream, start: int, stop: int) -> tuple[Ints, Ints]:
-    own, found = judge(replica, replica.domain.draw(stream, start, stop))
-    return found.sum(axis=1), np.bincount(own, minlength=replica.classes)
 
 
 def task_starts(variants: Variants, rows: int) -> range:
@@ -150,14 +128,14 @@ def draw_tasks(variants: Variants, stream: Stream, count: int, done: int = 0) ->
         yield Draws(stream, start, min(start + starts.step, count))
 
 
-def count_task(replica: Replica, task: Task) -> Counts:
-    if isinstance(task, Count):
-        return task.tally(replica)
+def count_task(replica: Predictor, task: CountTask) -> Counts:
+    if callable(task):
+        return task(replica)
     return sum((count_rows(replica, rows) for rows in task), Counts.zero(replica))
 
 
-def count_rows(replica: Replica, rows: Rows) -> Counts:
-    (own, found), labelled = judge(replica, rows.features), rows.labels != UNLABELLED
+def count_rows(replica: Predictor, rows: Rows) -> Counts:
+    (own, found), labelled = find_idis(replica, rows.features), rows.labels != UNLABELLED
 
     def by_class(which: Mask) -> Ints:
         return np.bincount(rows.labels[labelled & which], minlength=replica.classes)
@@ -173,7 +151,9 @@ def count_rows(replica: Replica, rows: Rows) -> Counts:
     if (threat := replica.spec.threat) is None:
         return tally
     radii = np.full(len(rows), threat.epsilon, np.float32)
-    _, crossed = attack(replica, rows.features, own, radii, threat.attack_steps)
+    _, crossed = attack(
+        require(replica, Differentiable), rows.features, own, radii, threat.attack_steps
+    )
     return replace(
         tally, crossed=by_class(crossed), broken=by_class(crossed | (own != rows.labels))
     )

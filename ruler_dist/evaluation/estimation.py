@@ -6,20 +6,21 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 import ruler_dist
-from ruler_dist.config.schema import Value, settled, spell
+from ruler_dist.config.schema import Value, spell
 from ruler_dist.core.errors import InputError
+from ruler_dist.core.notices import Notice
 from ruler_dist.core.progress import Progress
 from ruler_dist.core.randomness import seeded
 from ruler_dist.data.splits import Tasks
 from ruler_dist.domain.variants import Variants
 from ruler_dist.evaluation import exact, flaws
-from ruler_dist.evaluation.counts import Counts, Task, draw_starts, draw_tasks
+from ruler_dist.evaluation.counts import Counts, CountTask, draw_starts, draw_tasks
+from ruler_dist.evaluation.evaluator import Evaluator
 from ruler_dist.evaluation.intervals import interval, pilot_size, size_for_width
 from ruler_dist.evaluation.measurement import (
     ClassErrors,
     Fingerprints,
     Measurement,
-    Notice,
     Population,
     Unfairness,
 )
@@ -27,7 +28,6 @@ from ruler_dist.models.mlp import State
 from ruler_dist.models.weights import fingerprint
 from ruler_dist.runtime.cluster import Ref
 from ruler_dist.runtime.pool import WorkerPool
-from ruler_dist.training.generator import Generator
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class EstimateState:
 
 
 class Estimator:
-    """Runs one survey, for any weights, on the generators."""
+    """Runs one evaluation, for any weights, on the generators."""
 
     def __init__(self, evaluation: EvaluationSpec, pool: WorkerPool, progress: Progress) -> None:
         self._evaluation, self._pool, self._progress = evaluation, pool, progress
@@ -67,11 +67,11 @@ class Estimator:
     def measure(
         self, state: State, title: str, counted: EstimateState | None = None
     ) -> Measurement:
-        """Go on from a ``ledger``, if one is given."""
+        """Go on from what has been ``counted``, if anything."""
         evaluation, counted = self._evaluation, counted or EstimateState()
         weights = self._pool.cluster.share(state)
         variants, stream = evaluation.variants, seeded(evaluation.seed, "measure")
-        points: Callable[[int], Iterable[Task]]
+        points: Callable[[int], Iterable[CountTask]]
         if evaluation.exact:
             starts, points = exact.slab_starts(variants), functools.partial(exact.slabs, variants)
         else:
@@ -95,8 +95,9 @@ class Estimator:
         pilot = functools.partial(
             draw_tasks, variants, seeded(self._evaluation.seed, "pilot"), size
         )
-        tally = self._add_up(self._pool.cluster.share(state), "domain", pilot, EstimateState())
-        draws = size_for_width(width, settled(tally).idis.tolist(), size)
+        counted = EstimateState()
+        self._add_up(self._pool.cluster.share(state), "domain", pilot, counted)
+        draws = size_for_width(width, counted.tallies["domain"].idis.tolist(), size)
         self._progress.note(f"An interval {100 * width:g} points wide needs {draws:,} draws.")
         return draws
 
@@ -104,12 +105,12 @@ class Estimator:
         self,
         weights: Ref[State],
         population: Population,
-        tasks_after: Callable[[int], Iterable[Task]],
+        tasks_after: Callable[[int], Iterable[CountTask]],
         counted: EstimateState,
     ) -> Counts | None:
         start, rows = time.perf_counter(), 0
         tasks = tasks_after(counted.done.get(population, 0))
-        for tally in self._pool.map(Generator.tally, weights, tasks):
+        for tally in self._pool.map(Evaluator.tally, weights, tasks):
             total = counted.tallies[population] + tally if population in counted.tallies else tally
             counted.tallies[population] = total
             counted.done[population] = counted.done.get(population, 0) + 1

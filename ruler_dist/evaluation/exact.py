@@ -11,13 +11,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ruler_dist.backends.base import Predictor
 from ruler_dist.backends.idis import rows_for
-from ruler_dist.backends.placement import Replica
 from ruler_dist.core.arrays import Floats, Ints
 from ruler_dist.core.compiling import kernel
 from ruler_dist.core.errors import InputError
 from ruler_dist.domain.variants import Variants
-from ruler_dist.evaluation.counts import Count, Counts
+from ruler_dist.evaluation.counts import Counts
 
 _PER_CALL, _PER_TASK = 1 << 16, 1 << 22
 _MOST_SETTINGS = 1_000_000
@@ -55,13 +55,13 @@ def slabs(variants: Variants, done: int) -> Iterator["Slab"]:
 
 
 @dataclass(frozen=True)
-class Slab(Count):
+class Slab:
     """The points of bases ``start`` to ``stop``."""
 
     start: int
     stop: int
 
-    def tally(self, replica: Replica) -> Counts:
+    def __call__(self, replica: Predictor) -> Counts:
         block, total = _block(replica.variants), Counts.zero(replica)
         starts = range(self.start, self.stop, rows_for(_PER_CALL // len(block.settings)))
         for start in starts:
@@ -71,8 +71,8 @@ class Slab(Count):
             found = []
             for members, group_of in block.groups:
                 seen = predictions[members]
-                least, most = seen.min(axis=1)[group_of], seen.max(axis=1)[group_of]
-                found.append((least != predictions) | (most != predictions))
+                extremes = np.stack([seen.min(axis=1), seen.max(axis=1)])
+                found.append(replica.task.differ(predictions, extremes[:, group_of]))
             found[-1] = functools.reduce(np.logical_or, found)
             total += replace(
                 Counts.zero(replica),
@@ -104,14 +104,14 @@ def _block(variants: Variants) -> _Block:
     shape = tuple(sizes[varying].tolist())
     places = np.indices(shape).reshape(len(shape), -1)
     settings = np.column_stack([*map(np.take, grids, places)]).astype(domain.dtype)
-    groups = []
+    groups, points = [], np.zeros((len(settings), len(sizes)), domain.dtype)
+    points[:, varying] = settings
     for attributes in variants.attribute_sets:
         others = np.where(np.isin(varying, attributes)[:, None], 0, places)
         heads, group_of = np.unique(np.ravel_multi_index(others, shape), return_inverse=True)
-        own, table = settings[heads, None], variants.table(attributes)
-        moves = variants.movable_settings(settings[heads])[:, None] & ~np.isnan(table)
-        varied = map(np.searchsorted, grids, np.moveaxis(np.where(moves, table, own), 2, 0))
-        groups.append((np.asarray(np.ravel_multi_index(tuple(varied), shape)), group_of))
+        varied = variants.apply(points[heads], variants.table(attributes)[:, None])
+        found = map(np.searchsorted, grids, varied.T[varying])
+        groups.append((np.asarray(np.ravel_multi_index(tuple(found), shape)), group_of))
     # A setting moves a linked feature only from one of its link's values.
     corner = domain.low.copy()
     for link in variants.links:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ruler_dist.backends.base import Predictor
 from ruler_dist.backends.idis import Pairs, pair_up
-from ruler_dist.backends.placement import Replica
 from ruler_dist.config.schema import Value
 from ruler_dist.core.arrays import Floats
 from ruler_dist.core.randomness import Stream
@@ -28,9 +28,9 @@ class ExampleSearch:
     draws: int
     real: Floats | None
 
-    def __call__(self, replica: Replica, model: int) -> list[Example]:
+    def __call__(self, replica: Predictor, model: int) -> list[Example]:
         """Examples that are IDIs of this one of the models."""
-        replica.engine.load(self.states[model])
+        replica.load(self.states[model])
         found: list[Pairs] = []
         for rows in self._candidates(replica):
             pairs = pair_up(replica, rows)
@@ -43,7 +43,7 @@ class ExampleSearch:
         both = np.stack([pairs.rows, pairs.others], axis=1)[:_PER_MODEL]
         return [self._describe(replica, pair) for pair in both]
 
-    def _candidates(self, replica: Replica) -> Iterator[Floats]:
+    def _candidates(self, replica: Predictor) -> Iterator[Floats]:
         count = self.draws if self.real is None else len(self.real)
         cuts = sorted({0, min(_FIRST_LOOK, count), *task_starts(replica.variants, count)})
         for start, stop in zip(cuts, [*cuts[1:], count], strict=True):
@@ -52,10 +52,10 @@ class ExampleSearch:
             else:
                 yield self.real[start:stop]
 
-    def _describe(self, replica: Replica, pair: Floats) -> Example:
+    def _describe(self, replica: Predictor, pair: Floats) -> Example:
         answers = []
         for state in self.states:
-            replica.engine.load(state)
+            replica.load(state)
             own, other = replica.predict(pair).tolist()
             answers.append((self.classes[own], self.classes[other]))
         values = {

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
+from ruler_dist.core.notices import Notice
 from ruler_dist.domain.rows import Flaw, Flaws
-from ruler_dist.evaluation.measurement import FlawCount, Notice
+from ruler_dist.evaluation.measurement import FlawCount
 
 TREATMENTS: dict[Flaw, str] = {
     "missing_label": "Rows without a label play no part in training or in accuracy",

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ruler_dist.backends.idis import judge
-from ruler_dist.backends.placement import Replica
+from ruler_dist.backends.base import Predictor
+from ruler_dist.backends.idis import find_idis
 from ruler_dist.config.schema import spell
 from ruler_dist.core.arrays import Floats, Ints
 from ruler_dist.core.randomness import Stream, row_digest
@@ -28,7 +28,7 @@ class GroupCount:
     focus: int
     share: float
 
-    def __call__(self, replica: Replica, task: Iterable[Rows]) -> tuple[list[Ints], Floats]:
+    def __call__(self, replica: Predictor, task: Iterable[Rows]) -> tuple[list[Ints], Floats]:
         """For each attribute, (groups, the counts of ``Group`` and of each model); the sample."""
         axes = {place: replica.domain.axes[place] for place in replica.variants.sensitive}
         width = _SHARED + _PER_MODEL * len(self.states)
@@ -43,11 +43,11 @@ class GroupCount:
             sample.append(rows.features[lots < self.share])
         return tables, np.concatenate(sample)
 
-    def _marks(self, replica: Replica, rows: Rows) -> Iterator[Ints]:
+    def _marks(self, replica: Predictor, rows: Rows) -> Iterator[Ints]:
         judged = []
         for state in self.states:
-            replica.engine.load(state)
-            judged.append(judge(replica, rows.features))
+            replica.load(state)
+            judged.append(find_idis(replica, rows.features))
         labelled, deserving = rows.labels != UNLABELLED, rows.labels == self.focus
         first, last = judged[0][0], judged[-1][0]
         changed = first != last

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 
-from ruler_dist.config.schema import settled
+from ruler_dist.core.notices import Notice
 from ruler_dist.evaluation.measurement import (
     POPULATIONS,
     Gate,
     Measurement,
-    Notice,
     Population,
     improvement,
 )
@@ -42,13 +41,13 @@ def fairer_gate(before: Measurement, after: Measurement, aims: Iterable[Populati
     The value is the worst of those falls, for all attributes together.
     """
     pairs = [(before.entries(name)[-1], after.entries(name)[-1]) for name in aims]
-    unfair = [(old, new) for old, new in pairs if settled(old.low) > UNFAIR_ABOVE]
+    unfair = [(old, new) for old, new in pairs if (old.low or 0) > UNFAIR_ABOVE]
     falls = [improvement(old, new) for old, new in unfair]
     misses = [
-        f"on {POPULATIONS[old.population]} it went from {percent(settled(old.rate))} to "
-        f"{percent(settled(new.rate))}{', which may be chance' * (fall >= LEAST_FALL)}"
+        f"on {POPULATIONS[old.population]} it went from {percent(old.rate or 0)} to "
+        f"{percent(new.rate or 0)}{', which may be chance' * (fall >= LEAST_FALL)}"
         for (old, new), fall in zip(unfair, falls, strict=True)
-        if fall < LEAST_FALL or (new.count and settled(new.high) >= settled(old.low))
+        if fall < LEAST_FALL or (new.count and (new.high or 0) >= (old.low or 0))
     ]
     if misses:
         failure = (

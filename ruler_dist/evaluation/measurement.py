@@ -4,7 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from ruler_dist.config.schema import FORMAT, Value, settled
+from ruler_dist.config.schema import FORMAT, Value
+from ruler_dist.core.notices import Notice
 
 Population = Literal["domain", "data"]
 POPULATIONS: dict[Population, str] = {"domain": "domain draws", "data": "real rows"}
@@ -46,13 +47,6 @@ class ClassErrors(Struct, frozen=True):
     natural_error: float | None
     boundary_error: float | None
     robust_error: float | None
-
-
-class Notice(Struct, frozen=True):
-    """A warning."""
-
-    code: str
-    message: str
 
 
 class FlawCount(Struct, frozen=True):
@@ -99,4 +93,4 @@ class Measurement(Struct, frozen=True, kw_only=True):
 
 def improvement(before: Unfairness, after: Unfairness) -> float:
     """The share of the rate that is gone, negative for a rise. ``before`` must have an IDI."""
-    return 1 - settled(after.count) * before.total / (settled(before.count) * after.total)
+    return 1 - (after.count or 0) * before.total / ((before.count or 0) * after.total)

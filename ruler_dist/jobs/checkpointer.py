@@ -1,29 +1,38 @@
 """How far a repair has come: in memory for a lost worker, and on disk for ``--resume``."""
 
-import dataclasses
-from dataclasses import dataclass, field
+import sys
+from collections.abc import Mapping
+from typing import Literal, get_args
 
 import msgspec
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
-from ruler_dist.config.schema import settled
 from ruler_dist.core.progress import Progress
 from ruler_dist.evaluation.measurement import Measurement
+from ruler_dist.jobs.repair_plan import RepairPlan
 from ruler_dist.models.mlp import State
 from ruler_dist.reports.checkpoint import Checkpoints, Identity, Manifest
 from ruler_dist.reports.folder import RunFolder
-from ruler_dist.reports.report import HistoryLine, PhaseName
+from ruler_dist.reports.report import HistoryLine
 from ruler_dist.runtime.pool import WorkerPool
-from ruler_dist.training.choice import Epoch
 from ruler_dist.training.constraints import Multipliers
 from ruler_dist.training.loop import TrainState
+from ruler_dist.training.methods.base import Method
 from ruler_dist.training.trainer import TrainStats
+from ruler_dist.training.validation import Epoch
+
+Phase = Literal["warm-up", "pre-training", "before", "repair", "after"]
+PHASES: tuple[Phase, ...] = get_args(Phase)
+_TITLES = {"warm-up": "Warming up", "pre-training": "Pre-training", "repair": "Repairing"}
 
 
-class Notes(msgspec.Struct, frozen=True, kw_only=True):
+class Notes(Struct, frozen=True, kw_only=True):
     """A repair's checkpoint, but for the arrays. ``warmup_epoch`` is the one that was kept."""
 
     engine: str
+    phase: Phase | None = None
     warmup_epoch: int = 0
     before: Measurement | None = None
     history: tuple[HistoryLine, ...] = ()
@@ -34,111 +43,107 @@ class Notes(msgspec.Struct, frozen=True, kw_only=True):
     multipliers: dict[str, list[float]] = {}
 
 
-@dataclass(frozen=True)
-class Saved:
-    """``original`` is known once any warm-up is over, and ``pretrained`` after any pre-training.
+class RepairCheckpointer:
+    """The last checkpoint: its ``notes``, its ``weights`` by name, and its phase's ``training``.
 
-    ``stand`` is that of the phase under way.
+    ``original`` is among the weights after any warm-up, ``pretrained`` after any pre-training, and
+    ``best`` after the repair. As the loop's callback, it also reports each epoch.
     """
 
-    notes: Notes
-    original: State | None = None
-    stand: TrainState | None = None
-    pretrained: State | None = None
+    def __init__(
+        self,
+        run: RunFolder,
+        identity: Identity,
+        plan: RepairPlan,
+        pool: WorkerPool,
+        progress: Progress,
+    ) -> None:
+        self._run, self._identity, self._pool, self._progress = run, identity, pool, progress
+        self._checkpoints = Checkpoints(run.checkpoint, "repair", Notes)
+        self._phases = [each for each in PHASES if each in (*plan.methods, "before", "after")]
+        self._originals, self._lines = plan.data.train.stats.rows, list[HistoryLine]()
+        self.notes = Notes(engine=plan.config.repair.engine, phase=self._phases[0])
+        self.weights = {} if "warm-up" in plan.methods else {"original": plan.loaded.state}
+        self.training: TrainState | None = None
 
-    @classmethod
-    def of(cls, manifest: Manifest[Notes], arrays: dict[str, State]) -> "Saved":
-        notes, stand = manifest.content, None
+    def restore(self, manifest: Manifest[Notes]) -> None:
+        notes, arrays = manifest.content, self._checkpoints.arrays(manifest)
+        self.weights = {
+            name: arrays[name] for name in ("original", "pretrained", "best") if name in arrays
+        }
+        # The first release saved no phase. It is the first that has left no result.
+        ended = (
+            "original" in arrays,
+            "pretrained" in arrays,
+            notes.before,
+            notes.rounds == sys.maxsize,
+        )
+        left = (each for each, result in zip(PHASES, (*ended, None), strict=True) if not result)
+        self.notes = replace(notes, phase=notes.phase or next(p for p in left if p in self._phases))
         if versions := tuple(arrays[name] for name in sorted(arrays) if name.startswith("version")):
             best = (notes.best_epoch, arrays["best"]) if notes.best_epoch else None
-            optimiser = arrays.get("optimiser", {})
             multipliers = {name: np.array(each) for name, each in notes.multipliers.items()}
-            spent = notes.effort, notes.seconds
-            stand = TrainState(versions, notes.rounds, optimiser, *spent, best, multipliers)
-        return cls(notes, arrays.get("original"), stand, arrays.get("pretrained"))
+            spent = arrays.get("optimiser", {}), notes.effort, notes.seconds
+            self.training = TrainState(versions, notes.rounds, *spent, best, multipliers)
 
-    @property
-    def start(self) -> State:
-        """The weights that are measured as "before"."""
-        return self.pretrained or settled(self.original)
-
-    def stored(self) -> tuple[Notes, dict[str, State]]:
-        arrays = {"original": self.original or {}, "pretrained": self.pretrained or {}}
-        if (stand := self.stand) is None:
-            return self.notes, arrays
-        best_epoch, best = stand.best or (0, {})
-        arrays |= {f"version{place:02}": state for place, state in enumerate(stand.versions)}
-        notes = msgspec.structs.replace(
-            self.notes,
-            rounds=stand.rounds,
-            effort=stand.effort,
-            seconds=stand.seconds,
-            best_epoch=best_epoch,
-            multipliers=_listed(stand.multipliers),
-        )
-        return notes, {**arrays, "optimiser": stand.optimiser, "best": best}
-
-
-@dataclass
-class RepairCheckpointer:
-    """The witness of a repair's phases. ``saved`` is the last checkpoint."""
-
-    run: RunFolder
-    checkpoints: Checkpoints[Notes]
-    identity: Identity
-    saved: Saved
-    pool: WorkerPool
-    progress: Progress
-    originals: int
-    _phase: PhaseName = "repair"
-    _lines: list[HistoryLine] = field(default_factory=list)
-
-    def begin(self, phase: PhaseName, epochs: int | None) -> None:
+    def begin(self, method: Method) -> None:
         """Epochs that came after the last checkpoint are forgotten, since they will come again."""
-        self._phase, self._lines = phase, []
-        done = sum(line.phase == phase for line in self.saved.notes.history)
-        title = {"warm-up": "Warming up", "pre-training": "Pre-training"}.get(phase, "Repairing")
-        if done:
-            self.progress.note(f"Going on after {phase} epoch {done}.")
-        self.progress.stage(title, None if epochs is None else epochs - done)
+        self._phase, self._lines = method.phase, []
+        if done := sum(line.phase == method.phase for line in self.notes.history):
+            self._progress.note(f"Going on after {method.phase} epoch {done}.")
+        left = None if method.phase == "warm-up" else method.settings.epochs - done
+        self._progress.stage(_TITLES[method.phase], left)
 
-    def epoch(self, epoch: Epoch, effort: TrainStats, seconds: float, used: Multipliers) -> None:
+    def end_phase(self, weights: Mapping[str, State], **notes: object) -> None:
+        """Save the phase's results, and move on to the next."""
+        following = self._phases[self._phases.index(self.notes.phase or "warm-up") + 1]
+        self.weights, self.training = {**self.weights, **weights}, None
+        self.save(phase=following, **notes)
+
+    def on_epoch(self, epoch: Epoch, stats: TrainStats, seconds: float, used: Multipliers) -> None:
         line = HistoryLine(
             phase=self._phase,
             epoch=epoch.number,
-            loss=effort.loss / effort.steps,
+            loss=stats.loss / stats.steps,
             accuracy=epoch.score.data.accuracy,
             balanced_accuracy=epoch.score.data.balanced_accuracy,
             domain_unfairness=float(epoch.score.domain.rates[-1]),
             data_unfairness=float(epoch.score.data.rates[-1]),
-            instance_rows=effort.rows - self.originals,
-            rows_per_second=round(self.originals / seconds, 1),
+            instance_rows=stats.rows - self._originals,
+            rows_per_second=round(self._originals / seconds, 1),
             multipliers=_listed(used),
         )
         self._lines.append(line)
-        self.pool.publish(line.rows_per_second, line.domain_unfairness, line.data_unfairness)
-        self.progress.advance(
+        self._pool.publish(line.rows_per_second, line.domain_unfairness, line.data_unfairness)
+        self._progress.advance(
             f"accuracy {line.accuracy:.2%}, unfairness {line.domain_unfairness:.2%} domain "
             f"{line.data_unfairness:.2%} rows, {line.rows_per_second:,.0f} rows/s"
         )
 
-    def wants_stand(self) -> bool:
-        return self.checkpoints.is_due
+    def checkpoint_is_due(self) -> bool:
+        return self._checkpoints.is_due
 
-    def stand(self, stand: TrainState) -> None:
-        self.pool.publish(rows_per_second=stand.effort.rows / stand.seconds or None)
-        self.keep(dataclasses.replace(self.saved, stand=stand))
-
-    def keep(self, saved: Saved, **notes: object) -> None:
-        """Make a checkpoint of ``saved``, with these changes to its notes and the new epochs."""
-        history = (*saved.notes.history, *self._lines)
-        saved = dataclasses.replace(
-            saved, notes=msgspec.structs.replace(saved.notes, history=history, **notes)
+    def on_checkpoint(self, state: TrainState) -> None:
+        self._pool.publish(rows_per_second=state.stats.rows / state.seconds or None)
+        self.training, best_epoch = state, state.best[0] if state.best else 0
+        spent = {"effort": state.stats, "seconds": state.seconds}
+        self.save(
+            rounds=state.rounds,
+            best_epoch=best_epoch,
+            multipliers=_listed(state.multipliers),
+            **spent,
         )
-        self.checkpoints.save(self.identity, *saved.stored())
-        self.saved, self._lines = saved, []
-        self.run.history.write(msgspec.json.Encoder().encode_lines(history))
-        self.pool.advanced()
+
+    def save(self, **changes: object) -> None:
+        """Write a checkpoint, with these changes to its notes, and the new epochs."""
+        self.notes = replace(self.notes, history=(*self.notes.history, *self._lines), **changes)
+        self._lines, arrays = [], dict(self.weights)
+        if (state := self.training) is not None:
+            arrays |= {f"version{place:02}": each for place, each in enumerate(state.versions)}
+            arrays |= {"optimiser": state.optimiser, "best": state.best[1] if state.best else {}}
+        self._checkpoints.save(self._identity, self.notes, arrays)
+        self._run.history.write(msgspec.json.Encoder().encode_lines(self.notes.history))
+        self._pool.advanced()
 
 
 def _listed(multipliers: Multipliers) -> dict[str, list[float]]:

@@ -1,5 +1,6 @@
 """``estimate``: measure one model."""
 
+import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NoReturn
@@ -8,7 +9,8 @@ from msgspec.structs import replace
 
 from ruler_dist.backends.placement import BackendOptions
 from ruler_dist.config.schema import EngineName, Limits
-from ruler_dist.core.errors import InputError, suggest
+from ruler_dist.core.errors import refuse, suggest
+from ruler_dist.core.notices import Notice
 from ruler_dist.core.progress import Progress
 from ruler_dist.core.storage import Location
 from ruler_dist.data.sources import Source
@@ -23,14 +25,16 @@ from ruler_dist.evaluation.estimation import (
 )
 from ruler_dist.evaluation.exact import check_countable
 from ruler_dist.evaluation.limits import limit_gates
-from ruler_dist.evaluation.measurement import POPULATIONS, Measurement, Notice
+from ruler_dist.evaluation.measurement import POPULATIONS, Measurement
 from ruler_dist.jobs.context import JobContext
 from ruler_dist.jobs.estimate_store import EstimateStore
+from ruler_dist.jobs.features import resolve_features
 from ruler_dist.jobs.loaded_model import LoadedModel
 from ruler_dist.reports import pages
 from ruler_dist.reports.workload import workload
 from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.runtime.resources import Resources
+from ruler_dist.training.generator import Generator
 
 _FINEST = 1e-7
 
@@ -86,7 +90,7 @@ def estimate(
     progress: Progress,
     store: EstimateStore | None = None,
 ) -> Measurement:
-    """With ``books``, the work is saved as it goes, and goes on from what they hold."""
+    """With a ``store``, the work is saved as it goes, and goes on from what that holds."""
     page = options.report and context.claim(options.report, options.data)
     if store is not None:
         store.open({**context.settings(), "options": options.settings()}, context.catalog)
@@ -94,69 +98,60 @@ def estimate(
     if options.population != "domain":
         selection = context.rows_to_judge(options.data, options.seed, ", or --population domain")
     source = selection.source if selection else None
-    context.need_features(source)
+    context = resolve_features(context, source)
+    config = context.config
     if options.exact:
-        check_countable(Variants(context.config), context.config.estimate.exact_limit)
-    with WorkerPool(
-        resources, progress, fused_only=options.engine == "fused", trains=False
-    ) as pool:
-        loaded = LoadedModel.load(
-            context, BackendOptions(options.engine, resources.device, pool.gpus), progress
-        )
-        variants, label = loaded.spec.variants, context.config.data.label
+        check_countable(Variants(config), config.estimate.exact_limit)
+    uses_gpus = options.engine != "fused"
+    with WorkerPool(Generator, resources, progress, uses_gpus=uses_gpus, others=0) as pool:
+        backend = BackendOptions(options.engine, resources.device, pool.gpus)
+        loaded, notices = LoadedModel.load(context, backend, progress), [*context.notices]
+        variants, label = loaded.spec.variants, config.data.label
         classes = loaded.find_classes(context, source, progress)
         if source is not None and label is not None and not source.has_column(label):
-            context.notices.append(_no_labels(source, label))
+            notices.append(_no_labels(source, label))
             label = None
         if options.robust:
             if label is None:
                 _refuse("--robust needs rows with labels. Set data.label.")
-            loaded = loaded.under_threat(context.config.frl)
-        draws = context.config.estimate.samples or default_samples(variants)
-
-        def evaluation() -> EvaluationSpec:
-            labelled_only = options.data is None and not options.every_row
-            reader = context.reader(label, classes, labelled_only=labelled_only)
-            rows = selection.tasks(reader) if selection else Tasks()
-            samples = 0 if options.population == "data" else draws
-            return EvaluationSpec(
-                variants, classes, options.seed, samples, rows, options.exact, options.robust
-            )
-
-        focus_class(
-            context.config, evaluation()
-        )  # Checks the columns too, before any worker starts.
+            loaded = loaded.under_threat(config.frl)
+        labelled_only = options.data is None and not options.every_row
+        reader = context.reader(label, classes, labelled_only=labelled_only)
+        rows = selection.tasks(reader) if selection else Tasks()
+        draws = config.estimate.samples or default_samples(variants)
+        draws *= options.population != "data"
+        evaluation = EvaluationSpec(
+            variants, classes, options.seed, draws, rows, options.exact, options.robust
+        )
+        focus_class(config, evaluation)  # Refuses a wrong class before any worker starts.
         counted = EstimateState() if store is None else store.counted(loaded.fingerprints, source)
-        measured = finished = None if store is None else store.result()
+        measured = finished = None if store is None else store.folder.read_measurement()
         if finished is not None and page is None:
             return finished
         loaded.setup(pool, progress)
         if measured is None:
             if (width := options.precision) is not None:
-                draws = Estimator(evaluation(), pool, progress).draws_for(loaded.state, width)
-            measured = context.filling(
-                lambda: Estimator(evaluation(), pool, progress).measure(
-                    loaded.state, "Measuring", counted
-                )
-            )
-            measured = _judged(measured, context, options)
+                draws = Estimator(evaluation, pool, progress).draws_for(loaded.state, width)
+                evaluation = dataclasses.replace(evaluation, samples=draws)
+            estimator = Estimator(evaluation, pool, progress)
+            measured = estimator.measure(loaded.state, "Measuring", counted)
+            measured = _judged(measured, config.gate, options, notices)
         if page is not None:
-            models = [(loaded.state, measured)]
-            audited = context.filling(
-                lambda: audit(context.config, evaluation(), models, pool, progress)
-            )
+            audited = audit(config, evaluation, [(loaded.state, measured)], pool, progress)
             pages.write(page, pages.of_measurement(measured, audited))
         work = workload(pool)
-    for node in work.nodes if pool.workers else ():
+    for node in work.nodes if pool.size else ():
         progress.note(f"Node {node.node[:8]} ({node.host}) measured {node.measured_rows:,} rows.")
     if store is not None and finished is None:
         store.close(measured, work)
     return measured
 
 
-def _judged(measured: Measurement, context: JobContext, options: EstimateOptions) -> Measurement:
+def _judged(
+    measured: Measurement, limits: Limits, options: EstimateOptions, notices: list[Notice]
+) -> Measurement:
     """With its gates, and all that there is to warn of."""
-    limits, notices = context.config.gate, [*context.notices, *measured.warnings]
+    notices = [*notices, *measured.warnings]
     if options.fail_above is not None:
         limits = Limits(domain=options.fail_above, data=options.fail_above)
     else:
@@ -168,13 +163,13 @@ def _judged(measured: Measurement, context: JobContext, options: EstimateOptions
     return replace(measured, gates=tuple(limit_gates(measured, limits)), warnings=tuple(notices))
 
 
-def _refuse(message: str) -> NoReturn:
-    raise InputError("usage", message)
-
-
 def _no_labels(source: Source, label: str) -> Notice:
     return Notice(
         "no_labels",
         f"{source.location} has no column {label!r}, so accuracy is not measured. To measure it, "
         f"set data.label. {suggest(label, source.schema.names)}",
     )
+
+
+def _refuse(message: str) -> NoReturn:
+    refuse(message, "usage")

@@ -47,7 +47,7 @@ class _Notes(msgspec.Struct, frozen=True):
 
 class EstimateStore:
     def __init__(self, folder: RunFolder, *, resume: bool) -> None:
-        self._folder = folder
+        self.folder = folder
         self._checkpoints = Checkpoints(folder.estimate_checkpoint, "estimate", _Notes)
         self._earlier = self._checkpoints.load() if resume else None
 
@@ -76,13 +76,9 @@ class EstimateStore:
             counted.done[population], counted.tallies[population] = count.done, count.tally()
         return counted
 
-    def result(self) -> Measurement | None:
-        """That of an estimate that has finished."""
-        return self._folder.read_measurement()
-
     def close(self, measurement: Measurement, work: Workload) -> None:
-        self._folder.workload.write(to_json(work))
-        self._folder.measurement.write(to_json(measurement))
+        self.folder.workload.write(to_json(work))
+        self.folder.measurement.write(to_json(measurement))
 
 
 @contextmanager

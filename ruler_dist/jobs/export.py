@@ -14,6 +14,7 @@ from ruler_dist.core.errors import InputError
 from ruler_dist.core.progress import Progress
 from ruler_dist.core.storage import Location, replacing
 from ruler_dist.jobs.context import JobContext
+from ruler_dist.jobs.features import resolve_features
 from ruler_dist.jobs.loaded_model import LoadedModel, trial_rows
 from ruler_dist.models.encoding import NOT_HOT, Encoding
 from ruler_dist.models.modules import blamed
@@ -34,7 +35,7 @@ def export(
     output = context.claim(output)
     described = context.claim(output.with_suffix(".json"))
     claim_companion(Location(described), ("format", "fingerprint", "standalone"))
-    context.need_features()
+    context = resolve_features(context)
     loaded = LoadedModel.load(context, BackendOptions("torch", "cpu"), progress)
     if (cause := loaded.network.untraceable) is not None:
         raise InputError("bad_model", f"The model cannot be exported. {cause}")
@@ -44,8 +45,7 @@ def export(
         for axis in spec.variants.domain.axes:
             if axis.needs_double:
                 progress.note(f"The file takes float32, which rounds the values of {axis.name!r}.")
-        threshold = spec.threshold
-        module = Standalone(module, spec.encoding, threshold, probabilities=probabilities)
+        module = Standalone(module, spec.encoding, spec.task, probabilities=probabilities)
         outputs = ["prediction", "probabilities"]
     else:
         inputs = spec.encoding.encode(inputs)
@@ -59,7 +59,7 @@ def export(
         "inputs": _inputs(context.config, None if standalone else spec.encoding),
         "outputs": outputs,
         "classes": classes,
-        "threshold": spec.threshold if len(classes) == 2 else None,
+        "threshold": spec.task.threshold if len(classes) == 2 else None,
         "features": {name: to_tables(each) for name, each in context.config.features.items()},
     }
     program = export_program(module, torch.tensor(inputs, dtype=torch.float32))

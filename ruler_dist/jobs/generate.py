@@ -1,5 +1,6 @@
 """``generate``: distinct IDIs with their counterparts, as a table."""
 
+import dataclasses
 import itertools
 import math
 import time
@@ -8,26 +9,31 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import get_args
 
+import numpy as np
 import pyarrow as pa
 from msgspec import Struct
 from msgspec.structs import replace
 
 from ruler_dist.backends.ascent import Budget
-from ruler_dist.backends.base import BlackBoxSpec
 from ruler_dist.backends.placement import BackendOptions
-from ruler_dist.config.schema import FORMAT, Config, EngineName, StrategyName, Value, settled
-from ruler_dist.core.errors import InputError, suggest
+from ruler_dist.config.schema import FORMAT, Config, EngineName, StrategyName, Value
+from ruler_dist.core.errors import InputError, refuse, suggest
+from ruler_dist.core.notices import Notice
 from ruler_dist.core.progress import Progress
-from ruler_dist.core.randomness import Stream, seeded
+from ruler_dist.core.randomness import seeded
 from ruler_dist.data.reader import Reader
 from ruler_dist.data.splits import Selection
-from ruler_dist.data.stats import SplitStats, sample_share, scan_part
+from ruler_dist.data.stats import sample_rows
+from ruler_dist.domain.axes import Domain
+from ruler_dist.domain.fills import fill_gaps, fit_fills
 from ruler_dist.domain.rows import Rows
 from ruler_dist.domain.variants import Variants
 from ruler_dist.evaluation.estimation import default_samples
-from ruler_dist.evaluation.measurement import Notice
+from ruler_dist.evaluation.evaluator import Evaluator
 from ruler_dist.jobs.context import JobContext
+from ruler_dist.jobs.features import resolve_features
 from ruler_dist.jobs.loaded_model import LoadedModel
+from ruler_dist.models.spec import BlackBoxSpec
 from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.runtime.resources import Resources
 from ruler_dist.search.collector import Collector, Ending
@@ -39,7 +45,10 @@ from ruler_dist.training.generator import Generator
 
 Sink = Callable[[pa.Schema, Iterator[pa.RecordBatch]], None]
 
-_USUAL_COUNT, _DRAWN_SEEDS, _MOST_PARTS = 1000, 32_768, 64
+_USUAL_COUNT, _DRAWN_SEEDS = 1000, 32_768
+_NO_SEEDS = Notice(
+    "no_seeds", "No rows could be read, so the search started from uniform draws. Give --data."
+)
 
 
 @dataclass(frozen=True)
@@ -103,22 +112,23 @@ def generate(
     progress: Progress,
 ) -> Generated:
     """Hand the table to ``sink`` as it is found."""
-    name = options.strategy or ("ruler" if context.box is None else "aequitas")
+    name = options.strategy or ("ruler" if context.blackbox is None else "aequitas")
     strategy, given = STRATEGIES.get(name), None
     if strategy is None or options.is_given_rows:
         given = context.rows_to_judge(options.data, options.seed)
-    context.need_features(given.source if given else None)
-    context.double |= strategy is None  # Real rows are written with all their digits.
-    written = Variants(context.config, double=context.double)
-    context.config = _narrowed(context.config, options.attributes)
+    # Real rows are written with all their digits.
+    context = dataclasses.replace(context, double=context.double or strategy is None)
+    context = resolve_features(context, given.source if given else None)
+    written, notices = Variants(context.config, double=context.double), [*context.notices]
+    context = dataclasses.replace(context, config=_narrowed(context.config, options.attributes))
     engine = "torch" if strategy and strategy.needs_torch else options.engine
-    with WorkerPool(resources, progress, fused_only=engine == "fused", trains=False) as pool:
+    with WorkerPool(Generator, resources, progress, uses_gpus=engine != "fused", others=0) as pool:
         loaded = LoadedModel.load(
             context, BackendOptions(engine, resources.device, pool.gpus), progress
         )
         variants, settings = loaded.spec.variants, context.config.repair
         if not variants.reach_the_model(variants.sensitive):
-            raise InputError("bad_config", "The model is given none of the attributes to vary.")
+            refuse("The model is given none of the attributes to vary.")
         classes = loaded.find_classes(context, given.source if given else None, progress)
         model = loaded.spec.architecture
         own = (
@@ -129,32 +139,30 @@ def generate(
         table, stream = PairTable(written, classes, own), seeded(options.seed, "generate")
         seeds = Rows.unlabelled(variants.domain.draw(stream, 0, 0))
         if strategy is not None and strategy.arrange is not None:
-            loaded.needs_gradient()
-            seeds = context.filling(lambda: _seeds(context, given, classes, stream))
+            loaded.spec.check_gradient()
+            seeds = _seeds(context, given, classes)
+            if not len(seeds):
+                notices.append(_NO_SEEDS)
+                seeds = Rows.unlabelled(
+                    variants.domain.draw(stream.child("seeds"), 0, _DRAWN_SEEDS)
+                )
             seeds = seeds[strategy.arrange(seeds, variants.domain, stream)]
         loaded.setup(pool, progress)
-
-        def run() -> tuple[Collector, float]:
-            progress.stage("Searching")
-            started, patience = time.time(), math.inf
-            deadline = started + (options.seconds or math.inf)
-            if strategy is None:
-                rows = settled(given)
-                reader = _reader(context, rows, classes, labelled_only=not options.is_given_rows)
-                listing = pool.cluster.share(ListRealRows(loaded.state))
-                results = pool.map(Generator.perform, listing, rows.tasks(reader).after(0))
-            else:
-                budget = Budget(settings.search_steps, settings.epsilon)
-                spec = SearchSpec(
-                    strategy, loaded.state, seeds, budget, stream, options.most, deadline
-                )
-                results = pool.map(Generator.perform, pool.cluster.share(spec), itertools.count())
-                patience = math.inf if options.seconds else default_samples(variants)
-            collector = Collector(variants, options.most, deadline, patience)
-            sink(table.schema, map(table.batch, collector.gather(results, progress)))
-            return collector, time.time() - started
-
-        collector, seconds = context.filling(run)
+        progress.stage("Searching")
+        started, patience = time.time(), math.inf
+        deadline = started + (options.seconds or math.inf)
+        if strategy is not None:
+            budget = Budget(settings.search_steps, settings.epsilon)
+            spec = SearchSpec(strategy, loaded.state, seeds, budget, stream, options.most, deadline)
+            results = pool.map(Evaluator.perform, pool.cluster.share(spec), itertools.count())
+            patience = math.inf if options.seconds else default_samples(variants)
+        elif given is not None:
+            reader = _reader(context, given, classes, labelled_only=not options.is_given_rows)
+            listing = pool.cluster.share(ListRealRows(loaded.state))
+            results = pool.map(Evaluator.perform, listing, given.tasks(reader).after(0))
+        collector = Collector(variants, options.most, deadline, patience)
+        sink(table.schema, map(table.batch, collector.gather(results, progress)))
+        seconds = time.time() - started
     return Generated(
         strategy=name,
         attributes=context.config.data.sensitive,
@@ -164,7 +172,7 @@ def generate(
         checked=collector.checked,
         seconds=round(seconds, 4),
         ended_by=collector.ended_by,
-        warnings=(*context.notices, *_notices(collector, options)),
+        warnings=(*notices, *_notices(collector, options)),
     )
 
 
@@ -187,29 +195,17 @@ def _reader(
     return context.reader(label, classes, labelled_only=labelled_only)
 
 
-def _seeds(
-    context: JobContext, rows: Selection | None, classes: tuple[Value, ...], stream: Stream
-) -> Rows:
+def _seeds(context: JobContext, rows: Selection | None, classes: tuple[Value, ...]) -> Rows:
     """Some of the rows, by default the training rows, moved onto the grid."""
-    domain = context.reader().domain
     for split in ("train", "test"):
         with suppress(InputError):
             rows = rows or context.catalog.select(split, context.config.repair.seed)
-    if rows is not None:
-        parts = rows.parts(_reader(context, rows, classes, labelled_only=False))
-        stride = -(-len(parts) // _MOST_PARTS)
-        share = stride * sample_share(rows, len(domain.axes), streams=True)
-        if len(
-            sample := SplitStats.join(scan_part(share, each) for each in parts[::stride]).sample
-        ):
-            return Rows(domain.snap(sample.features), sample.labels)
-    context.notices.append(
-        Notice(
-            "no_seeds",
-            "No rows could be read, so the search started from uniform draws. Give --data.",
-        )
-    )
-    return Rows.unlabelled(domain.draw(stream.child("seeds"), 0, _DRAWN_SEEDS))
+    if rows is None:
+        return Rows.unlabelled(np.empty((0, 0)))
+    reader = dataclasses.replace(_reader(context, rows, classes, labelled_only=False), gaps=True)
+    sample = sample_rows(rows, reader, streams=True)
+    fill_gaps(sample.features, Domain(fit_fills(context.config.features, sample.features)))
+    return Rows(reader.domain.snap(sample.features), sample.labels)
 
 
 def _notices(collector: Collector, options: GenerateOptions) -> Iterator[Notice]:

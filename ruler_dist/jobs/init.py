@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ruler_dist.config.schema import Config, settled
+from ruler_dist.config.schema import Config
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.storage import replacing, without_keys
 from ruler_dist.data.csv_files import CsvRequest
@@ -20,7 +20,7 @@ def init(config: Config, output: Path) -> InferredConfig:
     """Complete a config that has only ``[data]``, and write it."""
     if (output := claim_file(output)).exists():
         raise InputError("run_exists", f"{output} exists, and is not overwritten. Change --output.")
-    label, train = config.data.label, settled(config.data.train)
+    label, train = config.data.label, str(config.data.train)
     source = Source(train, CsvRequest.of(config.data))
     inferred = infer_features(config, source, supplied=False)
     Variants(inferred.config)  # Refuses what a repair would.

@@ -6,18 +6,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ruler_dist.backends.base import Adam, Batches, BlackBoxSpec, ModelSpec, Placement
-from ruler_dist.backends.blackbox import no_gradient
-from ruler_dist.backends.placement import BackendOptions, Replica, place
+from ruler_dist.backends.base import Differentiable, Learner, require
+from ruler_dist.backends.objectives import Adam, Batches, Objective
+from ruler_dist.backends.placement import BackendOptions, build_replica, place
 from ruler_dist.config.schema import Config, Frl, Value, spell
 from ruler_dist.core.arrays import Floats
-from ruler_dist.core.errors import InputError
+from ruler_dist.core.errors import InputError, refuse
 from ruler_dist.core.progress import Progress
 from ruler_dist.core.randomness import Stream, seeded
 from ruler_dist.data.own_values import OwnColumns
 from ruler_dist.data.sources import Source
 from ruler_dist.domain.axes import Domain
 from ruler_dist.domain.rows import Rows
+from ruler_dist.domain.task import Task
 from ruler_dist.domain.variants import Variants
 from ruler_dist.evaluation.counts import count_rows
 from ruler_dist.jobs.context import JobContext
@@ -26,9 +27,13 @@ from ruler_dist.models.encoding import Encoding
 from ruler_dist.models.loading import Network, load_network
 from ruler_dist.models.mlp import MLP, State
 from ruler_dist.models.scorer import Scorer, fit_scorer
+from ruler_dist.models.spec import BlackBoxSpec, ModelSpec, Placement
 from ruler_dist.models.weights import fingerprint
 from ruler_dist.reports.checkpoint import CODE
 from ruler_dist.runtime.pool import WorkerPool
+from ruler_dist.training.fusion import Fusion
+from ruler_dist.training.generator import Generator
+from ruler_dist.training.trainer import Trainer
 
 
 @dataclass(frozen=True)
@@ -44,11 +49,10 @@ class LoadedModel:
         placement = replace(place(options, architecture), chunk_rows=config.model.chunk_rows)
         encoding = Encoding.of(config.features, Domain(config.features).dtype)
         variants = Variants(config, double=double or isinstance(architecture, BlackBoxSpec))
-        spec = ModelSpec(architecture, encoding, variants, threshold, placement)
+        spec = ModelSpec(architecture, encoding, variants, Task(threshold), placement)
         if spec.classes > 2 and threshold != 0.5:
-            raise InputError(
-                "bad_config",
-                f"model.threshold is for two classes, and the model has {spec.classes}. Remove it.",
+            refuse(
+                f"model.threshold is for two classes, and the model has {spec.classes}. Remove it."
             )
         return cls(network, spec)
 
@@ -57,8 +61,8 @@ class LoadedModel:
         cls, context: JobContext, options: BackendOptions, progress: Progress
     ) -> "LoadedModel":
         config = context.config
-        if context.box is not None:
-            return cls.of(config, _load_blackbox(context, context.box), options)
+        if context.blackbox is not None:
+            return cls.of(config, _load_blackbox(context, context.blackbox), options)
         variants = Variants(config)
         inputs = Encoding.of(config.features, variants.domain.dtype).encode(trial_rows(variants))
         network = load_network(config.model, context.module, inputs, config.repair.seed)
@@ -83,36 +87,34 @@ class LoadedModel:
         """Whether the model is the user's own module, and can be saved without its code."""
         return self.network.own is not None and self.network.untraceable is None
 
-    def needs_gradient(self) -> None:
-        if self.spec.placement.engine == "opaque":
-            raise no_gradient()
-
     def under_threat(self, threat: Frl) -> "LoadedModel":
         """The same, with every measured row attacked as well."""
-        self.needs_gradient()
+        self.spec.check_gradient()
         return replace(self, spec=replace(self.spec, threat=threat))
 
     def setup(self, pool: WorkerPool, progress: Progress, trainer: Placement | None = None) -> None:
-        """Give a team its replicas. Kernels are compiled here, and workers find them cached."""
+        """Give a pool its replicas. Kernels are compiled here, and workers find them cached."""
         if self.spec.placement.engine == "fused":
             progress.stage("Loading kernels (the first use compiles them)")
             self._compile(training=trainer is not None)
-        trained = None if trainer is None else replace(self.spec, placement=trainer)
-        pool.setup(self.spec, trained)
+        specs: dict[type, ModelSpec] = {Generator: self.spec}
+        if trainer is not None:
+            pool.add(Fusion)
+            pool.add(Trainer, on_gpu=trainer.device == "cuda")
+            specs[Trainer] = replace(self.spec, placement=trainer)
+        pool.setup(specs)
 
     def _compile(self, *, training: bool) -> None:
-        replica = Replica(self.spec)
-        replica.engine.load(self.state)
+        replica = build_replica(self.spec)
+        replica.load(self.state)
         row = Rows(replica.domain.draw(Stream(0), 0, 1), np.zeros(1, np.int64))
         count_rows(replica, row)
         if training:
             Stream(0).shuffled(1, 0, 1)
-            replica.engine.loss_gradient(row.features, row.labels)
-            replica.engine.start_training(Adam(0), {})
-            weight = np.ones(1, np.float32)
-            replica.engine.train(
-                Batches(row.features, row.labels, weight, np.arange(2), row.labels), 0
-            )
+            require(replica, Differentiable).loss_gradient(row.features, row.labels)
+            learner, zero = require(replica, Learner), np.zeros((1, 1), np.float32)
+            learner.start_training(Objective(), Adam(0), {})
+            learner.train(Batches(row.features, zero, zero[0], np.arange(2), row.labels), 0)
 
     def program(self, state: State) -> bytes:
         """The content of a .pt2 file, with these weights."""
@@ -121,10 +123,10 @@ class LoadedModel:
         from ruler_dist.models.programs import export_program
 
         inputs = self.spec.encoding.encode(trial_rows(self.spec.variants)[:8])
-        program, file = (
-            export_program(self.network.module(state), torch.tensor(inputs, dtype=torch.float32)),
-            io.BytesIO(),
+        program = export_program(
+            self.network.module(state), torch.tensor(inputs, dtype=torch.float32)
         )
+        file = io.BytesIO()
         torch.export.save(program, file)
         return file.getvalue()
 

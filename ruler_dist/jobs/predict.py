@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from ruler_dist.backends.placement import BackendOptions, Replica
+from ruler_dist.backends.placement import BackendOptions, build_replica
 from ruler_dist.config.schema import spell
 from ruler_dist.core.errors import InputError
+from ruler_dist.core.notices import Notice
 from ruler_dist.core.progress import Progress
 from ruler_dist.data.reader import Reader
 from ruler_dist.data.sources import Source
@@ -17,8 +18,8 @@ from ruler_dist.data.tables import write_table
 from ruler_dist.domain.rows import Flaws
 from ruler_dist.domain.task import log_probabilities
 from ruler_dist.evaluation import flaws
-from ruler_dist.evaluation.measurement import Notice
 from ruler_dist.jobs.context import JobContext
+from ruler_dist.jobs.features import resolve_features
 from ruler_dist.jobs.loaded_model import LoadedModel
 
 
@@ -28,7 +29,7 @@ def predict(
     """Write ``output``, and return its number of rows and the warnings."""
     output, source = context.claim(output, location), context.rows_to_predict(location)
     predictions = Predictions(context, source, options, progress)
-    context.filling(lambda: write_table(output, predictions.schema, predictions))
+    write_table(output, predictions.schema, predictions)
     return source.rows, predictions.notices
 
 
@@ -38,7 +39,7 @@ class Predictions:
     def __init__(
         self, context: JobContext, source: Source, options: BackendOptions, progress: Progress
     ) -> None:
-        context.need_features(source)
+        context = resolve_features(context, source)
         loaded = LoadedModel.load(context, options, progress)
         Reader(loaded.spec.variants.domain).columns(source.schema, source.location)
         classes = loaded.find_classes(context, source, progress)
@@ -55,8 +56,8 @@ class Predictions:
                     f"{source.location} already has a column {field.name!r}. Rename or drop it.",
                 )
         self.schema = pa.schema([*source.schema, *added], source.schema.metadata)
-        self._replica = Replica(loaded.spec)
-        self._replica.engine.load(loaded.state)
+        self._replica = build_replica(loaded.spec)
+        self._replica.load(loaded.state)
 
     @property
     def notices(self) -> list[Notice]:
@@ -69,8 +70,8 @@ class Predictions:
             for batch, origin in shard.batches(None):
                 rows = reader.read(batch, origin)
                 self._flaws += rows.flaws
-                logits = self._replica.engine.logits(rows.features)
-                own = self._context.box is not None
+                logits = self._replica.logits(rows.features)
+                own = self._context.blackbox is not None
                 decided = (
                     self._replica.predict(rows.features) if own else self._replica.decide(logits)
                 )

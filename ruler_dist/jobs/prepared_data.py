@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ruler_dist.config.schema import Config, Feature, Repair, Value, settled
+from ruler_dist.config.resolved import ResolvedRepair
+from ruler_dist.config.schema import Config, Feature, Value
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.progress import Progress
 from ruler_dist.core.randomness import seeded
@@ -17,8 +18,9 @@ from ruler_dist.data.splits import Catalog, Selection, SplitName
 from ruler_dist.data.stats import SplitStats, sample_share, scan_part
 from ruler_dist.domain.axes import Domain
 from ruler_dist.domain.fills import fill_gaps, fit_fills
+from ruler_dist.domain.rows import Flaws, Rows
+from ruler_dist.evaluation.evaluator import Evaluator
 from ruler_dist.runtime.pool import WorkerPool
-from ruler_dist.training.generator import Generator
 
 
 @dataclass(frozen=True)
@@ -43,32 +45,29 @@ class PreparedData:
     def splits(self) -> dict[str, Split]:
         return {"train": self.train, "validation": self.validation, "test": self.test}
 
-    def partitions(self, settings: Repair) -> list[Partition]:
-        """As many as there are blocks in flight, whatever the number of workers."""
-        count = settled(settings.blocks_per_round) * (settings.lag + 1)
-        blocks = math.ceil(self.train.stats.rows / count / settled(settings.block_rows))
+    @property
+    def flaws(self) -> Flaws:
+        return sum((split.stats.flaws for split in self.splits.values()), Flaws())
+
+    def training(self, settings: ResolvedRepair) -> Rows | list[Partition]:
+        """The rows or, streamed, a partition for each block in flight, at any number of workers."""
+        if not self.streams:
+            return self.train.stats.sample
+        count = settings.blocks_per_round * (settings.lag + 1)
+        blocks = math.ceil(self.train.stats.rows / count / settings.block_rows)
         stream, width = seeded(settings.seed, "lanes"), len(self.features)
         dtype = self.train.reader.domain.dtype
+        cut = partition_parts(self.train.selection, self.train.reader, count)
+        pickled = enumerate(tuple(map(pickle.dumps, parts)) for parts in cut)
         return [
-            Partition(
-                number,
-                count,
-                blocks,
-                tuple(map(pickle.dumps, parts)),
-                width,
-                dtype,
-                stream.child(number),
-            )
-            for number, parts in enumerate(
-                partition_parts(self.train.selection, self.train.reader, count)
-            )
+            Partition(n, count, blocks, own, width, dtype, stream.child(n)) for n, own in pickled
         ]
 
 
 def prepare_data(
     config: Config, catalog: Catalog, pool: WorkerPool, progress: Progress, *, new_network: bool
 ) -> PreparedData:
-    label, seed = settled(config.data.label), config.repair.seed
+    label, seed = str(config.data.label), config.repair.seed
     train = catalog.select("train", seed)
     width, streams = len(config.features), config.repair.stream
     streams = not train.source.is_small(width) if streams is None else streams
@@ -79,7 +78,7 @@ def prepare_data(
         if source.travels(width):
             counted = (scan_part(share, part) for part in parts)
         else:
-            counted = pool.map(Generator.stats, share, parts)
+            counted = pool.map(Evaluator.scan, share, parts)
         progress.stage(f"Checking the {name} rows", len(parts))
         stats = SplitStats.join(progress.counting(counted))
         selection.check_count(stats.rows)

@@ -1,26 +1,25 @@
 """``repair``: warm up, measure, repair, measure again, and write the run."""
 
 import dataclasses
-import sys
 import time
 
 from msgspec.structs import asdict, replace
 
 import ruler_dist
 from ruler_dist.config.files import save_config
-from ruler_dist.config.schema import settled
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.progress import Progress
+from ruler_dist.data.demo import is_demo_data
 from ruler_dist.evaluation import flaws
 from ruler_dist.evaluation.audit import audit
 from ruler_dist.evaluation.estimation import Estimator
 from ruler_dist.evaluation.limits import limit_gates
 from ruler_dist.evaluation.measurement import Measurement
 from ruler_dist.jobs import repair_verdict
-from ruler_dist.jobs.checkpointer import Notes, RepairCheckpointer, Saved
+from ruler_dist.jobs.checkpointer import Notes, Phase, RepairCheckpointer
 from ruler_dist.jobs.context import JobContext
 from ruler_dist.jobs.repair_plan import RepairPlan, plan_repair
-from ruler_dist.models.mlp import MLP
+from ruler_dist.models.mlp import MLP, State
 from ruler_dist.models.weights import save_state
 from ruler_dist.reports import pages
 from ruler_dist.reports.checkpoint import Checkpoints, Identity, check_inputs, check_settings
@@ -29,9 +28,10 @@ from ruler_dist.reports.report import Report
 from ruler_dist.reports.workload import workload
 from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.runtime.resources import Resources
-from ruler_dist.training.choice import Epoch, pretraining_chooser, repair_chooser, warmup_chooser
-from ruler_dist.training.loop import TrainingLoop, TrainState
-from ruler_dist.training.methods.base import Score
+from ruler_dist.training.generator import Generator
+from ruler_dist.training.loop import TrainingData, TrainingLoop, TrainState
+from ruler_dist.training.trainer import Trainer
+from ruler_dist.training.validation import Epoch, Score, Validator
 
 
 def repair(context: JobContext, run: RunFolder, resources: Resources, progress: Progress) -> Report:
@@ -47,69 +47,59 @@ def repair(context: JobContext, run: RunFolder, resources: Resources, progress: 
     if earlier is not None:
         check_settings(earlier.identity, settings)
         pinned = replace(context.config.repair, engine=earlier.content.engine)
-        context.config = replace(context.config, repair=pinned)
-    fused_only = context.config.repair.engine == "fused"
-    with WorkerPool(resources, progress, fused_only=fused_only, trains=True) as pool:
+        context = dataclasses.replace(context, config=replace(context.config, repair=pinned))
+    uses_gpus = context.config.repair.engine != "fused"
+    with WorkerPool(Generator, resources, progress, uses_gpus=uses_gpus, others=2) as pool:
         plan = plan_repair(context, pool, progress)
         identity = Identity(settings, plan.fingerprints)
-        if earlier is None:
-            original = None if plan.warmup else plan.loaded.state
-            saved = Saved(Notes(engine=plan.config.repair.engine), original)
-        else:
+        saved = RepairCheckpointer(run, identity, plan, pool, progress)
+        if earlier is not None:
             check_inputs(earlier.identity, identity)
             if run.report.is_file():
                 run.check_whole()
                 return run.read_report()
             if earlier.version != ruler_dist.__version__:
                 progress.note(f"Resuming a run of release {earlier.version}; its bytes may differ.")
-            saved = Saved.of(earlier, checkpoints.arrays(earlier))
+            saved.restore(earlier)
         plan.loaded.setup(pool, progress, plan.trainer)
-        checkpointer = RepairCheckpointer(
-            run, checkpoints, identity, saved, pool, progress, plan.rows["train"]
-        )
-        checkpointer.keep(saved)
+        saved.save()
         _save_config(plan, run)
-        loop, estimator = (
-            TrainingLoop(pool, plan.training, plan.validation),
-            Estimator(plan.evaluation, pool, progress),
-        )
-        chosen, baseline, after = pool.retrying(lambda: _work(plan, loop, estimator, checkpointer))
-        saved, before = checkpointer.saved, settled(checkpointer.saved.notes.before)
-        models = [(saved.start, before), (chosen.weights, after)]
+        models, scores = pool.retrying(lambda: _run_phases(plan, saved, pool, progress))
         audited = audit(plan.config, plan.evaluation, models, pool, progress)
         work = workload(pool)
 
+    (_, before), (repaired, after) = models
     notes, spec = saved.notes, plan.loaded.spec
     after = replace(after, gates=tuple(limit_gates(after, plan.config.gate)))
     report = Report(
         version=ruler_dist.__version__,
         method=plan.config.repair.method,
         seed=plan.config.repair.seed,
-        synthetic=plan.synthetic,
+        synthetic=is_demo_data(plan.data.train.selection.source.schema),
         data_in_memory=context.catalog.in_memory,
         before=before,
         after=after,
-        gates=tuple(repair_verdict.gates(plan, before, after, baseline, chosen.score)),
-        warnings=tuple(dict.fromkeys(repair_verdict.notices(plan, before, after, baseline))),
-        rows=plan.rows,
-        flaws=flaws.counts(plan.flaws),
+        gates=tuple(repair_verdict.gates(plan, before, after, *scores)),
+        warnings=tuple(dict.fromkeys(repair_verdict.notices(plan, before, after, scores[0]))),
+        rows={name: split.stats.rows for name, split in plan.data.splits.items()},
+        flaws=flaws.counts(plan.data.flaws),
         widths=spec.architecture.widths if isinstance(spec.architecture, MLP) else (),
         warmup_epochs=notes.warmup_epoch,
         epochs=sum(line.phase == "repair" for line in notes.history),
-        chosen_epoch=chosen.number,
+        chosen_epoch=notes.best_epoch,
         engine=spec.placement.engine,
-        device=pool.device(trainer=False),
-        trainer_device=pool.device(trainer=True),
-        workers=pool.workers,
+        device=pool.supervisor.replies[Generator],
+        trainer_device=pool.supervisor.replies[Trainer],
+        workers=pool.size,
         **asdict(work),
         seconds=round(time.perf_counter() - started, 3),
     )
-    save_state(settled(saved.original), run.original)
-    if saved.pretrained is not None:
-        save_state(saved.pretrained, run.pretrained)
+    save_state(saved.weights["original"], run.original)
+    if "pretrained" in saved.weights:
+        save_state(saved.weights["pretrained"], run.pretrained)
     if plan.loaded.has_program:
-        run.program.write(plan.loaded.program(chosen.weights))
-    save_state(chosen.weights, run.model)
+        run.program.write(plan.loaded.program(repaired))
+    save_state(repaired, run.model)
     run.audit.write(to_json(audited))
     run.page.write(pages.of_repair(report, notes.history, audited).encode())
     run.report.write(to_json(report))
@@ -118,39 +108,37 @@ def repair(context: JobContext, run: RunFolder, resources: Resources, progress: 
     return report
 
 
-def _work(
-    plan: RepairPlan, loop: TrainingLoop, estimator: Estimator, checkpointer: RepairCheckpointer
-) -> tuple[Epoch, Score, Measurement]:
-    """Go on from the last checkpoint. Returns the kept epoch, its start's score, and "after"."""
-    if checkpointer.saved.original is None:
-        checkpointer.begin("warm-up", None)
-        stand = checkpointer.saved.stand or TrainState((plan.loaded.state,))
-        warmed = loop.train(
-            settled(plan.warmup), stand, warmup_chooser(plan.config.warmup), checkpointer
-        )
-        checkpointer.keep(
-            Saved(checkpointer.saved.notes, warmed.weights), warmup_epoch=warmed.number
-        )
-    if plan.pretraining is not None and checkpointer.saved.pretrained is None:
-        checkpointer.begin("pre-training", plan.pretraining.schedule.epochs)
-        stand = checkpointer.saved.stand or TrainState((checkpointer.saved.start,))
-        hardened = loop.train(plan.pretraining, stand, pretraining_chooser, checkpointer)
-        checkpointer.keep(
-            dataclasses.replace(checkpointer.saved, stand=None, pretrained=hardened.weights)
-        )
-    start, method = checkpointer.saved.start, plan.repair.method
-    if checkpointer.saved.notes.before is None:
-        checkpointer.keep(checkpointer.saved, before=estimator.measure(start, "Measuring before"))
-    baseline = loop.score(start)
-    checkpointer.begin("repair", plan.repair.schedule.epochs)
-    stand = checkpointer.saved.stand or TrainState(
-        (method.prepare(start, plan.loaded.spec, plan.sample),)
-    )
-    chooser = repair_chooser(method, baseline, plan.repair.constraints)
-    chosen = loop.train(plan.repair, stand, chooser, checkpointer)
-    done = TrainState((chosen.weights,), rounds=sys.maxsize, best=chosen[:2])
-    checkpointer.keep(dataclasses.replace(checkpointer.saved, stand=done))
-    return chosen, baseline, estimator.measure(chosen.weights, "Measuring after")
+def _run_phases(
+    plan: RepairPlan, saved: RepairCheckpointer, pool: WorkerPool, progress: Progress
+) -> tuple[list[tuple[State, Measurement]], list[Score]]:
+    """Go on from the last checkpoint, to the weights before and after, measured and scored."""
+    data = TrainingData(pool, plan.data.training(plan.config.repair))
+    validator = Validator(plan.validation, pool)
+    estimator = Estimator(plan.evaluation, pool, progress)
+
+    def train(phase: Phase, start: State) -> Epoch:
+        method, spec = plan.methods[phase], plan.loaded.spec
+        saved.begin(method)
+        sample = plan.data.train.stats.sample
+        state = saved.training or TrainState((method.prepare(start, spec, sample),))
+        adam, score = method.optimiser(spec), validator.score(start)
+        return TrainingLoop(data, validator, method, adam, score, saved).run(state)
+
+    if saved.notes.phase == "warm-up":
+        warmed = train("warm-up", plan.loaded.state)
+        saved.end_phase({"original": warmed.weights}, warmup_epoch=warmed.number)
+    if saved.notes.phase == "pre-training":
+        saved.end_phase({"pretrained": train("pre-training", saved.weights["original"]).weights})
+    start = saved.weights.get("pretrained", saved.weights["original"])
+    before = saved.notes.before or estimator.measure(start, "Measuring before")
+    if saved.notes.phase == "before":
+        saved.end_phase({}, before=before)
+    if saved.notes.phase == "repair":
+        chosen = train("repair", start)
+        saved.end_phase({"best": chosen.weights}, best_epoch=chosen.number)
+    repaired = saved.weights["best"]
+    after = estimator.measure(repaired, "Measuring after")
+    return [(start, before), (repaired, after)], [*map(validator.score, (start, repaired))]
 
 
 def _save_config(plan: RepairPlan, run: RunFolder) -> None:

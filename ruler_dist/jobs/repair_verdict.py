@@ -2,26 +2,21 @@
 
 from collections.abc import Iterator
 
+from ruler_dist.core.notices import Notice
 from ruler_dist.evaluation import flaws, guards
-from ruler_dist.evaluation.measurement import Gate, Measurement, Notice
+from ruler_dist.evaluation.measurement import Gate, Measurement
 from ruler_dist.jobs.repair_plan import RepairPlan
-from ruler_dist.training.choice import accuracy_drop, within_budget
-from ruler_dist.training.methods.base import Score
+from ruler_dist.training.validation import Score
 
 
 def gates(
     plan: RepairPlan, before: Measurement, after: Measurement, baseline: Score, kept: Score
 ) -> Iterator[Gate]:
     yield guards.answers_gate(after)
-    if plan.repair.method.promises_fairness and not plan.starts_untrained:
-        yield guards.fairer_gate(before, after, plan.repair.method.aims)
-    if (budget := plan.config.repair.max_accuracy_drop) is not None:
-        met = within_budget(kept, baseline, budget)
-        yield guards.budget_gate(accuracy_drop(kept, baseline), budget, met)
-    if plan.pretraining is not None:
-        yield guards.majority_gate(baseline.data.accuracy, baseline.data.majority)
-    if (constraints := plan.repair.constraints) is not None:
-        yield guards.constraints_gate(constraints.excess(kept.data))
+    method = plan.methods["repair"]
+    if method.aims and not plan.starts_untrained:
+        yield guards.fairer_gate(before, after, method.aims)
+    yield from method.gates(baseline, kept)
     yield from after.gates
 
 
@@ -29,7 +24,7 @@ def notices(
     plan: RepairPlan, before: Measurement, after: Measurement, baseline: Score
 ) -> Iterator[Notice]:
     yield from plan.notices
-    yield from flaws.notices(plan.flaws)
+    yield from flaws.notices(plan.data.flaws)
     if (cause := plan.loaded.network.untraceable) is not None:
         yield Notice(
             "no_program",
@@ -44,8 +39,7 @@ def notices(
         yield from guards.comparison_notices(before, after)
     wanted = plan.config.warmup.accuracy
     if (
-        plan.warmup
-        and not plan.pretraining
+        [*plan.methods] == ["warm-up", "repair"]
         and wanted is not None
         and baseline.data.accuracy < wanted
     ):

@@ -1,4 +1,4 @@
-"""What a model sees: the columns that an engine makes from a row."""
+"""What a model sees: the columns that a backend makes from a row."""
 
 from collections.abc import Mapping
 from typing import NamedTuple

@@ -1,16 +1,15 @@
-"""A model with its weights, from whichever form it was given in. A stack needs no torch."""
+"""A model with its weights, from whichever form it was given in. An MLP needs no torch."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ruler_dist.backends.base import Architecture, ModuleSpec
-from ruler_dist.backends.blackbox import no_gradient
 from ruler_dist.config.schema import Model
 from ruler_dist.core.arrays import Floats
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.storage import Location
 from ruler_dist.domain.task import gives_probabilities
 from ruler_dist.models.mlp import MLP, State
+from ruler_dist.models.spec import Architecture, ModuleSpec, no_gradient
 from ruler_dist.models.weights import load_state
 
 if TYPE_CHECKING:
@@ -19,7 +18,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Network:
-    """``own`` is the user's module, even where its ``architecture`` proved to be a plain stack.
+    """``own`` is the user's module, even where its ``architecture`` proved to be a plain MLP.
 
     ``untraceable`` says why that module cannot be saved as a program, if it cannot. ``code`` is a
     fingerprint of what it computes, apart from its weights.

@@ -1,4 +1,4 @@
-"""Linear/ReLU stacks: their architecture, read from a state dict or made new."""
+"""MLPs, or Linear/ReLU stacks: their architecture, read from a state dict or made new."""
 
 import itertools
 import re
@@ -37,7 +37,7 @@ class MLP:
 
     @classmethod
     def of(cls, state: State, inputs: int, source: str) -> "MLP":
-        """The stack that takes ``inputs`` columns and holds exactly these weights.
+        """The MLP that takes ``inputs`` columns and holds exactly these weights.
 
         A file keeps no order of layers. Each next layer is the first by name that fits.
         """

@@ -9,9 +9,8 @@ import inspect
 import io
 import sys
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from unittest import mock
 
 import torch
 from torch import Tensor, nn
@@ -19,6 +18,7 @@ from torch import Tensor, nn
 from ruler_dist.config.files import names_an_import
 from ruler_dist.core.errors import InputError, suggest
 from ruler_dist.core.storage import Location
+from ruler_dist.domain.task import Task
 from ruler_dist.models.mlp import MLP, State
 
 Builder = Callable[[], nn.Module]
@@ -39,8 +39,7 @@ def builder_of(model: object, seed: int) -> Builder:
                 "cannot be exported, and needs its code: give --model FILE.py:NAME, or use "
                 "load_run(path, model=...).",
             )
-        _check_exists(program)
-        return functools.partial(_load_program, Location(model).read())
+        return functools.partial(_load_program, program.existing("model").read())
     if isinstance(model, str):
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed % 2**63)
@@ -66,7 +65,7 @@ def build(builder: Builder, state: State | None = None) -> nn.Module:
 
 
 def mlp_module(mlp: MLP) -> tuple[nn.Sequential, dict[str, Tensor]]:
-    """A stack with no weights yet, and its parameters under the stack's own keys."""
+    """A module with no weights yet, and its parameters under the MLP's own keys."""
     modules: list[nn.Module] = []
     parameters: dict[str, Tensor] = {}
     for layer in mlp.layers:
@@ -151,7 +150,7 @@ def check_own_decision(module: nn.Module, inputs: Tensor, *, probabilities: bool
         return
     outputs = outputs_of(module, inputs.clone())
     logits = as_logits(outputs) if probabilities else outputs
-    derived = logits.argmax(1) if logits.shape[1] > 1 else (logits[:, 0] > 0).long()
+    derived = Task().decide(logits)
     are_classes = torch.isin(own.double(), torch.arange(max(2, logits.shape[1])).double()).all()
     if are_classes and (differing := int((own != derived).sum())):
         raise InputError(
@@ -202,7 +201,9 @@ def _call(reference: str) -> object:
         )
     # As under `python FILE.py` or `python -m`, the code finds its neighbours.
     folder = Path(place).parent if place.endswith(".py") else Path.cwd()
-    with blamed(f"{reference} failed"), mock.patch.object(sys, "path", [str(folder), *sys.path]):
+    with blamed(f"{reference} failed"), ExitStack() as stack:
+        sys.path.insert(0, str(folder))
+        stack.callback(sys.path.remove, str(folder))
         code = _run_file(Path(place)) if place.endswith(".py") else importlib.import_module(place)
         if not hasattr(code, name):
             names = [each for each in vars(code) if not each.startswith("_")]
@@ -212,7 +213,7 @@ def _call(reference: str) -> object:
 
 
 def _run_file(path: Path) -> object:
-    _check_exists(Location(path))
+    Location(path).existing("model")
     spec = importlib.util.spec_from_file_location(f"_user_model_{path.stem}", path)
     assert spec is not None
     code = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
@@ -226,11 +227,6 @@ def _load_program(saved: bytes) -> nn.Module:
 
     with blamed("The .pt2 file is not a program that torch.export.load reads"):
         return move_to_device_pass(torch.export.load(io.BytesIO(saved)), "cpu").module()
-
-
-def _check_exists(path: Location) -> None:
-    if not path.is_file():
-        raise InputError("missing_file", f"There is no model file at {path}. Check the path.")
 
 
 def _bare(key: str) -> str:

@@ -21,8 +21,7 @@ def open_onnx(path: Location) -> BlackBoxModel:
     """One input takes the encoded matrix. Several take the columns of their names."""
     import onnx
 
-    if not path.is_file():
-        raise InputError("missing_file", f"There is no model file at {path}. Check the path.")
+    path.existing("model")
     try:
         # Loading by path also takes in weights that lie in a file beside it.
         content = path.read() if path.is_remote else onnx.load(path.text).SerializeToString()

@@ -59,7 +59,7 @@ def entry_layer(program: ExportedProgram) -> Layer | None:
 
 
 def as_mlp(program: ExportedProgram, *, probabilities: bool) -> MLP | None:
-    """The Linear/ReLU stack whose logits the program gives, if it is no more than that."""
+    """The MLP whose logits the program gives, if it is no more than that."""
     chain = list(_chain(program))
     layers = [_layer(program, node) for node in chain if _operation(node) == "linear"]
     if not layers or None in layers:

@@ -11,17 +11,17 @@ from numpy.typing import NDArray
 
 from ruler_dist.config.schema import Model, Value, spell
 from ruler_dist.core.arrays import Doubles, Floats, Ints
-from ruler_dist.core.errors import InputError, RulerError, RunError
+from ruler_dist.core.errors import InputError, RulerError, RunError, refuse
 from ruler_dist.data.own_values import OwnColumns, padded
 from ruler_dist.domain.axes import ABSENT, Axis, Lookup
 from ruler_dist.domain.fills import MISSING
-from ruler_dist.domain.task import cut, gives_probabilities, not_finite
+from ruler_dist.domain.task import Task, gives_probabilities, margin, not_finite
 from ruler_dist.models.blackbox import BlackBoxModel, Call
 from ruler_dist.models.mlp import State
 
 # A column of floats with more whole values than this, and no labels to match, is a score.
 _MOST_UNNAMED_CLASSES = 10
-_SURE = 50
+_SURE, _USUAL = 50, Task()
 
 
 @dataclass(frozen=True)
@@ -43,14 +43,11 @@ class Scorer:
     probabilities: bool = False
     order: tuple[int, ...] | None = None
 
-    def decide(self, rows: Floats, threshold: float) -> Ints:
+    def decide(self, rows: Floats, task: Task = _USUAL) -> Ints:
         if self.places is None:
             if not np.isfinite(logits := self.logits(rows)).all():
                 raise not_finite()
-            if logits.shape[1] > 2:
-                return np.asarray(logits.argmax(axis=1))
-            margins = logits[:, -1] - (logits[:, 0] if logits.shape[1] == 2 else 0)
-            return np.asarray(margins > cut(threshold), np.int64)
+            return np.asarray(task.decide(logits))
         import pandas as pd
 
         codes, answers = pd.factorize(self.ask(self.box.call, rows)[:, 0], use_na_sentinel=False)
@@ -64,10 +61,7 @@ class Scorer:
     def logits(self, rows: Floats) -> Doubles:
         """Shape (rows, outputs). A model without scores is sure of each answer."""
         if self.scores is None:
-            return (
-                np.where(self.decide(rows, 0.5)[:, None] == np.arange(self.outputs), 1.0, -1)
-                * _SURE
-            )
+            return np.where(self.decide(rows)[:, None] == np.arange(self.outputs), 1.0, -1) * _SURE
         scores = self.ask(self.scores, rows).astype(np.float64)
         scores = scores if self.order is None else scores[:, self.order]
         if not self.probabilities:
@@ -96,7 +90,7 @@ class Scorer:
         """It stands in for weights: a checksum of the file, or of its results for these rows."""
         results = self.logits(rows).astype(np.float32).tobytes()
         if self.box.digest is None and self.places is not None and self.scores is not None:
-            results += self.decide(rows, 0.5).tobytes()
+            results += self.decide(rows).tobytes()
         digest = self.box.digest or hashlib.sha256(results).digest()
         return {"checksum": np.frombuffer(digest, np.uint8).astype(np.float32)}
 
@@ -235,10 +229,9 @@ def _with_detail(scorer: Scorer, settings: Model, rows: Floats) -> Scorer:
     if detailed is None and settings.threshold == 0.5:
         return scorer
     if detailed is None or not (detailed.probabilities or settings.output == "logits"):
-        raise InputError(
-            "bad_config",
+        refuse(
             "model.threshold needs probabilities, and the model gives "
-            f"{'margins' if detailed else 'only answers'}. Remove it, to use its own decision.",
+            f"{'margins' if detailed else 'only answers'}. Remove it, to use its own decision."
         )
     return replace(detailed, places=None)
 
@@ -258,9 +251,9 @@ def _read_scores(scorer: Scorer, call: Call, rows: Floats) -> Scorer | None:
         order = tuple(np.argsort(places).tolist()) if scores.shape[1] == size else None
     read = replace(scorer, scores=call, probabilities=is_share and sums_to_one, order=order)
     read = replace(read, outputs=(logits := read.logits(rows)).shape[1])
-    answers = scorer.decide(rows, 0.5)
+    answers = scorer.decide(rows)
     if size == 2 and 0 < answers.sum() < len(answers):
-        margins = logits[:, -1] - (logits[:, 0] if logits.shape[1] == 2 else 0)
+        margins = margin(logits)
         if margins[answers == 1].mean() < margins[answers == 0].mean():
             return None
     return read
@@ -281,7 +274,7 @@ def _check_gaps(scorer: Scorer, rows: Floats) -> None:
         gappy = rows[:16].copy()
         gappy[:, place] = gap
         try:
-            scorer.decide(gappy, 0.5)
+            scorer.decide(gappy)
             if not np.isfinite(scorer.logits(gappy)).all():
                 raise not_finite()
         except RulerError as error:

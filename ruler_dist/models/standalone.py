@@ -2,9 +2,8 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
-from ruler_dist.domain.task import cut
+from ruler_dist.domain.task import Task, per_class
 from ruler_dist.models.encoding import NOT_HOT, Encoding
 from ruler_dist.models.modules import as_logits
 
@@ -38,27 +37,14 @@ class Standalone(nn.Module):
     """From rows in the user's own units to each row's class index and probabilities."""
 
     def __init__(
-        self, model: nn.Module, encoding: Encoding, threshold: float, *, probabilities: bool
+        self, model: nn.Module, encoding: Encoding, task: Task, *, probabilities: bool
     ) -> None:
         super().__init__()
         self.encoder, self.model = Encoder(encoding), model
         self.training = False  # A program among the children would refuse eval().
-        self._threshold, self._probabilities = threshold, probabilities
+        self._task, self._probabilities = task, probabilities
 
     def forward(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         outputs = self.model(self.encoder(rows)).reshape(rows.shape[0], -1)
         logits = per_class(as_logits(outputs) if self._probabilities else outputs)
-        return choose(logits, self._threshold), logits.softmax(1)
-
-
-def choose(logits: Tensor, threshold: float) -> Tensor:
-    """``decide`` in torch."""
-    logits = per_class(logits)
-    if logits.shape[-1] > 2:
-        return logits.argmax(-1)
-    return (logits[..., 1] - logits[..., 0] > cut(threshold)).long()
-
-
-def per_class(logits: Tensor) -> Tensor:
-    """A single logit stands for the second of two classes."""
-    return functional.pad(logits, (1, 0)) if logits.shape[-1] == 1 else logits
+        return self._task.decide(logits), logits.softmax(1)

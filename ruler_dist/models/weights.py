@@ -25,10 +25,8 @@ _KINDS = {"BOOL": "?"} | {
 
 def load_state(path: Location) -> State:
     """The state dict in a ``.safetensors`` or ``.pt`` file. Its floats become float32."""
-    if not path.is_file():
-        raise InputError("missing_file", f"There is no weights file at {path}. Check the path.")
     load = _load_safetensors if path.suffix == ".safetensors" else _load_torch
-    saved = path.read()
+    saved = path.existing("weights").read()
     try:
         state = {key: _narrowed(value) for key, value in load(saved).items()}
     except InputError as error:

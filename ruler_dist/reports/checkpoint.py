@@ -60,11 +60,8 @@ class Checkpoints(Generic[T]):
     def is_due(self) -> bool:
         return time.monotonic() >= self._due
 
-    def exists(self) -> bool:
-        return self._manifest.is_file()
-
     def load(self) -> Manifest[T] | None:
-        if not self.exists():
+        if not self._manifest.is_file():
             return None
         text = self._manifest.read()
         try:

@@ -62,7 +62,7 @@ def of_repair(report: Report) -> Verdict:
     tone: Tone = "plain"
     if not report.passed:
         tone, headline = "bad", "did not meet its conditions"
-    elif report.method == "frl":
+    elif any(gate.name == "beats_majority" for gate in report.gates):
         headline = "met its limits on each class's errors"
         headline += ", but added to individual discrimination" if rose else ""
         sentences.append('"Before" is the adversarially pre-trained model.')
@@ -70,10 +70,8 @@ def of_repair(report: Report) -> Verdict:
         tone, headline = "bad", f"added to individual discrimination on {' and '.join(rose)}"
     elif len(fell) == len(pairs):
         most = all(2 * (new.high or 0) < (old.low or 0) for old, new in pairs)
-        tone, headline = (
-            "good",
-            f"removed {'most' if most else 'some'} of the individual discrimination",
-        )
+        tone = "good"
+        headline = f"removed {'most' if most else 'some'} of the individual discrimination"
     elif fell:
         headline = f"clearly reduced individual discrimination on {fell[0]} only"
     else:

@@ -48,11 +48,6 @@ def check_suffix(path: Path) -> None:
         raise InputError("usage", f"Cannot write a report to {path}: name an .html file.")
 
 
-def write(path: Path, page: str) -> None:
-    with replacing(path) as draft:
-        draft.write_text(page, encoding="utf-8")
-
-
 def _render(template: str, **values: object) -> str:
     import jinja2
 
@@ -77,3 +72,8 @@ def _share(count: float, total: int) -> str:
     if not total:
         return "n/a"
     return "<0.1%" if 0 < count / total < 0.0005 else f"{count / total:.1%}"
+
+
+def write(path: Path, page: str) -> None:
+    with replacing(path) as draft:
+        draft.write_text(page, encoding="utf-8")

@@ -1,13 +1,11 @@
 """What ``report.json`` and the lines of ``history.jsonl`` hold."""
 
-from typing import Literal
-
 from msgspec import Struct
 
 from ruler_dist.config.schema import FORMAT
-from ruler_dist.evaluation.measurement import FlawCount, Gate, Measurement, Notice
-
-PhaseName = Literal["warm-up", "pre-training", "repair"]
+from ruler_dist.core.notices import Notice
+from ruler_dist.evaluation.measurement import FlawCount, Gate, Measurement
+from ruler_dist.training.blocks import PhaseName
 
 
 class GeneratorWork(Struct, frozen=True):

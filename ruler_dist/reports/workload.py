@@ -8,7 +8,6 @@ from msgspec import Struct
 from ruler_dist.reports.report import GeneratorWork, NodeWork, RoleTime
 from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.runtime.supervisor import ActorRecord
-from ruler_dist.training.generator import Generator
 
 # Where no role is busy for this share of the time, all are waiting for the driver's round trips.
 _BUSY = 0.5
@@ -23,7 +22,7 @@ class Workload(Struct, frozen=True, kw_only=True):
 
 
 def workload(pool: WorkerPool) -> Workload:
-    """Since the team was equipped. A lost actor counts with what it last told."""
+    """Since the pool was set up. A lost actor counts with what it last told."""
     pool.supervisor.note_work(wait=True)
     wall = time.perf_counter() - pool.ready_at
     roles: dict[str, list[ActorRecord]] = defaultdict(list)
@@ -33,7 +32,7 @@ def workload(pool: WorkerPool) -> Workload:
         if (place := member.place) is not None:
             roles[member.kind.__name__.lower()].append(member)
             nodes[place.node, place.host].append(member)
-            if member.kind is Generator:
+            if member.kind is pool.kind:
                 work, where = member.work, (place.node, place.gpus, member.lost)
                 seconds = (round(work.calls.get(name, 0), 3) for name in ("search", "tally"))
                 generators.append(GeneratorWork(work.blocks, work.rows, *where, *seconds))
@@ -56,8 +55,6 @@ def workload(pool: WorkerPool) -> Workload:
             for place, members in nodes.items()
         ),
         time=tuple(times),
-        bottleneck="driver"
-        if pool.workers and busiest.busy_seconds < _BUSY * wall
-        else busiest.role,
+        bottleneck="driver" if pool.size and busiest.busy_seconds < _BUSY * wall else busiest.role,
         recoveries=pool.recoveries,
     )

@@ -1,15 +1,14 @@
 """Joining a Ray cluster that someone else runs, and leaving it running."""
 
 import logging
-import os
 import socket
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NoReturn
-from unittest import mock
 
+from ruler_dist.core.environment import environment
 from ruler_dist.core.errors import InputError
 from ruler_dist.runtime.cluster import Cluster
 
@@ -73,7 +72,7 @@ def _join(address: str) -> None:
 
     try:
         if address != "auto":
-            with mock.patch.dict(os.environ, settings):
+            with environment(settings):
                 asking = threading.Thread(target=ask, daemon=True)
                 asking.start()
                 asking.join(JOIN_SECONDS)

@@ -87,9 +87,9 @@ class InProcess:
         """One process has no metrics."""
 
 
+@dataclass(eq=False)
 class _Ready(Ref[T]):
-    def __init__(self, value: T) -> None:
-        self.value = value
+    value: T
 
 
 class _Object:

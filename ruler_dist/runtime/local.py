@@ -14,18 +14,27 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from unittest import mock
 
 import psutil
 
+from ruler_dist.core.environment import environment
 from ruler_dist.core.errors import InputError
 from ruler_dist.runtime.cluster import Cluster
 
-# An actor takes about 150 MB with the fused engine and twice that with torch.
+# An actor takes about 150 MB with the fused backend and twice that with torch.
 _BYTES_PER_ACTOR = 150 * 2**20
 
-# Ray's client keeps the first token that it reads, so every start in a process uses the same.
-_TOKEN = secrets.token_hex(32)
+SETTINGS = {
+    "RAY_AUTH_MODE": "token",
+    # Ray's client keeps the first token that it reads, so every start in a process uses the same.
+    "RAY_AUTH_TOKEN": secrets.token_hex(32),
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled",
+    # At Ray's usual 15, actors starve as soon as anything else uses the cores.
+    "RAY_worker_niceness": "0",
+}
 
 
 @contextmanager
@@ -40,7 +49,7 @@ def local_ray(actors: int, gpus: int) -> Iterator[Cluster]:
             f"This machine's memory holds at most {most} actors, and {actors} were asked for. "
             "Lower --workers.",
         )
-    with private_environment():
+    with environment(SETTINGS), private_home() as home:
         import ray
         from ray._private import ray_constants
 
@@ -48,8 +57,9 @@ def local_ray(actors: int, gpus: int) -> Iterator[Cluster]:
 
         earlier = set(psutil.Process().children(recursive=True))
         # Ray reads this switch from the environment on import, which may have come before.
-        with mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
-            try:
+        was_enabled, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
+        try:
+            with environment(home):
                 ray.init(
                     address="local",
                     num_cpus=actors,
@@ -60,46 +70,36 @@ def local_ray(actors: int, gpus: int) -> Iterator[Cluster]:
                     logging_level=logging.ERROR,
                     _node_ip_address="127.0.0.1",
                 )
-                yield RayCluster()
-            finally:
-                with _ignoring_ctrl_c():
-                    started = set(psutil.Process().children(recursive=True)) - earlier
-                    try:
-                        ray.shutdown()
-                    finally:
-                        end_processes(started)
+            yield RayCluster()
+        finally:
+            with _ignoring_ctrl_c():
+                started = set(psutil.Process().children(recursive=True)) - earlier
+                try:
+                    ray.shutdown()
+                finally:
+                    end_processes(started)
+                    ray_constants.ENABLE_RAY_CLUSTER = was_enabled
 
 
 @contextmanager
-def private_environment() -> Iterator[None]:
-    """The settings that Ray's processes inherit. The caller's are put back afterwards."""
+def private_home() -> Iterator[dict[str, str]]:
+    """A temporary HOME, as the settings that Ray's processes must inherit when they start."""
     with tempfile.TemporaryDirectory(prefix="ruler-dist-") as home:
         # Ray asks no metadata address once it finds this file in its HOME.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
-        settings = {
+        aws = Path.home() / ".aws"
+        yield {
             "HOME": home,
             "USERPROFILE": home,
             # Workers must still find the packages and compiled kernels in the real HOME.
             "PYTHONUSERBASE": site.getuserbase(),
             "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache")),
             # So must an S3 client its keys.
-            "AWS_SHARED_CREDENTIALS_FILE": _aws_file("AWS_SHARED_CREDENTIALS_FILE", "credentials"),
-            "AWS_CONFIG_FILE": _aws_file("AWS_CONFIG_FILE", "config"),
-            "RAY_AUTH_MODE": "token",
-            "RAY_AUTH_TOKEN": _TOKEN,
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-            "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
-            "RAY_USAGE_STATS_ENABLED": "0",
-            "RAY_USAGE_STATS_REPORT_URL": "disabled",
-            # At Ray's usual 15, actors starve as soon as anything else uses the cores.
-            "RAY_worker_niceness": "0",
+            "AWS_SHARED_CREDENTIALS_FILE": os.environ.get(
+                "AWS_SHARED_CREDENTIALS_FILE", f"{aws}/credentials"
+            ),
+            "AWS_CONFIG_FILE": os.environ.get("AWS_CONFIG_FILE", f"{aws}/config"),
         }
-        with mock.patch.dict(os.environ, settings):
-            yield
-
-
-def _aws_file(variable: str, name: str) -> str:
-    return os.environ.get(variable, str(Path.home() / ".aws" / name))
 
 
 @contextmanager

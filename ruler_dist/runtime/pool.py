@@ -1,24 +1,19 @@
-"""The generators, fusion and trainer of one command: in this process, or on Ray."""
+"""The worker pool of one command: in this process, or on Ray."""
 
+import functools
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
-from functools import cached_property
-from typing import TypeVar
+from typing import Any, Self, TypeVar
 
-from ruler_dist.backends.base import ModelSpec
-from ruler_dist.backends.placement import count_gpus
 from ruler_dist.core.errors import RunError
 from ruler_dist.core.progress import Progress
-from ruler_dist.runtime.attached import attached, caller_has_ray
+from ruler_dist.runtime.attached import attached
 from ruler_dist.runtime.cluster import Actor, Cluster, InProcess, LostError, Needs, Ref
-from ruler_dist.runtime.resources import Resources, share_of
+from ruler_dist.runtime.resources import Resources, count_gpus, share_of
 from ruler_dist.runtime.shipping import WithCode
 from ruler_dist.runtime.supervisor import ActorSupervisor
-from ruler_dist.training.fusion import Fusion
-from ruler_dist.training.generator import Generator
-from ruler_dist.training.trainer import Trainer
 
 T = TypeVar("T")
 
@@ -27,83 +22,73 @@ _LOCAL_PATIENCE = 300
 
 
 class WorkerPool(ExitStack):
-    """Actors start when they are first needed, so that bad input costs no start-up."""
+    """Workers of one ``kind``, and any other actors that the command adds.
+
+    Entering it joins a cluster that is running. Nothing is started before ``start``, so that bad
+    input costs no start-up. ``gpus`` are those of that cluster, or of this machine.
+    """
 
     def __init__(
-        self, resources: Resources, progress: Progress, *, fused_only: bool, trains: bool
+        self, kind: type, resources: Resources, progress: Progress, *, uses_gpus: bool, others: int
     ) -> None:
-        """With ``fused_only``, no GPU is of use."""
+        """``others`` is the number of actors that will be added."""
         super().__init__()
-        self.resources, self.recoveries = resources, 0
-        self._progress, self._losses = progress, 0
-        self._wants_gpus = resources.device != "cpu" and not fused_only
-        self._trains = trains
+        self.kind, self.resources, self.recoveries = kind, resources, 0
+        self.cluster: Cluster = InProcess()
+        self._progress, self._losses, self._others = progress, 0, others
+        self._uses_gpus, self._is_started = uses_gpus and resources.device != "cpu", False
 
-    @cached_property
-    def gpus(self) -> int:
-        """Those of the cluster that is joined, or of this machine."""
-        if not self._wants_gpus and self.resources.trainer_device != "cuda":
-            return 0
-        return (
-            int(self.cluster.resources().gpus) if self.resources.joins_a_cluster else count_gpus()
-        )
-
-    @cached_property
-    def workers(self) -> int:
-        if not self.resources.joins_a_cluster or self.resources.workers is not None:
-            return self.resources.workers or 0
-        return (self._wants_gpus and self.gpus) or max(1, int(self.cluster.resources().cpus))
-
-    @cached_property
-    def cluster(self) -> Cluster:
-        if self.resources.joins_a_cluster:
+    def __enter__(self) -> Self:
+        resources = self.resources
+        self.gpus, self.size = 0, resources.workers or 0
+        if joins := resources.joins_a_cluster:
             self._progress.stage("Joining the Ray cluster")
-            return self.enter_context(attached(self.resources.cluster_address))
-        if not self.workers:
-            return InProcess()
-        from ruler_dist.runtime.local import local_ray
+            self.cluster = self.enter_context(attached(resources.cluster_address))
+        if self._uses_gpus or resources.trainer_device == "cuda":
+            self.gpus = int(self.cluster.resources().gpus) if joins else count_gpus()
+        if joins and resources.workers is None:
+            cores = max(1, int(self.cluster.resources().cpus))
+            self.size = (self._uses_gpus and self.gpus) or cores
+        return self
 
-        self._progress.stage(f"Starting Ray with {self.workers} workers")
-        return self.enter_context(local_ray(self.workers + 2 * self._trains, self.gpus))
+    def start(self) -> None:
+        """Start the workers, and any private Ray, unless that has been done."""
+        if self._is_started:
+            return
+        self._is_started, joined = True, self.resources.joins_a_cluster
+        if self.size and not joined:
+            from ruler_dist.runtime.local import local_ray
 
-    @cached_property
-    def supervisor(self) -> ActorSupervisor:
-        joined = self.resources.joins_a_cluster
+            self._progress.stage(f"Starting Ray with {self.size} workers")
+            self.cluster = self.enter_context(local_ray(self.size + self._others, self.gpus))
+        patience = self.resources.wait if joined else _LOCAL_PATIENCE
+        self.supervisor = ActorSupervisor(self.cluster, patience)
+        self.callback(self.supervisor.stop)
         # A program's own Ray is often its one machine, whose cores the workers then share.
-        shares_cores = caller_has_ray() and self.resources.cluster_address is None and joined
-        supervisor = ActorSupervisor(
-            self.cluster, self.resources.wait if joined else _LOCAL_PATIENCE
-        )
-        self.callback(supervisor.stop)
-        cores = share_of(self.cluster.resources().cpus, self.workers) if shares_cores else 1
-        for _ in range(max(1, self.workers)):
-            supervisor.start(Generator, Needs(cores, self._gpu_share if self._wants_gpus else 0))
-        if self._trains:
-            supervisor.start(Fusion, Needs())
-            if not self.gpus:
-                supervisor.start(Trainer, Needs())
+        shares_cores = joined and self.resources.cluster_address is None
+        cores = share_of(self.cluster.resources().cpus, self.size) if shares_cores else 1
+        for _ in range(max(1, self.size)):
+            self.supervisor.start(self.kind, Needs(cores, self._gpu_share * self._uses_gpus))
         if joined:
-            self._progress.stage(f"Waiting for {self.workers} workers")
-        return supervisor
+            self._progress.stage(f"Waiting for {self.size} workers")
 
-    @property
-    def generators(self) -> list[Actor]:
-        return self.supervisor.actors(Generator)
+    def add(self, kind: type, *, on_gpu: bool = False) -> None:
+        """Start an actor of another kind. It holds no core of its own."""
+        self.start()
+        self.supervisor.start(kind, Needs(0, self._gpu_share * on_gpu))
 
-    def setup(self, generators: ModelSpec, trainer: ModelSpec | None = None) -> None:
-        """Give each actor its replica, and wait for them all."""
-        if trainer is not None and self.gpus:
-            on_gpu = trainer.placement.device == "cuda"
-            self.supervisor.start(Trainer, Needs(0, self._gpu_share if on_gpu else 0))
-        for kind, spec in ((Generator, generators), (Trainer, trainer)):
-            if spec is not None:
-                self._set_up(kind, spec)
+    def setup(self, arguments: Mapping[Any, object]) -> None:
+        """Call ``setup`` on the actors of each kind, now and on any replacement, and wait."""
+        self.start()
+        for kind, argument in arguments.items():
+            shared = self.cluster.share(WithCode(argument) if self.size else argument)
+            self.supervisor.set_up(kind, functools.partial(_call_setup, kind, shared))
         self.retrying(lambda: self.supervisor.gather(everyone=not self.recoveries))
         self.ready_at = time.perf_counter()
 
-    def device(self, *, trainer: bool) -> str:
-        """Where the generators, or the trainer, really compute."""
-        return self.supervisor.reply(Trainer if trainer else Generator)
+    @property
+    def workers(self) -> list[Actor]:
+        return self.supervisor.actors(self.kind)
 
     def publish(
         self,
@@ -134,7 +119,8 @@ class WorkerPool(ExitStack):
         self.supervisor.note_work(wait=False)
 
     def map(self, method: Callable[..., T], first: object, tasks: Iterable[object]) -> Iterator[T]:
-        """``method(first, task)`` for each task, in order, on whichever generator is free."""
+        """``method(first, task)`` for each task, in order, on whichever worker is free."""
+        self.start()
         self.retrying(lambda: self.supervisor.gather(everyone=not self.recoveries))
         waiting, todo = enumerate(tasks), dict[int, object]()
         busy: dict[Ref[T], tuple[Actor, int, object]] = {}
@@ -143,8 +129,8 @@ class WorkerPool(ExitStack):
 
         def step() -> None:
             load = Counter(actor for actor, _, _ in busy.values())
-            # Two tasks for each generator, so that none waits for the driver.
-            for actor in [a for depth in (1, 2) for a in self.generators if load[a] < depth]:
+            # Two tasks for each worker, so that none waits for the driver.
+            for actor in [a for depth in (1, 2) for a in self.workers if load[a] < depth]:
                 if (entry := todo.popitem() if todo else next(waiting, None)) is not None:
                     busy[actor.call(method, first, entry[1])] = actor, *entry
             if busy and (ref := self.cluster.first_done(list(busy))) is not None:
@@ -167,12 +153,8 @@ class WorkerPool(ExitStack):
 
     @property
     def _gpu_share(self) -> float:
-        may_train_there = self._trains and self.resources.trainer_device != "cpu"
-        return share_of(self.gpus, max(1, self.workers) + may_train_there)
-
-    def _set_up(self, kind: type[Generator] | type[Trainer], spec: ModelSpec) -> None:
-        shared = self.cluster.share(WithCode(spec) if self.workers else spec)
-        self.supervisor.set_up(kind, lambda actor: actor.call(kind.setup, shared))
+        may_train_there = bool(self._others) and self.resources.trainer_device != "cpu"
+        return share_of(self.gpus, max(1, self.size) + may_train_there)
 
     def _recover(self, loss: LostError) -> None:
         while True:
@@ -192,3 +174,7 @@ class WorkerPool(ExitStack):
                 loss = again
             else:
                 return
+
+
+def _call_setup(kind: Any, argument: Ref[object], actor: Actor) -> Ref[str]:
+    return actor.call(kind.setup, argument)

@@ -1,7 +1,9 @@
 """Where the user wants the work done, and what that asks of a cluster."""
 
+import ctypes
 import math
 import os
+import sys
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -50,3 +52,14 @@ class Resources:
 def share_of(units: float, actors: int) -> float:
     """The share of a core or GPU with which ``actors`` fit on ``units``. None can straddle two."""
     return math.floor(1000 / math.ceil(actors / int(units))) / 1000 if units >= 1 else 0
+
+
+def count_gpus() -> int:
+    # Importing torch takes seconds, and without the driver it would find nothing.
+    try:
+        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return 0
+    import torch
+
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0

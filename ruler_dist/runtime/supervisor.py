@@ -14,7 +14,7 @@ ActorSetup = Callable[[Actor], Ref[str]]
 
 @dataclass
 class ActorRecord:
-    """One actor's life. It has a ``seat`` once it has started, and ``work`` as last heard."""
+    """One actor. It has a ``place`` once it has started, and ``work`` as last heard."""
 
     kind: type
     needs: Needs
@@ -33,7 +33,8 @@ class ActorSupervisor:
         self.members: list[ActorRecord] = []
         self._cluster, self._patience = cluster, patience
         self._setups: dict[type, ActorSetup] = {}
-        self._replies: dict[type, str] = {}
+        #: What the actors of each kind replied to their set-up.
+        self.replies: dict[type, str] = {}
 
     def start(self, kind: type, needs: Needs) -> None:
         actor = self._cluster.spawn(kind, needs)
@@ -62,13 +63,10 @@ class ActorSupervisor:
                 raise self._no_room(waiting)
         for member in self._living():
             if member.ready is not None:
-                self._replies[member.kind] = self._cluster.get(member.ready)
-
-    def reply(self, kind: type) -> str:
-        return self._replies[kind]
+                self.replies[member.kind] = self._cluster.get(member.ready)
 
     def replace_lost(self) -> list[str]:
-        """Hire anew for each actor that does not answer, and return the names of their roles."""
+        """Replace each actor that does not answer, and return the names of their roles."""
         lost = []
         for member, answer in [(m, m.actor.place()) for m in self._living() if m.place]:
             try:

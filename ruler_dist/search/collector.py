@@ -1,4 +1,4 @@
-"""Gathering the hunts' hauls: repeats are dropped, and the search is ended."""
+"""Collecting the searches' results: repeats are dropped, and the search is ended."""
 
 import time
 from collections.abc import Iterable, Iterator

@@ -1,11 +1,11 @@
-"""The points that a replica's hunts have found fair, so that later hunts need not check them."""
+"""The points that a replica's searches have found fair, so that later ones need not check them."""
 
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from ruler_dist.backends.base import Predictor
 from ruler_dist.backends.idis import Pairs, pair_up
-from ruler_dist.backends.placement import Replica
 from ruler_dist.core.arrays import Floats, Ints
 from ruler_dist.core.randomness import row_hashes
 from ruler_dist.models.mlp import State
@@ -15,7 +15,7 @@ from ruler_dist.search.seen import Hashes
 _SLOTS = 1 << 22
 # With fewer variants than this, a check costs little more than a look-up.
 _FEWEST_VARIANTS = 16
-_tables: WeakKeyDictionary[Replica, Hashes] = WeakKeyDictionary()
+_tables: WeakKeyDictionary[Predictor, Hashes] = WeakKeyDictionary()
 
 
 class FairPoints:
@@ -25,7 +25,7 @@ class FairPoints:
     and its variants. A collision loses an IDI, and never makes a false one.
     """
 
-    def __init__(self, replica: Replica, state: State) -> None:
+    def __init__(self, replica: Predictor, state: State) -> None:
         self._replica = replica
         self._columns = np.delete(np.arange(len(replica.domain.axes)), replica.variants.sensitive)
         self._salt = np.uint64(int(fingerprint(state)[:16], 16))
@@ -34,10 +34,9 @@ class FairPoints:
         self._slots = _tables[replica]
 
     @staticmethod
-    def suit(replica: Replica) -> bool:
-        """Other engines may round a row by its batch, which would tie a haul to earlier hunts."""
-        is_fused = replica.spec.placement.engine == "fused"
-        return is_fused and replica.variants.combinations >= _FEWEST_VARIANTS
+    def suit(replica: Predictor) -> bool:
+        """If a row rounds by its batch, remembering would tie a result to earlier searches."""
+        return replica.ignores_batch and replica.variants.combinations >= _FEWEST_VARIANTS
 
     def pair_up(self, points: Floats, own: Ints | None) -> Pairs:
         hashes = row_hashes(points, self._columns) ^ self._salt

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from ruler_dist.backends.placement import Replica
+from ruler_dist.backends.base import Predictor
 from ruler_dist.core.arrays import Floats
 from ruler_dist.core.randomness import Stream
 
 _SEEDS_PER_SAMPLE = 64
 
 
-def widest_pairs(replica: Replica, seeds: Floats, sample: int, stream: Stream) -> Floats:
+def widest_pairs(replica: Predictor, seeds: Floats, sample: int, stream: Stream) -> Floats:
     """Shape (seeds, 2, features). A pair's predictions may agree; its logits are furthest apart.
 
     Where a seed has more than twice ``sample`` variants, only ``sample`` of them are scored.
@@ -24,9 +24,9 @@ def widest_pairs(replica: Replica, seeds: Floats, sample: int, stream: Stream) -
     return np.concatenate(pairs)
 
 
-def _widest(replica: Replica, seeds: Floats, table: Floats) -> Floats:
+def _widest(replica: Predictor, seeds: Floats, table: Floats) -> Floats:
     table = replica.variants.with_itself(table)
-    logits = replica.engine.variant_logits(seeds, table)
+    logits = replica.variant_logits(seeds, table)
     if logits.shape[2] > 1:
         logits = logits - logits.mean(axis=2, keepdims=True)
     output = np.ptp(logits, axis=0).argmax(axis=1)

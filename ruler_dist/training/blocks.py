@@ -3,9 +3,11 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 from ruler_dist.core.arrays import Floats, Mask
-from ruler_dist.domain.rows import Rows
+
+PhaseName = Literal["warm-up", "pre-training", "repair"]
 
 
 @dataclass(frozen=True)
@@ -31,18 +33,21 @@ class Round:
     ends_epoch: bool
 
 
+class Examples(NamedTuple):
+    """Things to train on, of k rows each: (n, k, features), (n, k, targets) and (n, k)."""
+
+    rows: Floats
+    targets: Floats
+    weights: Floats
+
+
 @dataclass(frozen=True)
 class SearchedBlock:
-    """A block's originals, and what the search found for them.
+    """A block's originals, and an instance for each of those that ``found`` marks, in order."""
 
-    ``found`` is (originals,). ``instances`` has an entry for each original that it marks, in
-    order: (found, 1, features) for instances that keep their original's label, or
-    (found, 2, features) for pairs.
-    """
-
-    originals: Rows
+    originals: Examples
     found: Mask
-    instances: Floats
+    instances: Examples
 
 
 @dataclass(frozen=True)
@@ -51,7 +56,6 @@ class Schedule:
     epochs: int
     block_rows: int
     blocks_per_round: int
-    lag: int
 
     def rounds(self, done: int = 0) -> Iterator[Round]:
         """Those that follow the first ``done``."""

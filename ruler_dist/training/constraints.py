@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ruler_dist.config.schema import Frl, settled
+from ruler_dist.config.resolved import ResolvedFrl
 from ruler_dist.core.arrays import Doubles, Ints
 from ruler_dist.evaluation.counts import Counts
 
@@ -22,7 +22,7 @@ _MARGIN_RATE, _RADIUS_RANGE = 0.2, (0.98, 3)
 class Constraints:
     """``counts`` are the training rows of each class. Boundary errors count if ``robust``."""
 
-    settings: Frl
+    settings: ResolvedFrl
     counts: Ints
     robust: bool
 
@@ -33,10 +33,10 @@ class Constraints:
             rates = errors / np.maximum(tally.labelled, 1)
             return np.where(tally.labelled, rates - errors.sum() / tally.labelled.sum() - tau, 0)
 
-        natural = beyond(tally.labelled - tally.correct, settled(self.settings.tau1))
+        natural = beyond(tally.labelled - tally.correct, self.settings.tau1)
         if not self.robust:
             return natural, np.zeros_like(natural)
-        return natural, beyond(tally.crossed, settled(self.settings.tau2))
+        return natural, beyond(tally.crossed, self.settings.tau2)
 
     def excess(self, tally: Counts) -> float:
         """The largest violation, or 0 where the constraints are met."""

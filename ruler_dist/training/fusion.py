@@ -2,30 +2,14 @@
 
 import math
 from collections import ChainMap
-from dataclasses import dataclass
 
 import numpy as np
 
-from ruler_dist.backends.base import Batches
-from ruler_dist.core.arrays import Floats, Ints, Mask
+from ruler_dist.backends.objectives import Batches
+from ruler_dist.core.arrays import Ints, Mask, take
 from ruler_dist.core.compiling import kernel
-from ruler_dist.domain.rows import UNLABELLED
 from ruler_dist.runtime.role import Role, timed
 from ruler_dist.training.blocks import SearchedBlock
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """What goes into a batch. ``label_weights`` is a row's weight in the loss, by class.
-
-    With ``copy_weights``, every row is followed by its perturbed copy, of that weight.
-    """
-
-    batch_rows: int
-    eta: float
-    label_weights: Floats
-    pair_weight: float
-    copy_weights: Floats | None = None
 
 
 class Fusion(Role):
@@ -35,58 +19,34 @@ class Fusion(Role):
     """
 
     @timed
-    def fuse(self, recipe: Recipe, *deliveries: dict[int, SearchedBlock]) -> Batches | None:
+    def fuse(
+        self, batch_rows: int, eta: float, *deliveries: dict[int, SearchedBlock]
+    ) -> Batches | None:
         """One round's batches, in block order whichever generator searched what."""
         delivered = ChainMap(*deliveries)
-        cuts = [cut(delivered[number], recipe) for number in sorted(delivered)]
+        cuts = [cut(delivered[number], batch_rows, eta) for number in sorted(delivered)]
         if not cuts:
             return None
         sizes = np.concatenate([np.diff(each.starts) for each in cuts])
-        return Batches(
-            rows=np.concatenate([each.rows for each in cuts]),
-            labels=np.concatenate([each.labels for each in cuts]),
-            weights=np.concatenate([each.weights for each in cuts]),
-            starts=np.cumsum([0, *sizes]),
-            pairs=np.concatenate([each.pairs for each in cuts]),
+        joined = Batches._make(map(np.concatenate, zip(*cuts, strict=True)))
+        return joined._replace(starts=np.cumsum([0, *sizes]))
+
+
+def cut(block: SearchedBlock, batch_rows: int, eta: float) -> Batches:
+    """A block's batches. An original counts as one row, whatever its objective adds to it."""
+    size, original_size = block.instances.rows.shape[1], block.originals.rows.shape[1]
+    batch_of, admitted = _assign(block.found, size, batch_rows, eta)
+    owners = np.concatenate([batch_of[admitted].repeat(size), batch_of.repeat(original_size)])
+    order, kept = np.argsort(owners, kind="stable"), np.flatnonzero(admitted[block.found])
+    rows, targets, weights = (
+        take(
+            np.concatenate([each.reshape(-1, *own.shape[2:]) for each in (take(found, kept), own)]),
+            order,
         )
-
-
-def cut(block: SearchedBlock, recipe: Recipe) -> Batches:
-    """A block's batches. Each lists its instances first, as engines expect of pairs."""
-    if recipe.copy_weights is not None:
-        return _with_copies(block, recipe, recipe.copy_weights)
-    originals, (_, size, width) = block.originals, block.instances.shape
-    batch_of, admitted = _assign(block.found, size, recipe.batch_rows, recipe.eta)
-    instances = block.instances[admitted[block.found]].reshape(-1, width)
-    batches = int(batch_of[-1]) + 1
-    if size == 1:
-        labels, pairs = originals.labels[admitted], np.zeros(batches, np.int64)
-    else:
-        labels = np.full(len(instances), UNLABELLED)
-        pairs = np.bincount(batch_of[admitted], minlength=batches)
-    owners = np.concatenate([batch_of[admitted].repeat(size), batch_of])
-    order = np.argsort(owners, kind="stable")
-    labels = np.concatenate([labels, originals.labels])[order]
-    pair_weight = np.float32(recipe.pair_weight)
-    return Batches(
-        rows=np.concatenate([instances, originals.features]).take(order, axis=0),
-        labels=labels,
-        weights=np.where(labels == UNLABELLED, pair_weight, recipe.label_weights[labels]),
-        starts=np.cumsum([0, *np.bincount(owners)]),
-        pairs=pairs,
+        for found, own in zip(block.instances, block.originals, strict=True)
     )
-
-
-def _with_copies(block: SearchedBlock, recipe: Recipe, copy_weights: Floats) -> Batches:
-    rows, labels = block.originals.features, block.originals.labels
-    starts = np.append(np.arange(0, len(rows), recipe.batch_rows), len(rows))
-    return Batches(
-        rows=np.concatenate([rows[:, None], block.instances], axis=1).reshape(-1, rows.shape[1]),
-        labels=labels.repeat(2),
-        weights=np.column_stack([recipe.label_weights[labels], copy_weights[labels]]).ravel(),
-        starts=2 * starts,
-        pairs=np.diff(starts),
-    )
+    instances = size * np.bincount(batch_of[admitted], minlength=batch_of[-1] + 1)
+    return Batches(rows, targets, weights, np.cumsum([0, *np.bincount(owners)]), instances)
 
 
 @kernel

@@ -7,32 +7,31 @@ rounds before it train. At most lag + 1 rounds are in flight: a slow trainer hol
 import itertools
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, NamedTuple, Protocol
 
-from ruler_dist.core.errors import InputError
+from ruler_dist.backends.objectives import Adam
+from ruler_dist.config.resolved import ResolvedRepair
 from ruler_dist.data.partitions import Partition
 from ruler_dist.domain.rows import Rows
 from ruler_dist.models.mlp import State
 from ruler_dist.runtime.cluster import Ref
 from ruler_dist.runtime.pool import WorkerPool
-from ruler_dist.training.blocks import Round, SearchedBlock
-from ruler_dist.training.choice import Chooser, Epoch
+from ruler_dist.training.blocks import Block, Round, Schedule
 from ruler_dist.training.constraints import Multipliers
-from ruler_dist.training.fusion import Fusion, Recipe
+from ruler_dist.training.fusion import Fusion
 from ruler_dist.training.generator import Generator
-from ruler_dist.training.methods.base import Method, Score
-from ruler_dist.training.phase import Phase
-from ruler_dist.training.trainer import Trainer, TrainStats, diverged
-from ruler_dist.training.validation import ValidationSet, Validator
+from ruler_dist.training.methods.base import Method
+from ruler_dist.training.trainer import Trainer, TrainStats, as_divergence
+from ruler_dist.training.validation import Epoch, Score, Validator
 
 
 @dataclass(frozen=True)
 class TrainState:
     """All that a phase needs to go on as if it had never stopped.
 
-    ``versions`` are the weights that coming rounds are searched with, the newest last. ``effort``
+    ``versions`` are the weights that coming rounds are searched with, the newest last. ``stats``
     and ``seconds`` are those of the epoch under way. ``best`` is the epoch kept so far.
     ``multipliers`` are those of the next round, in a phase with constraints.
     """
@@ -40,152 +39,154 @@ class TrainState:
     versions: tuple[State, ...]
     rounds: int = 0
     optimiser: State = field(default_factory=dict)
-    effort: TrainStats = field(default_factory=TrainStats)
+    stats: TrainStats = field(default_factory=TrainStats)
     seconds: float = 0
     best: tuple[int, State] | None = None
     multipliers: Multipliers = field(default_factory=dict)
 
 
 class Callback(Protocol):
-    def epoch(self, epoch: Epoch, effort: TrainStats, seconds: float, used: Multipliers) -> None:
-        """An epoch has been judged."""
+    def on_epoch(self, epoch: Epoch, stats: TrainStats, seconds: float, used: Multipliers) -> None:
+        """Report an epoch that has been scored."""
 
-    def wants_stand(self) -> bool:
-        """Whether it is time for a checkpoint."""
+    def checkpoint_is_due(self) -> bool: ...
 
-    def stand(self, stand: TrainState) -> None:
-        """Every epoch that ended before this stand has been told."""
+    def on_checkpoint(self, state: TrainState) -> None:
+        """Save a checkpoint. Called after every earlier epoch has been reported."""
 
 
-@dataclass(frozen=True)
-class _Flight:
+class TrainingData:
+    """The training rows, or their partitions, where the generators can reach them."""
+
+    def __init__(self, pool: WorkerPool, training: Rows | list[Partition]) -> None:
+        self.pool, self._training, self._turns = pool, training, itertools.count()
+        sources = [training] if isinstance(training, Rows) else training
+        self._shared: list[Ref[object]] = [pool.cluster.share(each) for each in sources]
+
+    def schedule(self, settings: ResolvedRepair) -> Schedule:
+        rows = len(self._training)
+        if not isinstance(self._training, Rows):  # A partition's blocks need not be of one size.
+            rows *= self._training[0].blocks * settings.block_rows
+        sizes = settings.block_rows, settings.blocks_per_round
+        return Schedule(rows, settings.epochs, *sizes)
+
+    def search(self, blocks: Sequence[Block], *arguments: object) -> list[Ref[Any]]:
+        """Deal some blocks to the generators, each with the same first ``arguments``."""
+        workers, shared = self.pool.workers, self._shared
+        if isinstance(self._training, Rows):
+            count = min(len(workers), len(blocks))
+            hands = [(next(self._turns), shared[0], blocks[n::count]) for n in range(count)]
+        else:  # A partition stays with the generator that has it on disk.
+            hands = [(n := each.number % len(shared), shared[n], [each]) for each in blocks]
+        return [
+            workers[turn % len(workers)].call(Generator.search, *arguments, rows, hand)
+            for turn, rows, hand in hands
+        ]
+
+
+class _PendingRound(NamedTuple):
     """A round on its way. ``optimiser`` is there if a checkpoint is to follow it."""
 
     round: Round
     version: int
-    effort: Ref[TrainStats]
+    stats: Ref[TrainStats]
     versions: tuple[Ref[State], ...]
     optimiser: Ref[State] | None
 
 
+class _PendingEpoch(NamedTuple):
+    """An epoch that has trained. ``score`` waits for its validation."""
+
+    number: int
+    weights: Ref[State]
+    score: Callable[[], Score]
+    stats: TrainStats
+    seconds: float
+
+
+@dataclass
 class TrainingLoop:
-    """Sets a team to train on some rows."""
+    """One phase under one method. ``start`` is the score that its epochs are compared with."""
 
-    def __init__(
-        self, pool: WorkerPool, training: Rows | Sequence[Partition], validation: ValidationSet
-    ) -> None:
-        self._pool, self._cluster = pool, pool.cluster
-        self._streams = not isinstance(training, Rows)
-        sources = [training] if isinstance(training, Rows) else training
-        self._training: list[Ref[object]] = [self._cluster.share(each) for each in sources]
-        self._turns = itertools.count()
-        self._validator = Validator(validation, pool)
+    data: TrainingData
+    validator: Validator
+    method: Method
+    adam: Adam
+    start: Score
+    callback: Callback
 
-    def score(self, state: State) -> Score:
-        return self._validator.submit(self._cluster.share(state))()
-
-    def train(self, phase: Phase, stand: TrainState, choose: Chooser, callback: Callback) -> Epoch:
-        """Train from ``stand`` until the schedule ends or ``choose`` stops it."""
-        try:
-            return self._train(phase, stand, choose, callback)
-        except InputError as error:
-            # Outputs can overflow before the weights do. That is no fault of the user's model.
-            if error.code == "model_nan":
-                raise diverged() from error
-            raise
-
-    def _train(self, phase: Phase, stand: TrainState, choose: Chooser, callback: Callback) -> Epoch:
-        get, best = self._cluster.get, None
-        if stand.best is not None:
-            best = Epoch(*stand.best, self.score(stand.best[1]))
-        constraints, multipliers = phase.constraints, stand.multipliers
-        if constraints is not None and not multipliers:
-            multipliers = constraints.update({}, self.score(stand.versions[-1]).data)
-        effort, since = stand.effort, time.perf_counter() - stand.seconds
-        # An epoch is judged one epoch late, so that its validation overlaps the next, unless the
-        # next needs its multipliers.
-        ended: list[tuple[_Flight, TrainStats, float, Callable[[], Score]]] = []
-
-        def stops() -> bool:
-            nonlocal best, multipliers
-            if not ended:
-                return False
-            flight, spent, seconds, score = ended.pop()
-            epoch = Epoch(flight.round.epoch + 1, get(flight.versions[-1]), score())
-            callback.epoch(epoch, spent, seconds, multipliers)
-            if constraints is not None:
-                multipliers = constraints.update(multipliers, epoch.score.data)
-            best, enough = choose(best, epoch)
-            return enough
-
-        for flight in self._rounds(phase, stand, callback, lambda: multipliers):
-            effort += get(flight.effort)
-            if flight.round.ends_epoch:
-                if stops():
-                    break
-                score, now = self._validator.submit(flight.versions[-1]), time.perf_counter()
-                ended.append((flight, effort, now - since, score))
-                effort, since = TrainStats(), now
-            if (constraints is not None or flight.optimiser is not None) and stops():
+    @as_divergence()
+    def run(self, state: TrainState) -> Epoch:
+        """Train from ``state`` until the schedule ends or the method stops. Returns its choice."""
+        self._restore(state)
+        rounds = self.data.schedule(self.method.settings).rounds(state.rounds)
+        for version, round_ in enumerate(rounds, state.rounds + 1):
+            self._submit(round_, version)
+            # The next epoch needs this one's multipliers, if there are any.
+            waits = self.method.constraints is not None and round_.ends_epoch
+            self._collect(leave=0 if waits else self.method.settings.lag)
+            if self._stops:
                 break
-            if flight.optimiser is not None:
-                versions, kept = tuple(map(get, flight.versions)), best and best[:2]
-                spent = effort, time.perf_counter() - since
-                optimiser = get(flight.optimiser)
-                callback.stand(
-                    TrainState(versions, flight.version, optimiser, *spent, kept, multipliers)
+            if waits:
+                self._shared = self._cluster.share(self.method.under(self._multipliers))
+        self._collect(leave=0)
+        self._judge_epochs()
+        assert self._best is not None
+        return self._best
+
+    def _restore(self, state: TrainState) -> None:
+        pool, method, score = self.data.pool, self.method, self.validator.score
+        self._cluster, self._stops = pool.cluster, False
+        (self._fusion,), (self._trainer,) = map(pool.supervisor.actors, (Fusion, Trainer))
+        self._rounds, self._epochs = deque[_PendingRound](), deque[_PendingEpoch]()
+        self._best = None if state.best is None else Epoch(*state.best, score(state.best[1]))
+        self._multipliers = state.multipliers
+        if method.constraints is not None and not state.multipliers:
+            self._multipliers = method.constraints.update({}, score(state.versions[-1]).data)
+        self._shared = pool.cluster.share(method.under(self._multipliers))
+        self._stats, self._since = state.stats, time.perf_counter() - state.seconds
+        self._versions = deque(map(pool.cluster.share, state.versions), method.settings.lag + 1)
+        saved = self._versions[-1], state.optimiser, state.rounds
+        pool.cluster.get(self._trainer.call(Trainer.begin, method.objective, self.adam, *saved))
+
+    def _submit(self, round_: Round, version: int) -> None:
+        settings, trainer = self.method.settings, self._trainer
+        searched = self.data.search(round_.blocks, self._versions[0], self._shared)
+        batches = self._fusion.call(Fusion.fuse, settings.batch_rows, settings.eta, *searched)
+        rate = settings.learning_rate * self.method.lr_schedule(round_.progress)
+        stats = trainer.call(Trainer.train, batches, rate)
+        self._versions.append(trainer.call(Trainer.publish, version))
+        is_saving = any(each.optimiser is not None for each in self._rounds)
+        saves = not is_saving and self.callback.checkpoint_is_due()
+        optimiser = trainer.call(Trainer.optimiser) if saves else None
+        self._rounds.append(_PendingRound(round_, version, stats, tuple(self._versions), optimiser))
+
+    def _collect(self, leave: int) -> None:
+        """Wait for the oldest rounds. An epoch is judged late, to overlap its validation."""
+        while len(self._rounds) > leave and not self._stops:
+            done = self._rounds.popleft()
+            self._stats += self._cluster.get(done.stats)
+            if done.round.ends_epoch:
+                self._judge_epochs()
+                weights, now = done.versions[-1], time.perf_counter()
+                pending = self.validator.submit(weights), self._stats, now - self._since
+                self._epochs.append(_PendingEpoch(done.round.epoch + 1, weights, *pending))
+                self._stats, self._since = TrainStats(), now
+            if self.method.constraints is not None or done.optimiser is not None:
+                self._judge_epochs()
+            if done.optimiser is not None and not self._stops:
+                versions, best = tuple(map(self._cluster.get, done.versions)), self._best
+                spent = self._stats, time.perf_counter() - self._since
+                saved = versions, done.version, self._cluster.get(done.optimiser), *spent
+                self.callback.on_checkpoint(
+                    TrainState(*saved, best and best[:2], self._multipliers)
                 )
-        stops()
-        assert best is not None
-        return best
 
-    def _rounds(
-        self,
-        phase: Phase,
-        stand: TrainState,
-        callback: Callback,
-        multipliers: Callable[[], Multipliers],
-    ) -> Iterator[_Flight]:
-        """Submit the rounds, and yield each once ``lag`` more are under way."""
-        share, lag = self._cluster.share, phase.schedule.lag
-
-        def steered() -> tuple[Ref[Method], Ref[Recipe]]:
-            method, recipe = phase.under(multipliers())
-            return share(method), share(recipe)
-
-        method, recipe = steered()
-        (fusion,), (trainer,) = map(self._pool.supervisor.actors, (Fusion, Trainer))
-        versions = deque(map(share, stand.versions), maxlen=lag + 1)
-        begun = trainer.call(Trainer.begin, versions[-1], phase.adam, stand.optimiser, stand.rounds)
-        self._cluster.get(begun)
-        flights: deque[_Flight] = deque()
-        for version, round_ in enumerate(phase.schedule.rounds(stand.rounds), stand.rounds + 1):
-            batches = fusion.call(Fusion.fuse, recipe, *self._search(round_, versions[0], method))
-            rate = phase.rate * phase.method.lr_schedule(round_.progress)
-            effort = trainer.call(Trainer.train, batches, rate)
-            versions.append(trainer.call(Trainer.publish, version))
-            saves = all(each.optimiser is None for each in flights) and callback.wants_stand()
-            optimiser = trainer.call(Trainer.optimiser) if saves else None
-            flights.append(_Flight(round_, version, effort, tuple(versions), optimiser))
-            steers = phase.constraints is not None and round_.ends_epoch
-            while len(flights) > (0 if steers else lag):
-                yield flights.popleft()
-            if steers:
-                method, recipe = steered()
-        yield from flights
-
-    def _search(
-        self, round_: Round, weights: Ref[State], method: Ref[Method]
-    ) -> list[Ref[dict[int, SearchedBlock]]]:
-        generators, blocks = self._pool.generators, list(round_.blocks)
-        if self._streams:
-            # A partition stays with the generator that has it on disk.
-            partitions = [block.number % len(self._training) for block in blocks]
-            hands = [(n, self._training[n], [b]) for n, b in zip(partitions, blocks, strict=True)]
-        else:
-            count = min(len(generators), len(blocks))
-            hands = [(next(self._turns), self._training[0], blocks[n::count]) for n in range(count)]
-        return [
-            generators[turn % len(generators)].call(Generator.search, weights, method, rows, hand)
-            for turn, rows, hand in hands
-        ]
+    def _judge_epochs(self) -> None:
+        while self._epochs and not self._stops:
+            ended = self._epochs.popleft()
+            epoch = Epoch(ended.number, self._cluster.get(ended.weights), ended.score())
+            self.callback.on_epoch(epoch, ended.stats, ended.seconds, self._multipliers)
+            if (constraints := self.method.constraints) is not None:
+                self._multipliers = constraints.update(self._multipliers, epoch.score.data)
+            self._best, self._stops = self.method.choose(self._best or epoch, epoch, self.start)

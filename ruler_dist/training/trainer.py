@@ -1,13 +1,17 @@
 """The trainer: the one replica whose weights change."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 
-from ruler_dist.backends.base import Adam, Batches, ModelSpec
-from ruler_dist.backends.placement import Replica
-from ruler_dist.core.errors import RunError
+from ruler_dist.backends.base import Learner, require
+from ruler_dist.backends.objectives import Adam, Batches, Objective
+from ruler_dist.backends.placement import build_replica
+from ruler_dist.core.errors import InputError, RunError
 from ruler_dist.models.mlp import State
+from ruler_dist.models.spec import ModelSpec
 from ruler_dist.runtime.role import Role, timed
 
 
@@ -28,19 +32,20 @@ class Trainer(Role):
 
     def setup(self, spec: ModelSpec) -> str:
         """Build the replica, and return its device."""
-        replica = Replica(spec)
-        self._engine = replica.engine
-        return replica.device
+        self._replica = require(build_replica(spec), Learner)
+        return self._replica.spec.placement.device
 
-    def begin(self, weights: State, adam: Adam, optimiser: State, version: int) -> None:
+    def begin(
+        self, objective: Objective, adam: Adam, weights: State, optimiser: State, version: int
+    ) -> None:
         """Start afresh, or from a checkpoint."""
-        self._engine.load(weights)
-        self._engine.start_training(adam, optimiser)
+        self._replica.load(weights)
+        self._replica.start_training(objective, adam, optimiser)
         self._version = version
 
     @timed
     def optimiser(self) -> State:
-        return self._engine.optimiser()
+        return self._replica.optimiser()
 
     @timed
     def train(self, batches: Batches | None, rate: float) -> TrainStats:
@@ -48,14 +53,16 @@ class Trainer(Role):
         self._version += 1
         if batches is None:
             return TrainStats()
-        return TrainStats(len(batches.pairs), self._engine.train(batches, rate), len(batches.rows))
+        return TrainStats(
+            len(batches.instances), self._replica.train(batches, rate), len(batches.rows)
+        )
 
     @timed
     def publish(self, version: int) -> State:
         """The weights for the generators. ``version`` must be the current one."""
         if version != self._version:
             raise RunError("out_of_step", f"Asked for version {version} at {self._version}.")
-        state = self._engine.state()
+        state = self._replica.state()
         if not all(np.isfinite(weights).all() for weights in state.values()):
             raise diverged()
         return state
@@ -67,3 +74,14 @@ def diverged() -> RunError:
         "Training diverged to NaN. Lower repair.learning_rate (or warmup.learning_rate), or give "
         "large features a mean and a scale.",
     )
+
+
+@contextmanager
+def as_divergence() -> Iterator[None]:
+    """Outputs can overflow before the weights do. That is no fault of the user's model."""
+    try:
+        yield
+    except InputError as error:
+        if error.code == "model_nan":
+            raise diverged() from error
+        raise

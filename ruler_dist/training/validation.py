@@ -1,20 +1,36 @@
-"""Judging an epoch, on validation rows and on draws of its own. Test rows play no part."""
+"""Scoring an epoch, on validation rows and on draws of its own. Test rows play no part."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
+from typing import NamedTuple
 
 from ruler_dist.core.randomness import Stream
 from ruler_dist.domain.rows import Rows
 from ruler_dist.domain.variants import Variants
 from ruler_dist.evaluation.counts import Counts, draw_tasks, task_starts
+from ruler_dist.evaluation.evaluator import Evaluator
 from ruler_dist.models.mlp import State
 from ruler_dist.runtime.cluster import Ref
 from ruler_dist.runtime.pool import WorkerPool
-from ruler_dist.training.generator import Generator
-from ruler_dist.training.methods.base import Score
+
+
+@dataclass(frozen=True)
+class Score:
+    """How some weights do on the validation rows and on the validation draws."""
+
+    data: Counts
+    domain: Counts
+
+
+class Epoch(NamedTuple):
+    """A finished epoch. ``number`` counts from 1."""
+
+    number: int
+    weights: State
+    score: Score
 
 
 @dataclass(frozen=True)
@@ -38,17 +54,17 @@ class Validator:
             for task in draw_tasks(validation.variants, validation.stream, validation.draws)
         ]
 
+    def score(self, state: State) -> Score:
+        return self.submit(self._cluster.share(state))()
+
     def submit(self, weights: Ref[State]) -> Callable[[], Score]:
         """Set the generators to work, and return a function that waits for their score."""
-        generators = self._pool.generators
-        data, domain = (
+        generators = self._pool.workers
+        counted = [
             [
-                generators[next(self._turns) % len(generators)].call(Generator.tally, weights, task)
+                generators[next(self._turns) % len(generators)].call(Evaluator.tally, weights, task)
                 for task in tasks
             ]
             for tasks in (self._rows, self._draws)
-        )
-        return lambda: Score(self._add_up(data), self._add_up(domain))
-
-    def _add_up(self, tallies: Sequence[Ref[Counts]]) -> Counts:
-        return reduce(add, map(self._cluster.get, tallies))
+        ]
+        return lambda: Score(*(reduce(add, map(self._cluster.get, refs)) for refs in counted))

@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
 
-from ruler_dist.backends.base import Adam, Batches
+from ruler_dist.backends.objectives import Adam, Batches, Loss, Objective
 from ruler_dist.core.errors import InputError
-from ruler_dist.domain.rows import UNLABELLED
 from ruler_dist.domain.task import log_probabilities
 from tests.cases import Case, plain_logits, random_case
 
@@ -16,14 +15,15 @@ def close(actual, expected, within=2e-5):
     np.testing.assert_allclose(actual, expected, rtol=within, atol=within)
 
 
+def targets(labels):
+    return labels[:, None].astype(np.float32)
+
+
 def random_batches(case, seed):
     """Short and long batches, whose pairs end inside, at and beyond the first tile."""
     starts, pairs = np.array([0, 1, 40, 104, 232, 400]), np.array([0, 19, 32, 0, 45])
-    labels = case.rows.labels.copy()
-    for start, count in zip(starts, pairs, strict=False):
-        labels[start : start + 2 * count] = UNLABELLED
     weights = np.random.default_rng(seed).uniform(0.001, 0.02, 400).astype(np.float32)
-    return Batches(case.rows.features, labels, weights, starts, pairs)
+    return Batches(case.rows.features, targets(case.rows.labels), weights, starts, 2 * pairs)
 
 
 @pytest.mark.parametrize(("engine", "device"), ALL)
@@ -31,24 +31,22 @@ def random_batches(case, seed):
 def test_logits_of_rows_and_variants_are_the_models(seed, engine, device):
     case = random_case(seed, rows=[1, 63, 64, 150][seed % 4])
     replica, rows = case.replica(engine, device), case.rows.features
-    close(replica.engine.logits(rows), plain_logits(case, rows))
+    close(replica.logits(rows), plain_logits(case, rows))
     for table in (replica.variants.full_table, *replica.variants.single_tables):
         expected = [plain_logits(case, replica.variants.apply(rows, each)) for each in table]
-        close(replica.engine.variant_logits(rows, table), expected)
+        close(replica.variant_logits(rows, table), expected)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_fused_gives_a_row_the_same_bytes_wherever_it_stands(seed):
     case = random_case(seed)
     replica, rows = case.replica(), case.rows.features
-    logits = replica.engine.logits(rows)
-    assert np.array_equal(replica.engine.logits(rows[::-1])[::-1], logits)
-    assert np.array_equal(replica.engine.logits(rows[77:78]), logits[77:78])
+    logits = replica.logits(rows)
+    assert np.array_equal(replica.logits(rows[::-1])[::-1], logits)
+    assert np.array_equal(replica.logits(rows[77:78]), logits[77:78])
     table = replica.variants.full_table
     varied = replica.variants.apply(rows, table[-1])
-    assert np.array_equal(
-        replica.engine.variant_logits(rows, table)[-1], replica.engine.logits(varied)
-    )
+    assert np.array_equal(replica.variant_logits(rows, table)[-1], replica.logits(varied))
 
 
 @pytest.mark.parametrize(("engine", "device"), OTHERS)
@@ -56,8 +54,8 @@ def test_fused_gives_a_row_the_same_bytes_wherever_it_stands(seed):
 def test_input_gradients_equal_torchs(seed, engine, device):
     case = random_case(seed)
     arguments = case.rows.features, case.rows.labels
-    logits, gradient = case.replica(engine, device).engine.loss_gradient(*arguments)
-    expected_logits, expected = case.replica("torch").engine.loss_gradient(*arguments)
+    logits, gradient = case.replica(engine, device).loss_gradient(*arguments)
+    expected_logits, expected = case.replica("torch").loss_gradient(*arguments)
     assert np.abs(expected).max() > 0.01
     close(logits, expected_logits)
     close(gradient, expected)
@@ -70,9 +68,9 @@ def test_training_equals_torchs(seed, engine, device):
     batches, frozen = random_batches(case, seed), (0, 2) if seed % 2 else ()
     results = []
     for replica in (case.replica(engine, device), case.replica("torch")):
-        replica.engine.start_training(Adam(0.01, frozen), {})
-        losses = [replica.engine.train(batches, rate) for rate in (3e-3, 1e-3)]
-        results.append((losses, replica.engine.state()))
+        replica.start_training(Objective(Loss.PAIR_GAP), Adam(0.01, frozen), {})
+        losses = [replica.train(batches, rate) for rate in (3e-3, 1e-3)]
+        results.append((losses, replica.state()))
     (losses, state), (expected_losses, expected) = results
     close(losses, expected_losses)
     assert state.keys() == case.state.keys()
@@ -87,14 +85,15 @@ def test_training_equals_torchs(seed, engine, device):
 def test_the_loss_is_cross_entropy_plus_the_gap(seed, engine):
     case = random_case(seed, rows=5)
     weights = np.array([0.5, 0.5, 1, 2, 3], np.float32)
-    labels = np.array([UNLABELLED, UNLABELLED, *case.rows.labels[2:]])
-    batch = Batches(case.rows.features, labels, weights, np.array([0, 5]), np.array([1]))
+    batch = Batches(
+        case.rows.features, targets(case.rows.labels), weights, np.array([0, 5]), np.array([2])
+    )
     log_p = log_probabilities(plain_logits(case, case.rows.features))
     entropies = -log_p[[2, 3, 4], case.rows.labels[2:]]
     replica = case.replica(engine)
-    replica.engine.start_training(Adam(0), {})
+    replica.start_training(Objective(Loss.PAIR_GAP), Adam(0), {})
     expected = 0.5 * np.ptp(log_p[0] - log_p[1]) + entropies @ weights[2:]
-    assert replica.engine.train(batch, 0) == pytest.approx(expected, rel=1e-5)
+    assert replica.train(batch, 0) == pytest.approx(expected, rel=1e-5)
 
 
 @pytest.mark.parametrize("seed", [0, 1, 2])
@@ -102,12 +101,12 @@ def test_the_trades_loss_and_its_training(seed):
     case, states = random_case(seed, rows=200), []
     weights = np.random.default_rng(seed).uniform(0.001, 0.02, 200).astype(np.float32)
     labels = case.rows.labels[::2].repeat(2)
-    batch = Batches(case.rows.features, labels, weights, np.array([0, 200]), np.array([100]))
+    batch = Batches(case.rows.features, targets(labels), weights, np.array([0, 200]), np.array([0]))
     log_p = log_probabilities(plain_logits(case, case.rows.features))
     divergences = (np.exp(log_p[::2]) * (log_p[::2] - log_p[1::2])).sum(axis=1)
     expected = divergences @ weights[1::2] - log_p[np.arange(200), labels][::2] @ weights[::2]
-    for engine in (case.replica("fused").engine, case.replica("torch").engine):
-        engine.start_training(Adam(0.01), {})
+    for engine in (case.replica("fused"), case.replica("torch")):
+        engine.start_training(Objective(originals=Loss.TRADES), Adam(0.01), {})
         assert engine.train(batch, 3e-3) == pytest.approx(expected, rel=1e-5)
         engine.train(batch, 3e-3)
         states.append(engine.state())
@@ -127,7 +126,7 @@ def test_nan_in_a_hidden_layer_is_an_error(engine):
 def test_state_is_a_copy_of_what_was_loaded(engine):
     case = random_case(2)
     replica = case.replica(engine)
-    state = replica.engine.state()
-    replica.engine.load({key: value * 0 for key, value in case.state.items()})
+    state = replica.state()
+    replica.load({key: value * 0 for key, value in case.state.items()})
     assert all(np.array_equal(state[key], case.state[key]) for key in case.state)
     assert Case(case.config, state, case.rows).replica(engine).predict(case.rows.features).any()

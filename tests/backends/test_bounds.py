@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ruler_dist.backends.fused.backend import FusedBackend
-from ruler_dist.backends.idis import judge
+from ruler_dist.backends.idis import find_idis
 from ruler_dist.config.parsing import parse_config
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.randomness import Stream
@@ -25,18 +25,18 @@ def dulled(seed, factor):
 
 def unproven(replica, rows, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(FusedBackend, "proven_answers", lambda _, rows: np.full(len(rows), -1))
-        return judge(replica, rows)
+        patch.setattr(FusedBackend, "proven_predictions", lambda _, rows: np.full(len(rows), -1))
+        return find_idis(replica, rows)
 
 
 def check(replica, rows, monkeypatch):
     """Returns the number of proofs. Each tile is offered alone, so that none is given up on."""
     own, found = unproven(replica, rows, monkeypatch)
     tiles = np.array_split(rows, len(rows) // 60)
-    proven = np.concatenate([replica.engine.proven_predictions(tile) for tile in tiles])
+    proven = np.concatenate([replica.proven_predictions(tile) for tile in tiles])
     assert not found[-1, proven >= 0].any()
     assert np.array_equal(proven[proven >= 0], own[proven >= 0])
-    for ours, expected in zip(judge(replica, rows), (own, found), strict=True):
+    for ours, expected in zip(find_idis(replica, rows), (own, found), strict=True):
         assert np.array_equal(ours, expected)
     return np.count_nonzero(proven >= 0)
 
@@ -76,4 +76,4 @@ def test_a_model_that_overflows_is_not_proven_fair():
     case = dulled(2, 0)
     case.state = {key: value * np.float32(1e30) for key, value in case.state.items()}
     with pytest.raises(InputError, match="NaN or infinity"):
-        judge(case.replica(), case.rows.features)
+        find_idis(case.replica(), case.rows.features)

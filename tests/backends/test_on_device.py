@@ -1,4 +1,4 @@
-"""The GPU's own search and count. On CPU tensors they run anywhere; with a GPU, on that too."""
+"""Algorithms on tensors that stay on their device. On CPU tensors they run anywhere."""
 
 import numpy as np
 import pytest
@@ -6,16 +6,21 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ruler_dist.backends.ascent import Budget, ascend
-from ruler_dist.backends.base import Placement
 from ruler_dist.backends.placement import BackendOptions, place, place_trainer
-from ruler_dist.backends.torch.ascent import ascend_masked
-from ruler_dist.backends.torch.counting import count_draws, draw
 from ruler_dist.core.errors import RunError
 from ruler_dist.core.randomness import Stream, seeded
 from ruler_dist.evaluation.counts import Draws, count_task
 from ruler_dist.models import modules
 from ruler_dist.models.mlp import MLP, new_state
+from ruler_dist.models.spec import Placement
 from tests.cases import random_case
+
+
+def resident(case, device="cpu"):
+    replica = case.replica("torch", device)
+    replica.stays_on_device = True
+    return replica
+
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
@@ -24,16 +29,18 @@ DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 @pytest.mark.parametrize("seed", range(12))
 def test_draws_counts_and_searches_are_those_of_the_cpu(seed, device):
     case, stream = random_case(seed), seeded(seed, "draws")
-    host, there = case.replica("torch"), case.replica("torch", device)
-    drawn = draw(there, stream, 10**10, 10**10 + 500).cpu().numpy()
+    host, there = case.replica("torch"), resident(case, device)
+    drawn = there.draw(stream, 10**10, 10**10 + 500).cpu().numpy()
     assert np.array_equal(drawn, host.domain.draw(stream, 10**10, 10**10 + 500))
 
     tally = count_task(host, Draws(stream, 0, 2000))
-    idis, predicted = count_draws(there, stream, 0, 2000)
-    np.testing.assert_allclose([*idis, *predicted], [*tally.idis, *tally.predicted], atol=1)
+    ours = Draws(stream, 0, 2000)(there)
+    np.testing.assert_allclose(
+        [*ours.idis, *ours.predicted], [*tally.idis, *tally.predicted], atol=1
+    )
 
     ends, flipped = ascend(host, case.rows, Budget(10, 1))
-    our_ends, our_flipped = ascend_masked(there, case.rows, Budget(10, 1))
+    our_ends, our_flipped = ascend(there, case.rows, Budget(10, 1))
     assert np.mean((ends == our_ends).all(axis=1) & (flipped == our_flipped)) > 0.98
 
 
@@ -57,12 +64,12 @@ class Crossings(TorchDispatchMode):
 @pytest.mark.parametrize("seed", [0, 1, 5])
 def test_a_search_step_needs_nothing_from_the_host(seed, monkeypatch):
     case, counts = random_case(seed), []
-    replica, to_host = case.replica("torch"), torch.Tensor.cpu
+    replica, to_host = resident(case), torch.Tensor.cpu
     for steps in (1, 10):
         with Crossings() as crossings:
             copies = []
             monkeypatch.setattr(torch.Tensor, "cpu", lambda t, c=copies: c.append(t) or to_host(t))
-            ascend_masked(replica, case.rows, Budget(steps, 1))
+            ascend(replica, case.rows, Budget(steps, 1))
         counts.append((crossings.count, len(copies)))
     assert counts[0] == counts[1]
     assert min(counts[0]) > 0
@@ -76,9 +83,9 @@ def test_running_out_of_memory_names_the_setting(monkeypatch):
     replica = case.replica("torch")
     monkeypatch.setattr(modules, "outputs_of", too_much)
     with pytest.raises(RunError, match=r"Lower model\.chunk_rows"):
-        count_draws(replica, Stream(0), 0, 10)
+        Draws(Stream(0), 0, 10)(replica)
     with pytest.raises(RunError, match=r"Lower repair\.block_rows"):
-        ascend_masked(replica, case.rows, Budget(1, 1))
+        ascend(replica, case.rows, Budget(1, 1))
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,8 @@ from urllib.request import Request, urlopen
 
 import psutil
 
-from ruler_dist.runtime.local import end_processes, private_environment
+from ruler_dist.core.environment import environment as using
+from ruler_dist.runtime.local import SETTINGS, end_processes, private_home
 from tests.cases import COMMAND
 
 WORK = {"generator": "Generator.search", "fusion": "Fusion.fuse", "trainer": "Trainer.train"}
@@ -108,9 +109,7 @@ class Rig:
         """What Prometheus would read from the nodes."""
         nodes = self._cluster.list_all_nodes()
         token = {"Authorization": f"Bearer {os.environ['RAY_AUTH_TOKEN']}"}
-        pages = (
-            Request(f"http://127.0.0.1:{n.metrics_export_port}", None, token) for n in nodes
-        )
+        pages = (Request(f"http://127.0.0.1:{n.metrics_export_port}", None, token) for n in nodes)
         return "".join(urlopen(page).read().decode() for page in pages)
 
     def kill_at_work(self, command, work, *, whole_node=False):
@@ -150,7 +149,7 @@ class Rig:
 def two_nodes(*, dashboard=False, **options):
     assert is_isolated()
     earlier = set(psutil.Process().children(recursive=True))
-    with private_environment():
+    with private_home() as home, using(SETTINGS | home):
         try:
             rig = Rig(dashboard)
             rig.add_node(**options)

@@ -14,6 +14,8 @@ from ruler_dist.jobs.context import JobContext
 from ruler_dist.jobs.repair_plan import plan_repair
 from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.runtime.resources import Resources
+from ruler_dist.training.generator import Generator
+from ruler_dist.training.loop import TrainingData
 from tests.cases import QUICK, loans_table
 
 ROWS = 20_000
@@ -47,11 +49,15 @@ def test_each_row_comes_once_an_epoch_and_blocks_are_mixed(loans, tmp_path, layo
         "repair.stream": True,
         "repair.block_rows": 1024,
     }
-    pool = WorkerPool(Resources(0, "cpu"), Progress(), fused_only=True, trains=True)
-    setup = plan_repair(JobContext(load_config(loans, settings)), pool, Progress())
-    spools, orders = [Spool(partition) for partition in setup.training], []
+    pool = WorkerPool(
+        Generator, Resources(0, "cpu"), Progress(), uses_gpus=False, others=2
+    ).__enter__()
+    plan = plan_repair(JobContext.of(load_config(loans, settings)), pool, Progress())
+    partitions = plan.data.training(plan.config.repair)
+    schedule = TrainingData(pool, partitions).schedule(plan.config.repair)
+    spools, orders = [*map(Spool, partitions)], []
     for epoch in (0, 1):
-        rounds = [each for each in setup.repair.schedule.rounds() if each.epoch == epoch]
+        rounds = [each for each in schedule.rounds() if each.epoch == epoch]
         numbers = [block.number for each in rounds for block in each.blocks]
         blocks = [spools[n % len(spools)].block(Stream(epoch), n) for n in numbers]
         orders.append(np.concatenate([block.features[:, 2] * 256 for block in blocks]))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from ruler_dist.backends.idis import judge
+from ruler_dist.backends.idis import find_idis
 from ruler_dist.core.randomness import Stream
 from ruler_dist.evaluation.counts import Draws, count_rows, draw_tasks
 from tests.cases import plain_predictions, plain_variants, random_case
@@ -22,7 +22,7 @@ def test_idis_are_those_of_the_definition(seed, engine):
     if len(sensitive) > 1:
         expected.append(np.any([idis(sensitive), *expected], axis=0))
     assert expected[-1].any()
-    assert np.array_equal(judge(replica, rows)[1], expected)
+    assert np.array_equal(find_idis(replica, rows)[1], expected)
 
 
 def test_accuracy_and_balanced_accuracy():
@@ -62,7 +62,7 @@ def test_the_cuts_of_a_saved_estimate_stay_and_cover_each_draw_once(count, lengt
 
 def test_a_task_counts_the_same_in_slices():
     replica = random_case(2).replica()
-    own, found = judge(replica, replica.domain.draw(Stream(1), 100, 20_000))
-    tally = Draws(Stream(1), 100, 20_000).tally(replica)
+    own, found = find_idis(replica, replica.domain.draw(Stream(1), 100, 20_000))
+    tally = Draws(Stream(1), 100, 20_000)(replica)
     assert np.array_equal(tally.idis, found.sum(axis=1))
     assert np.array_equal(tally.predicted, np.bincount(own, minlength=replica.classes))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from ruler_dist.backends.idis import judge
+from ruler_dist.backends.idis import find_idis
 from ruler_dist.config.schema import Feature
 from ruler_dist.evaluation import exact
 from ruler_dist.evaluation.counts import Counts
@@ -29,7 +29,7 @@ def test_the_count_is_that_of_judging_every_point(seed, monkeypatch):
     monkeypatch.setattr(exact, "_PER_TASK", 1)
     replica = discrete(seed).replica()
     points = np.array([*itertools.product(*(axis.grid() for axis in replica.domain.axes))])
-    own, found = judge(replica, points)
+    own, found = find_idis(replica, points)
     evaluated, answer = [], replica.variant_predictions
     replica.variant_predictions = lambda r, t: evaluated.append(len(r) * len(t)) or answer(r, t)
     total = sum(

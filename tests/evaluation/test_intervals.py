@@ -6,7 +6,7 @@ from ruler_dist.core.randomness import seeded
 from ruler_dist.evaluation.counts import Draws
 from ruler_dist.evaluation.exact import slabs
 from ruler_dist.evaluation.intervals import interval, pilot_size, size_for_width, size_to_pass
-from tests.measure.test_exact import discrete
+from tests.evaluation.test_exact import discrete
 
 
 @pytest.mark.parametrize(("count", "total"), [(0, 200), (1, 200), (44, 200), (9, 9), (5, 10**9)])
@@ -34,7 +34,7 @@ def test_every_small_count_against_a_plain_sum_of_the_binomial(total):
 def test_intervals_of_real_draws_cover_the_exact_rate_as_often_as_they_claim():
     replica = discrete(2).replica()
     (whole,) = (slab.tally(replica) for slab in slabs(replica.variants, 0))
-    counts = [Draws(seeded(seed, "measure"), 0, 1000).tally(replica).idis for seed in range(1000)]
+    counts = [Draws(seeded(seed, "measure"), 0, 1000)(replica).idis for seed in range(1000)]
     for rate, seen in zip(whole.rates, np.transpose(counts), strict=True):
         covered = np.mean([low <= rate <= high for low, high in (interval(n, 1000) for n in seen)])
         # 95%, less two standard errors. Far more would show that the draws are not independent.

@@ -172,7 +172,7 @@ def test_a_bad_model_is_named(cli, loans, tmp_path, code, options, cause):
 
 
 @pytest.mark.parametrize(
-    ("layers", "probabilities", "is_stack"),
+    ("layers", "probabilities", "is_mlp"),
     [
         ([nn.Flatten(), nn.Linear(4, 3), nn.ReLU(True), nn.Linear(3, 2, False)], False, True),
         ([nn.Linear(4, 3), nn.Softmax(1)], True, True),

@@ -103,7 +103,7 @@ def test_a_full_disk_keeps_the_last_checkpoint(cli, loans, tmp_path, monkeypatch
     repair, writes = ("repair", loans, *SHORT, FEW_ROUNDS, "--resume", "--out"), []
 
     def fill(_):
-        if len(writes) > 20:
+        if len(writes) > 22:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         writes.append(None)
 

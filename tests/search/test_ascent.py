@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from ruler_dist.backends.ascent import Budget, ascend
+from ruler_dist.backends.ascent import AscentStep, Budget, ascend
 from ruler_dist.config.parsing import parse_config
 from ruler_dist.domain.rows import Rows
 from tests.cases import Case, plain_predictions, random_case
@@ -79,3 +79,14 @@ def test_a_linked_feature_follows_a_number():
     rows = Rows(np.array([[0, 0], [0, 1]], np.float32), np.array([0, 0]))
     ends, flipped = ascend(Case(config, state, rows).replica(), rows, Budget(10, 1))
     assert (ends.tolist(), flipped.tolist()) == ([[1, 2], [2, 1]], [True, False])
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_fused_kernels_take_the_steps_of_the_definition(seed):
+    case, budget = random_case(seed), Budget(9 + seed % 2, 2)
+    fused, plain = case.replica(), case.replica()
+    plain.ascent = AscentStep()
+    for ours, theirs in zip(
+        ascend(fused, case.rows, budget), ascend(plain, case.rows, budget), strict=True
+    ):
+        assert np.array_equal(ours, theirs)

@@ -35,7 +35,7 @@ def test_remembering_changes_no_pair_off_the_grid_or_under_new_weights(seed):
     strays[:, sensitive] += 3 * (replica.domain.step * replica.domain.is_number)[sensitive]
     moved = {key: rng.normal(each, 0.3).astype(np.float32) for key, each in case.state.items()}
     for state in (case.state, moved):
-        replica.engine.load(state)
+        replica.load(state)
         for points in (drawn, strays, drawn):
             assert_same(FairPoints(replica, state).pair_up(points, None), pair_up(replica, points))
 

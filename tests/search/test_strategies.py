@@ -31,7 +31,7 @@ def test_each_find_is_a_distinct_idi_on_the_grid(name, seed, monkeypatch):
     assert 0 < len(pairs.rows) == len(np.unique(pairs.rows, axis=0)) < checked
     for axis, values in zip(replica.domain.axes, pairs.rows.T, strict=True):
         assert np.isin(values, axis.grid()).all()
-    assert np.array_equal(plain_predictions(case, pairs.rows), pairs.answers)
+    assert np.array_equal(plain_predictions(case, pairs.rows), pairs.predictions)
     assert np.array_equal(plain_predictions(case, pairs.others), pairs.other_predictions)
     assert pairs.differ.all()
     sensitive = case.config.data.sensitive
@@ -66,7 +66,7 @@ def test_eidig_follows_the_gradient_of_the_output():
 
     def sureness(shift):
         odds = np.exp(plain_logits(case, pairs.rows + shift * (np.arange(6) == place)))
-        return odds[np.arange(len(odds)), pairs.answers] / odds.sum(axis=1)
+        return odds[np.arange(len(odds)), pairs.predictions] / odds.sum(axis=1)
 
     fall = (sureness(0) - sureness(1e-6)) / 1e-6
     np.testing.assert_allclose(Eidig(context).gradients(pairs)[0, :, place], fall, atol=1e-3)

@@ -1,11 +1,13 @@
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
-from ruler_dist.config.schema import Repair, Warmup
+from ruler_dist.config.resolved import resolve
+from ruler_dist.config.schema import Warmup
 from ruler_dist.evaluation.counts import Counts
-from ruler_dist.training.choice import Epoch, repair_chooser, warmup_chooser
-from ruler_dist.training.methods import METHODS
-from ruler_dist.training.methods.base import Score
+from ruler_dist.training.methods.warm_up import WarmUp
+from ruler_dist.training.validation import Epoch, Score
+from tests.cases import method_of, random_case
 
 
 def score(correct, domain=(0, 0), data=0, collapsed=False):
@@ -18,11 +20,12 @@ def score(correct, domain=(0, 0), data=0, collapsed=False):
     return Score(tally([data]), tally(domain))
 
 
-def choose(chooser, scores):
+def choose(method, scores):
     """The number of the epoch that is kept."""
     best = None
     for number, each in enumerate(scores, 1):
-        best, enough = chooser(best, Epoch(number, {}, each))
+        epoch = Epoch(number, {}, each)
+        best, enough = method.choose(best or epoch, epoch, BEFORE)
         if enough:
             break
     return best.number
@@ -32,8 +35,15 @@ BEFORE = score(850, (100, 500))
 
 
 def kept(method, *scores, budget=None):
-    chooser = METHODS[method](Repair(max_accuracy_drop=budget))
-    return choose(repair_chooser(chooser, BEFORE), scores)
+    config = random_case(0).config
+    return choose(method_of(config, [5, 5], method=method, max_accuracy_drop=budget), scores)
+
+
+def warm_up(**settings):
+    config = replace(random_case(0).config, warmup=Warmup(**settings))
+    return WarmUp(
+        resolve(config, WarmUp.resolve(config.repair, 10, 1), (0, 1), 10, 1), np.array([5, 5])
+    )
 
 
 def test_ruler_keeps_the_most_accurate_epoch_that_fell_enough_on_every_attribute():
@@ -63,14 +73,14 @@ def test_a_budget_that_no_epoch_meets_leaves_the_choice_to_the_method():
 
 def test_warmup_stops_at_the_threshold():
     scores = list(map(score, (700, 700, 700, 800, 900)))
-    assert choose(warmup_chooser(Warmup(accuracy=0.8, patience=1)), scores) == 4
+    assert choose(warm_up(accuracy=0.8, patience=1), scores) == 4
 
 
 def test_warmup_stops_when_patience_runs_out():
     scores = list(map(score, (700, 800, 790, 800, 900)))
-    assert choose(warmup_chooser(Warmup(patience=2)), scores) == 2
+    assert choose(warm_up(patience=2), scores) == 2
 
 
 def test_warmup_waits_out_a_collapsed_start():
     scores = [score(700, collapsed=True)] * 4 + [score(750)]
-    assert choose(warmup_chooser(Warmup(patience=2)), scores) == 5
+    assert choose(warm_up(patience=2), scores) == 5

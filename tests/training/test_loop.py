@@ -2,23 +2,19 @@ import statistics
 
 import numpy as np
 import pytest
-from msgspec.structs import replace
 
-from ruler_dist.config.schema import Repair
 from ruler_dist.core.progress import Progress
 from ruler_dist.core.randomness import Stream
-from ruler_dist.domain.rows import UNLABELLED
 from ruler_dist.reports.workload import workload
-from ruler_dist.runtime.cluster import InProcess, Needs
+from ruler_dist.runtime.cluster import InProcess
 from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.runtime.resources import Resources
+from ruler_dist.training.fusion import Fusion
 from ruler_dist.training.generator import Generator
-from ruler_dist.training.loop import TrainingLoop, TrainState
-from ruler_dist.training.methods import METHODS
-from ruler_dist.training.plan import repair_phase, with_defaults
+from ruler_dist.training.loop import TrainingData, TrainingLoop, TrainState
 from ruler_dist.training.trainer import Trainer
-from ruler_dist.training.validation import ValidationSet
-from tests.cases import Case, plain_logits, random_case
+from ruler_dist.training.validation import ValidationSet, Validator
+from tests.cases import Case, method_of, plain_logits, random_case
 
 
 class Recorder(InProcess):
@@ -44,43 +40,39 @@ class Recorder(InProcess):
 
 
 class Watcher:
-    """A witness that keeps everything."""
+    """A callback that keeps everything."""
 
     def __init__(self):
-        self.epochs, self.stands = [], []
+        self.epochs, self.states = [], []
 
-    def epoch(self, epoch, effort, seconds, used):
+    def on_epoch(self, epoch, stats, seconds, used):
         self.epochs.append(epoch)
 
-    def wants_stand(self):
+    def checkpoint_is_due(self):
         return True
 
-    def stand(self, stand):
-        self.stands.append(stand)
+    def on_checkpoint(self, state):
+        self.states.append(state)
 
 
 def weights_of(epoch):
     return {name: array.tobytes() for name, array in epoch.weights.items()}
 
 
-def train(case, generators=1, engine="fused", stand=None, **settings):
-    """The witness, and the team, whose cluster has recorded every call."""
-    spec = case.spec(engine)
-    pool = WorkerPool(Resources(0, "cpu"), Progress(), fused_only=False, trains=True)
-    pool.cluster = Recorder()
-    for _ in range(generators - 1):
-        pool.supervisor.start(Generator, Needs())
-    pool.setup(spec, spec)
-    config = replace(
-        case.config,
-        data=replace(case.config.data, classes=tuple(range(spec.classes))),
-        repair=replace(case.config.repair, epochs=3, batch_rows=16, **settings),
-    )
-    config = with_defaults(config, len(case.rows), spec.variants.combinations)
+def train(case, generators=1, engine="fused", state=None, **settings):
+    """The callback, and the pool, whose cluster has recorded every call."""
+    spec, watcher = case.spec(engine), Watcher()
+    pool = WorkerPool(Generator, Resources(0, "cpu"), Progress(), uses_gpus=False, others=2)
+    pool.__enter__().cluster = Recorder()
+    for kind in (*[Generator] * (generators - 1), Fusion, Trainer):
+        pool.add(kind)
+    pool.setup({Generator: spec, Trainer: spec})
     counts = np.bincount(case.rows.labels, minlength=spec.classes)
-    phase, watcher = repair_phase(config, spec, counts), Watcher()
-    loop = TrainingLoop(pool, case.rows, ValidationSet(spec.variants, case.rows, 64, Stream(0)))
-    loop.train(phase, stand or TrainState((case.state,)), lambda _, epoch: (epoch, False), watcher)
+    method = method_of(case.config, counts, epochs=3, batch_rows=16, **settings)
+    validator = Validator(ValidationSet(spec.variants, case.rows, 64, Stream(0)), pool)
+    data, start = TrainingData(pool, case.rows), validator.score(case.state)
+    loop = TrainingLoop(data, validator, method, method.optimiser(spec), start, watcher)
+    loop.run(state or TrainState((case.state,)))
     return watcher, pool
 
 
@@ -93,7 +85,7 @@ def test_every_original_trains_once_per_epoch(seed, method):
     )
     assert [epoch.number for epoch in watcher.epochs] == [1, 2, 3]
     delivered = [
-        block.originals.features
+        block.originals.rows[:, 0]
         for _, result in pool.cluster.of(Generator.search)
         for block in result.values()
     ]
@@ -103,7 +95,15 @@ def test_every_original_trains_once_per_epoch(seed, method):
         assert sorted(order.tolist()) == sorted(case.rows.features.tolist())
     if method != "ruler":
         batches = [args[0] for args, _ in pool.cluster.of(Trainer.train)]
-        trained = np.concatenate([each.rows[each.labels != UNLABELLED] for each in batches])
+        trained = np.concatenate(
+            [
+                each.rows[start + count : stop]
+                for each in batches
+                for start, stop, count in zip(
+                    each.starts, each.starts[1:], each.instances, strict=False
+                )
+            ]
+        )
         assert sorted(trained.tolist()) == sorted(3 * case.rows.features.tolist())
 
 
@@ -132,12 +132,12 @@ def test_weights_do_not_depend_on_the_number_of_generators(method, engine):
 
 @pytest.mark.parametrize("engine", ["fused", "torch"])
 @pytest.mark.parametrize(("method", "lag"), [("ruler", 0), ("ruler-plus", 1), ("blind", 3)])
-def test_going_on_from_any_stand_ends_with_the_same_weights(method, lag, engine):
+def test_going_on_from_any_checkpoint_ends_with_the_same_weights(method, lag, engine):
     case, settings = random_case(10), {"method": method, "lag": lag, "block_rows": 20}
     whole, _ = train(case, 1, engine, blocks_per_round=2, **settings)
-    assert len(whole.stands) > 2
-    for stand in whole.stands[:-1]:
-        rest, _ = train(case, 2, engine, stand, blocks_per_round=2, **settings)
+    assert len(whole.states) > 2
+    for state in whole.states[:-1]:
+        rest, _ = train(case, 2, engine, state, blocks_per_round=2, **settings)
         assert weights_of(rest.epochs[-1]) == weights_of(whole.epochs[-1])
 
 
@@ -145,24 +145,26 @@ def test_going_on_from_any_stand_ends_with_the_same_weights(method, lag, engine)
 def test_ruler_plus_weighs_its_terms_as_means_at_any_eta(eta):
     _, pool = train(random_case(3, rows=240), method="ruler-plus", eta=eta)
     (batches, _), _ = pool.cluster.of(Trainer.train)[0]
-    paired, weights = 2 * batches.pairs[0], batches.weights[: batches.starts[1]]
+    paired, weights = batches.instances[0], batches.weights[: batches.starts[1]]
     assert (weights[:paired:2].sum(), weights[paired:].sum()) == pytest.approx((0.2, 1))
 
 
 def test_pgd_trains_on_perturbed_copies_alone():
     case = random_case(3)
-    method = METHODS["pgd"](Repair())
+    method = method_of(case.config, [1, 1], method="pgd")
     block = method.search(case.replica(), case.rows, Stream(0))
-    moves = np.abs(block.originals.features - case.rows.features)
+    moves = np.abs(block.originals.rows[:, 0] - case.rows.features)
     assert not block.found.any()
-    assert np.array_equal(block.originals.labels, case.rows.labels)
+    assert np.array_equal(block.originals.targets.ravel(), case.rows.labels)
     assert moves[:, list(case.config.features).index("count")].max() == 1
 
 
 @pytest.mark.parametrize("seed", [2, 13])
 def test_blind_starts_as_the_model_with_typical_sensitive_values(seed):
     case = random_case(seed)
-    start = METHODS["blind"](Repair()).prepare(case.state, case.spec(), case.rows)
+    start = method_of(case.config, [1, 1], method="blind").prepare(
+        case.state, case.spec(), case.rows
+    )
     held = case.rows.features.copy()
     for (name, feature), column in zip(case.config.features.items(), held.T, strict=True):
         if name in case.config.data.sensitive:
@@ -177,5 +179,5 @@ def test_ruler_plus_seeds_half_its_pairs_from_the_domain():
     amount = list(case.config.features).index("amount")
     for _, result in pool.cluster.of(Generator.search):
         for block in result.values():
-            real = np.isin(block.instances[:, 0, amount], case.rows.features[:, amount])
+            real = np.isin(block.instances.rows[:, 0, amount], case.rows.features[:, amount])
             assert (len(real), real.sum()) == (10, 5)

@@ -1,31 +1,33 @@
-"""The fused engine's Python side: it lays out the arrays and calls the kernels."""
+"""The fused backend's Python side: it lays out the arrays and calls the kernels."""
 
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ruler_dist.backends.base import Adam, Batches, Engine, ModelSpec
+from ruler_dist.backends.base import Differentiable, Learner
 from ruler_dist.backends.fused import bounds, inference, learning
+from ruler_dist.backends.fused.ascent import FusedAscentStep
 from ruler_dist.backends.fused.network import PackedMLP
 from ruler_dist.backends.fused.tiles import TILE
 from ruler_dist.backends.fused.vector import LANES
-from ruler_dist.core.arrays import Floats, Ints
-from ruler_dist.domain.task import cut
+from ruler_dist.backends.objectives import Adam, Batches, Objective
+from ruler_dist.core.arrays import Array, Floats, Ints
+from ruler_dist.domain.task import margin, not_finite
 from ruler_dist.models.mlp import MLP, State
+from ruler_dist.models.spec import ModelSpec
 
 A = TypeVar("A", bound=NDArray[Any])
 
 
-class FusedBackend(Engine):
-    def __init__(self, spec: ModelSpec) -> None:
-        mlp = spec.architecture
-        assert isinstance(mlp, MLP)
-        self._layers = mlp.layers
-        self._variants, self._narrow = spec.variants, spec.narrow
-        self.threshold = spec.threshold
+class FusedBackend(Differentiable, Learner):
+    ascent, ignores_batch = FusedAscentStep(), True
+
+    def __init__(self, spec: ModelSpec, mlp: MLP) -> None:
+        super().__init__(spec)
+        self._layers, self._narrow = mlp.layers, spec.narrow
         # The columns that vary go last, so that all variants of a row share the other sums.
-        varying = self._variants.varying
+        varying = self.variants.varying
         self._order = np.argsort(np.isin(spec.encoding.source, varying), kind="stable")
         self._encoding = spec.narrow_encoding.take(self._order)
         self._slots = [varying.index(s) for s in self._encoding.source.tolist() if s in varying]
@@ -36,7 +38,7 @@ class FusedBackend(Engine):
         self._outputs = int(widths[-1])
         self._views = self._by_key(self._net.parameters)
         self._first = self._layers[0].weight
-        self._prover = self._new_prover(spec.threshold)
+        self._prover = self._new_prover()
 
     def load(self, state: State) -> None:
         for key, view in self._views.items():
@@ -54,14 +56,23 @@ class FusedBackend(Engine):
 
     def variant_logits(self, rows: Floats, table: Floats) -> Floats:
         movable = np.ones((len(self._slots), _padded(rows)), np.float32)
-        if self._variants.links:
-            movable[:, : len(rows)] = self._variants.movable(rows).T[self._slots]
+        if self.variants.links:
+            movable[:, : len(rows)] = self.variants.movable(rows).T[self._slots]
         settings = self._settings(table)
         out = np.empty((self._outputs, len(table), _padded(rows)), np.float32)
         inference.variant_logits(
             self._net, self._encoding, self._rows(rows), settings, movable, out.ravel()
         )
         return out.transpose(1, 2, 0)[:, : len(rows)]
+
+    def variant_predictions(self, rows: Floats, table: Floats) -> Array:
+        """Two classes are told in a type that is narrow, and so quick to compare."""
+        if (logits := self.variant_logits(rows, table)).shape[-1] > 2:
+            return self.decide(logits)
+        chosen = np.empty(logits.shape[:-1], np.int8)
+        if not inference.above(margin(logits).ravel(), np.float32(self.task.cut), chosen.ravel()):
+            raise not_finite()
+        return chosen
 
     def proven_predictions(self, rows: Floats) -> Ints:
         predictions = np.full(len(rows), -1)
@@ -77,7 +88,8 @@ class FusedBackend(Engine):
         )
         return out.T[: len(rows)], gradient
 
-    def start_training(self, adam: Adam, saved: State) -> None:
+    def start_training(self, objective: Objective, adam: Adam, saved: State) -> None:
+        self._losses = int(objective.instances), int(objective.originals)
         gradient, mean, square, trainable = (_aligned(len(self._net.parameters)) for _ in range(4))
         flags = self._by_key(trainable)
         for view in flags.values():
@@ -93,17 +105,19 @@ class FusedBackend(Engine):
 
     def train(self, batches: Batches, rate: float) -> float:
         batches = Batches._make(map(_frozen, batches._replace(rows=self._narrow(batches.rows))))
-        return learning.train(self._net, self._encoding, self._adam, batches, float(rate))
+        return learning.train(
+            self._net, self._encoding, self._adam, self._losses, batches, float(rate)
+        )
 
     def _rows(self, rows: Floats) -> Floats:
         return _frozen(self._narrow(rows))
 
     def _settings(self, table: Floats) -> Floats:
-        return _frozen(self._narrow(table, self._variants.varying)[:, self._slots])
+        return _frozen(self._narrow(table, self.variants.varying)[:, self._slots])
 
-    def _new_prover(self, threshold: float) -> bounds.Prover | None:
+    def _new_prover(self) -> bounds.Prover | None:
         """None where a proof takes about as long as trying the variants."""
-        symbols, variants = len(self._slots), self._variants
+        symbols, variants = len(self._slots), self.variants
         # A proof costs a forward pass for each part of a form, and about two for the ReLUs.
         worthwhile = (symbols + 4) / (variants.combinations + 1)
         if worthwhile > 0.8:
@@ -114,7 +128,7 @@ class FusedBackend(Engine):
         stride = int(self._net.widths.max() + 1) * TILE
         live, weights = np.zeros(stride // TILE, np.int64), _aligned(2 * len(self._net.parameters))
         forms = _aligned(2 * (symbols + 2) * stride)
-        return bounds.Prover(low, high, cut(threshold), worthwhile, live, weights, forms, stride)
+        return bounds.Prover(low, high, self.task.cut, worthwhile, live, weights, forms, stride)
 
     def _by_key(self, flat: Floats) -> State:
         """Views of a flat vector, by state dict key. A missing bias has a place but no key."""

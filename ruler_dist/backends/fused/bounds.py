@@ -2,11 +2,11 @@
 
 Each varying input is a centre plus a radius times a *symbol* in [-1, 1]. Each unit then has a
 *form*: a centre, a slope for each symbol, and an error. For every variant, the value that the
-engine computes in float32 lies within the error of centre + slopes . symbols.
+backend computes in float32 lies within the error of centre + slopes . symbols.
 
 Rounding is covered by a ``slack`` of 8 (n + k + 8) / 2^24 of each unit's size, for layers of up to
 n inputs and k symbols. A sum of n terms is off by under 1.01 (n + 1) / 2^24 of its terms' sizes.
-That happens in the engine's sum, in the form's and in the error's, to sizes that a ReLU's form
+That happens in the backend's sum, in the form's and in the error's, to sizes that a ReLU's form
 has grown by at most half, and the ReLU's own arithmetic adds under k + 8 roundings.
 """
 
@@ -68,11 +68,9 @@ def _relax(forms: Floats, units: int, prover: Prover, constants: Floats) -> int:
 
     Units that are off for the whole tile are dropped. The rest are counted, and listed in ``live``.
     """
-    slack, half, negligible = (
-        broadcast(constants, 0),
-        broadcast(constants, 1),
-        broadcast(constants, 2),
-    )
+    slack = broadcast(constants, 0)
+    half = broadcast(constants, 1)
+    negligible = broadcast(constants, 2)
     one, floor, stride = half + half, broadcast(constants, 3), prover.stride
     errors, count = (len(prover.low) + 1) * stride, 0
     for unit in range(units):
@@ -118,10 +116,8 @@ def _leads(
 ) -> bool:
     """Whether the form at one place always exceeds that at another ``by`` so much."""
     errors = (symbols + 1) * stride
-    doubt, size = (
-        forms[errors + ahead] + forms[errors + behind],
-        abs(forms[ahead]) + abs(forms[behind]),
-    )
+    doubt = forms[errors + ahead] + forms[errors + behind]
+    size = abs(forms[ahead]) + abs(forms[behind])
     for at in range(stride, errors, stride):
         doubt += abs(forms[at + ahead] - forms[at + behind])
         size += abs(forms[at + ahead]) + abs(forms[at + behind])
@@ -157,10 +153,8 @@ def _open(net: PackedMLP, prover: Prover, radii: Floats, errors: Floats, constan
         centre, radius, symbol = load(net.values, at), zeros(), at // TILE - fixed
         if symbol >= 0:
             # A real row's own value may lie outside the settings.
-            high, low = (
-                _larger(centre, broadcast(prover.high, symbol)),
-                broadcast(prover.low, symbol),
-            )
+            high = _larger(centre, broadcast(prover.high, symbol))
+            low = broadcast(prover.low, symbol)
             low = where_positive(low - centre, centre, low)
             centre, radius = half * (high + low), half * (high - low)
             store(net.values, at, centre)

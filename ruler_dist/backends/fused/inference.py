@@ -1,6 +1,7 @@
 """The kernels that read a model: logits, the logits of variants, and input gradients."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ruler_dist.backends.fused.losses import cross_entropy
 from ruler_dist.backends.fused.network import (
@@ -119,3 +120,13 @@ def variant_logits(
             product(weight[fixed:], strides, shape, varied, first, FROM_TILE, shared, finish)
             forward(net, np.int64(1))
             _emit(net, out[variant * padded + start :], variants * padded)
+
+
+@kernel
+def above(margins: Floats, least: np.float32, chosen: NDArray[np.int8]) -> bool:
+    """Mark the margins that are above the least, and return whether all are finite."""
+    finite = True
+    for place in range(len(margins)):
+        chosen[place] = margins[place] > least
+        finite &= abs(margins[place]) < np.float32(np.inf)
+    return finite

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ruler_dist.backends.base import Batches
 from ruler_dist.backends.fused.losses import cross_entropy, pair_gap, trades
 from ruler_dist.backends.fused.network import PackedMLP, add_gradient, encode, forward, level
 from ruler_dist.backends.fused.tiles import TILE
+from ruler_dist.backends.objectives import Batches, Loss
 from ruler_dist.core.arrays import Floats, Ints
 from ruler_dist.core.compiling import inlined, kernel, subroutine
 from ruler_dist.models.encoding import Encoding
@@ -52,29 +52,34 @@ def _adam(parameters: Floats, adam: Optimiser, rate: float) -> None:
 
 @kernel
 def train(
-    net: PackedMLP, encoding: Encoding, adam: Optimiser, batches: Batches, rate: float
+    net: PackedMLP,
+    encoding: Encoding,
+    adam: Optimiser,
+    objective: tuple[int, int],
+    batches: Batches,
+    rate: float,
 ) -> float:
     """Take one step for each batch, and return the sum of their losses."""
     top, outputs = level(net, len(net.widths) - 1), net.widths[-1]
     loss = 0.0
-    for batch in range(len(batches.pairs)):
+    for batch in range(len(batches.instances)):
         first, stop = batches.starts[batch], batches.starts[batch + 1]
-        first_labelled = first + 2 * batches.pairs[batch]
-        # TILE is even and pairs come first, so both rows of a pair lie in one tile.
         for start in range(first, stop, TILE):
-            count = min(TILE, stop - start)
-            paired = min(count, max(0, first_labelled - start))
+            count, row = min(TILE, stop - start), 0
             encode(net, encoding, batches.rows[start : start + count])
             forward(net, np.int64(0))
-            for row in range(0, paired, 2):
-                label, weights = batches.labels[start + row], batches.weights[start + row :]
-                if label >= 0:
-                    loss += trades(top, outputs, row, label, weights)
+            # TILE is even and pairs come first, so both rows of a pair lie in one tile.
+            while row < count:
+                at = start + row
+                kind = objective[0] if at < first + batches.instances[batch] else objective[1]
+                label, weight = int(batches.targets[at, 0]), batches.weights[at]
+                if kind == Loss.CROSS_ENTROPY:
+                    loss += cross_entropy(top, outputs, row, label, weight)
+                elif kind == Loss.PAIR_GAP:
+                    loss += pair_gap(top, outputs, row, weight)
                 else:
-                    loss += pair_gap(top, outputs, row, weights[0])
-            for row in range(paired, count):
-                label, weight = batches.labels[start + row], batches.weights[start + row]
-                loss += cross_entropy(top, outputs, row, label, weight)
+                    loss += trades(top, outputs, row, label, batches.weights[at:])
+                row += 2 if kind == Loss.PAIR_GAP or kind == Loss.TRADES else 1
             for output in range(outputs):
                 for row in range(count, TILE):
                     top[output * TILE + row] = 0

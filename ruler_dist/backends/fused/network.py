@@ -1,4 +1,4 @@
-"""One tile's way through a stack, forwards and backwards."""
+"""One tile's way through an MLP, forwards and backwards."""
 
 from typing import NamedTuple
 
@@ -21,7 +21,7 @@ from ruler_dist.models.encoding import NOT_HOT, Encoding
 
 
 class PackedMLP(NamedTuple):
-    """A stack as the kernels see it.
+    """An MLP as the kernels see it.
 
     Layer l maps level l to level l + 1; level 0 is the encoded input. ``parameters`` holds each
     layer's weight, then its bias, from ``offsets[l]``. ``values`` holds each level's tile, from

@@ -1,6 +1,7 @@
-"""The torch engine: the reference, on the CPU or on a GPU."""
+"""The torch backend: the reference, on the CPU or on a GPU."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -10,15 +11,19 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from ruler_dist.backends.base import Adam, Batches, BlackBoxSpec, Engine, ModelSpec
-from ruler_dist.backends.torch.variants import TorchVariants
+from ruler_dist.backends.base import Differentiable, Inspectable, Learner
+from ruler_dist.backends.objectives import Adam, Batches, Objective
+from ruler_dist.backends.torch.draws import draw
+from ruler_dist.backends.torch.losses import LOSSES
 from ruler_dist.backends.torch_threads import use_one_thread
-from ruler_dist.core.arrays import Floats, Ints
+from ruler_dist.core.arrays import Array, Floats
 from ruler_dist.core.errors import RunError
-from ruler_dist.domain.task import not_finite
+from ruler_dist.core.randomness import Stream
+from ruler_dist.domain.task import not_finite, per_class
 from ruler_dist.models import modules
 from ruler_dist.models.mlp import MLP, State
-from ruler_dist.models.standalone import Encoder, choose, per_class
+from ruler_dist.models.spec import ModelSpec, ModuleSpec
+from ruler_dist.models.standalone import Encoder
 
 # Torch's rounding depends on the batch size and the thread count, so both are fixed.
 _CHUNK_ROWS = {"cpu": 4096, "cuda": 262_144}
@@ -36,24 +41,28 @@ def within_memory(setting: str) -> Iterator[None]:
         ) from error
 
 
-class TorchBackend(Engine):
+class TorchBackend(Differentiable, Inspectable, Learner):
     """The module stays in eval mode, in training too.
 
     What is repaired is then the function that will be deployed. Under dropout or batch statistics,
     the two rows of a pair would differ by chance, and uniform draws would spoil the running means.
+
+    Each method answers NumPy arrays with arrays, and tensors with tensors. Algorithms get tensors
+    from ``put`` where the replica ``stays_on_device``.
     """
 
-    def __init__(self, spec: ModelSpec) -> None:
+    def __init__(self, spec: ModelSpec, architecture: MLP | ModuleSpec) -> None:
+        super().__init__(spec)
         use_one_thread()
-        self._device = spec.placement.device
+        self._device, self._architecture = spec.placement.device, architecture
         self._chunk = spec.placement.chunk_rows or _CHUNK_ROWS[self._device]
-        self.threshold = spec.threshold
-        self._finite = self.put(np.array(True))
-        self.links = TorchVariants(spec.variants, self.put)
+        self.stays_on_device = self._device != "cpu"
+        if self.stays_on_device:
+            self.variants_per_call, self.draws_per_call = 1 << 21, 65_536
+        self._finite = self._tensor(np.array(True))
+        domain = self.domain
+        self._grid = [*map(self._tensor, (domain.sizes, domain.low, domain.high, domain.step))]
         self._encode = Encoder(spec.encoding).to(self._device)
-        architecture = spec.architecture
-        assert not isinstance(architecture, BlackBoxSpec)
-        self._architecture = architecture
         self._module: torch.nn.Module
         if isinstance(architecture, MLP):
             self._module, self._parameters = modules.mlp_module(architecture)
@@ -68,76 +77,76 @@ class TorchBackend(Engine):
             if self._device == "cpu":
                 _get(parameter)[...] = state[key]  # A view, which saves a copy.
             else:
-                parameter.copy_(self.put(state[key]))
+                parameter.copy_(self._tensor(state[key]))
 
     def state(self) -> State:
         return {key: _get(parameter).copy() for key, parameter in self._parameters.items()}
 
+    @within_memory("model.chunk_rows")
     @torch.no_grad()
-    def logits(self, rows: Floats) -> Floats:
-        with within_memory("model.chunk_rows"):
-            return _get(self.forward(self.put(rows)))
+    def logits(self, rows: Array) -> Array:
+        chunks = torch.split(self._tensor(rows), self._chunk)
+        return _like(rows, torch.cat([self._run(self._encode(each)) for each in chunks]))
 
-    @torch.no_grad()
-    def variant_logits(self, rows: Floats, table: Floats) -> Floats:
-        with within_memory("model.chunk_rows"):
-            return _get(torch.cat(list(self.vary(self.put(rows), self.put(table)))))
+    @within_memory("model.chunk_rows")
+    def variant_logits(self, rows: Array, table: Floats) -> Array:
+        own, settings = self._tensor(rows), self._tensor(table)
+        return _like(rows, self.varied(self.logits, own, settings, self._chunk))
 
-    def loss_gradient(self, rows: Floats, labels: Ints) -> tuple[Floats, Floats]:
-        with within_memory("repair.block_rows"):
-            logits, gradient = self.gradient(self.put(rows), self.put(labels))
-            return _get(logits), _get(gradient)
-
-    def forward(self, rows: Tensor) -> Tensor:
-        """This and the next five methods leave their results on the device."""
-        return torch.cat([self._run(self._encode(each)) for each in torch.split(rows, self._chunk)])
-
-    def vary(self, rows: Tensor, table: Tensor) -> Iterator[Tensor]:
-        """The logits under a few settings at a time: (variants, rows, outputs)."""
-        for settings in torch.split(table[:, None], max(1, self._chunk // max(1, len(rows)))):
-            logits = self.forward(self.links.apply(rows, settings).flatten(0, 1))
-            yield logits.reshape(len(settings), len(rows), logits.shape[1])
-
+    @within_memory("repair.block_rows")
     @torch.enable_grad()
-    def gradient(self, rows: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        inputs = rows.detach().requires_grad_()
+    def loss_gradient(self, rows: Array, labels: Array) -> tuple[Array, Array]:
+        inputs = self._tensor(rows).detach().requires_grad_()
         logits = self._run(self._encode(inputs))
-        loss = functional.cross_entropy(per_class(logits), labels, reduction="sum")
+        loss = functional.cross_entropy(per_class(logits), self._tensor(labels), reduction="sum")
         # An embedding passes no gradient to its input.
-        return logits.detach(), torch.autograd.grad(loss, inputs, materialize_grads=True)[0]
+        (gradient,) = torch.autograd.grad(loss, inputs, materialize_grads=True)
+        return _like(rows, logits.detach()), _like(rows, gradient)
 
     @torch.enable_grad()
-    def hidden(self, inputs: Tensor) -> list[Tensor]:
-        """Each hidden layer's activations: what each Linear layer but the first is given."""
-        seen: list[Tensor] = []
+    def activation_gradient(self, rows: Floats, loss: Callable[[list[Any]], Any]) -> Floats:
+        """A hidden layer's activations are what a Linear layer, but for the first, is given."""
+        inputs, seen = self._tensor(rows).requires_grad_(), list[Tensor]()
         layers = [each for each in self._module.modules() if isinstance(each, torch.nn.Linear)]
         with ExitStack() as hooks:
             for layer in layers:
                 hooks.enter_context(layer.register_forward_pre_hook(lambda _, x: seen.append(x[0])))
             self._run(self._encode(inputs))
-        return [each.flatten(1) for each in seen[1:]]
+        total = loss([each.flatten(1) for each in seen[1:]])
+        return _get(torch.autograd.grad(total, inputs, materialize_grads=True)[0])
 
-    def decide(self, logits: Tensor) -> Tensor:
-        """To look at the logits now would wait for the device, so ``check_finite`` must follow."""
-        self._finite = self._finite & logits.isfinite().all()
-        return choose(logits, self.threshold)
+    def decide(self, logits: Array) -> Array:
+        if not isinstance(logits, Tensor):
+            return super().decide(logits)
+        # To look at the logits now would wait for the device, so ``get`` does.
+        self._finite &= logits.isfinite().all()
+        return self.task.decide(logits)
 
-    def put(self, array: NDArray[Any]) -> Tensor:
-        # Always a copy: arrays from Ray are read-only, and alignment can change the rounding.
-        return torch.tensor(array, device=self._device)
+    def put(self, array: Array) -> Array:
+        return self._tensor(array) if self.stays_on_device else array
 
-    def check_finite(self) -> None:
-        was_finite, self._finite = bool(self._finite), torch.ones_like(self._finite)
-        if not was_finite:
+    def get(self, array: Array) -> NDArray[Any]:
+        if isinstance(array, Tensor) and not self._finite:
+            self._finite.fill_(True)
             raise not_finite()
+        return _get(array) if isinstance(array, Tensor) else np.asarray(array)
 
-    def start_training(self, adam: Adam, saved: State) -> None:
+    def draw(self, stream: Stream, start: int, stop: int) -> Array:
+        if self.stays_on_device and not self.domain.is_double:
+            return draw(self._grid, stream, start, stop)
+        return self.put(super().draw(stream, start, stop))
+
+    def select(self, items: Array, needed: Callable[[Array], Array]) -> Array:
+        return items if isinstance(items, Tensor) else super().select(items, needed)
+
+    def start_training(self, objective: Objective, adam: Adam, saved: State) -> None:
+        self._objective = objective
         self._frozen = list(adam.frozen_columns)
         learning = [each for each in self._module.parameters() if each.requires_grad]
         self._optimiser = torch.optim.Adam(learning, weight_decay=adam.weight_decay, fused=True)
         for name, array in saved.items():
             place, _, key = name.partition(".")
-            self._optimiser.state[learning[int(place)]][key] = self.put(array)
+            self._optimiser.state[learning[int(place)]][key] = self._tensor(array)
 
     def optimiser(self) -> State:
         return {
@@ -150,19 +159,23 @@ class TorchBackend(Engine):
     @torch.enable_grad()
     def train(self, batches: Batches, rate: float) -> float:
         self._optimiser.param_groups[0]["lr"] = rate
-        inputs = self._encode(self.put(batches.rows))
-        labels, weights = self.put(batches.labels), self.put(batches.weights)
+        inputs = self._encode(self._tensor(batches.rows))
+        targets, weights = self._tensor(batches.targets), self._tensor(batches.weights)
         entry = self._architecture.entry
         first = self._parameters[entry.weight].detach() if entry else torch.empty(0, 0)
         frozen = first[:, self._frozen]
         total = torch.zeros((), device=self._device)
-        for batch, pairs in enumerate(batches.pairs.tolist()):
-            rows = slice(*batches.starts[batch : batch + 2].tolist())
-            logits = per_class(self._run(inputs[rows]))
-            if pairs and batches.labels[rows.start] >= 0:
-                loss = _trades(logits, labels[rows], weights[rows])
-            else:
-                loss = _loss(logits, labels[rows], weights[rows], pairs)
+        for (start, stop), count in zip(
+            itertools.pairwise(batches.starts.tolist()), batches.instances.tolist(), strict=True
+        ):
+            batch = (
+                per_class(self._run(inputs[start:stop])),
+                targets[start:stop],
+                weights[start:stop],
+            )
+            loss = LOSSES[self._objective.originals](*(each[count:] for each in batch))
+            if count:
+                loss = loss + LOSSES[self._objective.instances](*(each[:count] for each in batch))
             self._optimiser.zero_grad()
             torch.autograd.backward(loss)
             self._optimiser.step()
@@ -170,6 +183,10 @@ class TorchBackend(Engine):
                 first[:, self._frozen] = frozen
             total += loss.detach()
         return total.item()
+
+    def _tensor(self, array: Array) -> Tensor:
+        # Always a copy: arrays from Ray are read-only, and alignment can change the rounding.
+        return array if isinstance(array, Tensor) else torch.tensor(array, device=self._device)
 
     def _run(self, inputs: Tensor) -> Tensor:
         """Logits of shape (rows, outputs)."""
@@ -187,21 +204,9 @@ class TorchBackend(Engine):
         return modules.as_logits(outputs) if architecture.probabilities else outputs
 
 
+def _like(given: Array, result: Tensor) -> Array:
+    return result if isinstance(given, Tensor) else _get(result)
+
+
 def _get(tensor: Tensor) -> Floats:
     return tensor.detach().cpu().numpy()
-
-
-def _trades(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
-    own, copy = logits[::2].log_softmax(1), logits[1::2].log_softmax(1)
-    entropies = functional.nll_loss(own, labels[::2], reduction="none")
-    return entropies @ weights[::2] + (own.exp() * (own - copy)).sum(1) @ weights[1::2]
-
-
-def _loss(logits: Tensor, labels: Tensor, weights: Tensor, pairs: int) -> Tensor:
-    paired = 2 * pairs
-    entropies = functional.cross_entropy(logits[paired:], labels[paired:], reduction="none")
-    loss = entropies @ weights[paired:]
-    if pairs:
-        differences = logits[0:paired:2] - logits[1:paired:2]
-        loss = loss + (differences.amax(1) - differences.amin(1)) @ weights[0:paired:2]
-    return loss

@@ -8,8 +8,9 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from ruler_dist.config.checks import check_config, check_feature_count
-from ruler_dist.config.schema import Config, Feature, Link, fold, settled
-from ruler_dist.core.errors import InputError
+from ruler_dist.config.schema import Config, Feature, Link, fold
+from ruler_dist.core.errors import InputError, refuse
+from ruler_dist.core.notices import Notice
 from ruler_dist.data.cells import find_column
 from ruler_dist.data.schema_inference import hints, kinds
 from ruler_dist.data.schema_inference.hints import Coded
@@ -17,7 +18,6 @@ from ruler_dist.data.schema_inference.onehot import find_group
 from ruler_dist.data.schema_inference.profile import Column, profile
 from ruler_dist.data.sources import Source
 from ruler_dist.domain.fills import MISSING
-from ruler_dist.evaluation.measurement import Notice
 
 
 @dataclass
@@ -74,11 +74,9 @@ def infer_features(
         categorical |= {n for n, c in columns.items() if kinds.is_code(c, is_typed=is_typed)}
     for name in data.sensitive:
         if group := find_group(name, data.sensitive, columns):
-            chosen[settled(group[1].columns)[0]] = group
+            chosen[min(group[1].columns or (), key=list(columns).index)] = group
         elif own(name) not in columns:
-            raise InputError(
-                "bad_config", f"{name!r} cannot be sensitive, and the label or ignored."
-            )
+            refuse(f"{name!r} cannot be sensitive, and the label or ignored.")
         else:
             feature = _feature(columns[own(name)], own(name) in categorical, numbers_only, True)
             chosen[own(name)] = name, feature
@@ -103,7 +101,7 @@ def infer_features(
     features = dict(chosen[name] for name in order)
     for key, feature in features.items() if by_name else ():
         # Such a model gets a blank text as it is, so only its own columns show what is missing.
-        if feature.fill == MISSING and len(values := settled(feature.values)) > 1:
+        if feature.fill == MISSING and len(values := feature.values or ()) > 1:
             features[key] = replace(feature, values=values[:-1], fill=None)
     if numbers_only:
         _check_order(order, chosen, list(columns))
@@ -116,14 +114,13 @@ def infer_features(
 
 
 def _feature(column: Column, categorical: bool, numbers_only: bool, sensitive: bool) -> Feature:
-    if kinds.is_spoilt_number(column) and not categorical:
-        raise settled(column.not_a_number)
+    if column.not_a_number and kinds.is_spoilt_number(column) and not categorical:
+        raise column.not_a_number
     if numbers_only and column.not_a_number is not None:
-        raise InputError(
-            "bad_config",
+        refuse(
             f"Column {column.name!r} holds {column.kind}, and only you know how your model expects "
             "it. Declare [features] in the model's order, with each category's values and encoding "
-            "(`ruler-dist init` writes a start), or list the column in data.ignore.",
+            "(`ruler-dist init` writes a start), or list the column in data.ignore."
         )
     if numbers_only or (kinds.is_number(column) and not categorical):
         return kinds.number(column, sensitive=sensitive)
@@ -154,17 +151,16 @@ def _check_order(
 ) -> None:
     given = [column for name in order for column in chosen[name][1].columns or [name]]
     if list(map(fold, given)) != list(map(fold, table)):
-        raise InputError(
-            "bad_config",
+        refuse(
             "The one-hot columns of a sensitive attribute lie apart in the table, and a model's "
-            "columns are never reordered. Put them side by side, for the model too.",
+            "columns are never reordered. Put them side by side, for the model too."
         )
 
 
 def _coded(feature: Feature, column: Column, columns: dict[str, Column]) -> Coded:
     if feature.columns is None:
         return Coded.of(column)
-    return Coded.of_group([columns[name] for name in feature.columns], settled(feature.values))
+    return Coded.of_group([columns[name] for name in feature.columns], feature.values or ())
 
 
 def _add_hints(inferred: InferredConfig, coded: dict[str, Coded], answers: Column | None) -> None:

@@ -8,8 +8,8 @@ import numpy as np
 
 from ruler_dist.config.schema import Link, fold, spell
 from ruler_dist.core.arrays import Ints
+from ruler_dist.core.notices import Notice
 from ruler_dist.data.schema_inference.profile import Column
-from ruler_dist.evaluation.measurement import Notice
 
 # A column tells another if it spares this share of the errors of always guessing the commonest.
 _TELLS = 0.7

@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 
+from ruler_dist.backends.base import Differentiable, require
 from ruler_dist.backends.idis import Pairs
 from ruler_dist.core.arrays import Doubles, Floats, Ints
 from ruler_dist.core.randomness import Stream
@@ -33,7 +34,7 @@ class Adf:
     steps_per_renewal = 1
 
     def __init__(self, context: SearchContext) -> None:
-        self.context, self.replica = context, context.replica
+        self.context, self.replica = context, require(context.replica, Differentiable)
 
     @classmethod
     def search(cls, context: SearchContext) -> None:
@@ -49,8 +50,8 @@ class Adf:
         """For the rows and for their counterparts, the way to the boundary: (2, rows, features)."""
         return np.stack(
             [
-                self.replica.engine.loss_gradient(pairs.rows, pairs.predictions)[1],
-                self.replica.engine.loss_gradient(pairs.others, pairs.other_predictions)[1],
+                self.replica.loss_gradient(pairs.rows, pairs.predictions)[1],
+                self.replica.loss_gradient(pairs.others, pairs.other_predictions)[1],
             ]
         )
 
@@ -74,9 +75,9 @@ class Adf:
 
     def most_different(self, pairs: Pairs) -> Pairs:
         """Rows that are no IDIs, each with the variant whose probabilities lie furthest off."""
-        engine, variants = self.replica.engine, self.replica.variants
-        own = np.exp(log_probabilities(engine.logits(pairs.rows)))
-        varied = np.exp(log_probabilities(engine.variant_logits(pairs.rows, variants.full_table)))
+        replica, variants = self.replica, self.replica.variants
+        own = np.exp(log_probabilities(replica.logits(pairs.rows)))
+        varied = np.exp(log_probabilities(replica.variant_logits(pairs.rows, variants.full_table)))
         furthest = np.square(varied - own).sum(axis=2).argmax(axis=0)
         return pairs._replace(others=variants.apply(pairs.rows, variants.full_table[furthest]))
 

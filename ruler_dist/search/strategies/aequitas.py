@@ -20,7 +20,7 @@ def search(context: SearchContext) -> None:
         features = pick(context, weights.cumsum()[None], size)
         up = (context.random.random(size) < rises[features]).astype(np.int64)
         there = context.check(context.step(here.rows, features, up))
-        # The lanes of a step count as one outcome for each feature: their mean.
+        # The points of a step count as one outcome for each feature: their mean.
         paid = np.where(there.differ, _OFFSET, -_OFFSET) * context.free.sum() / size
         rises[:] = np.clip(rises + np.bincount(features, paid * (2 * up - 1), len(rises)), 0, 1)
         weights[:] = (

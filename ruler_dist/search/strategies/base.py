@@ -1,4 +1,4 @@
-"""What a strategy is, and the hunt in which it runs: many searches side by side, as lanes."""
+"""What a strategy is, and the context in which it searches from a batch of points at once."""
 
 import time
 from collections.abc import Callable
@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ruler_dist.backends.ascent import Budget
+from ruler_dist.backends.base import Predictor
 from ruler_dist.backends.idis import Pairs, pair_up, rows_for
-from ruler_dist.backends.placement import Replica
 from ruler_dist.core.arrays import Floats, Ints
 from ruler_dist.core.randomness import Stream
 from ruler_dist.domain.axes import Domain
@@ -26,7 +26,7 @@ _MOST_ROWS, _VARIANTS_PER_STEP, _CELLS_PER_STEP = 2048, 1 << 17, 1 << 16
 class Strategy:
     """One that can ``arrange`` data rows starts from them in that order, and follows gradients.
 
-    One that ``revisits`` the points of earlier hunts gains by remembering which were fair.
+    One that ``revisits`` the points of earlier searches gains by remembering which were fair.
     """
 
     search: Callable[["SearchContext"], None]
@@ -44,9 +44,9 @@ class SearchResult(NamedTuple):
 
 @dataclass(frozen=True)
 class SearchSpec:
-    """What all the hunts of a command share. A hunt's haul depends on its number alone.
+    """What all the searches of a command share. A search's result depends on its number alone.
 
-    A hunt ends early once it holds ``enough`` IDIs, or at the ``deadline`` on the wall clock.
+    A search ends early once it holds ``enough`` IDIs, or at the ``deadline`` on the wall clock.
     """
 
     strategy: Strategy
@@ -57,8 +57,8 @@ class SearchSpec:
     enough: float
     deadline: float
 
-    def __call__(self, replica: Replica, number: int) -> SearchResult:
-        replica.engine.load(self.state)
+    def __call__(self, replica: Predictor, number: int) -> SearchResult:
+        replica.load(self.state)
         context = SearchContext(self, replica, number)
         with suppress(_EnoughError):
             self.strategy.search(context)
@@ -66,11 +66,11 @@ class SearchSpec:
 
 
 class _EnoughError(Exception):
-    """Ends a hunt, wherever its strategy has got to."""
+    """Ends a search, wherever its strategy has got to."""
 
 
 class SearchContext:
-    def __init__(self, spec: SearchSpec, replica: Replica, number: int) -> None:
+    def __init__(self, spec: SearchSpec, replica: Predictor, number: int) -> None:
         self.replica, self.domain, self.budget = replica, replica.domain, spec.budget
         axes, variants = self.domain.axes, replica.variants
         most = min(_VARIANTS_PER_STEP // variants.combinations, _CELLS_PER_STEP // len(axes))
@@ -87,7 +87,7 @@ class SearchContext:
         self._fair = FairPoints(replica, spec.state) if remembers else None
 
     def seeds(self) -> Rows:
-        """This hunt's turn of the data rows, one for each lane."""
+        """A batch of the data rows: this search's turn of them."""
         seeds, first = self._spec.seeds, self._number * self.batch_rows
         return seeds[np.arange(first, first + self.batch_rows) % len(seeds)]
 

@@ -17,6 +17,6 @@ class Eidig(Adf):
 
     def _fall(self, rows: Floats, predictions: Ints) -> Floats:
         """How the answer's probability p falls. The loss is -log p, so that is p times its rise."""
-        logits, gradient = self.replica.engine.loss_gradient(rows, predictions)
+        logits, gradient = self.replica.loss_gradient(rows, predictions)
         sureness = np.exp(log_probabilities(logits)[np.arange(len(rows)), predictions, None])
-        return gradient * sureness.astype(np.float32)
+        return np.asarray(gradient * sureness.astype(np.float32))

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ruler_dist.backends.base import Predictor
 from ruler_dist.backends.idis import pair_up
-from ruler_dist.backends.placement import Replica
 from ruler_dist.domain.rows import Rows
 from ruler_dist.models.mlp import State
 from ruler_dist.search.strategies.base import SearchResult
@@ -16,8 +16,8 @@ from ruler_dist.search.strategies.base import SearchResult
 class ListRealRows:
     state: State
 
-    def __call__(self, replica: Replica, task: Iterable[Rows]) -> SearchResult:
-        replica.engine.load(self.state)
+    def __call__(self, replica: Predictor, task: Iterable[Rows]) -> SearchResult:
+        replica.load(self.state)
         rows = Rows.join(list(task)).features
         pairs = pair_up(replica, rows)
         return SearchResult(pairs.take(np.flatnonzero(pairs.differ)), len(rows))

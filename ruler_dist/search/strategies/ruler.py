@@ -3,6 +3,7 @@
 import numpy as np
 
 from ruler_dist.backends.ascent import Visit, ascend
+from ruler_dist.backends.base import Differentiable, require
 from ruler_dist.core.arrays import Ints
 from ruler_dist.core.randomness import Stream
 from ruler_dist.domain.axes import Domain
@@ -17,7 +18,7 @@ def shuffled(rows: Rows, domain: Domain, stream: Stream) -> Ints:
 
 
 def search(context: SearchContext) -> None:
-    """A lane restarts from the last IDI that it visited or, without one, from where it ended.
+    """A row restarts from the last IDI that it visited or, without one, from where it ended.
 
     A restart takes the model's own answer as its label, so it heads for the boundary again. It
     first moves by a random unit, or it would cross between the same two points for ever.
@@ -30,17 +31,13 @@ def search(context: SearchContext) -> None:
     for _ in range(_RESTARTS):
         trail = [Visit(places, points, own := context.replica.predict(points))]
         starts = Rows(points, np.where(labels == UNLABELLED, own, labels))
-        ends, _ = ascend(context.replica, starts, context.budget, trail)
+        ends, _ = ascend(require(context.replica, Differentiable), starts, context.budget, trail)
         visited = Visit._make(map(np.concatenate, zip(*trail, strict=True)))
         latest = np.full(context.batch_rows, -1)
         idis = np.flatnonzero(context.check(visited.points, visited.predictions).differ)
         np.maximum.at(latest, visited.originals[idis], idis)
         origins = np.where(latest[:, None] < 0, ends, visited.points.take(latest, axis=0))
-        features, up = (
-            context.random.choice(movable, context.batch_rows),
-            context.random.integers(2, size=context.batch_rows),
-        )
-        points, labels = (
-            context.step(origins, features, up),
-            np.full(context.batch_rows, UNLABELLED),
-        )
+        features = context.random.choice(movable, context.batch_rows)
+        up = context.random.integers(2, size=context.batch_rows)
+        points = context.step(origins, features, up)
+        labels = np.full(context.batch_rows, UNLABELLED)

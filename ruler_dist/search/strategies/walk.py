@@ -9,12 +9,12 @@ from ruler_dist.core.arrays import Doubles, Ints
 from ruler_dist.search.strategies.base import SearchContext
 
 _STEPS = 1000
-# A walk has a thousand steps for each find, so it gets a share of a hunt's lanes.
+# A walk has a thousand steps for each find, so it gets a share of a search's batch.
 ROWS_PER_WALKER = 4
 
 
 def walk(context: SearchContext, finds: Pairs, step: Callable[[int, Pairs], Pairs]) -> None:
-    """``step`` moves and checks every lane. One that leaves the IDIs goes back to its find."""
+    """``step`` moves and checks every point. One that leaves the IDIs goes back to its find."""
     if not (len(finds.rows) and context.free.any()):
         return
     here = finds
@@ -24,6 +24,6 @@ def walk(context: SearchContext, finds: Pairs, step: Callable[[int, Pairs], Pair
 
 
 def pick(context: SearchContext, totals: Doubles, count: int) -> Ints:
-    """A feature for each lane, by running ``totals`` of weights: (lanes or 1, features)."""
+    """A feature for each point, by running ``totals`` of weights: (points or 1, features)."""
     lots = context.random.random((count, 1)) * totals[:, -1:]
     return np.asarray((totals > lots).argmax(axis=1))

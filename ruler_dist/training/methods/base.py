@@ -1,132 +1,175 @@
-"""What a method decides, and the two schedules that the methods share."""
+"""The base of every method: its defaults, its objective, its examples and its choice of epoch."""
 
+import copy
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator
+from typing import ClassVar, Self
 
 import numpy as np
 
-from ruler_dist.backends.base import ModelSpec
-from ruler_dist.backends.placement import Replica
-from ruler_dist.config.schema import Repair
-from ruler_dist.core.arrays import Floats
+from ruler_dist.backends.base import Predictor
+from ruler_dist.backends.objectives import Adam, Objective
+from ruler_dist.config.resolved import ResolvedConfig, ResolvedRepair, with_defaults
+from ruler_dist.config.schema import Repair, spell
+from ruler_dist.core.arrays import Doubles, Ints
+from ruler_dist.core.errors import refuse, suggest
 from ruler_dist.core.randomness import Stream, seeded
 from ruler_dist.domain.rows import Rows
-from ruler_dist.evaluation.counts import Counts
-from ruler_dist.evaluation.measurement import Population
+from ruler_dist.evaluation import guards
+from ruler_dist.evaluation.measurement import Gate, Population
 from ruler_dist.models.mlp import State
-from ruler_dist.training.blocks import SearchedBlock
+from ruler_dist.models.spec import ModelSpec
+from ruler_dist.training.blocks import Examples, PhaseName, SearchedBlock
+from ruler_dist.training.constraints import Constraints, Multipliers
+from ruler_dist.training.validation import Epoch, Score
 
-
-@dataclass(frozen=True)
-class Score:
-    """How some weights do on the validation rows and on the validation draws."""
-
-    data: Counts
-    domain: Counts
+_BLOCKS_PER_EPOCH = 32
 
 
 class Method:
-    """Plain training, which each method alters."""
+    """Plain training, which each method alters. Generators are sent a copy."""
 
-    #: Names the random stream of the shuffles and the search.
-    purpose = "repair"
-    #: Whether the run fails when it leaves an unfair model no fairer.
-    promises_fairness = True
-    #: The populations on which it must then be fairer.
+    #: Names the phase, and the random stream of its shuffles and its search.
+    phase: ClassVar[PhaseName] = "repair"
+    objective = Objective()
+    #: The rows of an instance: 1, 2 for a pair, or 0 for a method that has none.
+    instance_size = 0
+    #: The populations on which an unfair model must become fairer.
     aims: tuple[Population, ...] = ("domain", "data")
+    #: Whether the measured rows are attacked too, for robust errors.
+    is_adversarial = False
     #: Whether ``rank`` reads the domain rates, which must then come from many draws.
     ranks_on_draws = False
-    #: Whether each row trains beside a perturbed copy, whatever eta is.
-    copies_rows = False
-    #: For such a method: each class's radius, and the steps of the attack.
-    radii: Floats
-    attack_steps: int
     #: The default size of a round, which sets how stale the searched weights get.
-    most_batches_per_block = 64
-    blocks_per_round = 8
+    most_batches_per_block, blocks_per_round = 64, 8
 
-    def __init__(self, settings: Repair) -> None:
-        self.settings = settings
-        self.stream = seeded(settings.seed, self.purpose)
+    def __init__(self, config: ResolvedConfig, counts: Ints) -> None:
+        """``counts`` has the number of training rows of each class."""
+        self.settings, self.stream = config.repair, seeded(config.repair.seed, self.phase)
+        # Every batch divides by the size of a full one, so a row counts the same in a short batch.
+        self.pairs = room_for(self.settings, 2) if self.instance_size == 2 else 0
+        labelled = self.settings.batch_rows - 2 * self.pairs
+        self.class_weights = (_class_weights(config, counts) / labelled).astype(np.float32)
+        self.constraints: Constraints | None = None
+        if self.settings.class_constraint and self.phase == "repair":
+            self.constraints = Constraints(config.frl, counts, robust=False)
 
-    def room_for(self, size: int) -> int:
-        """The instances of ``size`` rows in a full batch: up to the cap, and one per original."""
-        batch_rows = self.settings.batch_rows
-        return min(math.floor(self.settings.eta * batch_rows) // size, batch_rows // (size + 1))
+    @classmethod
+    def resolve(cls, given: Repair, rows: int, combinations: int) -> ResolvedRepair:
+        """The settings, with this method's defaults for so many training rows and variants."""
+        size = cls.instance_size
+        originals = given.batch_rows - (size and size * room_for(given, size))
+        # A block of whole batches wastes no step on a short one.
+        batches = max(1, round(rows / _BLOCKS_PER_EPOCH / originals))
+        on_draws = cls.ranks_on_draws or given.max_accuracy_drop is not None
+        on_draws |= given.class_constraint and bool(cls.aims)
+        epochs, learning_rate, weight_decay = cls.default_length(given, rows)
+        return with_defaults(
+            ResolvedRepair,
+            given,
+            epochs=epochs,
+            learning_rate=learning_rate,
+            weight_decay=weight_decay,
+            block_rows=min(batches, cls.most_batches_per_block) * originals,
+            blocks_per_round=cls.blocks_per_round,
+            validation_draws=max(256, (32_768 if on_draws else 4096) * 64 // max(64, combinations)),
+        )
 
-    @property
-    def pairs_per_batch(self) -> int:
-        return 0
+    @classmethod
+    def default_length(cls, given: Repair, rows: int) -> tuple[int, float, float]:
+        """The epochs, and the learning rate and weight decay that go with them."""
+        return 70, 3e-3, 5e-4
 
-    @property
-    def originals_per_batch(self) -> int:
-        """In a full batch that holds all the instances it may."""
-        return self.settings.batch_rows - 2 * self.pairs_per_batch
-
-    def default_epochs(self, rows: int) -> int:
-        return 70
-
-    def default_rate(self, rows: int) -> float:
-        return 3e-3
-
-    def default_decay(self, rows: int) -> float:
-        return 5e-4
+    def pretraining(self) -> "Method | None":
+        """The method of a phase that must come first."""
+        return None
 
     def prepare(self, state: State, spec: ModelSpec, training: Rows) -> State:
         """The weights that training starts from."""
         return state
 
-    def frozen_columns(self, spec: ModelSpec) -> tuple[int, ...]:
-        """The model's input columns whose weights training must leave alone."""
-        return ()
-
-    def search(self, replica: Replica, originals: Rows, stream: Stream) -> SearchedBlock:
-        """One block's instances. ``stream`` is the block's own."""
-        none = np.empty((0, 1, originals.features.shape[1]), originals.features.dtype)
-        return SearchedBlock(originals, np.zeros(len(originals), np.bool_), none)
+    def optimiser(self, spec: ModelSpec) -> Adam:
+        return Adam(self.settings.weight_decay)
 
     def lr_schedule(self, progress: float) -> float:
         """The share of the learning rate that is left once this share of the epochs is done."""
         return 1
 
-    def rank(self, score: Score, before: Score) -> tuple[float, ...]:
-        """The epoch that ranks highest is kept, and of equals the last."""
+    def under(self, multipliers: Multipliers) -> Self:
+        """The method for an epoch that has these multipliers."""
+        method = copy.copy(self)
+        if self.constraints is not None:
+            weights = self.class_weights * self.constraints.weights(multipliers["natural"])
+            method.class_weights = weights.astype(np.float32)
+        return method
+
+    def search(self, replica: Predictor, originals: Rows, stream: Stream) -> SearchedBlock:
+        """One block's examples. ``stream`` is the block's own."""
+        none = np.zeros(len(originals), np.bool_)
+        return SearchedBlock(self.labelled(originals), none, self.labelled(originals[:0]))
+
+    def labelled(self, rows: Rows) -> Examples:
+        targets = rows.labels.astype(np.float32)[:, None, None]
+        return Examples(rows.features[:, None], targets, self.class_weights[rows.labels, None])
+
+    def choose(self, best: Epoch, epoch: Epoch, start: Score) -> tuple[Epoch, bool]:
+        """From the epoch kept so far and a new one: the one to keep, and whether to stop.
+
+        Of the epochs nearest to meeting any constraints, it is the fairest within the accuracy
+        budget. Failing that, or with neither, it is the highest by ``rank``, or else the last.
+        """
+
+        def key(each: Epoch) -> tuple[float, ...]:
+            score, by_fairness = each.score, self.constraints is not None and bool(self.aims)
+            if self.settings.max_accuracy_drop is not None:
+                by_fairness = self.within_budget(score, start)
+            worse = max(score.data.rates[-1], score.domain.rates[-1])
+            rank = (-worse, score.data.accuracy) if by_fairness else self.rank(score, start)
+            return -self.excess(score), by_fairness, *rank, each.number
+
+        return max(best, epoch, key=key), False
+
+    def rank(self, score: Score, start: Score) -> tuple[float, ...]:
         return ()
 
+    def excess(self, score: Score) -> float:
+        """By how much any constraints are violated."""
+        if self.constraints is None:
+            return 0
+        return math.inf if score.data.collapsed else self.constraints.excess(score.data)
 
-class PaperSchedule(Method):
-    """The RULER authors' schedule: a fifth of the rate from epoch 60 of 70.
+    def within_budget(self, score: Score, start: Score) -> bool:
+        budget = self.settings.max_accuracy_drop
+        return budget is None or (not score.data.collapsed and _drop(score, start) <= budget)
 
-    Rounds are short, because a point that flips old weights says little about new ones.
-    """
+    def gates(self, start: Score, kept: Score) -> Iterator[Gate]:
+        """The method's own conditions, on validation rows."""
+        if (budget := self.settings.max_accuracy_drop) is not None:
+            yield guards.budget_gate(_drop(kept, start), budget, self.within_budget(kept, start))
+        if self.pretraining() is not None:
+            yield guards.majority_gate(start.data.accuracy, start.data.majority)
+        if self.constraints is not None:
+            yield guards.constraints_gate(self.constraints.excess(kept.data))
 
-    most_batches_per_block = 5
-    blocks_per_round = 2
 
-    def lr_schedule(self, progress: float) -> float:
-        return 0.2 if progress >= 60 / 70 else 1
+def room_for(settings: Repair, size: int) -> int:
+    """The instances of ``size`` rows in a full batch: up to the cap, and one per original."""
+    return min(
+        math.floor(settings.eta * settings.batch_rows) // size, settings.batch_rows // (size + 1)
+    )
 
 
-class CosineSchedule(Method):
-    """A rate that falls to zero, so the last epoch is the one to keep.
+def _drop(score: Score, start: Score) -> float:
+    return float((start.data.correct.sum() - score.data.correct.sum()) / score.data.total)
 
-    The gaps close only once the weights have travelled far enough, which is the rate times the
-    steps. So small data gets more epochs and a higher rate, and more decay not to overfit.
-    """
 
-    def default_epochs(self, rows: int) -> int:
-        return max(70, math.ceil(2000 / self._steps_per_epoch(rows)))
-
-    def default_rate(self, rows: int) -> float:
-        return max(3e-3, round(30 / (self.default_epochs(rows) * self._steps_per_epoch(rows)), 4))
-
-    def default_decay(self, rows: int) -> float:
-        # Any more, and the decay outweighs the data: the network collapses.
-        return min(max(5e-4, round(16 / rows, 5)), 0.025)
-
-    def lr_schedule(self, progress: float) -> float:
-        return (1 + math.cos(math.pi * progress)) / 2
-
-    def _steps_per_epoch(self, rows: int) -> int:
-        """Counted with every batch full of pairs, so that ``blind`` runs as long as a repair."""
-        return math.ceil(rows / (self.settings.batch_rows - 2 * self.room_for(2)))
+def _class_weights(config: ResolvedConfig, counts: Ints) -> Doubles:
+    classes, given = [*map(spell, config.data.classes)], config.repair.class_weight or {}
+    if isinstance(given, str):
+        return int(counts.sum()) / (np.count_nonzero(counts) * np.maximum(counts, 1))
+    for label in given:
+        if label not in classes:
+            refuse(
+                f"repair.class_weight names {label!r}, which is no class. {suggest(label, classes)}"
+            )
+    return np.array([given.get(label, 1.0) for label in classes])

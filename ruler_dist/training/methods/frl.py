@@ -1,32 +1,83 @@
 """``frl``: TRADES, in which each row trains beside a perturbed copy. Multipliers steer it."""
 
+from typing import Self
+
 import numpy as np
+from msgspec.structs import replace
 
 from ruler_dist.backends.attack import attack
-from ruler_dist.backends.placement import Replica
+from ruler_dist.backends.base import Differentiable, Predictor, require
+from ruler_dist.backends.objectives import Loss, Objective
+from ruler_dist.config.resolved import ResolvedConfig
+from ruler_dist.config.schema import Repair
+from ruler_dist.core.arrays import Ints
 from ruler_dist.core.randomness import Stream
 from ruler_dist.domain.rows import Rows
-from ruler_dist.training.blocks import SearchedBlock
-from ruler_dist.training.methods.base import CosineSchedule, Method
+from ruler_dist.training.blocks import Examples, SearchedBlock
+from ruler_dist.training.constraints import Constraints, Multipliers
+from ruler_dist.training.methods.base import Method
+from ruler_dist.training.methods.schedules import CosineSchedule
+from ruler_dist.training.validation import Epoch, Score
 
 
 class Trades(Method):
-    promises_fairness = False
-    copies_rows = True
+    objective, aims, is_adversarial = Objective(originals=Loss.TRADES), (), True
     # A copy that was made for old weights no longer lies where the new ones are weakest.
-    most_batches_per_block = 8
-    blocks_per_round = 2
+    most_batches_per_block, blocks_per_round = 8, 2
 
-    def search(self, replica: Replica, originals: Rows, stream: Stream) -> SearchedBlock:
+    def __init__(self, config: ResolvedConfig, counts: Ints) -> None:
+        super().__init__(config, counts)
+        self._steps = config.frl.attack_steps
+        copy_weight = config.frl.beta / config.repair.batch_rows
+        self.radii = np.full(len(counts), config.frl.epsilon, np.float32)
+        self.copy_weights = np.full(len(counts), copy_weight, np.float32)
+
+    def search(self, replica: Predictor, originals: Rows, stream: Stream) -> SearchedBlock:
         rows, radii = originals.features, self.radii[originals.labels]
-        copies, _ = attack(replica, rows, replica.predict(rows), radii, self.attack_steps)
-        return SearchedBlock(originals, np.ones(len(rows), np.bool_), copies[:, None])
+        own = replica.predict(rows)
+        copies, _ = attack(require(replica, Differentiable), rows, own, radii, self._steps)
+        block = super().search(replica, originals, stream)
+        weights = self.copy_weights[originals.labels]
+        perturbed = Examples(copies[:, None], block.originals.targets, weights[:, None])
+        both = Examples._make(map(np.hstack, zip(block.originals, perturbed, strict=True)))
+        return SearchedBlock(both, block.found, block.instances)
 
 
 class Pretraining(Trades, CosineSchedule):
-    purpose = "pre-training"
+    """TRADES with all classes alike."""
+
+    phase = "pre-training"
+
+    def choose(self, best: Epoch, epoch: Epoch, start: Score) -> tuple[Epoch, bool]:
+        """The last epoch that beats the commonest class or, if none does, the last."""
+        return max(epoch, best, key=lambda e: e.score.data.accuracy > e.score.data.majority), False
 
 
 class FairRobustLearning(Trades):
-    def default_rate(self, rows: int) -> float:
-        return 1e-3
+    constraints: Constraints
+
+    def __init__(self, config: ResolvedConfig, counts: Ints) -> None:
+        super().__init__(config, counts)
+        self.constraints = Constraints(config.frl, counts, robust=True)
+        epochs, rate = config.frl.pretrain_epochs, config.warmup.learning_rate
+        settings = replace(config.repair, epochs=epochs, learning_rate=rate)
+        self._pretraining = Pretraining(replace(config, repair=settings), counts)
+
+    @classmethod
+    def default_length(cls, given: Repair, rows: int) -> tuple[int, float, float]:
+        return 70, 1e-3, 5e-4
+
+    def pretraining(self) -> Method:
+        return self._pretraining
+
+    def under(self, multipliers: Multipliers) -> Self:
+        method = super().under(multipliers)
+        weights = self.copy_weights * self.constraints.weights(multipliers["boundary"])
+        method.copy_weights = weights.astype(np.float32)
+        method.radii = self.constraints.radii(multipliers).astype(np.float32)
+        return method
+
+    def choose(self, best: Epoch, epoch: Epoch, start: Score) -> tuple[Epoch, bool]:
+        """It stops once the constraints are met."""
+        is_met = self.within_budget(epoch.score, start) and not self.excess(epoch.score)
+        return super().choose(best, epoch, start)[0], is_met

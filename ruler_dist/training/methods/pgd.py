@@ -1,17 +1,17 @@
 """``pgd``: the paper's baseline. Ordinary adversarial training, blind to what is sensitive."""
 
 from ruler_dist.backends.ascent import Budget, ascend
-from ruler_dist.backends.placement import Replica
+from ruler_dist.backends.base import Differentiable, Predictor, require
 from ruler_dist.core.randomness import Stream
 from ruler_dist.domain.rows import Rows
 from ruler_dist.training.blocks import SearchedBlock
-from ruler_dist.training.methods.base import PaperSchedule
+from ruler_dist.training.methods.schedules import PaperSchedule
 
 
 class Pgd(PaperSchedule):
-    promises_fairness = False
+    aims = ()
 
-    def search(self, replica: Replica, originals: Rows, stream: Stream) -> SearchedBlock:
+    def search(self, replica: Predictor, originals: Rows, stream: Stream) -> SearchedBlock:
         budget = Budget(self.settings.search_steps, self.settings.epsilon, bound_sensitive=True)
-        ends, _ = ascend(replica, originals, budget)
+        ends, _ = ascend(require(replica, Differentiable), originals, budget)
         return super().search(replica, Rows(ends, originals.labels), stream)

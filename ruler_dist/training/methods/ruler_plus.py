@@ -2,28 +2,31 @@
 
 import numpy as np
 
-from ruler_dist.backends.placement import Replica
+from ruler_dist.backends.base import Predictor
+from ruler_dist.backends.objectives import Loss, Objective
 from ruler_dist.core.randomness import Stream
 from ruler_dist.domain.rows import Rows
 from ruler_dist.search.pairs import widest_pairs
-from ruler_dist.training.blocks import SearchedBlock
-from ruler_dist.training.methods.base import CosineSchedule
+from ruler_dist.training.blocks import Examples, SearchedBlock
+from ruler_dist.training.methods.schedules import CosineSchedule
 
 
 class RulerPlus(CosineSchedule):
-    @property
-    def pairs_per_batch(self) -> int:
-        return self.room_for(2)
+    objective, instance_size = Objective(instances=Loss.PAIR_GAP), 2
 
-    def search(self, replica: Replica, originals: Rows, stream: Stream) -> SearchedBlock:
+    def search(self, replica: Predictor, originals: Rows, stream: Stream) -> SearchedBlock:
         # Every seed gives a pair, so only the originals that head a batch need one.
-        found = np.arange(len(originals)) % self.originals_per_batch < self.pairs_per_batch
+        found = np.arange(len(originals)) % (self.settings.batch_rows - 2 * self.pairs) < self.pairs
         seeds = originals.features[found]
         # Real rows keep people fair, and draws the rest of the domain. A coin picks the first,
         # so that a batch with room for one pair sees both kinds.
         drawn = seeds[stream.child("coin").key % 2 :: 2]
         drawn[:] = replica.domain.draw(stream.child("seeds"), 0, len(drawn))
-        sample = self.settings.sampled_variants
-        return SearchedBlock(
-            originals, found, widest_pairs(replica, seeds, sample, stream.child("variants"))
+        pairs = widest_pairs(
+            replica, seeds, self.settings.sampled_variants, stream.child("variants")
         )
+        weights = np.full(
+            pairs.shape[:2], self.settings.pair_weight / max(1, self.pairs), np.float32
+        )
+        instances = Examples(pairs, np.zeros_like(weights)[..., None], weights)
+        return SearchedBlock(self.labelled(originals), found, instances)

@@ -1,7 +1,8 @@
 import pytest
 
-from ruler_dist.config.files import load_config
-from ruler_dist.training.plan import with_defaults
+from ruler_dist.config.schema import Repair
+from ruler_dist.training.methods import METHODS
+from ruler_dist.training.methods.ruler_plus import RulerPlus
 
 
 @pytest.mark.parametrize(
@@ -17,13 +18,12 @@ from ruler_dist.training.plan import with_defaults
         ("ruler", 32_000, (70, 0.003, 0.0005, 450, 2)),
     ],
 )
-def test_defaults_follow_the_rows(loans, method, rows, expected):
-    got = with_defaults(load_config(loans, {"repair.method": method}), rows, 8).repair
+def test_defaults_follow_the_rows(method, rows, expected):
+    got = METHODS[method].resolve(Repair(), rows, 8)
     sizes = got.block_rows, got.blocks_per_round
     assert (got.epochs, got.learning_rate, got.weight_decay, *sizes) == expected
 
 
-def test_given_settings_stay_even_when_zero(loans):
-    config = load_config(loans, {"repair.weight_decay": 0, "repair.epochs": 3})
-    got = with_defaults(config, 640, 8).repair
+def test_given_settings_stay_even_when_zero():
+    got = RulerPlus.resolve(Repair(weight_decay=0, epochs=3), 640, 8)
     assert (got.weight_decay, got.epochs) == (0, 3)

@@ -1,0 +1,49 @@
+"""What a trainer is handed: an objective, an optimiser's settings, and batches."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+from ruler_dist.core.arrays import Floats, Ints
+
+
+class Loss(IntEnum):
+    """A term of an objective. A batch's loss is the sum of its terms, each times its weight."""
+
+    #: Of a row, against the class in its target.
+    CROSS_ENTROPY = 0
+    #: Of two neighbouring rows whose logits differ by d: max(d) - min(d) over the classes, which is
+    #: the most that the log-odds of any two classes change. The first row has the weight.
+    PAIR_GAP = 1
+    #: Of a row and the perturbed copy after it: the row's cross-entropy, plus the copy's weight
+    #: times KL(row, copy).
+    TRADES = 2
+
+
+class Objective(NamedTuple):
+    """The loss of each part of a batch."""
+
+    instances: Loss = Loss.CROSS_ENTROPY
+    originals: Loss = Loss.CROSS_ENTROPY
+
+
+class Batches(NamedTuple):
+    """Training batches, end to end. Batch i is rows ``starts[i]`` to ``starts[i + 1]``.
+
+    Its first ``instances[i]`` rows are those of its instances, and its originals follow.
+    ``targets`` is (rows, 1), and ``weights`` is (rows,).
+    """
+
+    rows: Floats
+    targets: Floats
+    weights: Floats
+    starts: Ints
+    instances: Ints
+
+
+@dataclass(frozen=True)
+class Adam:
+    """Adam with torch's defaults. The weights on ``frozen_columns`` of the input do not move."""
+
+    weight_decay: float
+    frozen_columns: tuple[int, ...] = ()

@@ -1,0 +1,38 @@
+"""The warm-up: plain training of a new network, before its repair."""
+
+from msgspec.structs import replace
+
+from ruler_dist.config.resolved import ResolvedConfig
+from ruler_dist.config.schema import Repair
+from ruler_dist.core.arrays import Ints
+from ruler_dist.training.methods.base import Method
+from ruler_dist.training.validation import Epoch, Score
+
+
+class WarmUp(Method):
+    """It ignores the method that follows, so that all start from the same network."""
+
+    phase = "warm-up"
+
+    def __init__(self, config: ResolvedConfig, counts: Ints) -> None:
+        self._goal, repair = config.warmup, config.repair
+        given = Repair(
+            seed=repair.seed,
+            epochs=config.warmup.max_epochs,
+            batch_rows=repair.batch_rows,
+            learning_rate=config.warmup.learning_rate,
+            class_weight=repair.class_weight,
+        )
+        super().__init__(replace(config, repair=self.resolve(given, int(counts.sum()), 1)), counts)
+
+    def choose(self, best: Epoch, epoch: Epoch, start: Score) -> tuple[Epoch, bool]:
+        """The first epoch that reaches the wanted accuracy or, without one, the most accurate.
+
+        Patience does not run out while the best epoch gives one answer for all.
+        """
+        best = max(best, epoch, key=lambda e: (not e.score.data.collapsed, e.score.data.accuracy))
+        if self._goal.accuracy is not None:
+            reached = epoch.score.data.accuracy >= self._goal.accuracy
+            return epoch if reached else best, reached
+        waited = epoch.number - best.number >= self._goal.patience
+        return best, waited and not best.score.data.collapsed
