@@ -56,9 +56,9 @@ def on_validation(dataset):
     return {"data.test": str(folder(dataset) / "validation.parquet"), "estimate.samples": 200_000}
 
 
-def training_rows(config):
+def training_rows(config, split="train"):
     reader = Reader(Domain(config.features), config.data.label, (0, 1))
-    parts = Catalog(config.data).select("train", 0).parts(reader)
+    parts = Catalog(config.data).select(split, 0).parts(reader)
     return Rows.join([rows for part in parts for rows in part])
 
 

@@ -21,6 +21,7 @@ from ruler_dist.models.encoding import Encoding
 from ruler_dist.models.loading import Network
 from ruler_dist.models.mlp import MLP
 from ruler_dist.training.methods import METHODS
+from ruler_dist.training.methods.base import Situation
 
 COMMAND = str(Path(sys.executable).with_name("ruler-dist"))
 QUICK = ("--epochs", "3", "--samples", "2000", "--set", "warmup.max_epochs=20")
@@ -220,6 +221,7 @@ def write_linear(path, weights, bias):
 def method_of(config, counts, **settings):
     """The config's method, with these settings, for training rows with these counts by class."""
     given, rows = replace(config.repair, **settings), int(sum(counts))
-    kind = METHODS[given.method]
+    kind = METHODS[given.method or "ruler-plus"]
+    given = kind.accept(given, Situation(True, True, (True,)))
     resolved = resolve(config, kind.resolve(given, rows, 8), tuple(range(len(counts))), rows, 1)
     return kind(resolved, np.array(counts))

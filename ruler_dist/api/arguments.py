@@ -1,8 +1,9 @@
 """From a function's keyword arguments to the context of a job."""
 
+import dataclasses
 import os
 from collections.abc import Iterator, Mapping
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from ruler_dist.core.storage import Location
 from ruler_dist.data.splits import SplitName
 from ruler_dist.jobs.context import JobContext
 from ruler_dist.jobs.earlier_run import inherit, open_source
+from ruler_dist.models.wrapper import Averaging
 
 #: The attribute in which a run's module carries the description of its inputs, as plain tables.
 DESCRIPTION = "ruler_dist_config"
@@ -36,7 +38,9 @@ def context_of(
     for name in get_args(SplitName):
         if not isinstance(overrides.get(f"data.{name}", ""), str):
             tables[name], overrides[f"data.{name}"] = overrides[f"data.{name}"], None
-    module = None
+    module, averaging, described = None, None, getattr(model, DESCRIPTION, None)
+    if isinstance(getattr(model, "averaging", None), Averaging):
+        model, averaging = cast(Any, model).model, cast(Any, model).averaging
     if isinstance(model, str | os.PathLike):
         overrides["model.model"] = os.fspath(model)
     elif model is not None:
@@ -54,9 +58,9 @@ def context_of(
         if source is None
         else open_source(Location(source).resolve().text, overrides)
     )
-    if (described := getattr(module, DESCRIPTION, None)) is not None:
+    if described is not None:
         config = inherit(config, parse_config(described))
-    return JobContext.of(config, tables, module)
+    return dataclasses.replace(JobContext.of(config, tables, module), averaging=averaging)
 
 
 def _dotted(settings: Mapping[str, object]) -> Iterator[tuple[str, object]]:

@@ -37,7 +37,7 @@ def repair(
     *,
     label: str | None = None,
     sensitive: Sequence[str] | None = None,
-    model: "nn.Module | PathOrUri | None" = None,
+    model: "AnyModel | None" = None,
     config: PathOrUri | None = None,
     method: MethodName | None = None,
     seed: int | None = None,
@@ -58,8 +58,9 @@ def repair(
         sensitive: The features that must not change a decision.
         model: A module, which is left untouched, or anything that ``--model`` takes. Without
             ``features=``, it is given every column but the label, in order and as it is.
+            ``neutral`` also takes a scikit-learn classifier or a function, as ``estimate`` does.
         config: A config file, whose settings the other arguments override.
-        method: Default: ``ruler-plus``.
+        method: Default: ``ruler-plus`` or, where that cannot run, ``neutral``.
         seed: Seeds the split, the shuffling and the draws. Default: 0.
         out: A new folder for the run. Default: a temporary one that lasts as long as the result.
         resume: Start the run in ``out``, or go on with it, or return it if it is finished.
@@ -212,14 +213,19 @@ def generate(
     return tables[-1]
 
 
-def load_run(path: PathOrUri, model: "nn.Module | None" = None) -> Run:
-    """Open a run folder. With ``model``, ``run.model`` is a repaired copy of that module."""
+def load_run(path: PathOrUri, model: "AnyModel | None" = None) -> Run:
+    """Open a run folder. With ``model``, ``run.model`` is a repaired copy of that model.
+
+    A run that wraps a Python object holds no copy of it, and so needs it here.
+    """
     return Run(path, model)
 
 
 def _context_to_judge(
     config: PathOrUri | None, model: object, settings: dict[str, Any]
 ) -> JobContext:
+    if isinstance(model, Run) and model._template is not None and model.report.form == "wrapper":
+        config, model = config or model, model.model
     if config is None and isinstance(model, str | os.PathLike) and Location(model).is_dir():
         config, model = model, None
     return context_of(config, model, settings)

@@ -4,11 +4,14 @@ import copy
 import os
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import msgspec
 import pyarrow as pa
+from msgspec.structs import replace
 
 from ruler_dist.api.arguments import DESCRIPTION
+from ruler_dist.api.estimator import NeutralEstimator
 from ruler_dist.backends.placement import BackendOptions
 from ruler_dist.backends.torch_threads import callers_threads
 from ruler_dist.config.files import to_tables
@@ -21,19 +24,17 @@ from ruler_dist.jobs.earlier_run import open_source
 from ruler_dist.jobs.loaded_model import LoadedModel
 from ruler_dist.jobs.predict import Predictions
 from ruler_dist.models.weights import load_state
+from ruler_dist.models.wrapper import unwrap
 from ruler_dist.reports.folder import RunFolder
 from ruler_dist.reports.ownership import claim_run
 from ruler_dist.reports.report import HistoryLine, Report
-
-if TYPE_CHECKING:
-    from torch import nn
 
 
 class Run:
     """A run folder. ``repair`` and ``load_run`` return one, and any ``model=`` accepts one."""
 
-    def __init__(self, path: str | os.PathLike[str], template: "nn.Module | None" = None) -> None:
-        """``template`` is a module of the caller's own class, which is not changed."""
+    def __init__(self, path: str | os.PathLike[str], template: Any = None) -> None:
+        """``template`` is the caller's own model, which is not changed."""
         self._folder, self._template = RunFolder(Location(path).resolve()), copy.deepcopy(template)
         self._folder.check_finished()
         self._scratch: ScratchFolder | None = None  # A temporary run lasts as long as this object.
@@ -61,22 +62,30 @@ class Run:
         return self._folder.read_history()
 
     @cached_property
-    def model(self) -> "nn.Module":
-        """The repaired model, in eval mode, and of the caller's own class where one was given.
+    def model(self) -> Any:
+        """The repaired model: a module in eval mode, of the caller's own class where one was given.
 
         It takes the matrix that the config's features describe. It also carries that description,
-        so ``estimate`` and ``repair`` need no features for it.
+        so ``estimate`` and ``repair`` need no features for it. A wrapper is a module around the
+        original module or, around a model that only answers, an estimator.
         """
-        from ruler_dist.models import modules
-
         context = self._context()
-        if (template := self._template) is None:
-            loaded = LoadedModel.load(context, BackendOptions("torch", "cpu"), Log())
-            module = loaded.network.module(loaded.state)
+        state, averaging = unwrap(load_state(self._folder.model))
+        if context.blackbox is not None and averaging is not None:
+            bare = replace(context.config.model, model=None, weights=None)
+            data = replace(context.config.data, train=None, validation=None, test=None)
+            tables = to_tables(replace(context.config, data=data, model=bare))
+            model = context.blackbox if self._template is None else self._template
+            return NeutralEstimator(model, tables, msgspec.json.encode(averaging))
+        if (template := self._template) is None or averaging is not None:
+            module = LoadedModel.load(context, BackendOptions("torch", "cpu"), Log()).module()
         else:
+            from ruler_dist.models import modules
+
             own = modules.state_of(modules.builder_of(template, 0)())
-            state = modules.fitted(load_state(self._folder.model), own, str(self._folder.model))
-            module = modules.build(lambda: copy.deepcopy(template), state)
+            module = modules.build(
+                lambda: copy.deepcopy(template), modules.fitted(state, own, str(self._folder.model))
+            )
         setattr(module, DESCRIPTION, to_tables(context.config))
         return module
 

@@ -30,6 +30,8 @@ class Predictor(ABC):
     variants_per_call, draws_per_call = 1 << 17, 8192
     #: Whether a row's logits have the same bits in any batch.
     ignores_batch = False
+    #: Whether its predictions come from a rule of the model's own, and not from its logits.
+    has_own_rule = False
 
     def __init__(self, spec: ModelSpec) -> None:
         self.spec, self.task, self.classes = spec, spec.task, spec.classes
@@ -55,6 +57,11 @@ class Predictor(ABC):
 
     def predict(self, rows: Array) -> Array:
         return self.decide(self.logits(rows))
+
+    def outputs(self, rows: Array) -> tuple[Array, Array]:
+        """The logits and the predictions."""
+        logits = self.logits(rows)
+        return logits, self.predict(rows) if self.has_own_rule else self.decide(logits)
 
     def variant_predictions(self, rows: Array, table: Floats) -> Array:
         """Shape (variants, rows), perhaps in a narrow type."""

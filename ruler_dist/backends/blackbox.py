@@ -14,6 +14,7 @@ class BlackBoxBackend(Predictor):
     def __init__(self, spec: ModelSpec, model: BlackBoxSpec) -> None:
         super().__init__(spec)
         self._model, self._chunk = model, spec.placement.chunk_rows or _CHUNK_ROWS
+        self.has_own_rule = model.scorer.places is not None
 
     def load(self, state: State) -> None:
         """The model holds its own weights."""

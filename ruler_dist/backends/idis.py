@@ -44,11 +44,16 @@ def rows_for(most: int) -> int:
     return max(64, most - most % 64)
 
 
-def find_idis(replica: Predictor, rows: Array) -> tuple[Ints, Mask]:
-    """Each row's own prediction, and whether it is an IDI: (attribute sets, rows)."""
+def find_idis(replica: Predictor, rows: Array, *, proven: bool = False) -> tuple[Ints, Mask]:
+    """Each row's own prediction, and whether it is an IDI: (attribute sets, rows).
+
+    No variant is tried for a model that is ``proven`` to have none.
+    """
     variants, differ, rows = replica.variants, replica.task.differ, replica.put(rows)
-    own, xp = replica.proven_predictions(rows), namespace(rows)
+    own, xp = (replica.predict if proven else replica.proven_predictions)(rows), namespace(rows)
     found = xp.zeros((len(variants.attribute_sets), len(rows)), dtype=bool, device=rows.device)
+    if proven:
+        return replica.get(own), replica.get(found)
     doubtful = replica.select(xp.arange(len(rows), device=rows.device), lambda _: own < 0)
     for which, tried in _tried(replica, rows, doubtful, variants.with_itself(variants.full_table)):
         own[which], found[-1, which] = tried[-1], differ(tried[-1], tried)

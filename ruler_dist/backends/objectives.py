@@ -1,10 +1,11 @@
 """What a trainer is handed: an objective, an optimiser's settings, and batches."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
 from ruler_dist.core.arrays import Floats, Ints
+from ruler_dist.models.mlp import State
 
 
 class Loss(IntEnum):
@@ -18,6 +19,10 @@ class Loss(IntEnum):
     #: Of a row and the perturbed copy after it: the row's cross-entropy, plus the copy's weight
     #: times KL(row, copy).
     TRADES = 2
+    #: Of a row: its cross-entropy against a target that has a probability for each class.
+    SOFT_TARGETS = 3
+    #: Of a row: half the sum of the squared differences between its outputs and its target.
+    SQUARED_ERROR = 4
 
 
 class Objective(NamedTuple):
@@ -31,7 +36,7 @@ class Batches(NamedTuple):
     """Training batches, end to end. Batch i is rows ``starts[i]`` to ``starts[i + 1]``.
 
     Its first ``instances[i]`` rows are those of its instances, and its originals follow.
-    ``targets`` is (rows, 1), and ``weights`` is (rows,).
+    ``targets`` is (rows, targets), and ``weights`` is (rows,).
     """
 
     rows: Floats
@@ -43,7 +48,10 @@ class Batches(NamedTuple):
 
 @dataclass(frozen=True)
 class Adam:
-    """Adam with torch's defaults. The weights on ``frozen_columns`` of the input do not move."""
+    """Adam with torch's defaults.
+
+    ``scales`` multiplies the steps of some parameters, element by element. 0 holds one still.
+    """
 
     weight_decay: float
-    frozen_columns: tuple[int, ...] = ()
+    scales: State = field(default_factory=dict)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from ruler_dist.backends.base import Predictor
 from ruler_dist.backends.blackbox import BlackBoxBackend
+from ruler_dist.backends.wrapper import WrapperBackend
 from ruler_dist.config.schema import EngineName
 from ruler_dist.core.errors import InputError
 from ruler_dist.models.mlp import MLP
@@ -64,6 +65,8 @@ def _no_gpu() -> InputError:
 
 def build_replica(spec: ModelSpec) -> Predictor:
     """A replica with no weights yet. Each backend is imported only where it is used."""
+    if spec.may_be_wrapped:
+        return WrapperBackend(build_replica(replace(spec, may_be_wrapped=False)))
     placement, model = spec.placement, spec.architecture
     if placement.device == "cuda" and not count_gpus():
         if placement.insists:

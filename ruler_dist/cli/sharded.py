@@ -20,9 +20,10 @@ def repair(
         typer.Argument(metavar="CONFIG", help="Default: ./ruler.toml, or else the demo."),
     ] = None,
     method: Annotated[
-        MethodName | None, typer.Option(case_sensitive=False, help="Default: ruler-plus.")
+        MethodName | None,
+        typer.Option(case_sensitive=False, help="Default: the config's, or ruler-plus."),
     ] = None,
-    epochs: Annotated[int | None, typer.Option(help="Default: 70, more on small data.")] = None,
+    epochs: Annotated[int | None, typer.Option(help="Default: by the method and the data.")] = None,
     eta: Annotated[
         float | None, typer.Option(help="The cap on instances in a batch. Default: 0.3.")
     ] = None,

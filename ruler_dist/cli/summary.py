@@ -26,6 +26,8 @@ def print_measurement(measurement: Measurement) -> None:
         table.add_row(name, f"{score:.2%}")
     console = _console()
     console.print(table)
+    for line in wording.proof(measurement):
+        console.print(line, soft_wrap=True)
     _print_warnings(console, measurement.warnings)
     _print_gates(console, measurement.gates)
 
@@ -43,9 +45,10 @@ def print_report(report: Report, folder: str) -> None:
         was = before[name]
         table.add_row(name, f"{was:.2%}", f"{now:.2%}", f"{100 * (now - was):+.2f} pt")
     console = _console()
+    kept = f"kept epoch {report.chosen_epoch} of {report.epochs}" if report.epochs else "a wrapper"
     console.print(
         f"{report.method} on {report.rows['train']:,} {'synthetic ' if report.synthetic else ''}"
-        f"rows: kept epoch {report.chosen_epoch} of {report.epochs}, in {report.seconds:.0f} s"
+        f"rows: {kept}, in {report.seconds:.0f} s"
     )
     console.print(table)
     console.print(
@@ -53,6 +56,8 @@ def print_report(report: Report, folder: str) -> None:
         f"Rows: the {report.rows['test']:,} test rows. In brackets: 95% intervals.",
         soft_wrap=True,
     )
+    for line in (*wording.proof(report.after), *report.remarks):
+        console.print(line, soft_wrap=True)
     if report.workers:
         busy = ", ".join(f"{each.role} {each.busy_seconds:.1f} s" for each in report.time)
         console.print(

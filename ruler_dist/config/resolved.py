@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from ruler_dist.config.checks import check_config
-from ruler_dist.config.schema import Config, Data, Estimate, Frl, Model, Repair, Value, Warmup
+from ruler_dist.config.schema import Config, Data, Estimate, Frl, Repair, Value, Warmup
 
 S = TypeVar("S", bound=Struct)
 
@@ -62,7 +62,6 @@ def resolve(
     tau = 0.1 if config.frl.mode == "reweight" else 0.07
     sections: dict[str, Any] = {
         "data": with_defaults(ResolvedData, config.data, classes=classes, split_seed=repair.seed),
-        "model": with_defaults(Model, config.model, output="logits", threshold=0.5),
         "warmup": with_defaults(
             ResolvedWarmup, config.warmup, patience=patience, max_epochs=10 * patience
         ),

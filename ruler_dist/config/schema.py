@@ -10,7 +10,7 @@ FORMAT = 1
 
 
 Value = bool | int | float | str
-MethodName = Literal["ruler-plus", "ruler", "blind", "pgd", "frl"]
+MethodName = Literal["neutral", "ruler-plus", "ruler", "blind", "pgd", "frl"]
 StrategyName = Literal["ruler", "random", "aequitas", "adf", "eidig", "neuronfair", "data"]
 EngineName = Literal["auto", "fused", "torch"]
 
@@ -217,13 +217,34 @@ class Warmup(Struct, frozen=True, kw_only=True):
 class Repair(Struct, frozen=True, kw_only=True):
     """The method and its settings."""
 
-    method: Annotated[MethodName, doc("`ruler-plus`, `ruler`, `blind`, `pgd` or `frl`.")] = (
-        "ruler-plus"
-    )
+    method: Annotated[
+        MethodName | None,
+        doc(
+            "`neutral`, `ruler-plus`, `ruler`, `blind`, `pgd` or `frl`. "
+            "Default: `ruler-plus` or, where that cannot run, `neutral`."
+        ),
+    ] = None
+    form: Annotated[
+        Literal["weights", "wrapper"] | None,
+        doc(
+            "`neutral`: change the network's own `weights`, or average around the model in a "
+            "`wrapper`. Default: `weights` for a torch module, else `wrapper`."
+        ),
+    ] = None
+    proxies: Annotated[
+        bool | None,
+        doc(
+            "`neutral`: also remove what reaches the model through other features. Needs labels. "
+            "Default: on where a sensitive attribute is no input of the model."
+        ),
+    ] = None
     seed: Annotated[int, doc("Seeds the shuffling, the draws and a new network.")] = 0
     epochs: Annotated[
         Count | None,
-        doc("Default: 70; for `ruler-plus` and `blind`, more if needed to make 2,000 steps."),
+        doc(
+            "Default: 70; for `ruler-plus` and `blind`, more if needed to make 2,000 steps; "
+            "for `neutral`, as many as make 5,000."
+        ),
     ] = None
     eta: Annotated[
         float,
@@ -297,6 +318,13 @@ class Repair(Struct, frozen=True, kw_only=True):
             "Default: above a million rows or 32 million cells."
         ),
     ] = None
+    sample_rows: Annotated[
+        Count | None,
+        doc(
+            "Unless `stream` is true, train on a random sample of about so many rows. "
+            "Default: all; for `neutral`, 500,000."
+        ),
+    ] = None
     engine: Annotated[EngineName, doc("`auto`, `fused` or `torch`.")] = "auto"
 
 
@@ -307,6 +335,9 @@ class Estimate(Struct, frozen=True, kw_only=True):
         Count | None,
         doc("The number of domain draws. Default: a million, fewer above 200 variants."),
     ] = None
+    gap_parts: Annotated[
+        bool, doc("`false` spares a repair the reference networks that split each gap into parts.")
+    ] = True
     exact_limit: Annotated[Count, doc("The largest domain that `--exact` counts.")] = 10**10
 
 

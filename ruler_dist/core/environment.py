@@ -7,11 +7,12 @@ from contextlib import contextmanager
 
 @contextmanager
 def environment(settings: Mapping[str, str]) -> Iterator[None]:
-    earlier = {name: os.environ[name] for name in settings if name in os.environ}
+    """Afterwards it is as it was, whatever a library has set meanwhile."""
+    earlier = dict(os.environ)
     os.environ.update(settings)
     try:
         yield
     finally:
-        for name in settings:
-            os.environ.pop(name, None)
+        for name in os.environ.keys() - earlier.keys():
+            del os.environ[name]
         os.environ.update(earlier)

@@ -128,7 +128,7 @@ class Domain:
         self.axes = tuple(Axis.of(name, feature) for name, feature in features.items())
         self.is_double = double or any(axis.needs_double for axis in self.axes)
         self.dtype = np.dtype(np.float64 if self.is_double else np.float32)
-        self.names = tuple(features)
+        self.features, self.names = dict(features), tuple(features)
         self.low = np.array([axis.low for axis in self.axes], np.float64)
         self.high = np.array([axis.high for axis in self.axes], np.float64)
         self.step = np.array([axis.step for axis in self.axes], np.float64)

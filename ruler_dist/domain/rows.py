@@ -7,7 +7,8 @@ from typing import Literal
 
 import numpy as np
 
-from ruler_dist.core.arrays import Floats, Ints, Mask
+from ruler_dist.core.arrays import Floats, Ints, Mask, take
+from ruler_dist.core.randomness import Stream
 
 UNLABELLED = -1
 
@@ -20,12 +21,15 @@ Flaws = Counter[tuple[Flaw, str]]
 class Rows:
     """``features`` is (rows, features); ``labels`` is (rows,), class indexes or UNLABELLED.
 
-    ``flaws`` tells what reading them met. A slice has none.
+    ``flaws`` tells what reading them met. A slice has none. ``targets`` are what a method
+    trains towards in place of the labels, if it has worked them out: (rows, targets).
     """
 
     features: Floats
     labels: Ints
     flaws: Flaws = field(default_factory=Counter)
+    weights: Floats | None = None
+    targets: Floats | None = None
 
     @classmethod
     def unlabelled(cls, features: Floats) -> "Rows":
@@ -33,16 +37,27 @@ class Rows:
 
     @classmethod
     def join(cls, parts: Sequence["Rows"]) -> "Rows":
+        weights = [part.weights for part in parts if part.weights is not None]
         return cls(
             np.concatenate([part.features for part in parts]),
             np.concatenate([part.labels for part in parts]),
             sum((part.flaws for part in parts), Counter()),
+            np.concatenate(weights) if weights else None,
         )
+
+    @property
+    def labelled(self) -> Mask:
+        return np.asarray(self.labels != UNLABELLED)
+
+    def sample(self, most: int, stream: Stream) -> "Rows":
+        """All of the rows, or a random ``most`` of them."""
+        return self if len(self) <= most else self[np.sort(stream.shuffled(len(self), 0, most))]
 
     def __len__(self) -> int:
         return len(self.features)
 
     def __getitem__(self, which: slice | Ints | Mask) -> "Rows":
-        if isinstance(which, np.ndarray) and which.dtype.kind == "i":
-            return Rows(self.features.take(which, axis=0), self.labels[which])  # Much quicker.
-        return Rows(self.features[which], self.labels[which])
+        is_places = isinstance(which, np.ndarray) and which.dtype.kind == "i"
+        features = take(self.features, which) if is_places else self.features[which]
+        weights, targets = (None if a is None else a[which] for a in (self.weights, self.targets))
+        return Rows(features, self.labels[which], weights=weights, targets=targets)

@@ -7,6 +7,8 @@ classes, as if the first class's logit were zero.
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from ruler_dist.config.schema import Model
 from ruler_dist.core.arrays import Array, Floats, namespace
 from ruler_dist.core.errors import InputError, refuse
@@ -30,6 +32,40 @@ class Task:
     def differ(self, own: Array, variants: Array) -> Array:
         """Definition 1: which rows are IDIs, from their predictions and their ``variants``'."""
         return (variants != own).any(0)
+
+    def scores(self, logits: Array) -> Array:
+        """What is averaged over variants: the probability of each class."""
+        return namespace(logits).exp(log_probabilities(logits))
+
+    def logits_of(self, scores: Array) -> Array:
+        """The inverse of ``scores``: one logit for two classes, and else centred ones."""
+        xp = namespace(scores)
+        logs = xp.log(xp.clip(scores, 1e-300, None))
+        return (
+            logs[..., 1:] - logs[..., :1]
+            if scores.shape[-1] == 2
+            else logs - logs.mean(-1)[..., None]
+        )
+
+    def level(self, logits: Floats, weights: Floats | None = None) -> float:
+        """What a repair should keep: the share of rows that get the second of two classes."""
+        return float(np.average(self.decide(logits) == 1, weights=weights))
+
+    def shift_to(self, level: float, logits: Floats, weights: Floats | None = None) -> float:
+        """What to add to a single logit so that it has this ``level``."""
+        if logits.shape[-1] > 1:
+            return 0
+        return (
+            self.cut
+            - float(np.quantile(logits[:, 0], 1 - level, weights=weights, method="inverted_cdf"))
+            - 1e-9
+        )
+
+    def doubt(self, logits: Floats) -> Floats:
+        """Rows rank by how near they lie to another prediction: the nearest have the most."""
+        if logits.shape[-1] <= 2:
+            return np.asarray(-abs(margin(logits) - self.cut))
+        return np.asarray(-np.ptp(np.sort(logits)[:, -2:], axis=1))
 
 
 def margin(logits: Array) -> Array:

@@ -3,15 +3,16 @@
 import functools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from ruler_dist.config.schema import Config, Link, Value
+from ruler_dist.config.schema import Config, Data, Feature, Link, Value
 from ruler_dist.core.arrays import Array, Floats, Mask, namespace
 from ruler_dist.core.errors import InputError, refuse
+from ruler_dist.core.randomness import seeded
 from ruler_dist.domain.axes import ABSENT, Domain
 
 MAX_COMBINATIONS = 100_000
@@ -50,10 +51,28 @@ class Variants:
     def __init__(self, config: Config, *, double: bool = False) -> None:
         self.domain = domain = Domain(config.features, double=double)
         self.sensitive = tuple(domain.names.index(name) for name in config.data.sensitive)
+        self.linked = config.linked
         self.links = tuple(_resolve(link, domain) for link in config.linked)
         self.varying = [*self.sensitive, *(link.feature for link in self.links)]
         self.combinations = math.prod(domain.axes[place].size for place in self.sensitive)
         self._check_sizes()
+
+    @classmethod
+    def of(
+        cls,
+        features: Mapping[str, Feature],
+        sensitive: Sequence[str],
+        linked: Sequence[Link],
+        *,
+        double: bool,
+    ) -> "Variants":
+        data = Data(sensitive=tuple(sensitive))
+        return cls(Config(data=data, features=dict(features), linked=tuple(linked)), double=double)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Those of the sensitive attributes."""
+        return tuple(self.domain.names[place] for place in self.sensitive)
 
     @property
     def attribute_sets(self) -> list[tuple[int, ...]]:
@@ -87,9 +106,12 @@ class Variants:
     def table(self, attributes: Sequence[int]) -> Floats:
         """A setting for each combination of the attributes' values: (variants, varying)."""
         grids = np.meshgrid(*(self.domain.axes[a].grid() for a in attributes), indexing="ij")
-        table = np.full((grids[0].size, len(self.varying)), np.nan, self.domain.dtype)
-        for attribute, grid in zip(attributes, grids, strict=True):
-            table[:, self.varying.index(attribute)] = grid.ravel()
+        return self.settings(attributes, np.column_stack([grid.ravel() for grid in grids]))
+
+    def settings(self, attributes: Sequence[int], values: Floats) -> Floats:
+        """The table in which the attributes take these values: (variants, attributes)."""
+        table = np.full((len(values), len(self.varying)), np.nan, self.domain.dtype)
+        table[:, [*map(self.varying.index, attributes)]] = values
         for slot, link in enumerate(self.links, len(self.sensitive)):
             table[:, slot] = link.effect_of(table[:, self.varying.index(link.attribute)])
         return table
@@ -185,3 +207,8 @@ def _resolve(link: Link, domain: Domain) -> _Link:
         numbers(link.attribute, list(link.values)),
         numbers(link.feature, list(link.values.values())),
     )
+
+
+def trial_rows(variants: Variants) -> Floats:
+    """Rows to try a model on. They are drawn, so that an exported file holds no one's record."""
+    return variants.domain.draw(seeded(0, "trial"), 0, 512)

@@ -11,7 +11,7 @@ from ruler_dist.backends.base import Differentiable, Predictor, require
 from ruler_dist.backends.idis import find_idis, rows_for
 from ruler_dist.core.arrays import Doubles, Ints, Mask
 from ruler_dist.core.randomness import Stream, row_digest
-from ruler_dist.domain.rows import UNLABELLED, Flaws, Rows
+from ruler_dist.domain.rows import Flaws, Rows
 from ruler_dist.domain.variants import Variants
 
 # Variants scored in one call to a worker.
@@ -67,7 +67,8 @@ class Counts:
 
     @property
     def accuracy(self) -> float:
-        return float(self.correct.sum() / self.labelled.sum())
+        """0 without labels."""
+        return float(self.correct.sum() / max(1, self.labelled.sum()))
 
     @property
     def balanced_accuracy(self) -> float:
@@ -92,17 +93,18 @@ CountTask = Callable[[Predictor], Counts] | Iterable[Rows]
 
 @dataclass(frozen=True)
 class Draws:
-    """Some uniform draws."""
+    """Some uniform draws. A ``proven`` model is only asked for its predictions."""
 
     stream: Stream
     start: int
     stop: int
+    proven: bool = False
 
     def __call__(self, replica: Predictor) -> Counts:
         total, step = Counts.zero(replica), replica.draws_per_call
         for start in range(self.start, self.stop, step):
             rows = replica.draw(self.stream, start, min(start + step, self.stop))
-            own, found = find_idis(replica, rows)
+            own, found = find_idis(replica, rows, proven=self.proven)
             predicted = np.bincount(own, minlength=replica.classes)
             total += replace(Counts.zero(replica), idis=found.sum(axis=1), predicted=predicted)
         return total
@@ -122,10 +124,12 @@ def draw_starts(variants: Variants, count: int) -> range:
     return short[:: max(1, min(len(short) // _ENOUGH_TASKS, _MOST_MERGED))]
 
 
-def draw_tasks(variants: Variants, stream: Stream, count: int, done: int = 0) -> Iterator[Draws]:
+def draw_tasks(
+    variants: Variants, stream: Stream, count: int, done: int = 0, *, proven: bool = False
+) -> Iterator[Draws]:
     starts = draw_starts(variants, count)
     for start in starts[done:]:
-        yield Draws(stream, start, min(start + starts.step, count))
+        yield Draws(stream, start, min(start + starts.step, count), proven)
 
 
 def count_task(replica: Predictor, task: CountTask) -> Counts:
@@ -134,8 +138,8 @@ def count_task(replica: Predictor, task: CountTask) -> Counts:
     return sum((count_rows(replica, rows) for rows in task), Counts.zero(replica))
 
 
-def count_rows(replica: Predictor, rows: Rows) -> Counts:
-    (own, found), labelled = find_idis(replica, rows.features), rows.labels != UNLABELLED
+def count_rows(replica: Predictor, rows: Rows, *, proven: bool = False) -> Counts:
+    (own, found), labelled = find_idis(replica, rows.features, proven=proven), rows.labelled
 
     def by_class(which: Mask) -> Ints:
         return np.bincount(rows.labels[labelled & which], minlength=replica.classes)

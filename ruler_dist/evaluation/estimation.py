@@ -3,7 +3,9 @@
 import functools
 import time
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+
+import numpy as np
 
 import ruler_dist
 from ruler_dist.config.schema import Value, spell
@@ -29,16 +31,23 @@ from ruler_dist.models.weights import fingerprint
 from ruler_dist.runtime.cluster import Ref
 from ruler_dist.runtime.pool import WorkerPool
 
+# A proof is checked against so many draws, as well as against every real row.
+_CHECKED_DRAWS = 2048
+
 
 @dataclass(frozen=True)
 class EvaluationSpec:
-    """What to measure: ``samples`` draws, if any, or the ``exact`` domain, and any ``rows``."""
+    """What to measure: ``samples`` draws, if any, or the ``exact`` domain, and any ``rows``.
+
+    ``prove`` tells, for each attribute set, whether some weights can have no IDI.
+    """
 
     variants: Variants
     classes: tuple[Value, ...]
     seed: int
     samples: int
     rows: Tasks
+    prove: Callable[[State], tuple[bool, ...]]
     exact: bool = False
     attacks: bool = False
     supplied: bool = True
@@ -69,21 +78,36 @@ class Estimator:
     ) -> Measurement:
         """Go on from what has been ``counted``, if anything."""
         evaluation, counted = self._evaluation, counted or EstimateState()
-        weights = self._pool.cluster.share(state)
+        weights, proven = self._pool.cluster.share(state), evaluation.prove(state)
         variants, stream = evaluation.variants, seeded(evaluation.seed, "measure")
+        draws = functools.partial(draw_tasks, variants, stream)
+        if proven[-1] and evaluation.samples:
+            checks = draws(min(_CHECKED_DRAWS, evaluation.samples))
+            checked = self._pool.map(Evaluator.tally, weights, checks)
+            proven = () if sum(each.idis.sum() for each in checked) else proven
+        is_proven = any(proven[-1:])
         points: Callable[[int], Iterable[CountTask]]
         if evaluation.exact:
             starts, points = exact.slab_starts(variants), functools.partial(exact.slabs, variants)
         else:
             starts = draw_starts(variants, evaluation.samples)
-            points = functools.partial(draw_tasks, variants, stream, evaluation.samples)
-        tasks = len(evaluation.rows) + len(starts)
-        self._progress.stage(title, tasks - sum(counted.done.values()))
+            points = functools.partial(draws, evaluation.samples, proven=is_proven)
+        # Beside real rows, the draws of a proven model would tell nothing.
+        skips = (
+            is_proven and bool(len(evaluation.rows) and evaluation.samples) and not evaluation.exact
+        )
+        tasks = len(evaluation.rows) + len(starts) * (not skips)
+        self._progress.stage(title, max(0, tasks - sum(counted.done.values())))
         # Rows go first, so that a bad one is reported before the long wait for the draws.
         data = self._add_up(weights, "data", evaluation.rows.after, counted)
         if data is not None and not data.total:
             raise InputError("no_rows", "The test split has no rows. Set data.test, or add rows.")
-        return _describe(evaluation, state, self._add_up(weights, "domain", points, counted), data)
+        if data is not None and skips and not data.idis.any():
+            domain: Counts | None = replace(data, predicted=np.array([evaluation.samples]))
+        else:
+            points = functools.partial(draws, evaluation.samples) if skips else points
+            domain = self._add_up(weights, "domain", points, counted)
+        return _describe(evaluation, state, domain, data, proven)
 
     def draws_for(self, state: State, width: float) -> int:
         """As many as give each interval this width, judged from a pilot with draws of its own.
@@ -123,14 +147,21 @@ class Estimator:
 
 
 def _describe(
-    evaluation: EvaluationSpec, state: State, domain: Counts | None, data: Counts | None
+    evaluation: EvaluationSpec,
+    state: State,
+    domain: Counts | None,
+    data: Counts | None,
+    proven: tuple[bool, ...],
 ) -> Measurement:
     answered = data or domain
     assert answered is not None
     judged = data if data is not None and data.labelled.any() else None
+    # What was measured overrules a proof.
+    found = sum(each.idis for each in (domain, data) if each is not None)
+    proven = tuple(np.logical_and(proven or False, np.equal(found, 0)).tolist())
     unfairness = (
-        *_entries(evaluation.variants, "domain", domain, is_whole=evaluation.exact),
-        *_entries(evaluation.variants, "data", data, is_whole=False),
+        *_entries(evaluation.variants, "domain", domain, proven, is_whole=evaluation.exact),
+        *_entries(evaluation.variants, "data", data, proven, is_whole=False),
     )
     return Measurement(
         version=ruler_dist.__version__,
@@ -147,7 +178,7 @@ def _describe(
         ),
         unfairness=unfairness,
         flaws=flaws.counts(answered.flaws),
-        warnings=(*flaws.notices(answered.flaws), *_notices(evaluation, answered)),
+        warnings=(*flaws.notices(answered.flaws), *_notices(evaluation, answered, proven)),
     )
 
 
@@ -162,14 +193,23 @@ def _classes(evaluation: EvaluationSpec, tally: Counts) -> Iterator[ClassErrors]
 
 
 def _entries(
-    variants: Variants, population: Population, tally: Counts | None, *, is_whole: bool
+    variants: Variants,
+    population: Population,
+    tally: Counts | None,
+    proven: tuple[bool, ...],
+    *,
+    is_whole: bool,
 ) -> Iterator[Unfairness]:
     if tally is None:
         return
-    for attributes, count in zip(variants.attribute_sets, tally.idis.tolist(), strict=True):
+    for attributes, count, is_proven in zip(
+        variants.attribute_sets, tally.idis.tolist(), proven, strict=True
+    ):
         axes = [variants.domain.axes[place] for place in attributes]
         is_measured = variants.reach_the_model(attributes)
-        bounds = (count / tally.total,) * 2 if is_whole else interval(count, tally.total)
+        bounds = (
+            (count / tally.total,) * 2 if is_whole or is_proven else interval(count, tally.total)
+        )
         low, high = bounds if is_measured else (None, None)
         yield Unfairness(
             attributes=tuple(axis.name for axis in axes),
@@ -180,13 +220,16 @@ def _entries(
             count=count if is_measured else None,
             total=tally.total,
             exact=is_whole,
-            lower_bound=not all(axis.grid_is_complete for axis in axes),
+            lower_bound=not (is_proven or all(axis.grid_is_complete for axis in axes)),
+            proven=is_proven,
         )
 
 
-def _notices(evaluation: EvaluationSpec, tally: Counts) -> Iterator[Notice]:
+def _notices(
+    evaluation: EvaluationSpec, tally: Counts, proven: tuple[bool, ...]
+) -> Iterator[Notice]:
     variants = evaluation.variants
-    for place in variants.sensitive:
+    for place, is_proven in zip(variants.sensitive, proven, strict=False):
         axis = variants.domain.axes[place]
         if not variants.reach_the_model([place]):
             yield Notice(
@@ -194,7 +237,7 @@ def _notices(evaluation: EvaluationSpec, tally: Counts) -> Iterator[Notice]:
                 f"The model is not given {axis.name!r}, so it has no rate. The model may still "
                 "discriminate through features that restate it: tie them with [[linked]].",
             )
-        elif not axis.grid_is_complete:
+        elif not (axis.grid_is_complete or is_proven):
             yield Notice(
                 "lower_bound",
                 f"{axis.name!r} was tried in steps of {axis.step:g} only, so its rates are "

@@ -33,6 +33,8 @@ def _judge(entry: Unfairness, limit: float, collapsed: bool) -> tuple[Status, st
     if entry.rate is None or entry.low is None or entry.high is None:
         return "inconclusive", "there is no rate: the model is given no sensitive attribute.", None
     rate, high, most = (f"{100 * share:.3g}%" for share in (entry.rate, entry.high, limit))
+    if entry.proven:
+        return "pass", "no decision can change with a sensitive attribute: that is proven.", None
     if entry.high <= limit:
         grid = " Values between the steps of a sensitive attribute were not tried."
         reason = f"unfairness is at most {high}, within the limit of {most}."
@@ -41,7 +43,11 @@ def _judge(entry: Unfairness, limit: float, collapsed: bool) -> tuple[Status, st
         return "fail", f"unfairness is {rate}, above the limit of {most}.", None
     reason = f"unfairness is {rate} and may be up to {high}, against a limit of {most}."
     if not limit:
-        return "inconclusive", f"{reason} No sample can show zero: only --exact can.", None
+        return (
+            "inconclusive",
+            f"{reason} No sample can show zero: only --exact or a proof can.",
+            None,
+        )
     if entry.rate >= limit:
         return "inconclusive", f"{reason} At this rate, a larger sample would fail.", None
     needed = size_to_pass(entry.rate, limit)

@@ -15,6 +15,7 @@ class Unfairness(Struct, frozen=True, kw_only=True):
     """The share of IDIs in a population, with its 95% interval.
 
     All four are None where the model is given nothing that changes with the attributes.
+    It is ``proven`` if the model's structure allows no IDI anywhere.
     """
 
     attributes: tuple[str, ...]
@@ -26,6 +27,7 @@ class Unfairness(Struct, frozen=True, kw_only=True):
     total: int
     exact: bool = False
     lower_bound: bool
+    proven: bool = False
 
 
 class Gate(Struct, frozen=True, kw_only=True):

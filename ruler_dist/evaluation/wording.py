@@ -1,5 +1,7 @@
 """Rates as people read them, in the terminal and in the report."""
 
+from collections.abc import Sequence
+
 from ruler_dist.config.schema import spell
 from ruler_dist.evaluation.measurement import Measurement, Unfairness, improvement
 
@@ -21,6 +23,8 @@ def percent(share: float, scale: float | None = None) -> str:
 def rate(entry: Unfairness) -> str:
     if entry.rate is None or entry.low is None or entry.high is None:
         return "not an input"
+    if entry.proven:
+        return "0 (proven)"
     own, low, high = (percent(each, entry.high) for each in (entry.rate, entry.low, entry.high))
     if entry.exact:
         return f"{own} (exact)"
@@ -47,3 +51,21 @@ def scores(measurement: Measurement, *, by_class: bool = False) -> dict[str, flo
         named[f"Class {spell(each.label)}: natural error"] = each.natural_error
         named[f"Class {spell(each.label)}: robust error"] = each.robust_error
     return {name: score for name, score in named.items() if score is not None}
+
+
+def proof(measurement: Measurement) -> list[str]:
+    """A sentence on the attributes that are proven, if any are."""
+    names = dict.fromkeys(
+        name
+        for each in measurement.unfairness
+        if each.proven and len(each.attributes) == 1
+        for name in each.attributes
+    )
+    if not names:
+        return []
+    return [f"Proven from the model itself: no decision can change with {listed([*names])} alone."]
+
+
+def listed(names: Sequence[str], joint: str = "or") -> str:
+    *others, last = names
+    return f"{', '.join(others)} {joint} {last}" if others else last

@@ -61,7 +61,7 @@ class RepairCheckpointer:
         self._run, self._identity, self._pool, self._progress = run, identity, pool, progress
         self._checkpoints = Checkpoints(run.checkpoint, "repair", Notes)
         self._phases = [each for each in PHASES if each in (*plan.methods, "before", "after")]
-        self._originals, self._lines = plan.data.train.stats.rows, list[HistoryLine]()
+        self._originals, self._lines = plan.data.training_rows, list[HistoryLine]()
         self.notes = Notes(engine=plan.config.repair.engine, phase=self._phases[0])
         self.weights = {} if "warm-up" in plan.methods else {"original": plan.loaded.state}
         self.training: TrainState | None = None
@@ -101,14 +101,15 @@ class RepairCheckpointer:
         self.save(phase=following, **notes)
 
     def on_epoch(self, epoch: Epoch, stats: TrainStats, seconds: float, used: Multipliers) -> None:
+        data = epoch.score.data
         line = HistoryLine(
             phase=self._phase,
             epoch=epoch.number,
             loss=stats.loss / stats.steps,
-            accuracy=epoch.score.data.accuracy,
-            balanced_accuracy=epoch.score.data.balanced_accuracy,
+            accuracy=data.accuracy if data.labelled.any() else None,
+            balanced_accuracy=data.balanced_accuracy if data.labelled.any() else None,
             domain_unfairness=float(epoch.score.domain.rates[-1]),
-            data_unfairness=float(epoch.score.data.rates[-1]),
+            data_unfairness=float(data.rates[-1]),
             instance_rows=stats.rows - self._originals,
             rows_per_second=round(self._originals / seconds, 1),
             multipliers=_listed(used),
@@ -116,7 +117,9 @@ class RepairCheckpointer:
         self._lines.append(line)
         self._pool.publish(line.rows_per_second, line.domain_unfairness, line.data_unfairness)
         self._progress.advance(
-            f"accuracy {line.accuracy:.2%}, unfairness {line.domain_unfairness:.2%} domain "
+            f"accuracy {data.accuracy:.2%}, "
+            * (line.accuracy is not None)
+            + f"unfairness {line.domain_unfairness:.2%} domain "
             f"{line.data_unfairness:.2%} rows, {line.rows_per_second:,.0f} rows/s"
         )
 

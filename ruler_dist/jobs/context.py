@@ -21,7 +21,10 @@ from ruler_dist.data.splits import Catalog, Selection, SplitName
 from ruler_dist.domain.axes import Domain
 from ruler_dist.jobs.earlier_run import following_runs, open_source
 from ruler_dist.models.blackbox import BlackBoxModel, open_blackbox
+from ruler_dist.models.weights import load_state
+from ruler_dist.models.wrapper import Averaging, unwrap
 from ruler_dist.reports.ownership import claim_file
+from ruler_dist.training.methods import DEFAULT_METHODS
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,8 @@ class JobContext:
     own: Mapping[str, OwnColumn] = field(default_factory=dict)
     rows: Source | None = None
     notices: tuple[Notice, ...] = ()
+    #: Of a ``module`` that was given inside a wrapper.
+    averaging: Averaging | None = None
 
     @classmethod
     def of(
@@ -60,6 +65,13 @@ class JobContext:
     def has_model(self) -> bool:
         return self.module is not None or self.config.model.is_named
 
+    def has_gradient(self) -> bool:
+        """False for a model that only answers, and for a wrapper."""
+        if self.blackbox is not None or self.averaging is not None:
+            return False
+        weights = self.config.model.weights
+        return weights is None or unwrap(load_state(Location(weights)))[1] is None
+
     def settings(self) -> dict[str, Any]:
         """The settings that differ from their defaults, which a later release may add to."""
         config = self.config
@@ -70,6 +82,9 @@ class JobContext:
                 for key, value in tables[name].items()
                 if value != usual[name].get(key) and key != "chunk_rows"
             }
+        # The first release had a fixed default here, and so saved none.
+        if tables["repair"].get("method") == DEFAULT_METHODS[0]:
+            del tables["repair"]["method"]
         return tables
 
     def claim(self, output: Path, *others: str | None) -> Path:
@@ -99,6 +114,14 @@ class JobContext:
         return Reader(
             domain, label, classes, labelled_only=labelled_only, exact=self.blackbox is not None
         )
+
+    def labels_at_hand(self, rows: Source | None) -> tuple[Value, ...]:
+        """Those of the training rows, where these can be read, and else those of ``rows``."""
+        if (label := self.config.data.label) is None:
+            return ()
+        with suppress(InputError):
+            return self.catalog.source("train").labels(label)
+        return rows.labels(label) if rows is not None and rows.has_column(label) else ()
 
     def rows_to_judge(self, data: str | None, seed: int, or_else: str = "") -> Selection:
         """Every row of ``data`` or, without it, the test split."""

@@ -121,7 +121,14 @@ def estimate(
         draws = config.estimate.samples or default_samples(variants)
         draws *= options.population != "data"
         evaluation = EvaluationSpec(
-            variants, classes, options.seed, draws, rows, options.exact, options.robust
+            variants,
+            classes,
+            options.seed,
+            draws,
+            rows,
+            loaded.prove,
+            options.exact,
+            options.robust,
         )
         focus_class(config, evaluation)  # Refuses a wrong class before any worker starts.
         counted = EstimateState() if store is None else store.counted(loaded.fingerprints, source)

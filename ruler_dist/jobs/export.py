@@ -13,14 +13,18 @@ from ruler_dist.config.schema import FORMAT, Config, Value
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.progress import Progress
 from ruler_dist.core.storage import Location, replacing
+from ruler_dist.domain.variants import trial_rows
 from ruler_dist.jobs.context import JobContext
 from ruler_dist.jobs.features import resolve_features
-from ruler_dist.jobs.loaded_model import LoadedModel, trial_rows
+from ruler_dist.jobs.loaded_model import LoadedModel
 from ruler_dist.models.encoding import NOT_HOT, Encoding
 from ruler_dist.models.modules import blamed
 from ruler_dist.models.programs import export_program, quietly
+from ruler_dist.models.scorer import Scorer
+from ruler_dist.models.spec import BlackBoxSpec, no_gradient
 from ruler_dist.models.standalone import Standalone
 from ruler_dist.models.weights import fingerprint
+from ruler_dist.models.wrapper import NeutralScore
 from ruler_dist.reports.folder import to_json
 from ruler_dist.reports.ownership import claim_companion
 
@@ -40,16 +44,11 @@ def export(
     if (cause := loaded.network.untraceable) is not None:
         raise InputError("bad_model", f"The model cannot be exported. {cause}")
     spec, probabilities = loaded.spec, loaded.network.probabilities
-    module, inputs = loaded.network.module(loaded.state), trial_rows(spec.variants)[:8]
-    if standalone:
-        for axis in spec.variants.domain.axes:
-            if axis.needs_double:
-                progress.note(f"The file takes float32, which rounds the values of {axis.name!r}.")
-        module = Standalone(module, spec.encoding, spec.task, probabilities=probabilities)
-        outputs = ["prediction", "probabilities"]
-    else:
-        inputs = spec.encoding.encode(inputs)
-        outputs = ["probabilities" if probabilities else "logits"]
+    outputs = (
+        ["prediction", "probabilities"]
+        if standalone
+        else ["probabilities" if probabilities else "logits"]
+    )
     classes = loaded.find_classes(context, None, progress)
     description = {
         "format": FORMAT,
@@ -62,11 +61,48 @@ def export(
         "threshold": spec.task.threshold if len(classes) == 2 else None,
         "features": {name: to_tables(each) for name, each in context.config.features.items()},
     }
-    program = export_program(module, torch.tensor(inputs, dtype=torch.float32))
     with replacing(output) as model_file, replacing(described) as description_file:
-        _write(program, model_file, kind, outputs)
+        if isinstance(spec.architecture, BlackBoxSpec):
+            model_file.write_bytes(
+                _wrapped_onnx(
+                    loaded,
+                    spec.architecture.scorer,
+                    classes,
+                    is_plain=kind == "onnx" and not standalone,
+                )
+            )
+            description |= {"outputs": ["label", "probabilities"], "threshold": None}
+        else:
+            _write(_program(loaded, progress, standalone=standalone), model_file, kind, outputs)
         description_file.write_bytes(to_json(description))
     return described
+
+
+def _program(loaded: LoadedModel, progress: Progress, *, standalone: bool) -> ExportedProgram:
+    spec, module = loaded.spec, loaded.module()
+    inputs = trial_rows(spec.variants)[:8]
+    if standalone:
+        for axis in spec.variants.domain.axes:
+            if axis.needs_double:
+                progress.note(f"The file takes float32, which rounds the values of {axis.name!r}.")
+        probabilities = loaded.network.probabilities
+        module = Standalone(module, spec.encoding, spec.task, probabilities=probabilities)
+    else:
+        inputs = spec.encoding.encode(inputs)
+    return export_program(module, torch.tensor(inputs, dtype=torch.float32))
+
+
+def _wrapped_onnx(
+    loaded: LoadedModel, scorer: Scorer, classes: tuple[Value, ...], *, is_plain: bool
+) -> bytes:
+    from ruler_dist.models.onnx_wrapper import wrap_onnx
+
+    if loaded.averaging is None or scorer.box.file is None:
+        raise no_gradient()
+    if not is_plain:
+        raise InputError("usage", "A wrapped ONNX file exports as ONNX, without --standalone.")
+    score = NeutralScore(loaded.averaging, loaded.spec.variants.domain, loaded.spec.task)
+    return wrap_onnx(scorer, score, loaded.spec.encoding, classes)
 
 
 def _write(program: ExportedProgram, path: Path, kind: str, outputs: list[str]) -> None:

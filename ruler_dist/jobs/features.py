@@ -22,8 +22,11 @@ from ruler_dist.domain.fills import fit_fills
 from ruler_dist.jobs.context import JobContext
 
 
-def resolve_features(context: JobContext, rows: Source | None = None) -> JobContext:
-    """The context with its final features, for a command that reads these ``rows``, if any."""
+def resolve_features(context: JobContext, rows: Source | None = None, *more: Source) -> JobContext:
+    """The context with its final features, for a command that reads these ``rows``, if any.
+
+    A model that only answers may be given ``more`` of them.
+    """
     config, notices, own, last = context.config, context.notices, context.own, None
     declared, blackbox = config.features, context.blackbox
     if not declared:
@@ -33,7 +36,7 @@ def resolve_features(context: JobContext, rows: Source | None = None) -> JobCont
     if blackbox is None:
         features = {name: replace(each, missing=None) for name, each in features.items()}
     else:
-        sources = [] if rows is None else [rows]
+        sources = [] if rows is None else [*more, rows]
         for split in ("test", "train"):
             if not sources or (split == "train" and not declared):
                 with suppress(InputError):

@@ -112,7 +112,7 @@ def generate(
     progress: Progress,
 ) -> Generated:
     """Hand the table to ``sink`` as it is found."""
-    name = options.strategy or ("ruler" if context.blackbox is None else "aequitas")
+    name = options.strategy or ("ruler" if context.has_gradient() else "aequitas")
     strategy, given = STRATEGIES.get(name), None
     if strategy is None or options.is_given_rows:
         given = context.rows_to_judge(options.data, options.seed)

@@ -1,8 +1,8 @@
 """The model that a command works on, with the config that describes it."""
 
 import io
-from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,36 +10,42 @@ from ruler_dist.backends.base import Differentiable, Learner, require
 from ruler_dist.backends.objectives import Adam, Batches, Objective
 from ruler_dist.backends.placement import BackendOptions, build_replica, place
 from ruler_dist.config.schema import Config, Frl, Value, spell
-from ruler_dist.core.arrays import Floats
 from ruler_dist.core.errors import InputError, refuse
 from ruler_dist.core.progress import Progress
-from ruler_dist.core.randomness import Stream, seeded
-from ruler_dist.data.own_values import OwnColumns
+from ruler_dist.core.randomness import Stream
+from ruler_dist.core.storage import Location
 from ruler_dist.data.sources import Source
 from ruler_dist.domain.axes import Domain
 from ruler_dist.domain.rows import Rows
 from ruler_dist.domain.task import Task
-from ruler_dist.domain.variants import Variants
+from ruler_dist.domain.variants import Variants, trial_rows
 from ruler_dist.evaluation.counts import count_rows
+from ruler_dist.jobs.blackbox import load_blackbox
 from ruler_dist.jobs.context import JobContext
-from ruler_dist.models.blackbox import BlackBoxModel
 from ruler_dist.models.encoding import Encoding
 from ruler_dist.models.loading import Network, load_network
 from ruler_dist.models.mlp import MLP, State
-from ruler_dist.models.scorer import Scorer, fit_scorer
+from ruler_dist.models.proof import prove
 from ruler_dist.models.spec import BlackBoxSpec, ModelSpec, Placement
-from ruler_dist.models.weights import fingerprint
+from ruler_dist.models.weights import fingerprint, load_state
+from ruler_dist.models.wrapper import Averaging, NeutralScore, unwrap, wrap
 from ruler_dist.reports.checkpoint import CODE
 from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.training.fusion import Fusion
 from ruler_dist.training.generator import Generator
 from ruler_dist.training.trainer import Trainer
 
+if TYPE_CHECKING:
+    from torch import nn
+
 
 @dataclass(frozen=True)
 class LoadedModel:
+    """A model with its weights, and the ``averaging`` around it if it is in a wrapper."""
+
     network: Network
     spec: ModelSpec
+    averaging: Averaging | None = None
 
     @classmethod
     def of(
@@ -60,21 +66,56 @@ class LoadedModel:
     def load(
         cls, context: JobContext, options: BackendOptions, progress: Progress
     ) -> "LoadedModel":
-        config = context.config
+        config, weights, averaging = context.config, None, context.averaging
+        if config.model.weights is not None:
+            weights, averaging = unwrap(load_state(Location(config.model.weights)))
         if context.blackbox is not None:
-            return cls.of(config, _load_blackbox(context, context.blackbox), options)
-        variants = Variants(config)
-        inputs = Encoding.of(config.features, variants.domain.dtype).encode(trial_rows(variants))
-        network = load_network(config.model, context.module, inputs, config.repair.seed)
+            network = load_blackbox(context, context.blackbox, weights, averaging)
+        elif averaging is not None and averaging.trial is not None:
+            raise InputError(
+                "no_model",
+                "The run wraps a Python object, of which it holds no copy. Open it with "
+                "ruler_dist.load_run(path, model=...), and use that run's model.",
+            )
+        else:
+            variants = Variants(config)
+            inputs = Encoding.of(config.features, variants.domain.dtype).encode(
+                trial_rows(variants)
+            )
+            network = load_network(
+                config.model, context.module, weights, inputs, config.repair.seed
+            )
         mlp = network.architecture
         if network.own is None and isinstance(mlp, MLP):
             order = ", ".join(layer.weight.removesuffix(".weight") for layer in mlp.layers)
             progress.note(f"Assuming Linear layers {order} with ReLU between them: widths {mlp}.")
-        return cls.of(config, network, options, double=context.double)
+        loaded = cls.of(config, network, options, double=context.double)
+        return loaded if averaging is None else replace(loaded.wrappable(), averaging=averaging)
 
     @property
     def state(self) -> State:
-        return self.network.state
+        return (
+            self.network.state
+            if self.averaging is None
+            else wrap(self.network.state, self.averaging)
+        )
+
+    def wrappable(self) -> "LoadedModel":
+        """The same, with replicas that also load a wrapper's state."""
+        return replace(self, spec=replace(self.spec, may_be_wrapped=True))
+
+    def prove(self, state: State) -> tuple[bool, ...]:
+        return prove(self.network, self.spec, state)
+
+    def module(self) -> "nn.Module":
+        """The model as a new torch module."""
+        from ruler_dist.models.wrapper_module import Wrapper
+
+        module = self.network.module(self.network.state)
+        if self.averaging is None:
+            return module
+        score = NeutralScore(self.averaging, self.spec.variants.domain, self.spec.task)
+        return Wrapper(module, score, self.spec, probabilities=self.network.probabilities)
 
     @property
     def fingerprints(self) -> dict[str, str]:
@@ -101,12 +142,12 @@ class LoadedModel:
         if trainer is not None:
             pool.add(Fusion)
             pool.add(Trainer, on_gpu=trainer.device == "cuda")
-            specs[Trainer] = replace(self.spec, placement=trainer)
+            specs[Trainer] = replace(self.spec, placement=trainer, may_be_wrapped=False)
         pool.setup(specs)
 
     def _compile(self, *, training: bool) -> None:
-        replica = build_replica(self.spec)
-        replica.load(self.state)
+        replica = build_replica(replace(self.spec, may_be_wrapped=False))
+        replica.load(self.network.state)
         row = Rows(replica.domain.draw(Stream(0), 0, 1), np.zeros(1, np.int64))
         count_rows(replica, row)
         if training:
@@ -147,43 +188,10 @@ class LoadedModel:
         if isinstance(model := self.spec.architecture, BlackBoxSpec) and model.scorer.classes:
             return tuple(model.scorer.classes)
         numbers, declared = tuple(range(self.spec.classes)), context.config.data.classes
-        classes = declared or _labels_at_hand(context, rows)
+        classes = declared or context.labels_at_hand(rows)
         # A few rows may lack a class, or all labels.
         if declared is None and {*map(spell, classes)} < {*map(spell, numbers)}:
             progress.note(f"Assuming the classes are 0 to {numbers[-1]}. Else set data.classes.")
             return numbers
         self.check_classes(classes)
         return classes
-
-
-def _load_blackbox(context: JobContext, box: BlackBoxModel) -> Network:
-    config, source = context.config, context.rows
-    if config.model.weights is not None:
-        raise InputError("usage", "An ONNX file or a function has its own weights. Give no others.")
-    variants, given = Variants(config, double=True), source and source.original
-    scorer = Scorer(
-        box,
-        OwnColumns(variants.domain, context.own),
-        Encoding.of(config.features, np.float64).encode,
-    )
-    if isinstance(given, np.ndarray) or type(given).__module__.startswith("polars"):
-        scorer = replace(scorer, container="numpy" if isinstance(given, np.ndarray) else "polars")
-    labels, rows = config.data.classes or _labels_at_hand(context, source), trial_rows(variants)
-    from_csv = source is not None and source.notation.is_csv
-    scorer = fit_scorer(scorer, config.model, labels, rows, from_csv=from_csv)
-    return Network(BlackBoxSpec(scorer, scorer.outputs), scorer.identity(rows))
-
-
-def trial_rows(variants: Variants) -> Floats:
-    """Rows to try a model on. They are drawn, so that an exported file holds no one's record."""
-    return variants.domain.draw(seeded(0, "trial"), 0, 512)
-
-
-def _labels_at_hand(context: JobContext, rows: Source | None) -> tuple[Value, ...]:
-    """Those of the training rows, where these can be read, and else those of ``rows``."""
-    label = context.config.data.label
-    if label is None:
-        return ()
-    with suppress(InputError):
-        return context.catalog.source("train").labels(label)
-    return rows.labels(label) if rows is not None and rows.has_column(label) else ()

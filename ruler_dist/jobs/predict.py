@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from ruler_dist.backends.placement import BackendOptions, build_replica
 from ruler_dist.config.schema import spell
+from ruler_dist.core.arrays import Floats, Ints
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.notices import Notice
 from ruler_dist.core.progress import Progress
@@ -49,12 +50,6 @@ class Predictions:
             pa.field("prediction", self._labels.type),
             *(pa.field(f"probability_{spell(label)}", pa.float64()) for label in classes),
         ]
-        for field in added:
-            if field.name in source.schema.names:
-                raise InputError(
-                    "bad_column",
-                    f"{source.location} already has a column {field.name!r}. Rename or drop it.",
-                )
         self.schema = pa.schema([*source.schema, *added], source.schema.metadata)
         self._replica = build_replica(loaded.spec)
         self._replica.load(loaded.state)
@@ -63,21 +58,24 @@ class Predictions:
     def notices(self) -> list[Notice]:
         return list(flaws.notices(self._flaws))
 
-    def __iter__(self) -> Iterator[pa.RecordBatch]:
+    def outputs(self) -> Iterator[tuple[pa.RecordBatch, Floats, Ints]]:
+        """Each batch, with its logits and its predictions."""
         reader, self._flaws = self._context.reader(), Counter()
         self._progress.stage("Predicting", len(self._source.shards))
         for shard in self._source.shards:
             for batch, origin in shard.batches(None):
                 rows = reader.read(batch, origin)
                 self._flaws += rows.flaws
-                logits = self._replica.logits(rows.features)
-                own = self._context.blackbox is not None
-                decided = (
-                    self._replica.predict(rows.features) if own else self._replica.decide(logits)
-                )
-                predictions = self._labels.take(decided)
-                probabilities = np.exp(log_probabilities(logits)).T
-                yield pa.record_batch(
-                    [*batch.columns, predictions, *probabilities], schema=self.schema
-                )
+                yield batch, *self._replica.outputs(rows.features)
             self._progress.advance()
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        for name in self.schema.names[len(self._source.schema) :]:
+            if name in self._source.schema.names:
+                raise InputError(
+                    "bad_column",
+                    f"{self._source.location} already has a column {name!r}. Rename or drop it.",
+                )
+        for batch, logits, predicted in self.outputs():
+            added = self._labels.take(predicted), *np.exp(log_probabilities(logits)).T
+            yield pa.record_batch([*batch.columns, *added], schema=self.schema)

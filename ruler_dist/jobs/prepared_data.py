@@ -8,19 +8,22 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ruler_dist.config.resolved import ResolvedRepair
-from ruler_dist.config.schema import Config, Feature, Value
+from ruler_dist.config.schema import Feature, Value
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.progress import Progress
 from ruler_dist.core.randomness import seeded
 from ruler_dist.data.partitions import Partition, partition_parts
 from ruler_dist.data.reader import Reader
-from ruler_dist.data.splits import Catalog, Selection, SplitName
+from ruler_dist.data.splits import Selection, SplitName
 from ruler_dist.data.stats import SplitStats, sample_share, scan_part
 from ruler_dist.domain.axes import Domain
 from ruler_dist.domain.fills import fill_gaps, fit_fills
 from ruler_dist.domain.rows import Flaws, Rows
 from ruler_dist.evaluation.evaluator import Evaluator
+from ruler_dist.jobs.context import JobContext
 from ruler_dist.runtime.pool import WorkerPool
+
+_SAMPLE_CELLS = 32_000_000
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,7 @@ class Split:
 
 @dataclass(frozen=True)
 class PreparedData:
-    """Unless it ``streams``, the sample of the training rows is all of them."""
+    """Unless it ``streams``, the sample of the training rows is what is trained on."""
 
     features: dict[str, Feature]
     classes: tuple[Value, ...]
@@ -44,6 +47,11 @@ class PreparedData:
     @property
     def splits(self) -> dict[str, Split]:
         return {"train": self.train, "validation": self.validation, "test": self.test}
+
+    @property
+    def training_rows(self) -> int:
+        """The originals of an epoch."""
+        return self.train.stats.rows if self.streams else len(self.train.stats.sample)
 
     @property
     def flaws(self) -> Flaws:
@@ -65,12 +73,13 @@ class PreparedData:
 
 
 def prepare_data(
-    config: Config, catalog: Catalog, pool: WorkerPool, progress: Progress, *, new_network: bool
+    context: JobContext, classes: tuple[Value, ...], pool: WorkerPool, progress: Progress
 ) -> PreparedData:
-    label, seed = str(config.data.label), config.repair.seed
-    train = catalog.select("train", seed)
+    config, catalog = context.config, context.catalog
+    label, seed = config.data.label, config.repair.seed
+    train, most = catalog.select("train", seed), config.repair.sample_rows
     width, streams = len(config.features), config.repair.stream
-    streams = not train.source.is_small(width) if streams is None else streams
+    streams = most is None and not train.source.is_small(width) if streams is None else streams
 
     def count(name: SplitName, selection: Selection, reader: Reader, share: float) -> SplitStats:
         source, parts = selection.source, selection.parts(reader)
@@ -84,27 +93,32 @@ def prepare_data(
         selection.check_count(stats.rows)
         return stats
 
-    classes = config.data.classes or train.source.labels(label)
-    reader = Reader(Domain(config.features), label, classes, strict=True, labelled_only=True)
+    # A model that only answers gets every value as it is, so none is refused and none is filled.
+    is_own = context.blackbox is not None
+    reader = replace(context.reader(label, classes, labelled_only=True), strict=not is_own)
     train.parts(reader)  # Refuses a source without rows or columns.
-    share = sample_share(train, width, streams=True) if streams else 1
-    training = count("train", train, replace(reader, gaps=True), share)
-    if np.count_nonzero(training.classes) < 2:
+    share = 1.0 if most is None else min(most, _SAMPLE_CELLS / width) / train.expected_rows
+    share = sample_share(train, width, streams=True) if streams else share
+    training = count("train", train, replace(reader, gaps=not is_own), share)
+    if label is not None and np.count_nonzero(training.classes) < 2:
         raise InputError(
             "single_class",
             f"{train.source.location}: the label {label!r} has a single class, "
             f"{classes[training.classes.argmax()]!r}, in the training rows. A repair needs two "
             "or more.",
         )
-    gappy = {name for flaw, name in training.flaws if flaw == "missing_value" and new_network}
-    features = fit_fills(config.features, training.sample.features, own_value=gappy)
-    reader = replace(reader, domain=Domain(features))
-    fill_gaps(training.sample.features, reader.domain)
+    features = config.features
+    if not is_own:
+        gappy = {name for flaw, name in training.flaws if flaw == "missing_value"}
+        own_value = () if context.has_model else gappy
+        features = fit_fills(features, training.sample.features, own_value=own_value)
+        reader = replace(reader, domain=Domain(features))
+        fill_gaps(training.sample.features, reader.domain)
 
     def held_out(name: SplitName) -> Split:
         selection = catalog.select(name, seed)
         # All of `train` must fit the domain, so that no error depends on the luck of a split.
-        own = replace(reader, strict=selection.share is not None)
+        own = replace(reader, strict=reader.strict and selection.share is not None)
         share = sample_share(selection, width) if name == "validation" else 0
         return Split(selection, own, count(name, selection, own, share))
 

@@ -9,7 +9,9 @@ import ruler_dist
 from ruler_dist.config.files import save_config
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.progress import Progress
+from ruler_dist.core.storage import Location
 from ruler_dist.data.demo import is_demo_data
+from ruler_dist.domain.rows import Rows
 from ruler_dist.evaluation import flaws
 from ruler_dist.evaluation.audit import audit
 from ruler_dist.evaluation.estimation import Estimator
@@ -19,8 +21,10 @@ from ruler_dist.jobs import repair_verdict
 from ruler_dist.jobs.checkpointer import Notes, Phase, RepairCheckpointer
 from ruler_dist.jobs.context import JobContext
 from ruler_dist.jobs.repair_plan import RepairPlan, plan_repair
+from ruler_dist.models.blackbox import BlackBoxModel
 from ruler_dist.models.mlp import MLP, State
 from ruler_dist.models.weights import save_state
+from ruler_dist.models.wrapper import unwrap
 from ruler_dist.reports import pages
 from ruler_dist.reports.checkpoint import Checkpoints, Identity, check_inputs, check_settings
 from ruler_dist.reports.folder import RunFolder, to_json
@@ -31,7 +35,7 @@ from ruler_dist.runtime.resources import Resources
 from ruler_dist.training.generator import Generator
 from ruler_dist.training.loop import TrainingData, TrainingLoop, TrainState
 from ruler_dist.training.trainer import Trainer
-from ruler_dist.training.validation import Epoch, Score, Validator
+from ruler_dist.training.validation import Score, Validator
 
 
 def repair(context: JobContext, run: RunFolder, resources: Resources, progress: Progress) -> Report:
@@ -61,9 +65,9 @@ def repair(context: JobContext, run: RunFolder, resources: Resources, progress: 
             if earlier.version != ruler_dist.__version__:
                 progress.note(f"Resuming a run of release {earlier.version}; its bytes may differ.")
             saved.restore(earlier)
-        plan.loaded.setup(pool, progress, plan.trainer)
+        plan.loaded.setup(pool, progress, None if plan.wraps and plan.supplied else plan.trainer)
         saved.save()
-        _save_config(plan, run)
+        _save_config(plan, run, context.blackbox)
         models, scores = pool.retrying(lambda: _run_phases(plan, saved, pool, progress))
         audited = audit(plan.config, plan.evaluation, models, pool, progress)
         work = workload(pool)
@@ -73,7 +77,9 @@ def repair(context: JobContext, run: RunFolder, resources: Resources, progress: 
     after = replace(after, gates=tuple(limit_gates(after, plan.config.gate)))
     report = Report(
         version=ruler_dist.__version__,
-        method=plan.config.repair.method,
+        method=str(plan.config.repair.method),
+        form=plan.config.repair.form or "weights",
+        remarks=tuple(plan.methods["repair"].remarks()),
         seed=plan.config.repair.seed,
         synthetic=is_demo_data(plan.data.train.selection.source.schema),
         data_in_memory=context.catalog.in_memory,
@@ -89,7 +95,7 @@ def repair(context: JobContext, run: RunFolder, resources: Resources, progress: 
         chosen_epoch=notes.best_epoch,
         engine=spec.placement.engine,
         device=pool.supervisor.replies[Generator],
-        trainer_device=pool.supervisor.replies[Trainer],
+        trainer_device=pool.supervisor.replies.get(Trainer),
         workers=pool.size,
         **asdict(work),
         seconds=round(time.perf_counter() - started, 3),
@@ -98,7 +104,9 @@ def repair(context: JobContext, run: RunFolder, resources: Resources, progress: 
     if "pretrained" in saved.weights:
         save_state(saved.weights["pretrained"], run.pretrained)
     if plan.loaded.has_program:
-        run.program.write(plan.loaded.program(repaired))
+        _program_file(plan, run).write(plan.loaded.program(unwrap(repaired)[0]))
+    if context.blackbox is not None and context.blackbox.file is not None:
+        run.original_onnx.write(context.blackbox.file)
     save_state(repaired, run.model)
     run.audit.write(to_json(audited))
     run.page.write(pages.of_repair(report, notes.history, audited).encode())
@@ -112,40 +120,55 @@ def _run_phases(
     plan: RepairPlan, saved: RepairCheckpointer, pool: WorkerPool, progress: Progress
 ) -> tuple[list[tuple[State, Measurement]], list[Score]]:
     """Go on from the last checkpoint, to the weights before and after, measured and scored."""
-    data = TrainingData(pool, plan.data.training(plan.config.repair))
     validator = Validator(plan.validation, pool)
     estimator = Estimator(plan.evaluation, pool, progress)
 
-    def train(phase: Phase, start: State) -> Epoch:
-        method, spec = plan.methods[phase], plan.loaded.spec
+    def train(phase: Phase, weights: State) -> tuple[int, State]:
+        """The number and the weights of the epoch that is kept."""
+        method, model = plan.methods[phase], plan.loaded
         saved.begin(method)
-        sample = plan.data.train.stats.sample
-        state = saved.training or TrainState((method.prepare(start, spec, sample),))
-        adam, score = method.optimiser(spec), validator.score(start)
-        return TrainingLoop(data, validator, method, adam, score, saved).run(state)
+        start = method.prepare(
+            model.network, model.spec, weights, plan.data.train.stats.sample, pool
+        )
+        if phase == "repair" and plan.wraps:
+            return 0, start.state
+        rows = plan.data.training(plan.config.repair)
+        data = TrainingData(
+            pool, method.with_targets(rows, pool) if isinstance(rows, Rows) else rows
+        )
+        scorer = Validator(plan.validation, pool, proven=start.is_proven)
+        loop = TrainingLoop(data, scorer, method, start.adam, validator.score(weights), saved)
+        return loop.run(saved.training or TrainState((start.state,)))[:2]
 
     if saved.notes.phase == "warm-up":
-        warmed = train("warm-up", plan.loaded.state)
-        saved.end_phase({"original": warmed.weights}, warmup_epoch=warmed.number)
+        number, warmed = train("warm-up", plan.loaded.state)
+        saved.end_phase({"original": warmed}, warmup_epoch=number)
     if saved.notes.phase == "pre-training":
-        saved.end_phase({"pretrained": train("pre-training", saved.weights["original"]).weights})
+        saved.end_phase({"pretrained": train("pre-training", saved.weights["original"])[1]})
     start = saved.weights.get("pretrained", saved.weights["original"])
     before = saved.notes.before or estimator.measure(start, "Measuring before")
     if saved.notes.phase == "before":
         saved.end_phase({}, before=before)
     if saved.notes.phase == "repair":
-        chosen = train("repair", start)
-        saved.end_phase({"best": chosen.weights}, best_epoch=chosen.number)
+        number, chosen = train("repair", start)
+        saved.end_phase({"best": chosen}, best_epoch=number)
     repaired = saved.weights["best"]
     after = estimator.measure(repaired, "Measuring after")
     return [(start, before), (repaired, after)], [*map(validator.score, (start, repaired))]
 
 
-def _save_config(plan: RepairPlan, run: RunFolder) -> None:
+def _program_file(plan: RepairPlan, run: RunFolder) -> Location:
+    """Inside a wrapper lies the original, which must not pass for the repaired model."""
+    return run.original_program if plan.wraps else run.program
+
+
+def _save_config(plan: RepairPlan, run: RunFolder, blackbox: BlackBoxModel | None) -> None:
     """A supplied model is named by the run's own copy, which no one will overwrite."""
     model = plan.config.model
-    if plan.supplied:
+    if blackbox is not None:
+        model = replace(model, model=run.original_onnx.resolve().text if blackbox.file else None)
+    elif plan.supplied:
         model = replace(model, weights=run.original.resolve().text)
     if plan.loaded.has_program or (plan.loaded.network.own and model.model is None):
-        model = replace(model, model=run.program.resolve().text)
+        model = replace(model, model=_program_file(plan, run).resolve().text)
     save_config(replace(plan.config, model=model), run.config)

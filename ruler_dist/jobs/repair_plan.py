@@ -2,16 +2,18 @@
 
 import dataclasses
 from dataclasses import dataclass
+from typing import get_args
 
 from msgspec.structs import replace
 
 from ruler_dist.backends.placement import BackendOptions, place_trainer
-from ruler_dist.config.resolved import ResolvedConfig, resolve
-from ruler_dist.config.schema import Config
+from ruler_dist.config.resolved import ResolvedConfig, resolve, with_defaults
+from ruler_dist.config.schema import Config, Model
 from ruler_dist.core.errors import InputError, refuse
 from ruler_dist.core.notices import Notice
 from ruler_dist.core.progress import Progress
 from ruler_dist.core.randomness import seeded
+from ruler_dist.data.splits import SplitName
 from ruler_dist.domain.rows import Rows
 from ruler_dist.domain.variants import Variants
 from ruler_dist.evaluation.estimation import EvaluationSpec, default_samples
@@ -22,10 +24,10 @@ from ruler_dist.jobs.prepared_data import PreparedData, prepare_data
 from ruler_dist.models.encoding import Encoding, fit_encoding
 from ruler_dist.models.loading import Network
 from ruler_dist.models.mlp import MLP, PAPER_HIDDEN, new_state
-from ruler_dist.models.spec import Placement, no_gradient
+from ruler_dist.models.spec import Placement
 from ruler_dist.runtime.pool import WorkerPool
-from ruler_dist.training.methods import METHODS
-from ruler_dist.training.methods.base import Method
+from ruler_dist.training.methods import DEFAULT_METHODS, METHODS
+from ruler_dist.training.methods.base import Method, Situation
 from ruler_dist.training.methods.warm_up import WarmUp
 from ruler_dist.training.validation import ValidationSet
 
@@ -45,6 +47,11 @@ class RepairPlan:
     notices: tuple[Notice, ...]
 
     @property
+    def wraps(self) -> bool:
+        """Whether the repair leaves the weights alone."""
+        return self.config.repair.form == "wrapper"
+
+    @property
     def starts_untrained(self) -> bool:
         return not self.supplied and len(self.methods) == 1
 
@@ -58,38 +65,45 @@ class RepairPlan:
 
 def plan_repair(context: JobContext, pool: WorkerPool, progress: Progress) -> RepairPlan:
     progress.stage("Reading the data")
-    if context.config.data.label is None:
-        refuse("A repair needs labels. Set data.label.")
-    if context.blackbox is not None:
-        raise no_gradient()
-    context = resolve_features(context)
-    given, kind = context.config, METHODS[context.config.repair.method]
-    _check_repairable(given, context.has_model)
+    context = _with_method(context)
+    given = context.config
+    kind = METHODS[given.repair.method or DEFAULT_METHODS[0]]
     options = BackendOptions(given.repair.engine, pool.resources.device, pool.gpus)
+    source = context.catalog.source("train")
     supplied = LoadedModel.load(context, options, progress) if context.has_model else None
-    data = prepare_data(given, context.catalog, pool, progress, new_network=supplied is None)
+    if supplied is not None and supplied.averaging is not None:
+        refuse("The model is in a wrapper already. Repair its original instead.", "bad_model")
+    if supplied is not None and (context.blackbox is not None or given.data.label is None):
+        classes = supplied.find_classes(context, source, progress)
+    else:
+        classes = given.data.classes or source.labels(str(given.data.label))
+    data = prepare_data(context, classes, pool, progress)
     given, training = replace(given, features=data.features), data.train.stats
+    if context.blackbox is None:  # These would overrule such a model's own decision.
+        given = replace(
+            given, model=with_defaults(Model, given.model, output="logits", threshold=0.5)
+        )
 
     if supplied is None:
-        given, network = _new_network(given, training.sample, len(data.classes))
+        given, network = _new_network(given, training.sample, len(classes))
     else:
-        supplied.check_classes(data.classes)
+        supplied.check_classes(classes)
         network = supplied.network
-    if not network.architecture.learns:
-        raise InputError("bad_model", "None of the model's parameters has requires_grad set.")
     loaded = LoadedModel.of(given, network, options)
     loaded = loaded.under_threat(given.frl) if kind.is_adversarial else loaded
+    loaded = loaded.wrappable() if given.repair.form == "wrapper" else loaded
     variants, placement = loaded.spec.variants, loaded.spec.placement
     wish = dataclasses.replace(options, device=pool.resources.trainer_device)
     trainer = place_trainer(wish, placement, network.architecture)
 
     # Where the roles have different engines, only "auto" repeats that.
-    engine = trainer.engine if trainer.engine == placement.engine else "auto"
+    same = trainer.engine == placement.engine
+    engine = trainer.engine if same and trainer.engine != "opaque" else "auto"
     settings = replace(given.repair, engine=engine, stream=data.streams)
-    settings = kind.resolve(settings, training.rows, variants.combinations)
-    config = resolve(given, settings, data.classes, training.rows, default_samples(variants))
+    settings = kind.resolve(settings, data.training_rows, variants.combinations)
+    config = resolve(given, settings, data.classes, data.training_rows, default_samples(variants))
     method, seed = kind(config, training.classes), settings.seed
-    method.optimiser(loaded.spec)  # Refuses a model that the method cannot train.
+    method.check(network, loaded.spec, training.sample)
     warms_up = supplied is None and config.warmup.enabled
     methods = WarmUp(config, training.classes) if warms_up else None, method.pretraining(), method
     test, held_out = data.test.selection.tasks(data.test.reader), data.validation.stats.sample
@@ -108,6 +122,7 @@ def plan_repair(context: JobContext, pool: WorkerPool, progress: Progress) -> Re
             seed,
             samples,
             test,
+            loaded.prove,
             supplied=bool(supplied),
             attacks=kind.is_adversarial,
         ),
@@ -115,18 +130,38 @@ def plan_repair(context: JobContext, pool: WorkerPool, progress: Progress) -> Re
     )
 
 
-def _check_repairable(config: Config, has_model: bool) -> None:
-    variants = Variants(config)
-    if not variants.reach_the_model(variants.sensitive):
-        refuse(
-            "Every sensitive feature has input = false, so there is nothing to repair. Tie the "
-            "features that restate one to it with [[linked]]."
-        )
-    if not (has_model or config.warmup.enabled) and config.repair.max_accuracy_drop is not None:
+def _with_method(context: JobContext) -> JobContext:
+    """The context with its features, and with a method that accepts them."""
+    config, catalog = context.config, context.catalog
+    if config.data.label is None and not context.has_model:
+        refuse("A repair needs labels to train a new network. Set data.label, or give a model.")
+    if (
+        not (context.has_model or config.warmup.enabled)
+        and config.repair.max_accuracy_drop is not None
+    ):
         refuse(
             "repair.max_accuracy_drop needs a trained model to compare with. "
             "Remove it, or set warmup.enabled = true."
         )
+    splits = get_args(SplitName) if context.blackbox is not None else ()
+    context = resolve_features(context, *map(catalog.source, splits))
+    config, variants = context.config, Variants(context.config)
+    reached = tuple(variants.reach_the_model([place]) for place in variants.sensitive)
+    situation = Situation(config.data.label is not None, context.blackbox is None, reached)
+    names, notices = (
+        [config.repair.method] if config.repair.method else DEFAULT_METHODS,
+        context.notices,
+    )
+    for name in names:
+        try:
+            settings = METHODS[name].accept(replace(config.repair, method=name), situation)
+            break
+        except InputError:
+            if name == names[-1]:
+                raise
+            told = f"No method was named, and {name} cannot run here, so {names[-1]} was used."
+            notices = *notices, Notice("method_chosen", told)
+    return dataclasses.replace(context, config=replace(config, repair=settings), notices=notices)
 
 
 def _new_network(config: Config, training: Rows, outputs: int) -> tuple[Config, Network]:

@@ -30,6 +30,14 @@ def notices(
             "no_program",
             f"The run has no model.pt2, so it needs the model's own code to be used. {cause}",
         )
+    if plan.config.repair.form == "weights" and not any(
+        e.proven or e.rate is None for e in after.unfairness[-1:]
+    ):
+        yield Notice(
+            "not_proven",
+            "A sensitive or linked input could not be cut off in this network, so the result is "
+            'measured and not proven. repair.form = "wrapper" would prove it.',
+        )
     if plan.starts_untrained:
         yield Notice("untrained", 'The warm-up was skipped, so "before" is an untrained network.')
     else:

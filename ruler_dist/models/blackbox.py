@@ -28,11 +28,13 @@ class BlackBoxModel:
     gives_probabilities: bool = False
     classes: tuple[Value, ...] | None = None
     encodes_itself: bool = False
-    digest: bytes | None = None
+    file: bytes | None = None
 
 
 def open_blackbox(model: object) -> BlackBoxModel | None:
     """None for no model, and for anything that is torch's to load."""
+    if isinstance(model, BlackBoxModel):
+        return model
     if isinstance(model, str):
         return _open_file(Location(model))
     torch = sys.modules.get("torch")
@@ -61,7 +63,7 @@ def _open_file(path: Location) -> BlackBoxModel | None:
     if path.suffix in (".joblib", ".pkl", ".pickle", ".skops"):
         _refuse(
             f"ruler-dist unpickles no estimator. Load {path.name} in Python and pass it as "
-            "ruler_dist.estimate(model=...), or convert it to ONNX."
+            "model=..., or convert it to ONNX."
         )
     if path.suffix != ".onnx":
         return None

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from ruler_dist.config.schema import Feature, spell
 from ruler_dist.core.arrays import Doubles, Floats, Ints, Mask
-from ruler_dist.domain.axes import Axis
+from ruler_dist.domain.axes import Domain
 
 NOT_HOT = -1
 
@@ -55,28 +55,24 @@ class Encoding(NamedTuple):
     def take(self, columns: Ints) -> "Encoding":
         return Encoding._make(array[columns] for array in self)
 
+    def inverse(self, domain: Domain) -> tuple[Doubles, Doubles, Mask, Mask]:
+        """From columns back to rows: a matrix, an offset, and what to expm1 and to round."""
+        is_hot, places = self.hot != NOT_HOT, np.arange(self.width)
+        offset, logged = np.zeros(len(domain.axes)), np.zeros(len(domain.axes), np.bool_)
+        for place in np.unique(self.source[is_hot]):  # All zeros stand for the dropped value.
+            left = {*range(domain.axes[place].size)} - {*self.hot[self.source == place].tolist()}
+            offset[place] = min(left, default=0)
+        matrix = np.zeros((self.width, len(domain.axes)))
+        matrix[places, self.source] = np.where(is_hot, self.hot - offset[self.source], self.scale)
+        offset[self.source[~is_hot]], logged[self.source] = self.mean[~is_hot], self.logged
+        return matrix, offset, logged, np.array([axis.whole for axis in domain.axes])
+
     def encode(self, rows: Floats) -> Floats:
         """(rows, features) to (rows, columns), in the wider type of the rows and of ``mean``."""
         values = rows[:, self.source]
         values[:, self.logged] = _log1p(values[:, self.logged])
         scaled = (values - self.mean) / self.scale
         return np.asarray(np.where(self.hot == NOT_HOT, scaled, values == self.hot))
-
-
-def centred(features: Mapping[str, Feature]) -> tuple[Doubles, dict[str, Feature]]:
-    """What to take from each feature of a float64 row before it is rounded, and what is left.
-
-    A large number's mean goes first, so that float32 keeps the digits that differ between rows.
-    """
-    large = {
-        name: feature.mean
-        for name, feature in features.items()
-        if feature.mean and not feature.transform and Axis.of(name, feature).needs_double
-    }
-    rest = {
-        name: replace(each, mean=None) if name in large else each for name, each in features.items()
-    }
-    return np.array([large.get(name, 0.0) for name in features]), rest
 
 
 def fit_encoding(features: Mapping[str, Feature], training: Floats) -> dict[str, Feature]:

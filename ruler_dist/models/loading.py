@@ -6,14 +6,13 @@ from typing import TYPE_CHECKING
 from ruler_dist.config.schema import Model
 from ruler_dist.core.arrays import Floats
 from ruler_dist.core.errors import InputError
-from ruler_dist.core.storage import Location
 from ruler_dist.domain.task import gives_probabilities
 from ruler_dist.models.mlp import MLP, State
 from ruler_dist.models.spec import Architecture, ModuleSpec, no_gradient
-from ruler_dist.models.weights import load_state
 
 if TYPE_CHECKING:
     from torch import nn
+    from torch.export import ExportedProgram
 
 
 @dataclass(frozen=True)
@@ -21,7 +20,8 @@ class Network:
     """``own`` is the user's module, even where its ``architecture`` proved to be a plain MLP.
 
     ``untraceable`` says why that module cannot be saved as a program, if it cannot. ``code`` is a
-    fingerprint of what it computes, apart from its weights.
+    fingerprint of what it computes, apart from its weights. ``program`` is its graph, if that shows
+    all that it does.
     """
 
     architecture: Architecture
@@ -30,6 +30,7 @@ class Network:
     own: ModuleSpec | None = None
     untraceable: str | None = None
     code: str | None = None
+    program: "ExportedProgram | None" = None
 
     def module(self, state: State) -> "nn.Module":
         """A new module in eval mode, with these weights, that gives what the user's does."""
@@ -50,9 +51,10 @@ class Network:
         return module.eval()
 
 
-def load_network(settings: Model, module: object | None, inputs: Floats, seed: int) -> Network:
+def load_network(
+    settings: Model, module: object | None, weights: State | None, inputs: Floats, seed: int
+) -> Network:
     """The model that ``settings`` name, or ``module``. ``inputs`` are encoded rows to try it on."""
-    weights = None if settings.weights is None else load_state(Location(settings.weights))
     model = settings.model if module is None else module
     if model is not None:
         return _load_own(model, weights, settings, inputs, seed)
@@ -78,15 +80,16 @@ def _load_own(
     module = modules.build(builder, state)
     outputs = modules.probe(module, tried).numpy()
     probabilities = gives_probabilities(outputs, settings)
-    mlp = entry = untraceable = None
+    mlp = entry = untraceable = graph = None
     try:
         program = programs.export_program(module, tried[:8])
         mlp = programs.as_mlp(program, probabilities=probabilities)
         entry, code = programs.entry_layer(program), programs.graph_digest(program)
+        graph = programs.readable(program, module)
     except InputError as error:
         untraceable, code = error.message, modules.source_digest(module)
     if settings.threshold is None:
         modules.check_own_decision(module, tried, probabilities=probabilities)
     learns = any(parameter.requires_grad for parameter in module.parameters())
     own = ModuleSpec(builder, outputs.shape[1], probabilities, entry, learns)
-    return Network(mlp or own, state, probabilities, own, untraceable, code)
+    return Network(mlp or own, state, probabilities, own, untraceable, code, graph)

@@ -1,7 +1,6 @@
 """An ONNX classifier, as torch or skl2onnx writes one, run by onnxruntime."""
 
 import functools
-import hashlib
 import re
 from functools import cached_property
 from typing import Any
@@ -35,12 +34,7 @@ def open_onnx(path: Location) -> BlackBoxModel:
         for attribute in node.attribute
         if attribute.name.startswith("classlabels")
     ]
-    scores = [each.name for each in outputs if re.search("float|double", each.type)]
-    # skl2onnx gives a label of floats where the classes are floats.
-    answers = [each.name for each in outputs if each.name not in scores or "label" in each.name]
-    scores = [name for name in scores if name not in answers]
-    if not answers and len(scores) > 1 and any(each.shape[1:] not in ([], [1]) for each in outputs):
-        scores = scores[:1]
+    answers, scores = _by_kind(outputs)
     detail = functools.partial(runner, scores) if scores else None
     return BlackBoxModel(
         functools.partial(runner, answers[:1] or scores),
@@ -49,8 +43,23 @@ def open_onnx(path: Location) -> BlackBoxModel:
         gives_probabilities=any("probabilit" in name for name in scores),
         classes=labels[0] if labels else None,
         encodes_itself=[each.name for each in outputs] == _STANDALONE,
-        digest=hashlib.sha256(content).digest(),
+        file=content,
     )
+
+
+def outputs_of(content: bytes) -> tuple[list[str], list[str]]:
+    """The names of a file's outputs that are labels, and of those that are scores."""
+    return _by_kind(_Runner(content).session.get_outputs())
+
+
+def _by_kind(outputs: list[Any]) -> tuple[list[str], list[str]]:
+    scores = [each.name for each in outputs if re.search("float|double", each.type)]
+    # skl2onnx gives a label of floats where the classes are floats.
+    answers = [each.name for each in outputs if each.name not in scores or "label" in each.name]
+    scores = [name for name in scores if name not in answers]
+    if not answers and len(scores) > 1 and any(each.shape[1:] not in ([], [1]) for each in outputs):
+        scores = scores[:1]
+    return answers, scores
 
 
 class _Runner:
@@ -74,7 +83,11 @@ class _Runner:
         for each in inputs:
             values = rows
             if len(inputs) > 1:
-                values = _column(rows, each.name).reshape(-1, *[1] * (len(each.shape) - 1))
+                values = (
+                    rows[input_column(rows, each.name)]
+                    .to_numpy()
+                    .reshape(-1, *[1] * (len(each.shape) - 1))
+                )
             feeds[each.name] = _cast(values, each)
         fixed = inputs[0].shape[0]
         if not isinstance(fixed, int):
@@ -93,15 +106,15 @@ class _Runner:
         return np.column_stack([each.reshape(len(np.atleast_1d(each)), -1) for each in columns])
 
 
-def _column(frame: Any, name: str) -> Any:
-    """skl2onnx turns ``hours-per-week`` into ``hours_per_week``, and ``1st`` into ``_1st``."""
+def input_column(frame: Any, name: str) -> Any:
+    """The name of an input's column. skl2onnx writes ``a_b`` for ``a-b``, and ``_1`` for ``1``."""
     names = {str(each): each for each in frame.columns}
     for respell in (str, lambda text: re.sub(r"[^\w+]|^(?=\d)", "_", text), fold):
         if (
             len(found := [own for text, own in names.items() if respell(text) == respell(name)])
             == 1
         ):
-            return frame[found[0]].to_numpy()
+            return found[0]
     raise InputError(
         "missing_column",
         f"[features] has no one column for the input {name!r}. {suggest(name, names)}",

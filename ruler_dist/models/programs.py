@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr
 from io import StringIO
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -61,7 +62,7 @@ def entry_layer(program: ExportedProgram) -> Layer | None:
 def as_mlp(program: ExportedProgram, *, probabilities: bool) -> MLP | None:
     """The MLP whose logits the program gives, if it is no more than that."""
     chain = list(_chain(program))
-    layers = [_layer(program, node) for node in chain if _operation(node) == "linear"]
+    layers = [_layer(program, node) for node in chain if operation(node) == "linear"]
     if not layers or None in layers:
         return None
     mlp = MLP(tuple(filter(None, layers)))
@@ -69,7 +70,7 @@ def as_mlp(program: ExportedProgram, *, probabilities: bool) -> MLP | None:
         head = "sigmoid " if mlp.outputs == 1 else "softmax "
     else:
         head = "" if mlp.outputs == 1 else "(log_softmax )?"
-    operations = " ".join(map(_operation, chain))
+    operations = " ".join(map(operation, chain))
     keys = [key for layer in mlp.layers for key in (layer.weight, layer.bias) if key]
     is_plain = (
         re.fullmatch(f"linear (relu linear )*{head}output", operations)
@@ -82,15 +83,15 @@ def as_mlp(program: ExportedProgram, *, probabilities: bool) -> MLP | None:
 def _chain(program: ExportedProgram) -> Iterator[Node]:
     """The operations that the input goes through, for as long as it does not fork."""
     node = next(n for n in program.graph.nodes if n.name in program.graph_signature.user_inputs)
-    while len(users := [each for each in node.users if _operation(each) != "sym_size"]) == 1:
+    while len(users := [each for each in node.users if operation(each) != "sym_size"]) == 1:
         before, node = node, users[0]
-        if _operation(node) not in _IDLE:
+        if operation(node) not in _IDLE:
             yield node
         elif _width(node) != _width(before):
             return
 
 
-def _operation(node: Node) -> str:
+def operation(node: Node) -> str:
     return str(node.target).removeprefix("aten.").partition(".")[0].rstrip("_")
 
 
@@ -100,7 +101,7 @@ def _width(node: Node) -> str:
 
 
 def _layer(program: ExportedProgram, node: Node) -> Layer | None:
-    if _operation(node) != "linear":
+    if operation(node) != "linear":
         return None
     parameters = program.graph_signature.inputs_to_parameters
     keys = [parameters.get(str(each), "") for each in node.args[1:] if each is not None]
@@ -108,3 +109,24 @@ def _layer(program: ExportedProgram, node: Node) -> Layer | None:
         return None
     outputs, inputs = program.state_dict[keys[0]].shape
     return Layer(keys[0], keys[1] if len(keys) > 1 else None, inputs, outputs)
+
+
+def readable(program: ExportedProgram, module: nn.Module) -> ExportedProgram | None:
+    """The program with no writes through views, or None if it may not show all of the module.
+
+    A hook can change, and a graph that holds for some batch sizes says nothing of the others.
+    """
+    layers = [each for each in module.modules() if not isinstance(each, torch.fx.GraphModule)]
+    is_hooked = any(each._forward_hooks or each._forward_pre_hooks for each in layers)
+    sizes = program.range_constraints.values()
+    if is_hooked or any(each.lower > 2 or each.upper < 2**31 for each in sizes):
+        return None
+    writes = (
+        n
+        for n in program.graph.nodes
+        if getattr(getattr(n.target, "_schema", None), "is_mutable", False)
+    )
+    if all(operation(node) in ("relu", "leaky_relu", "elu", "silu", "dropout") for node in writes):
+        return program
+    with blamed("torch.export cannot trace the model"), quietly():
+        return cast(ExportedProgram, program.run_decompositions({}))

@@ -13,7 +13,7 @@ from ruler_dist.config.schema import Model, Value, spell
 from ruler_dist.core.arrays import Doubles, Floats, Ints
 from ruler_dist.core.errors import InputError, RulerError, RunError, refuse
 from ruler_dist.data.own_values import OwnColumns, padded
-from ruler_dist.domain.axes import ABSENT, Axis, Lookup
+from ruler_dist.domain.axes import ABSENT, Axis, Domain, Lookup
 from ruler_dist.domain.fills import MISSING
 from ruler_dist.domain.task import Task, gives_probabilities, margin, not_finite
 from ruler_dist.models.blackbox import BlackBoxModel, Call
@@ -89,9 +89,9 @@ class Scorer:
     def identity(self, rows: Floats) -> State:
         """It stands in for weights: a checksum of the file, or of its results for these rows."""
         results = self.logits(rows).astype(np.float32).tobytes()
-        if self.box.digest is None and self.places is not None and self.scores is not None:
+        if self.box.file is None and self.places is not None and self.scores is not None:
             results += self.decide(rows).tobytes()
-        digest = self.box.digest or hashlib.sha256(results).digest()
+        digest = hashlib.sha256(self.box.file or results).digest()
         return {"checksum": np.frombuffer(digest, np.uint8).astype(np.float32)}
 
     def _inputs(self, rows: Floats) -> Any:
@@ -110,8 +110,7 @@ def fit_scorer(
     scorer: Scorer, settings: Model, labels: tuple[Value, ...], rows: Floats, *, from_csv: bool
 ) -> Scorer:
     """Try the model on some rows, to learn what it takes and returns. ``labels`` may be unknown."""
-    gaps = np.array([_gap(axis) for axis in scorer.own.domain.axes])
-    whole = np.where(rows == gaps, scorer.own.domain.low, rows)
+    whole = without_gaps(rows, scorer.own.domain)
     scorer = _taking(scorer, whole, from_csv=from_csv)
     box, results = scorer.box, scorer.ask(scorer.box.call, whole)
     if _are_answers(results, box, settings, labels):
@@ -264,6 +263,10 @@ def _gap(axis: Axis) -> float:
     if axis.feature.fill == MISSING:
         return axis.fill or 0
     return ABSENT if axis.may_be_absent else np.nan
+
+
+def without_gaps(rows: Floats, domain: Domain) -> Floats:
+    return np.where(rows == np.array([*map(_gap, domain.axes)]), domain.low, rows)
 
 
 def _check_gaps(scorer: Scorer, rows: Floats) -> None:

@@ -12,7 +12,7 @@ from ruler_dist.core.arrays import Doubles, Floats
 from ruler_dist.core.errors import InputError
 from ruler_dist.domain.task import Task
 from ruler_dist.domain.variants import Variants
-from ruler_dist.models.encoding import Encoding, centred
+from ruler_dist.models.encoding import Encoding
 from ruler_dist.models.mlp import MLP, Layer
 
 
@@ -60,7 +60,8 @@ Architecture = MLP | ModuleSpec | BlackBoxSpec
 class ModelSpec:
     """All that a worker needs to build a replica, but for the weights.
 
-    With a ``threat``, the rows that it measures are also attacked.
+    With a ``threat``, the rows that it measures are also attacked. A replica that
+    ``may_be_wrapped`` also loads the state of a wrapper.
     """
 
     architecture: Architecture
@@ -69,25 +70,31 @@ class ModelSpec:
     task: Task
     placement: Placement
     threat: Frl | None = None
+    may_be_wrapped: bool = False
 
     @cached_property
-    def _centred(self) -> tuple[Doubles, Encoding]:
-        origin, rest = centred({axis.name: axis.feature for axis in self.variants.domain.axes})
-        return origin, Encoding.of(rest)
+    def _origin(self) -> Doubles:
+        """A large number's mean goes first, so that float32 keeps the digits that differ."""
+        axes, encoding = self.variants.domain.axes, self.encoding
+        origin = np.zeros(len(axes))
+        origin[encoding.source] = encoding.mean * ~encoding.logged
+        return np.where([axis.needs_double for axis in axes], origin, 0)
 
     @property
     def narrow_encoding(self) -> Encoding:
         """The encoding of rows that have been through ``narrow``."""
-        return self._centred[1]
+        source, hot, mean, scale, logged = self.encoding
+        hot, mean, scale = (a.astype(np.float32) for a in (hot, mean - self._origin[source], scale))
+        return Encoding(source, hot, mean, scale, logged)
 
     def narrow(self, values: Floats, features: Sequence[int] | slice = slice(None)) -> Floats:
         """Rows, or some of their ``features``, in the float32 that a network computes with."""
         if values.dtype == np.float32:
             return values
-        return np.asarray(values - self._centred[0][features], np.float32)
+        return np.asarray(values - self._origin[features], np.float32)
 
     def check_gradient(self) -> None:
-        if isinstance(self.architecture, BlackBoxSpec):
+        if isinstance(self.architecture, BlackBoxSpec) or self.may_be_wrapped:
             raise no_gradient()
 
     @property
@@ -98,6 +105,6 @@ class ModelSpec:
 def no_gradient() -> InputError:
     return InputError(
         "no_gradient",
-        "This needs a torch model. An ONNX file or a function has no gradient: it can be measured, "
-        "and searched with --strategy random, aequitas or data, but not repaired or attacked.",
+        "This needs a torch model. An ONNX file, a function or a wrapper has no gradient: it can "
+        "be measured, searched with --strategy random, aequitas or data, and repaired by neutral.",
     )

@@ -14,6 +14,7 @@ from ruler_dist.core.errors import InputError
 from ruler_dist.core.storage import Location
 from ruler_dist.evaluation.audit_record import Audit
 from ruler_dist.evaluation.measurement import Measurement
+from ruler_dist.models.weights import load_state
 from ruler_dist.reports.report import HistoryLine, Report
 
 T = TypeVar("T")
@@ -29,6 +30,8 @@ class RunFolder:
         self.original = folder / "original.safetensors"
         self.pretrained = folder / "pretrained.safetensors"
         self.program = folder / "model.pt2"
+        self.original_program = folder / "original.pt2"
+        self.original_onnx = folder / "original.onnx"
         self.report = folder / "report.json"
         self.page = folder / "report.html"
         self.audit = folder / "audit.json"
@@ -65,9 +68,14 @@ class RunFolder:
             if digest != measured.fingerprints.model:
                 raise _damaged(file)
         config = _decoded(self.config, lambda content: tomllib.loads(content.decode()))
-        names_program = config.get("model", {}).get("model") == self.program.name
-        if (names_program or self.program.is_file()) and not _decoded(self.program, _is_archive):
-            raise _damaged(self.program)
+        named = config.get("model", {}).get("model")
+        for file in (self.program, self.original_program):
+            if (named == file.name or file.is_file()) and not _decoded(file, _is_archive):
+                raise _damaged(file)
+        if named == self.original_onnx.name:
+            mark = _decoded(self.original_onnx, lambda content: hashlib.sha256(content).digest())
+            if [*mark] != load_state(self.original)["checksum"].tolist():
+                raise _damaged(self.original_onnx)
         if sum(line.phase == "repair" for line in self.read_history()) != report.epochs:
             raise _damaged(self.history)
         self.read_audit()

@@ -51,7 +51,8 @@ def of_repair(report: Report) -> Verdict:
         f"{_opening(new)} changed the decision for {_share(old)} before, and {_share(new)} after."
         for old, new in pairs
     ]
-    sentences.append(f"Accuracy went from {before.accuracy:.2%} to {after.accuracy:.2%}.")
+    if before.accuracy is not None:
+        sentences.append(f"Accuracy went from {before.accuracy:.2%} to {after.accuracy:.2%}.")
     if any(gate.name == "class_constraints" for gate in report.gates):
         was, now = (max(c.natural_error or 0 for c in each.classes) for each in (before, after))
         sentences.append(f"The worst class's error went from {was:.2%} to {now:.2%}.")

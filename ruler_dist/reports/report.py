@@ -40,6 +40,7 @@ class Report(Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     version: str
     method: str
+    form: str = "weights"
     seed: int
     synthetic: bool
     data_in_memory: bool = False
@@ -47,6 +48,7 @@ class Report(Struct, frozen=True, kw_only=True):
     after: Measurement
     gates: tuple[Gate, ...]
     warnings: tuple[Notice, ...]
+    remarks: tuple[str, ...] = ()
     rows: dict[str, int]
     flaws: tuple[FlawCount, ...] = ()
     widths: tuple[int, ...]
@@ -78,8 +80,8 @@ class HistoryLine(Struct, frozen=True, kw_only=True, omit_defaults=True):
     phase: PhaseName
     epoch: int
     loss: float
-    accuracy: float
-    balanced_accuracy: float
+    accuracy: float | None
+    balanced_accuracy: float | None
     domain_unfairness: float
     data_unfairness: float
     instance_rows: int

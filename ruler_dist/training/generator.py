@@ -21,12 +21,17 @@ class Generator(Evaluator):
 
     @timed
     def search(
-        self, weights: State, method: Method, training: Rows | Partition, blocks: Sequence[Block]
+        self,
+        weights: State | None,
+        method: Method,
+        training: Rows | Partition,
+        blocks: Sequence[Block],
     ) -> dict[int, SearchedBlock]:
         """What the method finds in each block, by block number."""
-        self._replica.load(weights)
         results = {}
         for block in blocks:
+            if weights is not None:
+                self._replica.load(weights)
             epoch = method.stream.child(block.epoch)
             if len(originals := self._originals(training, epoch, block)):
                 stream = epoch.child(block.number)

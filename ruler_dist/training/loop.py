@@ -151,7 +151,8 @@ class TrainingLoop:
 
     def _submit(self, round_: Round, version: int) -> None:
         settings, trainer = self.method.settings, self._trainer
-        searched = self.data.search(round_.blocks, self._versions[0], self._shared)
+        weights = self._versions[0] if self.method.reads_weights else None
+        searched = self.data.search(round_.blocks, weights, self._shared)
         batches = self._fusion.call(Fusion.fuse, settings.batch_rows, settings.eta, *searched)
         rate = settings.learning_rate * self.method.lr_schedule(round_.progress)
         stats = trainer.call(Trainer.train, batches, rate)

@@ -1,5 +1,6 @@
 """Scoring an epoch, on validation rows and on draws of its own. Test rows play no part."""
 
+import functools
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from typing import NamedTuple
 from ruler_dist.core.randomness import Stream
 from ruler_dist.domain.rows import Rows
 from ruler_dist.domain.variants import Variants
-from ruler_dist.evaluation.counts import Counts, draw_tasks, task_starts
+from ruler_dist.evaluation.counts import Counts, count_rows, draw_tasks, task_starts
 from ruler_dist.evaluation.evaluator import Evaluator
 from ruler_dist.models.mlp import State
 from ruler_dist.runtime.cluster import Ref
@@ -44,14 +45,26 @@ class ValidationSet:
 
 
 class Validator:
-    def __init__(self, validation: ValidationSet, pool: WorkerPool) -> None:
+    def __init__(
+        self, validation: ValidationSet, pool: WorkerPool, *, proven: bool = False
+    ) -> None:
+        """No variants are tried if the weights are ``proven`` to have no IDI."""
         self._pool, self._turns = pool, itertools.count()
         self._cluster = cluster = pool.cluster
         starts = task_starts(validation.variants, len(validation.rows))
-        self._rows = [cluster.share([validation.rows[at : at + starts.step]]) for at in starts]
+        self._rows = [
+            cluster.share(
+                functools.partial(
+                    count_rows, rows=validation.rows[at : at + starts.step], proven=proven
+                )
+            )
+            for at in starts
+        ]
         self._draws = [
             cluster.share(task)
-            for task in draw_tasks(validation.variants, validation.stream, validation.draws)
+            for task in draw_tasks(
+                validation.variants, validation.stream, validation.draws, proven=proven
+            )
         ]
 
     def score(self, state: State) -> Score:

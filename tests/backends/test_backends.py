@@ -66,9 +66,10 @@ def test_input_gradients_equal_torchs(seed, engine, device):
 def test_training_equals_torchs(seed, engine, device):
     case = random_case(seed, rows=400)
     batches, frozen = random_batches(case, seed), (0, 2) if seed % 2 else ()
-    results = []
+    results, scales = [], np.full_like(case.state["0.weight"], 0.5)
+    scales[:, list(frozen)] = 0
     for replica in (case.replica(engine, device), case.replica("torch")):
-        replica.start_training(Objective(Loss.PAIR_GAP), Adam(0.01, frozen), {})
+        replica.start_training(Objective(Loss.PAIR_GAP), Adam(0.01, {"0.weight": scales}), {})
         losses = [replica.train(batches, rate) for rate in (3e-3, 1e-3)]
         results.append((losses, replica.state()))
     (losses, state), (expected_losses, expected) = results
@@ -130,3 +131,28 @@ def test_state_is_a_copy_of_what_was_loaded(engine):
     replica.load({key: value * 0 for key, value in case.state.items()})
     assert all(np.array_equal(state[key], case.state[key]) for key in case.state)
     assert Case(case.config, state, case.rows).replica(engine).predict(case.rows.features).any()
+
+
+@pytest.mark.parametrize("loss", [Loss.SOFT_TARGETS, Loss.SQUARED_ERROR])
+@pytest.mark.parametrize("seed", [0, 1, 2])
+def test_soft_targets_and_squared_errors(seed, loss):
+    case, rng, states = random_case(seed, rows=100), np.random.default_rng(seed), []
+    logits, weights = (
+        plain_logits(case, case.rows.features),
+        rng.random(100).astype(np.float32) / 50,
+    )
+    wanted = rng.normal(size=logits.shape)
+    terms = np.square(logits - wanted).sum(axis=1) / 2
+    if loss == Loss.SOFT_TARGETS:
+        wanted = np.exp(log_probabilities(wanted))
+        terms = -(wanted * log_probabilities(logits)).sum(axis=1)
+    batch = Batches(
+        case.rows.features, wanted.astype(np.float32), weights, np.array([0, 100]), np.array([30])
+    )
+    for replica in (case.replica("fused"), case.replica("torch")):
+        replica.start_training(Objective(loss, loss), Adam(0.01), {})
+        assert replica.train(batch, 3e-3) == pytest.approx(terms @ weights, rel=1e-5)
+        replica.train(batch, 3e-3)
+        states.append(replica.state())
+    for key in case.state:
+        close(states[0][key], states[1][key], within=1e-4)

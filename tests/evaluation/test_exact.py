@@ -32,9 +32,7 @@ def test_the_count_is_that_of_judging_every_point(seed, monkeypatch):
     own, found = find_idis(replica, points)
     evaluated, answer = [], replica.variant_predictions
     replica.variant_predictions = lambda r, t: evaluated.append(len(r) * len(t)) or answer(r, t)
-    total = sum(
-        (slab.tally(replica) for slab in exact.slabs(replica.variants, 0)), Counts.zero(replica)
-    )
+    total = sum((slab(replica) for slab in exact.slabs(replica.variants, 0)), Counts.zero(replica))
     assert found.any()
     assert total.idis.tolist() == found.sum(axis=1).tolist()
     assert total.predicted.tolist() == np.bincount(own, minlength=replica.classes).tolist()

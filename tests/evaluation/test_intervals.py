@@ -33,7 +33,7 @@ def test_every_small_count_against_a_plain_sum_of_the_binomial(total):
 
 def test_intervals_of_real_draws_cover_the_exact_rate_as_often_as_they_claim():
     replica = discrete(2).replica()
-    (whole,) = (slab.tally(replica) for slab in slabs(replica.variants, 0))
+    (whole,) = (slab(replica) for slab in slabs(replica.variants, 0))
     counts = [Draws(seeded(seed, "measure"), 0, 1000)(replica).idis for seed in range(1000)]
     for rate, seen in zip(whole.rates, np.transpose(counts), strict=True):
         covered = np.mean([low <= rate <= high for low, high in (interval(n, 1000) for n in seen)])

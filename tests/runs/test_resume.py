@@ -100,12 +100,12 @@ def test_a_newer_or_damaged_checkpoint_is_refused_and_kept(cli, halfway, damage)
 
 
 def test_a_full_disk_keeps_the_last_checkpoint(cli, loans, tmp_path, monkeypatch):
-    repair, writes = ("repair", loans, *SHORT, FEW_ROUNDS, "--resume", "--out"), []
+    repair = ("repair", loans, *SHORT, FEW_ROUNDS, "--resume", "--out")
+    history = tmp_path / "a" / "history.jsonl"
 
     def fill(_):
-        if len(writes) > 22:
+        if history.exists() and '"repair"' in history.read_text():
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        writes.append(None)
 
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", fill)

@@ -5,6 +5,8 @@ import pytest
 
 from ruler_dist.core.progress import Progress
 from ruler_dist.core.randomness import Stream
+from ruler_dist.models.cutting import cut_off
+from ruler_dist.models.loading import Network
 from ruler_dist.reports.workload import workload
 from ruler_dist.runtime.cluster import InProcess
 from ruler_dist.runtime.pool import WorkerPool
@@ -69,10 +71,15 @@ def train(case, generators=1, engine="fused", state=None, **settings):
     pool.setup({Generator: spec, Trainer: spec})
     counts = np.bincount(case.rows.labels, minlength=spec.classes)
     method = method_of(case.config, counts, epochs=3, batch_rows=16, **settings)
+    network = Network(spec.architecture, case.state)
+    begun = method.prepare(network, spec, case.state, case.rows, pool)
     validator = Validator(ValidationSet(spec.variants, case.rows, 64, Stream(0)), pool)
-    data, start = TrainingData(pool, case.rows), validator.score(case.state)
-    loop = TrainingLoop(data, validator, method, method.optimiser(spec), start, watcher)
-    loop.run(state or TrainState((case.state,)))
+    data, start = (
+        TrainingData(pool, method.with_targets(case.rows, pool)),
+        validator.score(case.state),
+    )
+    loop = TrainingLoop(data, validator, method, begun.adam, start, watcher)
+    loop.run(state or TrainState((begun.state,)))
     return watcher, pool
 
 
@@ -119,7 +126,7 @@ def test_round_r_is_searched_with_the_weights_of_lag_rounds_before(lag):
 
 
 @pytest.mark.parametrize("engine", ["fused", "torch"])
-@pytest.mark.parametrize("method", ["ruler", "ruler-plus", "blind", "pgd"])
+@pytest.mark.parametrize("method", ["ruler", "ruler-plus", "blind", "pgd", "neutral"])
 def test_weights_do_not_depend_on_the_number_of_generators(method, engine):
     case, states = random_case(10), []
     for generators in (1, 3, 11):
@@ -131,7 +138,9 @@ def test_weights_do_not_depend_on_the_number_of_generators(method, engine):
 
 
 @pytest.mark.parametrize("engine", ["fused", "torch"])
-@pytest.mark.parametrize(("method", "lag"), [("ruler", 0), ("ruler-plus", 1), ("blind", 3)])
+@pytest.mark.parametrize(
+    ("method", "lag"), [("ruler", 0), ("ruler-plus", 1), ("blind", 3), ("neutral", 1)]
+)
 def test_going_on_from_any_checkpoint_ends_with_the_same_weights(method, lag, engine):
     case, settings = random_case(10), {"method": method, "lag": lag, "block_rows": 20}
     whole, _ = train(case, 1, engine, blocks_per_round=2, **settings)
@@ -162,9 +171,8 @@ def test_pgd_trains_on_perturbed_copies_alone():
 @pytest.mark.parametrize("seed", [2, 13])
 def test_blind_starts_as_the_model_with_typical_sensitive_values(seed):
     case = random_case(seed)
-    start = method_of(case.config, [1, 1], method="blind").prepare(
-        case.state, case.spec(), case.rows
-    )
+    spec, network = case.spec(), Network(case.spec().architecture, case.state)
+    start = cut_off(network, spec, case.state, case.rows.features, links=False).state
     held = case.rows.features.copy()
     for (name, feature), column in zip(case.config.features.items(), held.T, strict=True):
         if name in case.config.data.sensitive:

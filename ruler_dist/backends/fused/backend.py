@@ -94,7 +94,8 @@ class FusedBackend(Differentiable, Learner):
         flags = self._by_key(trainable)
         for view in flags.values():
             view[...] = 1
-        flags[self._first][:, np.isin(self._order, adam.frozen_columns)] = 0
+        for key, scales in adam.scales.items():
+            flags[key][...] = scales[:, self._order] if key == self._first else scales
         steps, decay = np.zeros(1, np.int64), float(adam.weight_decay)
         self._adam = learning.Optimiser(gradient, mean, square, trainable, steps, decay)
         for name, array in saved.items():

@@ -4,7 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ruler_dist.backends.fused.losses import cross_entropy, pair_gap, trades
+from ruler_dist.backends.fused.losses import (
+    cross_entropy,
+    pair_gap,
+    soft_targets,
+    squared_error,
+    trades,
+)
 from ruler_dist.backends.fused.network import PackedMLP, add_gradient, encode, forward, level
 from ruler_dist.backends.fused.tiles import TILE
 from ruler_dist.backends.objectives import Batches, Loss
@@ -16,7 +22,7 @@ _BETA1, _BETA2, _EPSILON = 0.9, 0.999, 1e-8
 
 
 class Optimiser(NamedTuple):
-    """Adam's state, laid out like the parameters. ``trainable`` is 1 or 0; ``steps`` is (1,)."""
+    """Adam's state, laid out like the parameters. ``trainable`` scales each step."""
 
     gradient: Floats
     mean: Floats
@@ -42,10 +48,10 @@ def _adam(parameters: Floats, adam: Optimiser, rate: float) -> None:
     decay = np.float32(adam.weight_decay)
     gradients, means, squares, trainable = adam.gradient, adam.mean, adam.square, adam.trainable
     for i in range(len(parameters)):
-        gradient = _flushed((gradients[i] + decay * parameters[i]) * trainable[i], 1e-16)
+        gradient = _flushed(gradients[i] + decay * parameters[i], 1e-16)
         mean = means[i] + (gradient - means[i]) * np.float32(1 - _BETA1)
         square = squares[i] * np.float32(_BETA2) + gradient * gradient * np.float32(1 - _BETA2)
-        step = size * mean / (np.sqrt(square) * correction + np.float32(_EPSILON))
+        step = trainable[i] * size * mean / (np.sqrt(square) * correction + np.float32(_EPSILON))
         parameters[i] = _flushed(parameters[i] - step, 1e-12)
         means[i], squares[i], gradients[i] = _flushed(mean, 1e-24), _flushed(square, 1e-36), 0
 
@@ -77,6 +83,10 @@ def train(
                     loss += cross_entropy(top, outputs, row, label, weight)
                 elif kind == Loss.PAIR_GAP:
                     loss += pair_gap(top, outputs, row, weight)
+                elif kind == Loss.SOFT_TARGETS:
+                    loss += soft_targets(top, outputs, row, batches.targets[at], weight)
+                elif kind == Loss.SQUARED_ERROR:
+                    loss += squared_error(top, outputs, row, batches.targets[at], weight)
                 else:
                     loss += trades(top, outputs, row, label, batches.weights[at:])
                 row += 2 if kind == Loss.PAIR_GAP or kind == Loss.TRADES else 1

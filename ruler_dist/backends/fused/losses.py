@@ -82,3 +82,29 @@ def trades(logits: Floats, outputs: int, row: int, label: int, weights: Floats) 
         logits[at] = weights[0] * (own - (output + unseen == label)) + weights[1] * pull
         logits[at + 1] = weights[1] * (copy - own)
     return float(weights[0] * entropy + weights[1] * (shift - own_mass + copy_mass))
+
+
+@subroutine
+def soft_targets(
+    logits: Floats, outputs: int, row: int, target: Floats, weight: np.float32
+) -> float:
+    """The weighted cross-entropy of one row against a probability for each class."""
+    mass, unseen = _log_mass(logits, outputs, row), int(outputs == 1)
+    loss = mass
+    for output in range(outputs):
+        at, wanted = output * TILE + row, target[output + unseen]
+        loss -= wanted * logits[at]
+        logits[at] = weight * (np.exp(logits[at] - mass) - wanted)
+    return float(weight * loss)
+
+
+@subroutine
+def squared_error(
+    values: Floats, outputs: int, row: int, target: Floats, weight: np.float32
+) -> float:
+    """Half the weighted squared error of one row."""
+    loss = _ZERO
+    for output in range(outputs):
+        error = values[output * TILE + row] - target[output]
+        values[output * TILE + row], loss = weight * error, loss + error * error
+    return float(weight * loss / 2)

@@ -141,7 +141,9 @@ class TorchBackend(Differentiable, Inspectable, Learner):
 
     def start_training(self, objective: Objective, adam: Adam, saved: State) -> None:
         self._objective = objective
-        self._frozen = list(adam.frozen_columns)
+        self._scales = [
+            (self._parameters[k].detach(), self._tensor(v)) for k, v in adam.scales.items()
+        ]
         learning = [each for each in self._module.parameters() if each.requires_grad]
         self._optimiser = torch.optim.Adam(learning, weight_decay=adam.weight_decay, fused=True)
         for name, array in saved.items():
@@ -161,15 +163,12 @@ class TorchBackend(Differentiable, Inspectable, Learner):
         self._optimiser.param_groups[0]["lr"] = rate
         inputs = self._encode(self._tensor(batches.rows))
         targets, weights = self._tensor(batches.targets), self._tensor(batches.weights)
-        entry = self._architecture.entry
-        first = self._parameters[entry.weight].detach() if entry else torch.empty(0, 0)
-        frozen = first[:, self._frozen]
         total = torch.zeros((), device=self._device)
         for (start, stop), count in zip(
             itertools.pairwise(batches.starts.tolist()), batches.instances.tolist(), strict=True
         ):
             batch = (
-                per_class(self._run(inputs[start:stop])),
+                self._run(inputs[start:stop]),
                 targets[start:stop],
                 weights[start:stop],
             )
@@ -178,9 +177,10 @@ class TorchBackend(Differentiable, Inspectable, Learner):
                 loss = loss + LOSSES[self._objective.instances](*(each[:count] for each in batch))
             self._optimiser.zero_grad()
             torch.autograd.backward(loss)
+            earlier = [parameter.clone() for parameter, _ in self._scales]
             self._optimiser.step()
-            if self._frozen:
-                first[:, self._frozen] = frozen
+            for (parameter, scale), was in zip(self._scales, earlier, strict=True):
+                torch.lerp(was, parameter, scale, out=parameter)
             total += loss.detach()
         return total.item()
 

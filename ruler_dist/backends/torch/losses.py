@@ -4,21 +4,40 @@ from torch import Tensor
 from torch.nn import functional
 
 from ruler_dist.backends.objectives import Loss
+from ruler_dist.domain.task import per_class
 
 
 def _cross_entropy(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
-    return functional.cross_entropy(logits, targets[:, 0].long(), reduction="none") @ weights
+    return (
+        functional.cross_entropy(per_class(logits), targets[:, 0].long(), reduction="none")
+        @ weights
+    )
 
 
 def _pair_gap(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
-    differences = logits[::2] - logits[1::2]
+    differences: Tensor = per_class(logits[::2] - logits[1::2])
     return (differences.amax(1) - differences.amin(1)) @ weights[::2]
 
 
 def _trades(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
-    own, copy = logits[::2].log_softmax(1), logits[1::2].log_softmax(1)
+    own, copy = (per_class(logits)[first::2].log_softmax(1) for first in (0, 1))
     entropies = functional.nll_loss(own, targets[::2, 0].long(), reduction="none")
-    return entropies @ weights[::2] + (own.exp() * (own - copy)).sum(1) @ weights[1::2]
+    divergences: Tensor = (own.exp() * (own - copy)).sum(1)
+    return entropies @ weights[::2] + divergences @ weights[1::2]
 
 
-LOSSES = {Loss.CROSS_ENTROPY: _cross_entropy, Loss.PAIR_GAP: _pair_gap, Loss.TRADES: _trades}
+def _soft_targets(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+    return functional.cross_entropy(per_class(logits), targets, reduction="none") @ weights
+
+
+def _squared_error(outputs: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+    return (outputs - targets).square().sum(1) @ weights / 2
+
+
+LOSSES = {
+    Loss.CROSS_ENTROPY: _cross_entropy,
+    Loss.PAIR_GAP: _pair_gap,
+    Loss.TRADES: _trades,
+    Loss.SOFT_TARGETS: _soft_targets,
+    Loss.SQUARED_ERROR: _squared_error,
+}

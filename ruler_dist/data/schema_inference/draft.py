@@ -43,6 +43,8 @@ def _lines(inferred: InferredConfig) -> Iterator[str]:
     for link in inferred.links:
         yield "\n# Remove the marks below to make this feature change with its attribute."
         yield from (f"# {line}" for line in ["[[linked]]", *_assignments(to_tables(link))])
+    yield "\n[repair]"
+    yield 'method = "neutral"   # The model answers as it would on average over the attributes'
     yield "\n# Without a model, a new network is trained first. For your own, give each feature the"
     yield "# mean, scale or encode that it expects, and:"
     yield "# [model]"

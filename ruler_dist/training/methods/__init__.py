@@ -4,14 +4,18 @@ from ruler_dist.config.schema import MethodName
 from ruler_dist.training.methods.base import Method
 from ruler_dist.training.methods.blind import Blind
 from ruler_dist.training.methods.frl import FairRobustLearning
+from ruler_dist.training.methods.neutral import Neutral
 from ruler_dist.training.methods.pgd import Pgd
 from ruler_dist.training.methods.ruler import Ruler
 from ruler_dist.training.methods.ruler_plus import RulerPlus
 
 METHODS: dict[MethodName, type[Method]] = {
+    "neutral": Neutral,
     "ruler-plus": RulerPlus,
     "ruler": Ruler,
     "blind": Blind,
     "pgd": Pgd,
     "frl": FairRobustLearning,
 }
+#: A config that names no method gets the first of these that can run.
+DEFAULT_METHODS: tuple[MethodName, ...] = ("ruler-plus", "neutral")

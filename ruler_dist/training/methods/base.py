@@ -3,7 +3,8 @@
 import copy
 import math
 from collections.abc import Iterator
-from typing import ClassVar, Self
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -12,18 +13,37 @@ from ruler_dist.backends.objectives import Adam, Objective
 from ruler_dist.config.resolved import ResolvedConfig, ResolvedRepair, with_defaults
 from ruler_dist.config.schema import Repair, spell
 from ruler_dist.core.arrays import Doubles, Ints
-from ruler_dist.core.errors import refuse, suggest
+from ruler_dist.core.errors import InputError, refuse, suggest
 from ruler_dist.core.randomness import Stream, seeded
 from ruler_dist.domain.rows import Rows
 from ruler_dist.evaluation import guards
 from ruler_dist.evaluation.measurement import Gate, Population
+from ruler_dist.models.loading import Network
 from ruler_dist.models.mlp import State
-from ruler_dist.models.spec import ModelSpec
+from ruler_dist.models.spec import ModelSpec, no_gradient
+from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.training.blocks import Examples, PhaseName, SearchedBlock
 from ruler_dist.training.constraints import Constraints, Multipliers
 from ruler_dist.training.validation import Epoch, Score
 
 _BLOCKS_PER_EPOCH = 32
+
+
+@dataclass(frozen=True)
+class Situation:
+    """What a repair has to work with. ``reached`` tells which attributes the model is given."""
+
+    has_labels: bool
+    has_gradient: bool
+    reached: tuple[bool, ...]
+
+
+class Start(NamedTuple):
+    """How a phase starts. Under ``is_proven``, training cannot give the weights an IDI."""
+
+    state: State
+    adam: Adam
+    is_proven: bool = False
 
 
 class Method:
@@ -40,6 +60,8 @@ class Method:
     is_adversarial = False
     #: Whether ``rank`` reads the domain rates, which must then come from many draws.
     ranks_on_draws = False
+    #: Whether ``search`` needs the weights that are being trained.
+    reads_weights = True
     #: The default size of a round, which sets how stale the searched weights get.
     most_batches_per_block, blocks_per_round = 64, 8
 
@@ -53,6 +75,22 @@ class Method:
         self.constraints: Constraints | None = None
         if self.settings.class_constraint and self.phase == "repair":
             self.constraints = Constraints(config.frl, counts, robust=False)
+
+    @classmethod
+    def accept(cls, given: Repair, situation: Situation) -> Repair:
+        """The settings, with defaults for the situation. Refuses one that it cannot serve."""
+        if not situation.has_labels:
+            refuse(f"{given.method} needs labels. Set data.label, or use --method neutral.")
+        if not situation.has_gradient:
+            raise no_gradient()
+        if not any(situation.reached):
+            refuse(
+                f"Every sensitive feature has input = false, so {given.method} has nothing to "
+                "repair. Use --method neutral, or tie features that restate one with [[linked]]."
+            )
+        if given.form == "wrapper" or given.proxies:
+            refuse("repair.form and repair.proxies are for --method neutral.")
+        return given
 
     @classmethod
     def resolve(cls, given: Repair, rows: int, combinations: int) -> ResolvedRepair:
@@ -84,12 +122,24 @@ class Method:
         """The method of a phase that must come first."""
         return None
 
-    def prepare(self, state: State, spec: ModelSpec, training: Rows) -> State:
-        """The weights that training starts from."""
-        return state
+    def check(self, network: Network, spec: ModelSpec, sample: Rows) -> None:
+        """Refuse a model that the method cannot train, before any work starts."""
+        if not network.architecture.learns:
+            raise InputError("bad_model", "None of the model's parameters has requires_grad set.")
 
-    def optimiser(self, spec: ModelSpec) -> Adam:
-        return Adam(self.settings.weight_decay)
+    def prepare(
+        self, network: Network, spec: ModelSpec, state: State, sample: Rows, pool: WorkerPool
+    ) -> Start:
+        """Get ready to train from ``state``. ``sample`` has some or all of the training rows."""
+        return Start(state, Adam(self.settings.weight_decay))
+
+    def with_targets(self, rows: Rows, pool: WorkerPool) -> Rows:
+        """Training rows that are held in memory, with any targets that never change."""
+        return rows
+
+    def remarks(self) -> Iterator[str]:
+        """What a reader of the result should know of the method."""
+        yield from ()
 
     def lr_schedule(self, progress: float) -> float:
         """The share of the learning rate that is left once this share of the epochs is done."""

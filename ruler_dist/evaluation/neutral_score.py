@@ -1,0 +1,127 @@
+"""Choosing the settings and the weights of a model's neutral score, from training rows."""
+
+import functools
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+
+from ruler_dist.backends.base import Predictor
+from ruler_dist.config.schema import Value
+from ruler_dist.core.arrays import Doubles, Floats, Ints
+from ruler_dist.domain.axes import ABSENT, Axis
+from ruler_dist.domain.rows import Rows
+from ruler_dist.domain.task import Task
+from ruler_dist.domain.variants import Variants
+from ruler_dist.models.wrapper import Averaging, complete
+
+_MOST_SETTINGS = 48
+#: The rows that are enough to choose the weights.
+SAMPLE_ROWS = 20_000
+# A tilt is in standard deviations of the settings' mean scores. At the bound, one has all weight.
+_TILTS = np.geomspace(0.05, 50, 19)
+
+
+class FittedScore(NamedTuple):
+    """An averaging, the ``logits`` that it gives the rows, and the ``level`` that it aimed at."""
+
+    averaging: Averaging
+    logits: Doubles
+    level: float
+
+
+def fit_averaging(replica: Predictor, rows: Rows, *, tilts: bool = True) -> FittedScore:
+    """Weigh the settings by their shares of the rows, tilted to keep the model's selection rate."""
+    variants, features = replica.variants, rows.features
+    values, shares = representative_settings(variants, rows)
+    axes = [replica.domain.axes[place] for place in variants.sensitive]
+    own, predictions = replica.outputs(features)
+    task, threshold = replica.task, None
+    level = task.level(own, rows.weights)
+    if replica.has_own_rule and replica.classes == 2:
+        level = float(np.average(predictions, weights=rows.weights))
+        task = Task(threshold := _own_threshold(task.scores(own)[:, 1], predictions))
+    settings = [[*map(_value, axes, setting)] for setting in values.tolist()]
+    table = complete(variants, variants.settings(variants.sensitive, values))
+    size = max(1, replica.variants_per_call // len(table))
+    parts = [features[at : at + size] for at in range(0, len(rows), size)]
+    if tilts and replica.classes == 2 and len(table) > 1:
+        scores = np.hstack([task.scores(replica.variant_logits(each, table)) for each in parts])
+        shares = _tilted(task, scores, shares, level, rows.weights)
+        logits = task.logits_of(np.tensordot(shares, scores, 1))
+    else:
+        means = (
+            np.tensordot(shares, task.scores(replica.variant_logits(each, table)), 1)
+            for each in parts
+        )
+        logits = task.logits_of(np.concatenate(list(means)))
+    averaging = Averaging(variants.names, variants.linked, settings, shares.tolist(), threshold)
+    return FittedScore(averaging, logits, level)
+
+
+def representative_settings(variants: Variants, rows: Rows) -> tuple[Floats, Doubles]:
+    """Values of the sensitive attributes, (settings, attributes), and their shares of the rows.
+
+    Where the rows hold many, evenly spaced ones are taken from the rows in sorted order.
+    """
+    values = variants.domain.snap(rows.features)[:, variants.sensitive]
+    for slot, place in enumerate(variants.sensitive):
+        if not variants.reach_the_model([place]):
+            values[:, slot] = variants.domain.low[place]
+    coarsest_first = np.argsort(variants.domain.sizes[list(variants.sensitive)], kind="stable")
+    order = np.lexsort(values.T[coarsest_first[::-1]])
+    values, weights = (
+        values[order],
+        np.ones(len(rows)) if rows.weights is None else rows.weights[order],
+    )
+    starts = np.flatnonzero(np.append(True, (values[1:] != values[:-1]).any(axis=1)))
+    shares = np.add.reduceat(weights.astype(np.float64), starts) / weights.sum(dtype=np.float64)
+    if len(starts) > _MOST_SETTINGS:
+        taken = np.searchsorted(shares.cumsum(), (np.arange(_MOST_SETTINGS) + 0.5) / _MOST_SETTINGS)
+        shares = np.bincount(taken, minlength=len(starts)) / _MOST_SETTINGS
+    return values[starts[shares > 0]], shares[shares > 0]
+
+
+def _tilted(
+    task: Task, scores: Doubles, shares: Doubles, level: float, weights: Floats | None
+) -> Doubles:
+    """The level need not be monotone in the tilt, or within reach. The least tilt that will do."""
+    means = np.average(scores[..., -1], axis=1, weights=weights)
+    leaning = (means - means @ shares) / (np.sqrt(np.square(means - means @ shares) @ shares) or 1)
+
+    def tilt(by: float) -> Doubles:
+        tilted = shares * np.exp(np.maximum(by * leaning - (by * leaning).max(), -30))
+        return np.asarray(tilted / tilted.sum())
+
+    @functools.cache
+    def miss(by: float) -> float:
+        return task.level(task.logits_of(np.tensordot(tilt(by), scores, 1)), weights) - level
+
+    tried = [0.0, *(-np.sign(miss(0)) * _TILTS)]
+    for near, far in itertools.pairwise(tried if miss(0) else ()):
+        if miss(far) * miss(0) <= 0:
+            for _ in range(12):
+                middle = (near + far) / 2
+                near, far = (middle, far) if miss(middle) * miss(0) > 0 else (near, middle)
+            tried = [near, far]
+            break
+    return tilt(min(tried, key=lambda by: abs(miss(by))))
+
+
+def _own_threshold(scores: Doubles, predictions: Ints) -> float:
+    """The probability that parts a model's own answers best: one half, if that does as well."""
+    order = np.argsort(scores, kind="stable")
+    ranked = np.concatenate([[0], scores[order], [1]])
+    errors = np.append(0, np.cumsum(2 * predictions[order] - 1)) + np.count_nonzero(
+        predictions == 0
+    )
+    best = int(np.argmin(np.where(np.diff(ranked) > 0, errors, len(scores) + 1)))
+    if np.count_nonzero((scores > 0.5) != predictions) <= errors[best]:
+        return 0.5
+    return float(np.clip(ranked[best : best + 2].mean(), 1e-12, 1 - 1e-12))
+
+
+def _value(axis: Axis, number: float) -> Value | None:
+    if axis.feature.values is not None:
+        return axis.feature.values[int(number)]
+    return None if number == ABSENT else number

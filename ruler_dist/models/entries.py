@@ -1,0 +1,74 @@
+"""Some input columns of a model, and the parameters at which they enter it."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from ruler_dist.core.arrays import Floats, Ints, Mask
+from ruler_dist.models.encoding import NOT_HOT
+from ruler_dist.models.spec import ModelSpec
+
+_MOST_VALUES = 10_000
+
+
+class Entry(NamedTuple):
+    """Where the columns meet a parameter: at the ``mask`` of the weight under ``key``.
+
+    A ``linear`` layer may have a ``bias``, and was given these ``inputs``. An ``embedding``'s mask
+    has whole rows. A ``factor`` multiplies the columns.
+    """
+
+    kind: Literal["linear", "embedding", "factor"]
+    key: str
+    mask: Mask
+    bias: str | None = None
+    inputs: Floats | None = None
+
+
+class Columns(NamedTuple):
+    """The input columns to follow, as ``marked``, and ``inputs`` to follow them on.
+
+    Rows 1 to ``cycle`` take each column through all of its ``sizes`` values, where that is
+    not 0. A ``linked`` column tells other values of its feature too, and so cannot be zeroed.
+    """
+
+    inputs: Floats
+    marked: Mask
+    sizes: Ints
+    linked: Mask
+    cycle: int
+
+
+def columns_for(
+    spec: ModelSpec, attributes: Sequence[int], typical: Floats, *, links: bool
+) -> Columns:
+    """The columns of some attributes and, with ``links``, of the linked values that follow them.
+
+    The first row is the ``typical`` one. The last have each other value of a linked category.
+    """
+    domain, encoding = spec.variants.domain, spec.encoding
+    cycles = {place: domain.axes[place].grid()[:_MOST_VALUES] for place in attributes}
+    followers = [each for each in spec.variants.links if links and each.attribute in attributes]
+    cycles |= {link.feature: np.unique(link.effects).astype(np.float64) for link in followers}
+    rows = np.tile(typical.astype(domain.dtype), (1 + max(map(len, cycles.values())), 1))
+    marked, sizes = np.isin(encoding.source, attributes), np.zeros(encoding.width, np.int64)
+    for place, values in cycles.items():
+        rows[1:, place], axis = np.resize(values, len(rows) - 1), domain.axes[place]
+        is_whole = place not in attributes or (axis.grid_is_complete and axis.size <= _MOST_VALUES)
+        sizes[encoding.source == place] = len(values) * is_whole
+    cycle, linked = len(rows), np.zeros_like(marked)
+    for link in followers:
+        own = encoding.source == link.feature
+        marked |= own & np.isin(encoding.hot, [NOT_HOT, *link.effects])
+        linked |= own & (encoding.hot == NOT_HOT)
+        rows[0, link.feature] = link.effects[0]
+    for link in (
+        each
+        for each in followers
+        if (encoding.hot[encoding.source == each.feature] != NOT_HOT).all()
+    ):
+        others = np.setdiff1d(domain.axes[link.feature].grid(), link.effects)
+        rows = np.concatenate([rows, np.tile(rows[0], (len(others), 1))])
+        rows[len(rows) - len(others) :, link.feature] = others
+    return Columns(encoding.encode(rows), marked, sizes, linked, cycle)

@@ -1,0 +1,154 @@
+"""The neutral score: a model's scores averaged over fixed values of the sensitive attributes.
+
+A wrapper is saved as one state dict. The original's weights stand under a prefix, so that they
+cannot be loaded as if they were repaired, and the ``Averaging`` stands beside them as JSON.
+"""
+
+from collections.abc import Mapping
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+
+from ruler_dist.config.schema import Link, Value
+from ruler_dist.core.arrays import Array, Floats, Mask, namespace
+from ruler_dist.core.errors import InputError, refuse
+from ruler_dist.domain.axes import ABSENT, Axis, Domain
+from ruler_dist.domain.task import Task
+from ruler_dist.domain.variants import Variants
+from ruler_dist.models.encoding import NOT_HOT, Encoding
+from ruler_dist.models.mlp import State
+
+KEY, PREFIX = "neutral", "original."
+
+
+class Correction(Struct, frozen=True):
+    """A small MLP, whose output is added to the averaged logits once they are within ``limit``.
+
+    Its inputs are ``columns`` of an ``Encoding``, by field, with ``low`` and ``high`` bounds on the
+    values that go in. ``layers`` has each one's weight, as (inputs, outputs), and its bias.
+    """
+
+    features: list[str]
+    columns: dict[str, list[float]]
+    layers: list[tuple[list[list[float]], list[float]]]
+    limit: float
+
+
+class Averaging(Struct, frozen=True):
+    """``settings`` has values of the ``sensitive`` attributes, each with one of the ``weights``.
+
+    A model that has a decision rule of its own keeps it where all settings agree, and else its
+    mean is cut at ``threshold``. A model without weights is told by its scores for ``trial`` rows.
+    """
+
+    sensitive: tuple[str, ...]
+    linked: tuple[Link, ...]
+    settings: list[list[Value | None]]
+    weights: list[float]
+    threshold: float | None = None
+    correction: Correction | None = None
+    trial: tuple[list[list[float]], list[list[float]]] | None = None
+
+
+def wrap(state: State, averaging: Averaging) -> State:
+    described = np.frombuffer(msgspec.json.encode(averaging), np.uint8)
+    return {KEY: described, **{PREFIX + key: value for key, value in state.items()}}
+
+
+def unwrap(state: State) -> tuple[State, Averaging | None]:
+    """The original's weights, and the averaging around them, if there is one."""
+    if KEY not in state or state[KEY].dtype != np.uint8:
+        return state, None
+    try:
+        averaging = msgspec.json.decode(state[KEY].tobytes(), type=Averaging)
+    except msgspec.DecodeError as error:
+        raise InputError("bad_weights", f"The wrapper is damaged: {error}.") from error
+    return {key.removeprefix(PREFIX): state[key] for key in state if key != KEY}, averaging
+
+
+class NeutralScore:
+    """An ``Averaging`` for the rows of a domain. The model is asked under each row of ``table``."""
+
+    def __init__(self, averaging: Averaging, domain: Domain, task: Task) -> None:
+        used = *averaging.sensitive, *(link.feature for link in averaging.linked)
+        for name in (*used, *(averaging.correction.features if averaging.correction else ())):
+            if name not in domain.names:
+                refuse(f"The wrapper needs the feature {name!r}, which [features] lacks.")
+        self.averaging, self.weights = averaging, np.array(averaging.weights)
+        self.task = task if averaging.threshold is None else Task(averaging.threshold)
+        self.variants = variants = Variants.of(
+            domain.features, averaging.sensitive, averaging.linked, double=domain.is_double
+        )
+        axes = [domain.axes[place] for place in variants.sensitive]
+        values = [[*map(_number, axes, setting)] for setting in averaging.settings]
+        self.table = complete(variants, variants.settings(variants.sensitive, np.array(values)))
+        self.correction: dict[str, Array] = {}
+        if (correction := averaging.correction) is not None:
+            self.correction = {name: np.array(each) for name, each in correction.columns.items()}
+            self.correction["source"] = np.array(
+                [*map(domain.names.index, correction.features)], np.int64
+            )
+            for depth, (weight, bias) in enumerate(correction.layers):
+                self.correction[f"bias{depth}"] = np.array(bias)
+                self.correction[f"weight{depth}"] = np.reshape(weight, (-1, len(bias)))
+
+    def logits(
+        self, variant_logits: Array, rows: Array, arrays: Mapping[str, Array] | None = None
+    ) -> Array:
+        """From the model's logits under each setting. Tensors need the ``arrays`` as tensors."""
+        xp, own = namespace(variant_logits), arrays or self.arrays
+        mean = (self.task.scores(variant_logits) * own["weights"][:, None, None]).sum(0)
+        if (correction := self.averaging.correction) is None:
+            return self.task.logits_of(mean)
+        values = xp.clip(rows[:, own["source"]], own["low"], own["high"])
+        values = xp.where(own["logged"] > 0, xp.sign(values) * xp.log1p(abs(values)), values)
+        values = xp.where(
+            own["hot"] == NOT_HOT,
+            (values - own["mean"]) / own["scale"],
+            1.0 * (values == own["hot"]),
+        )
+        for depth in range(len(correction.layers)):
+            values = xp.clip(values, 0, None) if depth else values
+            values = values @ own[f"weight{depth}"] + own[f"bias{depth}"]
+        return xp.clip(self.task.logits_of(mean), -correction.limit, correction.limit) + values
+
+    @property
+    def arrays(self) -> dict[str, Array]:
+        return {"weights": self.weights, **self.correction}
+
+    def ignores(self, variants: Variants, attribute: int) -> bool:
+        """Whether all that changes with an attribute is overwritten, and unseen by a correction."""
+        own = {link.feature: {*link.effects.tolist()} for link in self.variants.links}
+        source, hot = (self.correction.get(name, np.empty(0)) for name in ("source", "hot"))
+        for link in (each for each in variants.links if each.attribute == attribute):
+            is_read = np.isin(hot[source == link.feature], [NOT_HOT, *link.effects]).any()
+            if is_read or not {*link.effects.tolist()} <= own.get(link.feature, set()):
+                return False
+        return attribute in self.variants.sensitive and attribute not in source
+
+
+def complete(variants: Variants, table: Floats) -> Floats:
+    """A table under which nothing is left of a row's own linked values.
+
+    Where a link names no value for a setting, its first is used.
+    """
+    firsts = [*[np.nan] * len(variants.sensitive), *(link.effects[0] for link in variants.links)]
+    return np.where(np.isnan(table), np.array(firsts, table.dtype), table)
+
+
+def _number(axis: Axis, value: Value | None) -> float:
+    if axis.categories is None:
+        return ABSENT if value is None else float(value)
+    if (place := axis.categories.find(value)) is None:
+        refuse(f"The wrapper averages over {value!r}, which features.{axis.name}.values lacks.")
+    return place
+
+
+def encoded_settings(score: NeutralScore, encoding: Encoding) -> tuple[Floats, Mask]:
+    """Each setting as a model's inputs; and the columns of the attributes, then of each link."""
+    variants = score.variants
+    rows = np.zeros((len(score.table), len(variants.domain.axes)))
+    rows[:, variants.varying] = np.where(score.table == ABSENT, np.nan, score.table)
+    groups = variants.sensitive, *([link.feature] for link in variants.links)
+    return encoding.encode(rows), np.array([np.isin(encoding.source, each) for each in groups])

@@ -1,0 +1,219 @@
+"""``neutral``: the repaired model answers as the original does on average over the attributes.
+
+As a wrapper it is that average itself. As weights, the attributes are cut off where they enter,
+and the network learns the average from its originals and from IDIs of the original model.
+"""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from msgspec.structs import replace
+
+from ruler_dist.backends.base import Predictor
+from ruler_dist.backends.objectives import Adam, Loss, Objective
+from ruler_dist.backends.wrapper import WrapperBackend
+from ruler_dist.config.schema import Repair
+from ruler_dist.core.arrays import Floats, Mask, take
+from ruler_dist.core.errors import refuse
+from ruler_dist.core.randomness import Stream
+from ruler_dist.domain.rows import Rows
+from ruler_dist.evaluation.evaluator import Evaluator
+from ruler_dist.evaluation.neutral_score import SAMPLE_ROWS, fit_averaging
+from ruler_dist.evaluation.reference import TRAINING_ROWS
+from ruler_dist.models.cutting import cut_off
+from ruler_dist.models.loading import Network
+from ruler_dist.models.mlp import State
+from ruler_dist.models.proof import prove
+from ruler_dist.models.scorer import without_gaps
+from ruler_dist.models.spec import BlackBoxSpec, ModelSpec
+from ruler_dist.models.wrapper import Averaging, NeutralScore, wrap
+from ruler_dist.runtime.pool import WorkerPool
+from ruler_dist.training.blocks import Examples, SearchedBlock
+from ruler_dist.training.correction import fit_correction
+from ruler_dist.training.methods.base import Situation, Start, room_for
+from ruler_dist.training.methods.ruler_plus import RulerPlus
+
+_STEPS, _RATE, _SAMPLE_ROWS = 5000, 2e-3, 500_000
+# Candidates for each place in a batch, the share of them drawn from the domain, and the share of
+# a row's features that one near it takes from other rows.
+_CANDIDATES, _DRAWN, _SWAPPED = 4, 0.25, 0.25
+_SCORED_AT_ONCE, _TRIAL_ROWS = 16_384, 32
+_PAIR_WEIGHT = 5
+
+
+class Neutral(RulerPlus):
+    """Where an attribute cannot be cut off, its instances are the pairs of ``ruler-plus``."""
+
+    objective, instance_size = Objective(Loss.SOFT_TARGETS, Loss.SOFT_TARGETS), 1
+    most_batches_per_block, blocks_per_round = 8, 32
+
+    @classmethod
+    def accept(cls, given: Repair, situation: Situation) -> Repair:
+        form = given.form or ("weights" if situation.has_gradient else "wrapper")
+        if form == "weights" and not situation.has_gradient:
+            refuse('Only a torch model has weights to repair. Set repair.form = "wrapper".')
+        proxies = given.proxies
+        if proxies is None:
+            proxies = not all(situation.reached) and (
+                situation.has_labels or not any(situation.reached)
+            )
+        if not situation.has_labels and (proxies or given.max_accuracy_drop is not None):
+            what = "Removing proxies" if proxies else "repair.max_accuracy_drop"
+            refuse(f"{what} needs labels. Set data.label.")
+        if not (proxies or any(situation.reached)):
+            refuse(
+                "The model is given no sensitive attribute, so only repair.proxies can repair it."
+            )
+        if given.class_constraint:
+            refuse(
+                "neutral keeps the model's own balance of classes. Remove repair.class_constraint."
+            )
+        rows = given.sample_rows or (None if given.stream else _SAMPLE_ROWS)
+        return replace(given, form=form, proxies=proxies, sample_rows=rows)
+
+    @classmethod
+    def default_length(cls, given: Repair, rows: int) -> tuple[int, float, float]:
+        """The targets have no noise to overfit, so there is no decay."""
+        return (
+            math.ceil(_STEPS / math.ceil(rows / (given.batch_rows - room_for(given, 1)))),
+            _RATE,
+            0,
+        )
+
+    def check(self, network: Network, spec: ModelSpec, sample: Rows) -> None:
+        if self.settings.form == "weights":
+            super().check(network, spec, sample)
+
+    def prepare(
+        self, network: Network, spec: ModelSpec, state: State, sample: Rows, pool: WorkerPool
+    ) -> Start:
+        self._original = state
+        (self._averaging,) = pool.map(
+            Evaluator.perform, self._fit, [sample.sample(TRAINING_ROWS, self.stream)]
+        )
+        if self.settings.form == "wrapper":
+            return Start(wrap(state, self._averaging), Adam(0))
+        cut = cut_off(network, spec, state, sample.features, links=True)
+        self.reads_weights = not cut.whole
+        if not cut.whole:
+            self.objective, self.pairs = (
+                self.objective._replace(instances=Loss.PAIR_GAP),
+                room_for(self.settings, 2),
+            )
+        scales = {key: (~mask).astype(np.float32) for key, mask in cut.frozen.items()}
+        if (entry := network.architecture.entry) is not None:
+            # Adam's steps are of one size, which would shake the weights of an unscaled input.
+            inputs = spec.encoding.encode(
+                sample.sample(_SCORED_AT_ONCE // 16, self.stream).features
+            )
+            sizes = np.maximum(1, np.sqrt(np.square(inputs, dtype=np.float64).mean(axis=0)))
+            scale = scales.get(entry.weight, np.ones((entry.outputs, 1))) / sizes
+            scales[entry.weight] = scale.astype(np.float32)
+        if cut.whole and not self.settings.proxies and prove(network, spec, state)[-1]:
+            # The model is its own neutral score, so nothing needs to change.
+            return Start(state, Adam(0, {key: 0 * each for key, each in state.items()}), True)
+        return Start(cut.state, Adam(self.settings.weight_decay, scales), cut.whole)
+
+    def with_targets(self, rows: Rows, pool: WorkerPool) -> Rows:
+        parts = (
+            rows.features[at : at + _SCORED_AT_ONCE] for at in range(0, len(rows), _SCORED_AT_ONCE)
+        )
+        scored = pool.map(Evaluator.perform, pool.cluster.share(self._targets), parts)
+        return dataclasses.replace(rows, targets=np.concatenate(list(scored)))
+
+    def search(self, replica: Predictor, originals: Rows, stream: Stream) -> SearchedBlock:
+        if self.reads_weights:
+            block = super().search(replica, originals, stream)
+            instances = block.instances._replace(weights=_PAIR_WEIGHT * block.instances.weights)
+            found = block.found
+        else:
+            found, instances = self._idis(replica, originals, stream)
+        targets = (
+            self._targets(replica, originals.features)
+            if originals.targets is None
+            else originals.targets
+        )
+        own = self._examples(originals.features, targets, originals.weights)
+        if self.reads_weights:
+            instances = instances._replace(
+                targets=instances.targets.repeat(targets.shape[1], axis=2)
+            )
+        return SearchedBlock(own, found, instances)
+
+    def remarks(self) -> Iterator[str]:
+        yield (
+            "The repaired model answers as the original does on average over the sensitive "
+            "attributes. Accuracy is agreement with the old labels, so where those were biased, a "
+            "fall is expected. Differences that other features explain are left, fair or not."
+        )
+        if self.settings.proxies:
+            yield "What reached the model through other features was taken out too."
+
+    def _fit(self, replica: Predictor, sample: Rows) -> Averaging:
+        replica.load(self._original)
+        replica = replica.inner if isinstance(replica, WrapperBackend) else replica
+        judged = sample.sample(SAMPLE_ROWS, self.stream.child("judged"))
+        fitted = fit_averaging(replica, judged)
+        averaging = fitted.averaging
+        if self.settings.proxies:
+            averaging = fit_correction(
+                replica, fitted, judged, sample, self.stream.child("proxies")
+            )
+        if isinstance(replica.spec.architecture, BlackBoxSpec):
+            rows = without_gaps(replica.domain.draw(self.stream, 0, _TRIAL_ROWS), replica.domain)
+            scores = replica.task.scores(replica.logits(rows))
+            averaging = replace(averaging, trial=(rows.tolist(), scores.tolist()))
+        return averaging
+
+    def _targets(self, replica: Predictor, rows: Floats) -> Floats:
+        replica.load(self._original)
+        logits = WrapperBackend(replica, self._averaging).logits(rows)
+        return np.asarray(replica.task.scores(logits), np.float32)
+
+    def _idis(self, replica: Predictor, originals: Rows, stream: Stream) -> tuple[Mask, Examples]:
+        """IDIs near the rows and in the domain, for the originals that head a batch."""
+        room = room_for(self.settings, 1)
+        heads = np.flatnonzero(np.arange(len(originals)) % (self.settings.batch_rows - room) < room)
+        replica.load(self._original)
+        score, task = NeutralScore(self._averaging, replica.domain, replica.task), replica.task
+        drawn = round(_DRAWN * len(heads))
+        near = _recombined(originals.features, _CANDIDATES * (len(heads) - drawn), stream)
+        far = replica.domain.draw(stream.child("draws"), 0, _CANDIDATES * drawn)
+        # IDIs lie near the boundary, so only those candidates have their variants scored.
+        rows = np.concatenate(
+            [
+                take(
+                    each,
+                    np.argsort(-task.doubt(replica.logits(each)), kind="stable")[
+                        : len(each) // _CANDIDATES
+                    ],
+                )
+                for each in (near, far)
+            ]
+        )
+        rows = take(rows, stream.child("order").shuffled(len(rows), 0, len(rows)))
+        logits = replica.variant_logits(rows, score.table)
+        predictions = replica.decide(logits)
+        are_idis, found = (
+            task.differ(predictions[0], predictions),
+            np.zeros(len(originals), np.bool_),
+        )
+        found[heads[are_idis]] = True
+        targets = task.scores(score.logits(logits[:, are_idis], rows[are_idis]))
+        return found, self._examples(rows[are_idis], targets, None)
+
+    def _examples(self, rows: Floats, targets: Floats, weights: Floats | None) -> Examples:
+        weights = (np.ones(len(rows)) if weights is None else weights) / self.settings.batch_rows
+        return Examples(
+            rows[:, None], targets[:, None].astype(np.float32), weights[:, None].astype(np.float32)
+        )
+
+
+def _recombined(rows: Floats, count: int, stream: Stream) -> Floats:
+    """Rows in turn, each with some features of random others."""
+    lots = stream.child("swaps").uniform(0, count * rows.shape[1]).reshape(count, rows.shape[1])
+    own = np.arange(count)[:, None] % len(rows)
+    donors = np.where(lots < _SWAPPED, (lots * len(rows) / _SWAPPED).astype(np.int64), own)
+    return np.take_along_axis(rows, donors, axis=0)
