@@ -15,7 +15,8 @@ from ruler_dist.backends.placement import BackendOptions, build_replica
 from ruler_dist.config.parsing import parse_config
 from ruler_dist.config.resolved import resolve
 from ruler_dist.config.schema import Config
-from ruler_dist.domain.rows import Rows
+from ruler_dist.data.stats import SplitStats
+from ruler_dist.domain.rows import Flaws, Rows
 from ruler_dist.jobs.loaded_model import LoadedModel
 from ruler_dist.models.encoding import Encoding
 from ruler_dist.models.loading import Network
@@ -224,4 +225,9 @@ def method_of(config, counts, **settings):
     kind = METHODS[given.method or "ruler-plus"]
     given = kind.accept(given, Situation(True, True, (True,)))
     resolved = resolve(config, kind.resolve(given, rows, 8), tuple(range(len(counts))), rows, 1)
-    return kind(resolved, np.array(counts))
+    return kind(resolved, stats_of(counts))
+
+
+def stats_of(counts):
+    sample = Rows.unlabelled(np.zeros((sum(counts), 1)))
+    return SplitStats(len(sample), np.array(counts), Flaws(), "", sample)

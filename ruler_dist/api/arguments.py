@@ -25,7 +25,7 @@ _KEYS = {
     key: f"{section}.{key}"
     for section, kind in reversed(SECTIONS.items())
     for key in kind.__struct_fields__
-    if section != "gate"
+    if key not in POPULATIONS
 }
 
 
@@ -51,8 +51,9 @@ def context_of(
     for key in ("data.sensitive", "data.ignore", "data.categorical"):
         if isinstance(names := overrides.get(key), list):
             overrides[key] = [str(name) if isinstance(name, int) else name for name in names]
-    if isinstance(overrides.get("data.label"), int):
-        overrides["data.label"] = str(overrides["data.label"])
+    for key in ("data.label", "data.sample_weight"):
+        if isinstance(overrides.get(key), int):
+            overrides[key] = str(overrides[key])
     config = (
         load_config(None, overrides)
         if source is None

@@ -12,6 +12,7 @@ from ruler_dist.backends.torch_threads import callers_threads
 from ruler_dist.config.parsing import parse_config
 from ruler_dist.config.schema import fold
 from ruler_dist.core.arrays import Floats, Ints
+from ruler_dist.core.errors import InputError
 from ruler_dist.core.progress import Progress
 from ruler_dist.data.sources import Source
 from ruler_dist.domain.task import log_probabilities
@@ -29,17 +30,20 @@ class NeutralEstimator:
     def __init__(self, model: object, config: dict[str, Any], averaging: bytes) -> None:
         """The last two are plain data, so that a pickle outlasts a release."""
         self.model, self.ruler_dist_config, self._averaging = model, config, averaging
-        self.classes_ = np.array(config["data"]["classes"])
+        self.classes_ = np.array(config["data"].get("classes", ()))
 
     @property
     def averaging(self) -> Averaging:
         return msgspec.json.decode(self._averaging, type=Averaging)
 
     def predict(self, rows: Any) -> NDArray[Any]:
-        return self.classes_[self._outputs(rows)[1]]
+        predicted = self._outputs(rows)[1]
+        return self.classes_[predicted] if len(self.classes_) else predicted
 
     def predict_proba(self, rows: Any) -> NDArray[Any]:
         """A column for each of ``classes_``."""
+        if not len(self.classes_):
+            raise InputError("usage", "A regression has no probabilities. Use predict.")
         return np.asarray(np.exp(log_probabilities(self._outputs(rows)[0])))
 
     def _outputs(self, rows: Any) -> tuple[Floats, Ints]:

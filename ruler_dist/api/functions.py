@@ -106,6 +106,7 @@ def estimate(
     exact: bool = False,
     fail_above: float | None = None,
     robust: bool = False,
+    proxies: bool = False,
     report: PathOrUri | None = None,
     seed: int = 0,
     workers: int | None = None,
@@ -131,6 +132,7 @@ def estimate(
         exact: Instead, count the whole domain.
         fail_above: A limit on each upper bound. ``result.passed`` says whether it was met.
         robust: Also attack each row, for the robust errors in ``result.classes``.
+        proxies: Also split each gap in ``result.gaps`` into its parts. Needs labels.
         report: An HTML file to write.
         seed: Seeds the draws.
 
@@ -149,6 +151,7 @@ def estimate(
         precision=precision,
         fail_above=fail_above,
         robust=robust,
+        proxies=proxies,
         report=None if report is None else Path(report),
     )
     with callers_threads():

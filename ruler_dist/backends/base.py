@@ -19,6 +19,8 @@ from ruler_dist.domain.task import not_finite
 from ruler_dist.models.mlp import State
 from ruler_dist.models.spec import ModelSpec, no_gradient
 
+_CELLS_PER_CALL = 1 << 21
+
 R = TypeVar("R", bound="Predictor")
 
 
@@ -32,10 +34,14 @@ class Predictor(ABC):
     ignores_batch = False
     #: Whether its predictions come from a rule of the model's own, and not from its logits.
     has_own_rule = False
+    #: False for a model that gives nothing but classes.
+    has_scores = True
 
     def __init__(self, spec: ModelSpec) -> None:
         self.spec, self.task, self.classes = spec, spec.task, spec.classes
         self.variants, self.domain = spec.variants, spec.variants.domain
+        most = _CELLS_PER_CALL // len(self.domain.axes) // 64 * 64
+        self.draws_per_call = max(64, min(self.draws_per_call, most))
 
     @abstractmethod
     def load(self, state: State) -> None:
@@ -67,9 +73,17 @@ class Predictor(ABC):
         """Shape (variants, rows), perhaps in a narrow type."""
         return self.decide(self.variant_logits(rows, table))
 
+    def variant_outputs(self, rows: Array, table: Floats) -> tuple[Array, Array]:
+        logits = self.variant_logits(rows, table)
+        return logits, self.variant_predictions(rows, table) if self.has_own_rule else self.decide(
+            logits
+        )
+
     def proven_predictions(self, rows: Array) -> Array:
         """That of each row which is known to share it with all its variants, and else -1."""
-        return namespace(rows).full((len(rows),), -1, device=rows.device)
+        xp = namespace(rows)
+        kind = xp.float64 if self.task.is_regression else xp.int64
+        return xp.full((len(rows),), -1, dtype=kind, device=rows.device)
 
     def put(self, array: Array) -> Array:
         return array

@@ -15,6 +15,7 @@ class BlackBoxBackend(Predictor):
         super().__init__(spec)
         self._model, self._chunk = model, spec.placement.chunk_rows or _CHUNK_ROWS
         self.has_own_rule = model.scorer.places is not None
+        self.has_scores = model.scorer.scores is not None
 
     def load(self, state: State) -> None:
         """The model holds its own weights."""

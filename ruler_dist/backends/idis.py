@@ -2,14 +2,15 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ruler_dist.backends.base import Predictor
-from ruler_dist.core.arrays import Array, Floats, Ints, Mask, namespace, take
+from ruler_dist.core.arrays import Array, Doubles, Floats, Ints, Mask, namespace, take
 from ruler_dist.core.compiling import kernel
+from ruler_dist.domain.task import Task, margin
 
 
 class Pairs(NamedTuple):
@@ -72,6 +73,40 @@ def find_idis(replica: Predictor, rows: Array, *, proven: bool = False) -> tuple
     return replica.get(own), replica.get(found)
 
 
+def find_spans(replica: Predictor, rows: Floats) -> tuple[Floats, Ints, Mask, Doubles]:
+    """Each row's logits, then what ``find_idis`` gives, then the span of its variants' scores.
+
+    That is the most that any class's score changes, for each attribute set. Every variant is tried.
+    """
+    variants, task = replica.variants, replica.task
+    tables = [*variants.single_tables, variants.full_table]
+    table = variants.with_itself(np.concatenate(tables))
+    cuts = list(itertools.pairwise(itertools.accumulate(map(len, tables), initial=0)))
+    cuts[-1] = 0, len(table)
+    size, parts = (
+        rows_for(replica.variants_per_call // len(table) // max(1, replica.classes // 2)),
+        [],
+    )
+    for start in range(0, max(1, len(rows)), size):
+        logits, tried = replica.variant_outputs(rows[start : start + size], table)
+        found = [task.differ(tried[-1], tried[first:stop]) for first, stop in cuts]
+        spans = [_span(task, logits[-1], logits[first:stop]) for first, stop in cuts]
+        parts.append((logits[-1], tried[-1], np.transpose(found), np.transpose(spans)))
+    logits, own, marks, widths = map(np.concatenate, zip(*parts, strict=True))
+    return logits, own, marks.T, widths.T
+
+
+def _span(task: Task, own: Floats, variants: Floats) -> Doubles:
+    if own.shape[-1] > 2:
+        ends = np.concatenate([own[None], variants])
+    else:  # The score rises with the margin, so only the two ends need one.
+        own, variants = margin(own), margin(variants)
+        ends = np.stack([np.minimum(own, variants.min(0)), np.maximum(own, variants.max(0))])[
+            ..., None
+        ]
+    return np.asarray(np.ptp(task.scores(ends), axis=0).max(axis=-1))
+
+
 def pair_up(
     replica: Predictor, rows: Floats, own: Ints | None = None, known_fair: Mask | None = None
 ) -> Pairs:
@@ -83,7 +118,10 @@ def pair_up(
     movable, varying = variants.movable(rows), np.array(variants.varying)
     for table in filter(len, (variants.singles, variants.full_table)):
         for which, predictions in _tried(replica, rows, doubtful, table):
-            _take_first(predictions, table, movable, which, varying, len(variants.sensitive), pairs)
+            marks = replica.task.counterparts(own[which].astype(predictions.dtype), predictions)
+            _take_first(
+                predictions, marks, table, movable, which, varying, len(variants.sensitive), pairs
+            )
         doubtful = doubtful[pairs.other_predictions[doubtful] == own[doubtful]]
     return pairs
 
@@ -99,7 +137,8 @@ def _tried(
 
 @kernel
 def _take_first(
-    predictions: NDArray[np.integer],
+    predictions: NDArray[Any],
+    marks: Mask,
     table: Floats,
     movable: Mask,
     which: Ints,
@@ -107,11 +146,11 @@ def _take_first(
     sensitive: int,
     pairs: Pairs,
 ) -> None:
-    """The first variant with another answer. One that moves only a linked value comes last."""
+    """The first variant that is marked. One that moves only a linked value comes last."""
     for place, row in enumerate(which):
         chosen = -1
         for variant in range(len(table)):
-            if predictions[variant, place] != pairs.predictions[row]:
+            if marks[variant, place]:
                 chosen, apart = variant, False
                 for slot in range(sensitive):
                     value = table[variant, slot]

@@ -16,7 +16,7 @@ class WrapperBackend(Predictor):
 
     def __init__(self, inner: Predictor, averaging: Averaging | None = None) -> None:
         super().__init__(inner.spec)
-        self.inner = inner
+        self.inner, self.has_own_rule, self.has_scores = inner, inner.has_own_rule, inner.has_scores
         self._use(averaging)
 
     def load(self, state: State) -> None:

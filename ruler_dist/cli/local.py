@@ -42,6 +42,7 @@ def init(
     label: Annotated[str | None, typer.Option(help="The column with the right answer.")] = None,
     output: Annotated[Path, typer.Option(help="The config to write.")] = Path("ruler.toml"),
     ignore: Annotated[str | None, options.names("Columns to leave out.")] = None,
+    sample_weight: Annotated[str | None, typer.Option(help="The column of weights.")] = None,
     categorical: Annotated[str | None, options.names("Columns that are categories.")] = None,
     columns: Annotated[str | None, options.names("CSV: the header, if it has none.")] = None,
     delimiter: Annotated[str | None, typer.Option(help="CSV: what separates cells.")] = None,
@@ -60,6 +61,7 @@ def init(
     settings = {
         "data.train": data,
         "data.label": label,
+        "data.sample_weight": sample_weight,
         "data.sensitive": options.listed(sensitive),
         "data.ignore": options.listed(ignore),
         "data.categorical": options.listed(categorical),

@@ -118,6 +118,9 @@ def estimate(
     robust: Annotated[
         bool, typer.Option("--robust", help="Also attack each row, for robust errors by class.")
     ] = False,
+    proxies: Annotated[
+        bool, typer.Option("--proxies", help="Also measure what comes through other features.")
+    ] = False,
     report: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write a report, as one HTML file.")
     ] = None,
@@ -160,6 +163,7 @@ def estimate(
         precision=precision,
         fail_above=fail_above,
         robust=robust,
+        proxies=proxies,
         report=report,
     )
     resources = Resources(workers, device, address=address, wait=wait)

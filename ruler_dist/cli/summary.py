@@ -1,18 +1,20 @@
 """Results for people: a table, then what they must not miss."""
 
+import itertools
 import shlex
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from ruler_dist.config.schema import Limits
 from ruler_dist.core.notices import Notice
 from ruler_dist.data.schema_inference.features import InferredConfig
 from ruler_dist.evaluation import wording
-from ruler_dist.evaluation.measurement import POPULATIONS, Gate, Measurement
+from ruler_dist.evaluation.measurement import Gate, Measurement
 from ruler_dist.reports.report import Report
 
 
@@ -23,7 +25,9 @@ def print_measurement(measurement: Measurement) -> None:
         table.add_row(wording.name(entry), wording.rate(entry), counted)
     table.add_section()
     for name, score in wording.scores(measurement).items():
-        table.add_row(name, f"{score:.2%}")
+        table.add_row(name, wording.score(name, score))
+    for name, cell in _group_rows(measurement):
+        table.add_row(name, cell)
     console = _console()
     console.print(table)
     for line in wording.proof(measurement):
@@ -42,8 +46,12 @@ def print_report(report: Report, folder: str) -> None:
     by_class = any(gate.name == "class_constraints" for gate in report.gates)
     before = wording.scores(report.before, by_class=by_class)
     for name, now in wording.scores(report.after, by_class=by_class).items():
-        was = before[name]
-        table.add_row(name, f"{was:.2%}", f"{now:.2%}", f"{100 * (now - was):+.2f} pt")
+        shown = (
+            wording.score(name, *each) for each in ([before[name]], [now], [now, before[name]])
+        )
+        table.add_row(name, *shown)
+    for name, *cells in _group_rows(report.before, report.after):
+        table.add_row(name, *cells)
     console = _console()
     kept = f"kept epoch {report.chosen_epoch} of {report.epochs}" if report.epochs else "a wrapper"
     console.print(
@@ -56,6 +64,10 @@ def print_report(report: Report, folder: str) -> None:
         f"Rows: the {report.rows['test']:,} test rows. In brackets: 95% intervals.",
         soft_wrap=True,
     )
+    if (changes := report.changes) is not None:
+        console.print(
+            f"Changed decisions: {changes.changed:,}, of which {changes.needless:,} were no IDI."
+        )
     for line in (*wording.proof(report.after), *report.remarks):
         console.print(line, soft_wrap=True)
     if report.workers:
@@ -90,6 +102,24 @@ def print_written(what: str, warnings: Iterable[Notice]) -> None:
     console.print(what, soft_wrap=True)
 
 
+def _group_rows(*measurements: Measurement) -> Iterator[tuple[str, ...]]:
+    """The least selected group of each attribute, and its largest proxy part, in each."""
+    last = measurements[-1]
+    for lowest in wording.lowest_ratios(last):
+        rates = (each.groups[last.groups.index(lowest)] for each in measurements)
+        yield f"Ratio: {lowest.attribute} {lowest.group}", *map(wording.ratio, rates)
+    small = {(each.attribute, each.group) for each in last.groups if each.small}
+    gaps = [
+        n
+        for n, g in enumerate(last.gaps)
+        if g.proxy is not None and (g.attribute, g.group) not in small
+    ]
+    for _, own in itertools.groupby(gaps, lambda n: last.gaps[n].attribute):
+        place = max(own, key=lambda n: abs(last.gaps[n].proxy or 0))
+        parts = (wording.gap(each, each.gaps[place].proxy) for each in measurements)
+        yield f"Proxy part: {last.gaps[place].attribute} {last.gaps[place].group}", *parts
+
+
 def _console() -> Console:
     # Names come from the user's data, so nothing in them is read as markup.
     width = None if sys.stdout.isatty() else 120
@@ -114,5 +144,5 @@ def _print_gates(console: Console, gates: Iterable[Gate]) -> None:
     for gate in gates:
         if gate.status != "pass":
             console.print(f"Gate not met: {gate.message}", style="bold red", soft_wrap=True)
-        elif gate.name in (*POPULATIONS, "class_constraints"):
+        elif gate.name in (*Limits.__struct_fields__, "class_constraints"):
             console.print(f"Gate met: {gate.message}", style="green", soft_wrap=True)

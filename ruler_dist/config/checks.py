@@ -12,6 +12,7 @@ MAX_VALUES = 10_000
 def check_config(config: Config) -> None:
     """Features that are still to be inferred are checked once they have been."""
     _check_data(config.data)
+    _check_task(config)
     if config.features:
         _check_features(config)
 
@@ -103,13 +104,36 @@ def _check_category(feature: Feature, key: str) -> None:
             )
 
 
+def _check_task(config: Config) -> None:
+    data, model, repair = config.data, config.model, config.repair
+    if data.sample_weight is not None and data.sample_weight in (*config.features, data.label):
+        refuse(f"data.sample_weight names {data.sample_weight!r}, which is a feature or the label.")
+    if not model.is_regression:
+        if model.tolerance is not None or model.cutoffs is not None:
+            refuse('model.tolerance and model.cutoffs need model.task = "regression".')
+        return
+    if model.tolerance is not None and model.cutoffs:
+        refuse("Give model.tolerance or model.cutoffs, not both.")
+    for_classes = {
+        "data.classes": data.classes,
+        "data.favourable": data.favourable is not None,
+        "model.threshold": model.threshold,
+        "repair.class_weight": repair.class_weight,
+        "repair.class_constraint": repair.class_constraint,
+        "repair.max_accuracy_drop": repair.max_accuracy_drop is not None,
+        "warmup.accuracy": config.warmup.accuracy is not None,
+    }
+    for key in filter(for_classes.get, for_classes):
+        refuse(f"{key} does not apply to a regression. Remove it.")
+
+
 def _check_data(data: Data) -> None:
     _check_distinct(data.sensitive, "data.sensitive", at_least=1)
     if data.csv is not None:
         _check_distinct(data.csv.columns or (), "data.csv.columns", at_least=0)
         if data.csv.thousands == data.csv.decimal:
             refuse("data.csv.thousands and data.csv.decimal must differ.")
-    if data.classes is not None:
+    if data.classes:
         _check_distinct(data.classes, "data.classes", at_least=2)
         if len({type(label) for label in data.classes}) > 1:
             refuse("data.classes mixes types. Spell every label as the data does.")

@@ -89,6 +89,9 @@ class Data(Struct, frozen=True, kw_only=True):
         tuple[Value, ...] | None,
         doc("The labels, in the order of the model's outputs. Default: sorted."),
     ] = None
+    sample_weight: Annotated[
+        str | None, doc("A column, and no feature, that holds each row's weight.")
+    ] = None
     favourable: Annotated[
         Value | None, doc("The class that a person wants. The report then says who gained.")
     ] = None
@@ -184,10 +187,28 @@ class Model(Struct, frozen=True, kw_only=True):
         Annotated[float, Meta(gt=0, lt=1)] | None,
         doc("With two classes, the second is chosen above this probability. Default: 0.5."),
     ] = None
+    task: Annotated[
+        Literal["classification", "regression"], doc("`classification`, or `regression`.")
+    ] = "classification"
+    tolerance: Annotated[
+        NonNegative | None,
+        doc(
+            "Regression: a row is an IDI if its variants' predictions span more than this. "
+            "Default: 1% of the standard deviation of the model's predictions."
+        ),
+    ] = None
+    cutoffs: Annotated[
+        tuple[Number, ...] | None,
+        doc("Regression: instead, if they fall into different bands. Each starts at a cutoff."),
+    ] = None
     chunk_rows: Annotated[
         Count | None,
         doc("The rows in one forward pass in torch. Default: 4,096, or 262,144 on a GPU."),
     ] = None
+
+    @property
+    def is_regression(self) -> bool:
+        return self.task == "regression"
 
     @property
     def is_named(self) -> bool:
@@ -367,15 +388,22 @@ class Frl(Struct, frozen=True, kw_only=True):
 
 
 class Limits(Struct, frozen=True, kw_only=True):
-    """Limits on the upper bound of unfairness, for all attributes together, as fractions."""
+    """Limits that decide the exit status, as fractions. Each is judged by a whole interval."""
 
-    domain: Annotated[Fraction | None, doc("The limit for the domain.")] = None
-    data: Annotated[Fraction | None, doc("The limit for the real rows.")] = None
+    domain: Annotated[
+        Fraction | None, doc("The most unfairness in the domain, for all attributes together.")
+    ] = None
+    data: Annotated[Fraction | None, doc("The same among the real rows.")] = None
+    ratio: Annotated[Fraction | None, doc("The least selection ratio of any group.")] = None
+    proxy: Annotated[
+        NonNegative | None, doc("The largest proxy part of any gap, either way. It needs labels.")
+    ] = None
 
 
 class Page(Struct, frozen=True, kw_only=True):
     """What report.html may show."""
 
+    title: Annotated[str | None, doc("What the model is called, at the top of the page.")] = None
     real_examples: Annotated[bool, doc("Also show real people's rows as examples.")] = False
 
 

@@ -48,7 +48,9 @@ def seeded(seed: int, purpose: str) -> Stream:
 
 def row_digest(rows: Floats, labels: Ints) -> int:
     """The sum of the rows' 64-bit hashes, which their order and grouping do not change."""
-    return int(_row_digest(rows.astype(np.float32, copy=False).view(np.uint32), labels))
+    return int(
+        _row_digest(rows.astype(np.float32, copy=False).view(np.uint32), labels.view(np.int64))
+    )
 
 
 def row_hashes(rows: Floats, columns: Ints) -> NDArray[np.uint64]:

@@ -58,15 +58,20 @@ def partition_parts(selection: Selection, reader: Reader, partitions: int) -> li
 
 
 class Spool:
-    """A partition on this machine's disk. A record is a row's features and then its label."""
+    """A partition on this machine's disk. A record has a row, its label and any weight."""
 
     def __init__(self, partition: Partition) -> None:
         self._partition, self._rows = partition, 0
+        self._width, self._labels = partition.features + 1, np.dtype(np.int64)
         try:
             self._file = tempfile.TemporaryFile()  # noqa: SIM115 (it goes when this object does)
             for rows in (rows for part in partition.parts for rows in pickle.loads(part)):
                 order = partition.stream.child(self._rows).shuffled(len(rows), 0, len(rows))
-                records = np.column_stack([rows.features, rows.labels.astype(partition.dtype)])
+                others = (each for each in (rows.labels, rows.weights) if each is not None)
+                records = np.column_stack(
+                    [rows.features, *(a.astype(partition.dtype) for a in others)]
+                )
+                self._width, self._labels = records.shape[1], rows.labels.dtype
                 self._file.write(records[order].tobytes())
                 self._rows += len(rows)
             self._file.flush()
@@ -85,12 +90,16 @@ class Spool:
         """The originals of an epoch's block ``number``, which must be one of this partition's."""
         partition, runs = self._partition, math.ceil(self._rows / _RUN_ROWS)
         turn = number // partition.partitions
-        size = _RUN_ROWS * partition.dtype.itemsize * (partition.features + 1)
+        size = _RUN_ROWS * partition.dtype.itemsize * self._width
         start, stop = turn * runs // partition.blocks, (turn + 1) * runs // partition.blocks
         read = []
         for run in epoch.child("runs", partition.number).shuffled(runs, start, stop).tolist():
             self._file.raw.seek(run * size)
             read.append(self._file.raw.read(size))
-        records = np.frombuffer(b"".join(read), partition.dtype).reshape(-1, partition.features + 1)
+        records = np.frombuffer(b"".join(read), partition.dtype).reshape(-1, self._width)
         order = epoch.child("rows", number).shuffled(len(records), 0, len(records))
-        return Rows(records[order, :-1], records[order, -1].astype(np.int64))
+        features, (labels, *weights) = (
+            records[order, : partition.features],
+            records[order, partition.features :].T,
+        )
+        return Rows(features, labels.astype(self._labels), weights=weights[0] if weights else None)

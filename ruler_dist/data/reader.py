@@ -2,9 +2,11 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from ruler_dist.config.schema import Value, spell
 from ruler_dist.core.arrays import Doubles, Mask
@@ -23,7 +25,8 @@ class Reader:
 
     A ``strict`` reader refuses values outside the domain instead. With ``gaps``, a feature that
     has no fill gets NaN. With ``labelled_only``, rows without a label are set aside.
-    An ``exact`` reader refuses a number that a row would round.
+    An ``exact`` reader refuses a number that a row would round. Without ``classes``, the
+    label is a number.
     """
 
     domain: Domain
@@ -33,11 +36,12 @@ class Reader:
     gaps: bool = False
     labelled_only: bool = False
     exact: bool = False
+    weight: str | None = None
 
     def columns(self, schema: pa.Schema, source: str) -> dict[str, str]:
         """The schema's name for each column that is read, by the config's name for it."""
         names = [name for axis in self.domain.axes for name in axis.feature.columns or [axis.name]]
-        labels = [] if self.label is None else [self.label]
+        labels = filter(None, (self.label, self.weight))
         return {name: cells.find_column(schema, name, source) for name in [*names, *labels]}
 
     def read(self, batch: pa.RecordBatch, origin: Origin, keep: Mask | None = None) -> Rows:
@@ -45,8 +49,10 @@ class Reader:
         names = self.columns(batch.schema, origin.file)
         columns = {name: batch.column(own) for name, own in names.items()}
         reading = _Reading(self, origin, np.ones(len(batch), np.bool_) if keep is None else keep)
-        labels = np.full(len(batch), UNLABELLED)
-        if self.label is not None:
+        labels: NDArray[Any] = np.full(len(batch), UNLABELLED if self.classes else np.nan)
+        if self.label is not None and not self.classes:
+            labels = reading.labels(columns[self.label], self.label)
+        elif self.label is not None:
             found = reading.labels(columns[self.label], self.label)
             labels = np.nan_to_num(found, nan=UNLABELLED).astype(np.int64)
         features = np.empty((len(batch), len(self.domain.axes)), self.domain.dtype)
@@ -60,7 +66,10 @@ class Reader:
             with np.errstate(over="ignore"):
                 features[:, place] = values
         kept = slice(None) if reading.keep.all() else reading.keep
-        return Rows(features[kept], labels[kept], reading.flaws)
+        weights = None
+        if self.weight is not None:
+            weights = reading.weights(columns[self.weight], self.weight)[kept]
+        return Rows(features[kept], labels[kept], reading.flaws, weights)
 
 
 class _Reading:
@@ -74,12 +83,24 @@ class _Reading:
 
     def labels(self, column: pa.Array, name: str) -> Doubles:
         classes = Lookup(self._reader.classes)
-        places = self._places(column, classes)
-        self._refuse_unknown(places, column, name, classes, "data.classes")
+        if self._reader.classes:
+            places = self._places(column, classes)
+            self._refuse_unknown(places, column, name, classes, "data.classes")
+        else:
+            places = cells.numbers(column, name, self._origin)
+            if (row := self._first(np.abs(places) > 1e38)) is not None:
+                self._origin.refuse("out_of_range", row, name, "is too large for a model.")
         self._count("missing_label", name, np.isnan(places))
         if self._reader.labelled_only:
             self.keep = self.keep & ~np.isnan(places)
         return places
+
+    def weights(self, column: pa.Array, name: str) -> Doubles:
+        weights = cells.numbers(column, name, self._origin)
+        if (row := self._first(~((weights >= 0) & (weights < 1e38)))) is not None:
+            problem = f"is {column[row]}, and a weight must be a number from 0 up."
+            self._origin.refuse("out_of_range", row, name, problem)
+        return weights
 
     def number(self, column: pa.Array, axis: Axis) -> Doubles:
         values = cells.numbers(column, axis.name, self._origin)

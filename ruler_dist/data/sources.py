@@ -109,7 +109,7 @@ class Source:
                 raise InputError(
                     "too_large",
                     f"{self.location}: the label {name!r} has over {MAX_CLASSES:,} distinct "
-                    "values. Set data.label to a column of classes.",
+                    "values. Set data.label to a column of classes, or model.task to regression.",
                 )
         found = Counter({cells.scalar(label): count for label, count in found.items()})
         if not all(isinstance(label, Value) for label in found):

@@ -1,5 +1,6 @@
 """The first pass over a split: it checks every row, and keeps counts and a sample."""
 
+import dataclasses
 import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,6 +12,8 @@ from ruler_dist.core.randomness import seeded
 from ruler_dist.data.reader import Reader
 from ruler_dist.data.shards import Part
 from ruler_dist.data.splits import Selection
+from ruler_dist.domain.axes import Domain
+from ruler_dist.domain.fills import fill_gaps, fit_fills
 from ruler_dist.domain.rows import Flaws, Rows
 
 _SAMPLE_ROWS = 100_000
@@ -55,7 +58,10 @@ def scan_part(share: float, part: Part) -> SplitStats:
         digest.update(
             rows.features.astype(np.float32, copy=False).tobytes() + rows.labels.tobytes()
         )
-        classes += np.bincount(rows.labels[rows.labels >= 0], minlength=len(classes))
+        if rows.weights is not None:
+            digest.update(rows.weights.tobytes())
+        if len(classes):
+            classes += np.bincount(rows.labels[rows.labelled], minlength=len(classes))
         sample.append(rows[stream.uniform(count, count + len(rows)) < share])
         count, flaws = count + len(rows), flaws + rows.flaws
     return SplitStats(count, classes, flaws, digest.hexdigest(), Rows.join(sample))
@@ -67,3 +73,10 @@ def sample_rows(selection: Selection, reader: Reader, *, streams: bool = False) 
     stride = -(-len(parts) // _MOST_PARTS)
     share = stride * sample_share(selection, len(reader.domain.axes), streams=streams)
     return Rows.join([scan_part(share, each).sample for each in parts[::stride]])
+
+
+def filled_sample(selection: Selection, reader: Reader) -> Rows:
+    """A small sample, in which a feature without a fill takes one from the sample itself."""
+    rows = sample_rows(selection, dataclasses.replace(reader, gaps=True), streams=True)
+    fill_gaps(rows.features, Domain(fit_fills(reader.domain.features, rows.features)))
+    return rows

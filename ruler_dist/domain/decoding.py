@@ -1,9 +1,13 @@
 """From rows back to the user's own values."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from ruler_dist.config.schema import spell
+from ruler_dist.config.schema import Value, spell
 from ruler_dist.core.arrays import Floats
 from ruler_dist.domain.axes import ABSENT, Axis
 from ruler_dist.domain.fills import MISSING
@@ -32,3 +36,8 @@ def values_of(axis: Axis, numbers: Floats) -> pa.Array:
     # By way of its shortest text, the float32 nearest to 0.1 becomes the double nearest to it.
     distinct = pa.array(numbers).dictionary_encode()
     return distinct.dictionary.cast(pa.string()).cast(pa.float64()).take(distinct.indices)
+
+
+def predictions_of(classes: Sequence[Value], predictions: NDArray[Any]) -> pa.Array:
+    """As labels or, in a regression, which has no classes, as numbers."""
+    return pa.array(classes).take(predictions) if classes else pa.array(predictions, pa.float64())

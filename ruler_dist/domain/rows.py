@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ruler_dist.core.arrays import Floats, Ints, Mask, take
+from ruler_dist.core.arrays import Doubles, Floats, Ints, Mask, take
 from ruler_dist.core.randomness import Stream
 
 UNLABELLED = -1
@@ -26,7 +27,7 @@ class Rows:
     """
 
     features: Floats
-    labels: Ints
+    labels: NDArray[Any]
     flaws: Flaws = field(default_factory=Counter)
     weights: Floats | None = None
     targets: Floats | None = None
@@ -47,7 +48,13 @@ class Rows:
 
     @property
     def labelled(self) -> Mask:
-        return np.asarray(self.labels != UNLABELLED)
+        """In a regression, labels are float64, and NaN is none."""
+        is_number = self.labels.dtype.kind == "f"
+        return np.asarray(~np.isnan(self.labels) if is_number else self.labels != UNLABELLED)
+
+    @property
+    def weights_or_ones(self) -> Doubles:
+        return np.ones(len(self)) if self.weights is None else self.weights.astype(np.float64)
 
     def sample(self, most: int, stream: Stream) -> "Rows":
         """All of the rows, or a random ``most`` of them."""

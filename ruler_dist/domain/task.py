@@ -6,11 +6,12 @@ classes, as if the first class's logit were zero.
 
 import math
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
 from ruler_dist.config.schema import Model
-from ruler_dist.core.arrays import Array, Floats, namespace
+from ruler_dist.core.arrays import Array, Doubles, Floats, Ints, Mask, namespace
 from ruler_dist.core.errors import InputError, refuse
 
 
@@ -19,6 +20,14 @@ class Task:
     """Classification. The second of two classes is chosen above the probability ``threshold``."""
 
     threshold: float = 0.5
+    is_regression: ClassVar[bool] = False
+
+    def classes(self, outputs: int) -> int:
+        """The kinds of prediction that are counted."""
+        return max(2, outputs)
+
+    def count(self, predictions: Array, classes: int) -> Ints:
+        return np.bincount(predictions.ravel(), minlength=classes)
 
     @property
     def cut(self) -> float:
@@ -32,6 +41,14 @@ class Task:
     def differ(self, own: Array, variants: Array) -> Array:
         """Definition 1: which rows are IDIs, from their predictions and their ``variants``'."""
         return (variants != own).any(0)
+
+    def counterparts(self, own: Array, variants: Array) -> Mask:
+        """Which variants show that their row is an IDI: (variants, rows)."""
+        return np.asarray(variants != own)
+
+    def outcomes(self, predictions: Array, focus: int) -> Doubles:
+        """What a group's mean is taken of: 1 for a row that gets the ``focus`` class."""
+        return np.asarray(predictions == focus, np.float64)
 
     def scores(self, logits: Array) -> Array:
         """What is averaged over variants: the probability of each class."""
@@ -68,6 +85,66 @@ class Task:
         return np.asarray(-np.ptp(np.sort(logits)[:, -2:], axis=1))
 
 
+@dataclass(frozen=True)
+class Regression(Task):
+    """The one output is the prediction. Two differ across a cutoff or, with none, a tolerance."""
+
+    tolerance: float = 0
+    cutoffs: tuple[float, ...] = ()
+    is_regression: ClassVar[bool] = True
+
+    def classes(self, outputs: int) -> int:
+        return len(self.cutoffs) + 1
+
+    def count(self, predictions: Array, classes: int) -> Ints:
+        return super().count(self.band(predictions), classes)
+
+    def band(self, predictions: Array) -> Array:
+        xp = namespace(predictions)
+        lowest = xp.zeros_like(predictions, dtype=xp.int64)
+        return sum((predictions >= cutoff for cutoff in self.cutoffs), lowest)
+
+    def decide(self, logits: Array) -> Array:
+        return logits[..., 0]
+
+    def differ(self, own: Array, variants: Array) -> Array:
+        xp = namespace(variants)
+        low, high = xp.minimum(xp.amin(variants, 0), own), xp.maximum(xp.amax(variants, 0), own)
+        return self.band(low) != self.band(high) if self.cutoffs else high - low > self.tolerance
+
+    def counterparts(self, own: Array, variants: Array) -> Mask:
+        """The furthest, of those in another band if there are bands."""
+        apart = abs(variants - own) * (self.band(variants) != self.band(own) if self.cutoffs else 1)
+        return np.asarray((apart == apart.max(0)) & self.differ(own, variants))
+
+    def outcomes(self, predictions: Array, focus: int) -> Doubles:
+        return np.asarray(predictions, np.float64)
+
+    def scores(self, logits: Array) -> Array:
+        xp = namespace(logits)
+        return xp.asarray(logits, dtype=xp.float64)
+
+    def logits_of(self, scores: Array) -> Array:
+        return scores
+
+    def level(self, logits: Floats, weights: Floats | None = None) -> float:
+        return float(np.average(logits[:, 0], weights=weights))
+
+    def shift_to(self, level: float, logits: Floats, weights: Floats | None = None) -> float:
+        return level - self.level(logits, weights)
+
+    def doubt(self, logits: Floats) -> Floats:
+        return np.zeros(len(logits))
+
+
+def task_of(settings: Model) -> Task:
+    if not settings.is_regression:
+        return Task(settings.threshold or 0.5)
+    return Regression(
+        tolerance=settings.tolerance or 0, cutoffs=tuple(sorted(settings.cutoffs or ()))
+    )
+
+
 def margin(logits: Array) -> Array:
     """With two classes, the log-odds of the second."""
     return logits[..., 0] if logits.shape[-1] == 1 else logits[..., 1] - logits[..., 0]
@@ -97,12 +174,17 @@ def not_finite() -> InputError:
 
 def gives_probabilities(outputs: Floats, settings: Model) -> bool:
     """Whether a model's outputs for some trial rows are probabilities, and not logits."""
+    if settings.is_regression:
+        if outputs.shape[1] > 1:
+            refuse(f"A regression has one output, and the model has {outputs.shape[1]}.")
+        return False
     outside = (outputs < 0) | (outputs > 1)
     if settings.output is None and ((outputs >= 0) & (outputs <= 1)).all():
         raise InputError(
             "output_unknown",
             "Every output of the model lies in [0, 1]. Probabilities read as logits would look "
-            'perfectly fair, so say which: set model.output = "probabilities" or "logits".',
+            'perfectly fair, so say which: set model.output = "probabilities" or "logits". '
+            'For a regressor, set model.task = "regression".',
         )
     if settings.output == "probabilities" and outside.any():
         refuse(
@@ -110,3 +192,7 @@ def gives_probabilities(outputs: Floats, settings: Model) -> bool:
             'Set it to "logits".'
         )
     return settings.output == "probabilities"
+
+
+def default_tolerance(predictions: Floats) -> float:
+    return float(f"{np.std(predictions, dtype=np.float64) / 100:.4g}")

@@ -1,88 +1,96 @@
-"""Making an audit of one model, or of a model before and after its repair, on the generators."""
+"""Making an audit of one model, or of a model before and after its repair, on the workers."""
 
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from importlib import metadata
+from typing import Any
 
 import numpy as np
 
 from ruler_dist.config.schema import Config
-from ruler_dist.core.arrays import Floats
-from ruler_dist.core.errors import refuse
 from ruler_dist.core.progress import Progress
-from ruler_dist.core.randomness import seeded
-from ruler_dist.domain.axes import Lookup
-from ruler_dist.evaluation.audit_record import Attribute, Audit
-from ruler_dist.evaluation.estimation import EvaluationSpec, default_samples
+from ruler_dist.core.randomness import Stream, seeded
+from ruler_dist.domain.rows import Rows
+from ruler_dist.evaluation.audit_record import Attribute, Audit, Example, Subject
 from ruler_dist.evaluation.evaluator import Evaluator
-from ruler_dist.evaluation.examples import ExampleSearch
-from ruler_dist.evaluation.groups import GroupCount, groups
+from ruler_dist.evaluation.examples import ExampleSearch, people
 from ruler_dist.evaluation.measurement import Measurement
+from ruler_dist.evaluation.outcomes import CountOutcomes, groups
 from ruler_dist.evaluation.proxies import proxies
+from ruler_dist.evaluation.spec import EvaluationSpec, default_samples
 from ruler_dist.models.mlp import State
 from ruler_dist.runtime.pool import WorkerPool
 
-_SAMPLE_ROWS, _SAMPLE_CELLS = 20_000, 5_000_000
 
+@dataclass(frozen=True)
+class Auditor:
+    """``sample`` has some of the measured rows, if any were. ``others`` are further real rows."""
 
-def audit(
-    config: Config,
-    evaluation: EvaluationSpec,
-    models: list[tuple[State, Measurement]],
-    pool: WorkerPool,
-    progress: Progress,
-) -> Audit:
-    """``models`` have been measured by this evaluation."""
-    states, variants = tuple(state for state, _ in models), evaluation.variants
-    focus, axes = focus_class(config, evaluation), variants.domain.axes
-    progress.stage("Auditing", len(evaluation.rows) or None)
-    attributes: tuple[Attribute, ...] = ()
-    real: list[Floats] = []
-    if measured := models[0][1].entries("data"):
-        share = min(_SAMPLE_ROWS, _SAMPLE_CELLS / len(axes)) / measured[0].total
-        work = pool.cluster.share(GroupCount(states, focus, share))
-        tables, parts = [0] * len(variants.sensitive), []
-        for counts, part in progress.counting(
-            pool.map(Evaluator.perform, work, evaluation.rows.after(0))
+    config: Config
+    evaluation: EvaluationSpec
+    sample: Rows | None
+    others: Sequence[Rows]
+    pool: WorkerPool
+
+    def audit(
+        self, models: list[tuple[State, Measurement]], subject: Subject, progress: Progress
+    ) -> Audit:
+        """``models`` have been measured by the evaluation."""
+        progress.stage("Auditing", len(self.evaluation.rows) or None)
+        classes = self.evaluation.classes
+        return Audit(
+            focus=classes[self.evaluation.focus] if classes else "",
+            is_favourable=self.config.data.favourable is not None,
+            attributes=()
+            if self.sample is None
+            else self._attributes(models, self.sample, progress),
+            examples=self._examples(models),
+            versions=dict(_versions()),
+            subject=subject,
+        )
+
+    def _attributes(
+        self, models: list[tuple[State, Measurement]], sample: Rows, progress: Progress
+    ) -> tuple[Attribute, ...]:
+        variants, axes = self.evaluation.variants, self.evaluation.variants.domain.axes
+        states, fair = zip(*((s, not m.entries("data")[-1].count) for s, m in models), strict=True)
+        work = self.pool.cluster.share(CountOutcomes(states, fair, self.evaluation.focus))
+        tables: list[Any] = [0] * len(variants.sensitive)
+        for counts in progress.counting(
+            self.pool.map(Evaluator.perform, work, self.evaluation.rows.after(0))
         ):
             tables = [total + count for total, count in zip(tables, counts, strict=True)]
-            parts.append(part)
-        sample = np.concatenate(parts)
-        attributes = tuple(
+        return tuple(
             Attribute(
                 axes[place].name,
-                groups(axes[place], np.asarray(table)),
-                proxies(variants, place, sample),
+                groups(axes[place], table),
+                proxies(variants, place, sample.features),
             )
             for place, table in zip(variants.sensitive, tables, strict=True)
         )
-        real = [sample] if config.report.real_examples else []
 
-    # Where a measurement found nothing in the domain, a look at a part of its draws would not.
-    unfair = [
-        n for n, (_, each) in enumerate(models) if all(e.count for e in each.entries("domain")[-1:])
-    ]
-    stream, draws, examples = seeded(evaluation.seed, "measure"), default_samples(variants) // 4, []
-    for rows, which in ((None, unfair), *((rows, range(len(models))) for rows in real)):
-        search = pool.cluster.share(ExampleSearch(states, evaluation.classes, stream, draws, rows))
-        for found in pool.map(Evaluator.perform, search, which):
-            examples += [each for each in found if each not in examples]
-    return Audit(
-        focus=evaluation.classes[focus],
-        is_favourable=config.data.favourable is not None,
-        attributes=attributes,
-        examples=tuple(examples),
-        versions=dict(_versions()),
-    )
-
-
-def focus_class(config: Config, evaluation: EvaluationSpec) -> int:
-    if (favourable := config.data.favourable) is None:
-        return len(evaluation.classes) - 1
-    if (place := Lookup(evaluation.classes).find(favourable)) is None:
-        refuse(f"data.favourable is {favourable!r}, but the classes are {evaluation.classes}.")
-    return place
+    def _examples(self, models: list[tuple[State, Measurement]]) -> tuple[Example, ...]:
+        evaluation, variants, examples = self.evaluation, self.evaluation.variants, list[Example]()
+        sample = (
+            variants.domain.draw(Stream(0), 0, 0) if self.sample is None else self.sample.features
+        )
+        known = [
+            people(variants, rows) for rows in (sample, *(each.features for each in self.others))
+        ]
+        # Where a measurement found nothing, a look at a part of its points would not.
+        unfair = [n for n, (_, each) in enumerate(models) if any(e.count for e in each.unfairness)]
+        draws = min(default_samples(variants) // 4, evaluation.samples or 10_000)
+        states, stream = tuple(state for state, _ in models), seeded(evaluation.seed, "measure")
+        search = ExampleSearch(
+            states, evaluation.classes, stream, draws, sample, np.concatenate(known)
+        )
+        for is_real in dict.fromkeys((False, self.config.report.real_examples)):
+            work = self.pool.cluster.share(replace(search, real=is_real))
+            for found in self.pool.map(Evaluator.perform, work, unfair):
+                examples += [each for each in found if each not in examples]
+        return tuple(examples)
 
 
 def _versions() -> Iterator[tuple[str, str]]:

@@ -9,7 +9,8 @@ class Outcomes(Struct, frozen=True):
     """How many of a group's rows one model treats in each way.
 
     ``selected`` rows get the focus class. ``missed`` ones have it as their label and do not get
-    it, and ``mistaken`` ones get it against their label.
+    it, and ``mistaken`` ones get it against their label. ``scores``
+    counts the rows by their probability of that class, in equal bins.
     """
 
     selected: int
@@ -17,6 +18,7 @@ class Outcomes(Struct, frozen=True):
     missed: int
     mistaken: int
     idis: int
+    scores: tuple[int, ...] = ()
 
 
 class Group(Struct, frozen=True):
@@ -24,6 +26,7 @@ class Group(Struct, frozen=True):
 
     ``deserving`` rows have the focus class as their label. Between the first model and the last,
     ``changed`` rows get another answer, and of these some move ``towards`` it and some ``away``.
+    ``needless`` ones were no IDI of the first.
     """
 
     name: str
@@ -34,6 +37,7 @@ class Group(Struct, frozen=True):
     towards: int
     away: int
     outcomes: tuple[Outcomes, ...]
+    needless: int = 0
 
 
 class Proxy(Struct, frozen=True):
@@ -51,12 +55,26 @@ class Attribute(Struct, frozen=True):
 
 
 class Example(Struct, frozen=True):
-    """A row, what differs in its counterpart, and each model's answers for the two."""
+    """A row, what differs in its counterpart, and each model's answers for the two.
+
+    One that is not ``real`` is ``blended`` from similar rows, or else drawn from the domain.
+    """
 
     real: bool
     features: dict[str, Value | None]
     changes: dict[str, Value | None]
     answers: tuple[tuple[Value, Value], ...]
+    blended: bool = False
+
+
+class Subject(Struct, frozen=True, kw_only=True):
+    """What a page is about. ``rule`` says how a score becomes a decision."""
+
+    title: str | None
+    model: str
+    data: str | None
+    label: str | None
+    rule: str
 
 
 class Audit(Struct, frozen=True, kw_only=True):
@@ -68,3 +86,4 @@ class Audit(Struct, frozen=True, kw_only=True):
     attributes: tuple[Attribute, ...]
     examples: tuple[Example, ...]
     versions: dict[str, str]
+    subject: Subject | None = None

@@ -1,7 +1,8 @@
 """Counting: a block of rows in, a few numbers out."""
 
+import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -9,10 +10,11 @@ import numpy as np
 from ruler_dist.backends.attack import attack
 from ruler_dist.backends.base import Differentiable, Predictor, require
 from ruler_dist.backends.idis import find_idis, rows_for
-from ruler_dist.core.arrays import Doubles, Ints, Mask
+from ruler_dist.core.arrays import Array, Doubles, Ints, Mask
 from ruler_dist.core.randomness import Stream, row_digest
 from ruler_dist.domain.rows import Flaws, Rows
 from ruler_dist.domain.variants import Variants
+from ruler_dist.evaluation.score_sketch import ScoreSketch
 
 # Variants scored in one call to a worker.
 _PER_TASK = 1 << 21
@@ -26,7 +28,8 @@ class Counts:
 
     ``idis`` has one count for each attribute set. ``predicted``, ``labelled`` and ``correct``
     have one for each class. So have, after an attack, the labelled rows whose answer ``crossed``
-    the boundary, and those that are ``broken``: wrong, or crossed.
+    the boundary, and those that are ``broken``: wrong, or crossed. ``sums`` has further
+    figures by name. Those whose name starts with ``max`` combine by their maximum.
     """
 
     idis: Ints
@@ -37,6 +40,8 @@ class Counts:
     flaws: Flaws = field(default_factory=Counter)
     crossed: Ints = field(default_factory=lambda: np.zeros(1, np.int64))
     broken: Ints = field(default_factory=lambda: np.zeros(1, np.int64))
+    sums: dict[str, Doubles] = field(default_factory=dict)
+    sketch: ScoreSketch = field(default_factory=ScoreSketch)
 
     @classmethod
     def zero(cls, replica: Predictor) -> "Counts":
@@ -45,6 +50,7 @@ class Counts:
         return cls(by_set, by_class, by_class, by_class, 0)
 
     def __add__(self, other: "Counts") -> "Counts":
+        shared = self.sums.keys() & other.sums.keys()
         return Counts(
             self.idis + other.idis,
             self.predicted + other.predicted,
@@ -54,6 +60,8 @@ class Counts:
             self.flaws + other.flaws,
             self.crossed + other.crossed,
             self.broken + other.broken,
+            self.sums | other.sums | {name: _combined(name, self, other) for name in shared},
+            self.sketch.merge(other.sketch),
         )
 
     @property
@@ -84,11 +92,25 @@ class Counts:
     @property
     def collapsed(self) -> bool:
         """Whether every row got the same answer."""
+        if len(self.predicted) == 1:
+            return not self.sums["max_prediction"].sum()
         return bool(np.count_nonzero(self.predicted) == 1)
 
+    @property
+    def rmse(self) -> float | None:
+        """Of a regression with labels."""
+        weight, _, squares = self.sums.get("errors", np.zeros(3))
+        return math.sqrt(squares / weight) if weight else None
 
-CountTask = Callable[[Predictor], Counts] | Iterable[Rows]
-"""A part of the domain, whose points a worker makes and counts by itself, or some rows."""
+
+def _combined(name: str, left: Counts, right: Counts) -> Doubles:
+    return np.asarray(
+        (np.maximum if name.startswith("max") else np.add)(left.sums[name], right.sums[name])
+    )
+
+
+CountTask = Callable[[Predictor], Counts]
+"""Some rows or draws, which a worker reads or makes, and counts, by itself."""
 
 
 @dataclass(frozen=True)
@@ -105,8 +127,7 @@ class Draws:
         for start in range(self.start, self.stop, step):
             rows = replica.draw(self.stream, start, min(start + step, self.stop))
             own, found = find_idis(replica, rows, proven=self.proven)
-            predicted = np.bincount(own, minlength=replica.classes)
-            total += replace(Counts.zero(replica), idis=found.sum(axis=1), predicted=predicted)
+            total += count_predictions(replica, own, found.sum(axis=1))
         return total
 
 
@@ -132,26 +153,36 @@ def draw_tasks(
         yield Draws(stream, start, min(start + starts.step, count), proven)
 
 
-def count_task(replica: Predictor, task: CountTask) -> Counts:
-    if callable(task):
-        return task(replica)
-    return sum((count_rows(replica, rows) for rows in task), Counts.zero(replica))
+def count_predictions(replica: Predictor, own: Array, idis: Ints) -> Counts:
+    counts = replace(
+        Counts.zero(replica), idis=idis, predicted=replica.task.count(own, replica.classes)
+    )
+    if replica.task.is_regression and own.size:
+        counts.sums["max_prediction"] = np.array([own.max(), -own.min()], np.float64)
+        counts.sums["predictions"] = np.array([own.size, own.sum(dtype=np.float64)])
+    return counts
 
 
 def count_rows(replica: Predictor, rows: Rows, *, proven: bool = False) -> Counts:
-    (own, found), labelled = find_idis(replica, rows.features, proven=proven), rows.labelled
+    return count_found(replica, rows, *find_idis(replica, rows.features, proven=proven))
+
+
+def count_found(replica: Predictor, rows: Rows, own: Array, found: Mask) -> Counts:
+    """The counts of rows that have these predictions, and of which these are IDIs."""
+    digest, labelled = row_digest(rows.features, rows.labels), rows.labelled
+    tally = replace(
+        count_predictions(replica, own, found.sum(axis=1)), digest=digest, flaws=rows.flaws
+    )
+    if replica.task.is_regression:
+        weights, errors = rows.weights_or_ones, abs(own - rows.labels)[labelled]
+        tally.sums["errors"] = weights[labelled] @ errors[:, None] ** np.arange(3)
+        tally.sums["predictions"] = np.array([weights.sum(), weights @ own])
+        return tally
 
     def by_class(which: Mask) -> Ints:
         return np.bincount(rows.labels[labelled & which], minlength=replica.classes)
 
-    tally = Counts(
-        idis=found.sum(axis=1),
-        predicted=np.bincount(own, minlength=replica.classes),
-        labelled=by_class(labelled),
-        correct=by_class(own == rows.labels),
-        digest=row_digest(rows.features, rows.labels),
-        flaws=rows.flaws,
-    )
+    tally = replace(tally, labelled=by_class(labelled), correct=by_class(own == rows.labels))
     if (threat := replica.spec.threat) is None:
         return tally
     radii = np.full(len(rows), threat.epsilon, np.float32)

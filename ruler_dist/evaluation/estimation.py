@@ -7,55 +7,29 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-import ruler_dist
-from ruler_dist.config.schema import Value, spell
+from ruler_dist.backends.base import Predictor
 from ruler_dist.core.errors import InputError
-from ruler_dist.core.notices import Notice
 from ruler_dist.core.progress import Progress
-from ruler_dist.core.randomness import seeded
-from ruler_dist.data.splits import Tasks
-from ruler_dist.domain.variants import Variants
-from ruler_dist.evaluation import exact, flaws
+from ruler_dist.core.randomness import Stream, row_digest, seeded
+from ruler_dist.domain.rows import Rows
+from ruler_dist.evaluation import exact
 from ruler_dist.evaluation.counts import Counts, CountTask, draw_starts, draw_tasks
+from ruler_dist.evaluation.describing import describe
 from ruler_dist.evaluation.evaluator import Evaluator
-from ruler_dist.evaluation.intervals import interval, pilot_size, size_for_width
+from ruler_dist.evaluation.intervals import pilot_size, size_for_width
 from ruler_dist.evaluation.measurement import (
-    ClassErrors,
-    Fingerprints,
     Measurement,
     Population,
-    Unfairness,
 )
+from ruler_dist.evaluation.row_counts import CountRows
+from ruler_dist.evaluation.spec import EvaluationSpec
 from ruler_dist.models.mlp import State
-from ruler_dist.models.weights import fingerprint
 from ruler_dist.runtime.cluster import Ref
 from ruler_dist.runtime.pool import WorkerPool
 
 # A proof is checked against so many draws, as well as against every real row.
 _CHECKED_DRAWS = 2048
-
-
-@dataclass(frozen=True)
-class EvaluationSpec:
-    """What to measure: ``samples`` draws, if any, or the ``exact`` domain, and any ``rows``.
-
-    ``prove`` tells, for each attribute set, whether some weights can have no IDI.
-    """
-
-    variants: Variants
-    classes: tuple[Value, ...]
-    seed: int
-    samples: int
-    rows: Tasks
-    prove: Callable[[State], tuple[bool, ...]]
-    exact: bool = False
-    attacks: bool = False
-    supplied: bool = True
-
-
-def default_samples(variants: Variants) -> int:
-    """A million, or as many as need 200 million predictions, but at least 10,000."""
-    return max(10_000, min(1_000_000, 200_000 // variants.combinations * 1000))
+_SAMPLE_ROWS, _SAMPLE_CELLS = 20_000, 5_000_000
 
 
 @dataclass
@@ -98,8 +72,14 @@ class Estimator:
         )
         tasks = len(evaluation.rows) + len(starts) * (not skips)
         self._progress.stage(title, max(0, tasks - sum(counted.done.values())))
+
+        def rows(done: int) -> Iterator[CountTask]:
+            return (
+                CountRows(each, evaluation.focus, is_proven) for each in evaluation.rows.after(done)
+            )
+
         # Rows go first, so that a bad one is reported before the long wait for the draws.
-        data = self._add_up(weights, "data", evaluation.rows.after, counted)
+        data = self._add_up(weights, "data", rows, counted)
         if data is not None and not data.total:
             raise InputError("no_rows", "The test split has no rows. Set data.test, or add rows.")
         if data is not None and skips and not data.idis.any():
@@ -107,7 +87,16 @@ class Estimator:
         else:
             points = functools.partial(draws, evaluation.samples) if skips else points
             domain = self._add_up(weights, "domain", points, counted)
-        return _describe(evaluation, state, domain, data, proven)
+        return describe(evaluation, state, domain, data, proven)
+
+    def sample(self, measurement: Measurement) -> Rows | None:
+        """Some of the rows of a measurement, or all if they are few."""
+        if not (entries := measurement.entries("data")):
+            return None
+        most = min(_SAMPLE_ROWS, _SAMPLE_CELLS / len(self._evaluation.variants.domain.axes))
+        work = functools.partial(_sample_of, most / entries[0].total)
+        parts = self._pool.map(Evaluator.perform, work, self._evaluation.rows.after(0))
+        return Rows.join([rows for part in parts for rows in part])
 
     def draws_for(self, state: State, width: float) -> int:
         """As many as give each interval this width, judged from a pilot with draws of its own.
@@ -146,118 +135,8 @@ class Estimator:
         return counted.tallies.get(population)
 
 
-def _describe(
-    evaluation: EvaluationSpec,
-    state: State,
-    domain: Counts | None,
-    data: Counts | None,
-    proven: tuple[bool, ...],
-) -> Measurement:
-    answered = data or domain
-    assert answered is not None
-    judged = data if data is not None and data.labelled.any() else None
-    # What was measured overrules a proof.
-    found = sum(each.idis for each in (domain, data) if each is not None)
-    proven = tuple(np.logical_and(proven or False, np.equal(found, 0)).tolist())
-    unfairness = (
-        *_entries(evaluation.variants, "domain", domain, proven, is_whole=evaluation.exact),
-        *_entries(evaluation.variants, "data", data, proven, is_whole=False),
-    )
-    return Measurement(
-        version=ruler_dist.__version__,
-        seed=evaluation.seed,
-        fingerprints=Fingerprints(fingerprint(state), f"{data.digest:016x}" if data else None),
-        accuracy=judged.accuracy if judged else None,
-        balanced_accuracy=judged.balanced_accuracy if judged else None,
-        robust_error=judged.broken.sum().item() / judged.labelled.sum().item()
-        if judged and evaluation.attacks
-        else None,
-        classes=tuple(_classes(evaluation, judged)) if judged else (),
-        prediction_counts=dict(
-            zip(map(spell, evaluation.classes), answered.predicted.tolist(), strict=True)
-        ),
-        unfairness=unfairness,
-        flaws=flaws.counts(answered.flaws),
-        warnings=(*flaws.notices(answered.flaws), *_notices(evaluation, answered, proven)),
-    )
-
-
-def _classes(evaluation: EvaluationSpec, tally: Counts) -> Iterator[ClassErrors]:
-    attacked = (tally.crossed, tally.broken) if evaluation.attacks else (None, None)
-    for place, (label, rows) in enumerate(
-        zip(evaluation.classes, tally.labelled.tolist(), strict=True)
-    ):
-        counts = (tally.labelled - tally.correct, *attacked)
-        rates = (None if each is None or not rows else int(each[place]) / rows for each in counts)
-        yield ClassErrors(label, rows, *rates)
-
-
-def _entries(
-    variants: Variants,
-    population: Population,
-    tally: Counts | None,
-    proven: tuple[bool, ...],
-    *,
-    is_whole: bool,
-) -> Iterator[Unfairness]:
-    if tally is None:
-        return
-    for attributes, count, is_proven in zip(
-        variants.attribute_sets, tally.idis.tolist(), proven, strict=True
-    ):
-        axes = [variants.domain.axes[place] for place in attributes]
-        is_measured = variants.reach_the_model(attributes)
-        bounds = (
-            (count / tally.total,) * 2 if is_whole or is_proven else interval(count, tally.total)
-        )
-        low, high = bounds if is_measured else (None, None)
-        yield Unfairness(
-            attributes=tuple(axis.name for axis in axes),
-            population=population,
-            rate=count / tally.total if is_measured else None,
-            low=low,
-            high=high,
-            count=count if is_measured else None,
-            total=tally.total,
-            exact=is_whole,
-            lower_bound=not (is_proven or all(axis.grid_is_complete for axis in axes)),
-            proven=is_proven,
-        )
-
-
-def _notices(
-    evaluation: EvaluationSpec, tally: Counts, proven: tuple[bool, ...]
-) -> Iterator[Notice]:
-    variants = evaluation.variants
-    for place, is_proven in zip(variants.sensitive, proven, strict=False):
-        axis = variants.domain.axes[place]
-        if not variants.reach_the_model([place]):
-            yield Notice(
-                "not_an_input",
-                f"The model is not given {axis.name!r}, so it has no rate. The model may still "
-                "discriminate through features that restate it: tie them with [[linked]].",
-            )
-        elif not (axis.grid_is_complete or is_proven):
-            yield Notice(
-                "lower_bound",
-                f"{axis.name!r} was tried in steps of {axis.step:g} only, so its rates are "
-                "lower bounds.",
-            )
-    if tally.collapsed:
-        yield Notice(
-            "one_answer",
-            f"The model gives one answer for all {tally.total:,} rows. A model that never "
-            "changes its answer looks fair whatever it is worth.",
-        )
-    if tally.correct.sum() < tally.labelled.max():
-        advice = (
-            "For a supplied model, check that the order and encoding of [features], and "
-            "data.classes, are what it expects."
-            if evaluation.supplied
-            else "Class weights or constraints can cause that, so read the balanced accuracy."
-        )
-        yield Notice(
-            "below_majority",
-            f"Accuracy is {tally.accuracy:.2%}, and always answering the commonest class scores "
-            f"{tally.majority:.2%}. {advice}",
-        )
+def _sample_of(share: float, replica: Predictor, task: Iterable[Rows]) -> list[Rows]:
+    return [
+        rows[Stream(row_digest(rows.features, rows.labels)).uniform(0, len(rows)) < share]
+        for rows in task
+    ]

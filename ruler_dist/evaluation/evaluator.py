@@ -7,7 +7,7 @@ from ruler_dist.backends.base import Predictor
 from ruler_dist.backends.placement import build_replica
 from ruler_dist.data.shards import Part
 from ruler_dist.data.stats import SplitStats, scan_part
-from ruler_dist.evaluation.counts import Counts, CountTask, count_task
+from ruler_dist.evaluation.counts import Counts, CountTask
 from ruler_dist.models.mlp import State
 from ruler_dist.models.spec import ModelSpec
 from ruler_dist.runtime.role import Role, timed
@@ -30,7 +30,7 @@ class Evaluator(Role):
     @timed
     def tally(self, weights: State, task: CountTask) -> Counts:
         self._replica.load(weights)
-        tally = count_task(self._replica, task)
+        tally = task(self._replica)
         self._work.rows += tally.total
         return tally
 

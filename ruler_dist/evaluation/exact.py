@@ -7,7 +7,7 @@ base, so once a base has been tried under every setting, the rest is looking up 
 import functools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from ruler_dist.core.arrays import Floats, Ints
 from ruler_dist.core.compiling import kernel
 from ruler_dist.core.errors import InputError
 from ruler_dist.domain.variants import Variants
-from ruler_dist.evaluation.counts import Counts
+from ruler_dist.evaluation.counts import Counts, count_predictions
 
 _PER_CALL, _PER_TASK = 1 << 16, 1 << 22
 _MOST_SETTINGS = 1_000_000
@@ -74,11 +74,8 @@ class Slab:
                 extremes = np.stack([seen.min(axis=1), seen.max(axis=1)])
                 found.append(replica.task.differ(predictions, extremes[:, group_of]))
             found[-1] = functools.reduce(np.logical_or, found)
-            total += replace(
-                Counts.zero(replica),
-                idis=np.array([np.count_nonzero(each) for each in found]),
-                predicted=np.bincount(predictions.ravel(), minlength=replica.classes),
-            )
+            idis = np.array([np.count_nonzero(each) for each in found])
+            total += count_predictions(replica, predictions, idis)
         return total
 
 

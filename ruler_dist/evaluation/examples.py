@@ -1,70 +1,118 @@
 """A few IDIs of each model, with their counterparts, in the user's own values."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ruler_dist.backends.base import Predictor
 from ruler_dist.backends.idis import Pairs, pair_up
 from ruler_dist.config.schema import Value
 from ruler_dist.core.arrays import Floats
-from ruler_dist.core.randomness import Stream
-from ruler_dist.domain.decoding import values_of
+from ruler_dist.core.randomness import Stream, row_hashes
+from ruler_dist.domain.decoding import predictions_of, values_of
+from ruler_dist.domain.variants import Variants
 from ruler_dist.evaluation.audit_record import Example
 from ruler_dist.evaluation.counts import task_starts
+from ruler_dist.evaluation.reference import bounded
 from ruler_dist.models.mlp import State
 
 _PER_MODEL, _FIRST_LOOK = 3, 512
+# Rows are blended from so many IDIs, each with its nearest neighbours among so many rows.
+_BASES, _NEIGHBOURS, _BLENDS, _COMPARED_CELLS = 24, 6, 16, 200_000
 
 
 @dataclass(frozen=True)
 class ExampleSearch:
-    """Looks among the ``real`` rows or, where that is None, among ``draws`` of a ``stream``."""
+    """Looks for IDIs that resemble the ``sample`` and are no ``known`` row, and else among draws.
+
+    ``known`` has the ``people`` of real rows. With ``real``, it looks in the sample itself.
+    """
 
     states: tuple[State, ...]
     classes: tuple[Value, ...]
     stream: Stream
     draws: int
-    real: Floats | None
+    sample: Floats
+    known: NDArray[np.uint64]
+    real: bool = False
 
     def __call__(self, replica: Predictor, model: int) -> list[Example]:
         """Examples that are IDIs of this one of the models."""
         replica.load(self.states[model])
-        found: list[Pairs] = []
-        for rows in self._candidates(replica):
-            pairs = pair_up(replica, rows)
-            # A real row that is at odds with a link may differ from a variant of its own sex.
-            apart = (pairs.rows != pairs.others)[:, replica.variants.sensitive].any(axis=1)
-            found.append(pairs.take(np.flatnonzero(apart)))
-            if sum(len(each.rows) for each in found) >= _PER_MODEL:
-                break
-        pairs = Pairs.join(found)
+        pairs = _first_idis(replica, _pieces(self.sample), _PER_MODEL if self.real else _BASES)
+        if not self.real:
+            blends = [self._blends(replica, row, n) for n, row in enumerate(pairs.rows)]
+            firsts = [_first_idis(replica, [each], 1) for each in blends]
+            pairs = Pairs.join([pairs.take(np.arange(0)), *firsts])
+        is_blended = bool(len(pairs.rows)) and not self.real
+        if not (len(pairs.rows) or self.real):
+            pairs = _first_idis(replica, self._draws(replica), _PER_MODEL)
         both = np.stack([pairs.rows, pairs.others], axis=1)[:_PER_MODEL]
-        return [self._describe(replica, pair) for pair in both]
+        return [self._describe(replica, pair, is_blended=is_blended) for pair in both]
 
-    def _candidates(self, replica: Predictor) -> Iterator[Floats]:
-        count = self.draws if self.real is None else len(self.real)
-        cuts = sorted({0, min(_FIRST_LOOK, count), *task_starts(replica.variants, count)})
-        for start, stop in zip(cuts, [*cuts[1:], count], strict=True):
-            if self.real is None:
-                yield replica.variants.consistent(replica.domain.draw(self.stream, start, stop))
-            else:
-                yield self.real[start:stop]
+    def _blends(self, replica: Predictor, row: Floats, number: int) -> Floats:
+        """Rows on the grid, each of whose features comes from the row or from a neighbour."""
+        domain, variants = replica.domain, replica.variants
+        others = bounded(self.sample[: max(64, _COMPARED_CELLS // len(row))], domain)
+        apart = abs(others - bounded(row, domain)) / (others.std(axis=0) + 1e-30)
+        distances = np.where(domain.is_number, np.minimum(apart, 2), apart > 0).sum(axis=1)
+        nearest = np.argsort(np.where(distances > 0, distances, np.inf), kind="stable")[
+            :_NEIGHBOURS
+        ]
+        lots = (
+            self.stream.child("blend", number).uniform(0, _BLENDS * len(row)).reshape(_BLENDS, -1)
+        )
+        donors = np.concatenate([self.sample[nearest], np.tile(row, (len(nearest), 1))])
+        blends = np.take_along_axis(donors, (lots * len(donors)).astype(np.int64), axis=0)
+        blends = variants.consistent(domain.snap(blends))
+        return blends[~np.isin(people(variants, blends), self.known)]
 
-    def _describe(self, replica: Predictor, pair: Floats) -> Example:
+    def _draws(self, replica: Predictor) -> Iterator[Floats]:
+        step = min(task_starts(replica.variants, 1).step, replica.draws_per_call)
+        for start in range(0, self.draws, step):
+            drawn = replica.domain.draw(self.stream, start, min(start + step, self.draws))
+            yield from _pieces(replica.variants.consistent(drawn))
+
+    def _describe(self, replica: Predictor, pair: Floats, *, is_blended: bool) -> Example:
         answers = []
         for state in self.states:
             replica.load(state)
-            own, other = replica.predict(pair).tolist()
-            answers.append((self.classes[own], self.classes[other]))
+            own, other = predictions_of(self.classes, replica.predict(pair)).to_pylist()
+            answers.append((own, other))
         values = {
             axis.name: values_of(axis, np.ascontiguousarray(numbers)).to_pylist()
             for axis, numbers in zip(replica.domain.axes, pair.T, strict=True)
         }
         return Example(
-            real=self.real is not None,
+            real=self.real,
+            blended=is_blended,
             features={name: own for name, (own, _) in values.items()},
             changes={name: other for name, (own, other) in values.items() if other != own},
             answers=tuple(answers),
         )
+
+
+def people(variants: Variants, rows: Floats) -> NDArray[np.uint64]:
+    """A hash of each row that its variants share, as do rows that round to it on the grid."""
+    others = np.delete(np.arange(rows.shape[1]), variants.varying)
+    return row_hashes(variants.domain.snap(rows), others)
+
+
+def _pieces(rows: Floats) -> list[Floats]:
+    """A few rows first, since they will often do."""
+    return [rows[:_FIRST_LOOK], rows[_FIRST_LOOK:]]
+
+
+def _first_idis(replica: Predictor, candidates: Iterable[Floats], count: int) -> Pairs:
+    found = [pair_up(replica, replica.domain.draw(Stream(0), 0, 0))]
+    for rows in filter(len, candidates):
+        pairs = pair_up(replica, rows)
+        # A real row that is at odds with a link may differ from a variant of its own sex.
+        apart = (pairs.rows != pairs.others)[:, replica.variants.sensitive].any(axis=1)
+        found.append(pairs.take(np.flatnonzero(apart)[:count]))
+        if sum(len(each.rows) for each in found) >= count:
+            break
+    pairs = Pairs.join(found)
+    return pairs.take(np.arange(len(pairs.rows))[:count])

@@ -1,61 +1,20 @@
-"""Counting real rows by group: who is selected, who is misjudged, and whose decision changed."""
+"""Groups: the rows that share a value, or a band of values, of a sensitive attribute."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+import math
 
 import numpy as np
 
-from ruler_dist.backends.base import Predictor
-from ruler_dist.backends.idis import find_idis
 from ruler_dist.config.schema import spell
-from ruler_dist.core.arrays import Floats, Ints
-from ruler_dist.core.randomness import Stream, row_digest
+from ruler_dist.core.arrays import Doubles, Floats, Ints
 from ruler_dist.domain.axes import ABSENT, Axis
 from ruler_dist.domain.fills import MISSING
-from ruler_dist.domain.rows import UNLABELLED, Rows
-from ruler_dist.evaluation.audit_record import Group, Outcomes
-from ruler_dist.models.mlp import State
+from ruler_dist.domain.variants import Variants
+from ruler_dist.evaluation.intervals import interval, ratio_interval
+from ruler_dist.evaluation.measurement import GroupRate
 
-_MOST_VALUES, _BANDS, _MOST_GROUPS = 12, 6, 30
-_SHARED, _PER_MODEL = len(Group.__struct_fields__) - 2, len(Outcomes.__struct_fields__)
-
-
-@dataclass(frozen=True)
-class GroupCount:
-    """Counts the rows of a task. A ``share`` of them is kept as a sample."""
-
-    states: tuple[State, ...]
-    focus: int
-    share: float
-
-    def __call__(self, replica: Predictor, task: Iterable[Rows]) -> tuple[list[Ints], Floats]:
-        """For each attribute, (groups, the counts of ``Group`` and of each model); the sample."""
-        axes = {place: replica.domain.axes[place] for place in replica.variants.sensitive}
-        width = _SHARED + _PER_MODEL * len(self.states)
-        tables = [np.zeros((len(_starts(axis)), width), np.int64) for axis in axes.values()]
-        sample = [np.empty((0, len(replica.domain.axes)), replica.domain.dtype)]
-        for rows in task:
-            marks = list(self._marks(replica, rows))
-            for (place, axis), table in zip(axes.items(), tables, strict=True):
-                groups = group_of(axis, rows.features[:, place])
-                table += np.transpose([np.bincount(groups[m], minlength=len(table)) for m in marks])
-            lots = Stream(row_digest(rows.features, rows.labels)).uniform(0, len(rows))
-            sample.append(rows.features[lots < self.share])
-        return tables, np.concatenate(sample)
-
-    def _marks(self, replica: Predictor, rows: Rows) -> Iterator[Ints]:
-        judged = []
-        for state in self.states:
-            replica.load(state)
-            judged.append(find_idis(replica, rows.features))
-        labelled, deserving = rows.labels != UNLABELLED, rows.labels == self.focus
-        first, last = judged[0][0], judged[-1][0]
-        changed = first != last
-        yield from (np.ones_like(labelled), labelled, deserving, changed)
-        yield from (changed & (last == self.focus), changed & (first == self.focus))
-        for own, found in judged:
-            selected, wrong = own == self.focus, labelled & (own != rows.labels)
-            yield from (selected, wrong, wrong & deserving, wrong & selected, found[-1])
+_MOST_VALUES, _BANDS, _MOST_INTERSECTIONS = 12, 6, 200
+#: A group with fewer rows is marked as small.
+SMALL_GROUP = 100
 
 
 def group_of(axis: Axis, values: Floats) -> Ints:
@@ -65,31 +24,7 @@ def group_of(axis: Axis, values: Floats) -> Ints:
     )
 
 
-def groups(axis: Axis, table: Ints) -> tuple[Group, ...]:
-    """Those that have rows. Where they are many, the smallest are merged."""
-    named = [(name, row) for name, row in zip(_names(axis), table, strict=True) if row[0]]
-    if len(named) > _MOST_GROUPS:
-        named.sort(key=lambda each: -each[1][0])
-        rest = [row for _, row in named[_MOST_GROUPS - 1 :]]
-        named[_MOST_GROUPS - 1 :] = [(f"{len(rest):,} smaller groups", np.sum(rest, axis=0))]
-
-    def group(name: str, counts: Ints) -> Group:
-        outcomes = tuple(
-            Outcomes(*each) for each in counts[_SHARED:].reshape(-1, _PER_MODEL).tolist()
-        )
-        return Group(name, *counts[:_SHARED].tolist(), outcomes=outcomes)  # type: ignore[misc]
-
-    return tuple(group(*each) for each in named)
-
-
-def _starts(axis: Axis) -> Floats:
-    is_short = axis.categories is not None or (axis.grid_is_complete and axis.size <= _MOST_VALUES)
-    numbers = axis.size - axis.may_be_absent
-    starts = np.arange(0, numbers, 1 if is_short else -(-numbers // _BANDS))
-    return axis.at(np.append(starts, [numbers] * axis.may_be_absent))
-
-
-def _names(axis: Axis) -> list[str]:
+def group_names(axis: Axis) -> list[str]:
     if axis.feature.values is not None:
         return [spell(value) for value in axis.feature.values]
     starts, names = [start for start in _starts(axis).tolist() if start != ABSENT], []
@@ -99,3 +34,69 @@ def _names(axis: Axis) -> list[str]:
         joint = "to" if axis.whole or stop is None else "to under"
         names.append(f"{start:{digits}}" + f" {joint} {end:{digits}}" * (start < end))
     return names + [MISSING] * axis.may_be_absent
+
+
+def joint_groups(variants: Variants, rows: Floats) -> tuple[Ints, int]:
+    """Each row's intersection of groups, as one number, and how many there can be."""
+    axes, shape = [variants.domain.axes[place] for place in variants.sensitive], _shape(variants)
+    places = tuple(map(group_of, axes, rows.T[list(variants.sensitive)]))
+    return np.asarray(np.ravel_multi_index(places, shape)), math.prod(shape)
+
+
+def group_rates(
+    variants: Variants, sums: Doubles, *, are_shares: bool
+) -> tuple[list[GroupRate], list[GroupRate]]:
+    """The groups of each attribute, and the largest intersections of all of them.
+
+    ``sums`` has, for each intersection, the rows, their outcomes and the squares of those.
+    """
+    table, groups = sums.reshape(3, *_shape(variants)), []
+    names = [group_names(variants.domain.axes[place]) for place in variants.sensitive]
+    for slot, attribute in enumerate(variants.names):
+        own = np.moveaxis(table, slot + 1, 1).reshape(3, len(names[slot]), -1).sum(axis=2)
+        groups += _rates(attribute, dict(zip(names[slot], own.T, strict=True)), are_shares)
+    if len(names) == 1:
+        return groups, []
+    flat = table.reshape(3, -1)
+    largest = np.sort(np.argsort(-flat[0], kind="stable")[:_MOST_INTERSECTIONS])
+    places = np.transpose(np.unravel_index(largest, table.shape[1:]))
+    joined = (" + ".join(each[n] for each, n in zip(names, own, strict=True)) for own in places)
+    cells = dict(zip(joined, flat.T[largest], strict=True))
+    return groups, _rates(" + ".join(variants.names), cells, are_shares)
+
+
+def _rates(attribute: str, sums: dict[str, Doubles], are_shares: bool) -> list[GroupRate]:
+    means = {name: _mean(each, are_shares) for name, each in sums.items() if each[0]}
+    top = max(means, key=lambda name: (means[name][0], sums[name][0]))
+    ratios = {name: ratio_interval(each, means[top]) for name, each in means.items()}
+    ratios[top] = (1.0, 1.0, 1.0) if means[top][0] > 0 else ratios[top]
+    return [
+        GroupRate(
+            attribute,
+            name,
+            int(sums[name][0]),
+            *means[name],
+            *ratios[name],
+            bool(sums[name][0] < SMALL_GROUP),
+        )
+        for name in means
+    ]
+
+
+def _mean(sums: Doubles, is_share: bool) -> tuple[float, float, float]:
+    rows, total, squares = sums.tolist()
+    if is_share:
+        return total / rows, *interval(total, int(rows))
+    reach = 1.96 * math.sqrt(max(0, squares - total**2 / rows) / max(1, rows - 1) / rows)
+    return total / rows, total / rows - reach, total / rows + reach
+
+
+def _shape(variants: Variants) -> tuple[int, ...]:
+    return tuple(len(_starts(variants.domain.axes[place])) for place in variants.sensitive)
+
+
+def _starts(axis: Axis) -> Floats:
+    is_short = axis.categories is not None or (axis.grid_is_complete and axis.size <= _MOST_VALUES)
+    numbers = axis.size - axis.may_be_absent
+    starts = np.arange(0, numbers, 1 if is_short else -(-numbers // _BANDS))
+    return axis.at(np.append(starts, [numbers] * axis.may_be_absent))

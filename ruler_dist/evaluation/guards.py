@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from ruler_dist.config.schema import spell
 from ruler_dist.core.notices import Notice
 from ruler_dist.evaluation.measurement import (
     POPULATIONS,
@@ -22,6 +23,8 @@ NOTABLE_FALL = 0.02
 def answers_gate(after: Measurement) -> Gate:
     """A model must give at least two answers."""
     given = [label for label, count in after.prediction_counts.items() if count]
+    if not given and after.prediction_range is not None:
+        given = [*map(spell, dict.fromkeys(after.prediction_range))]
     collapsed = len(given) < 2
     return Gate(
         name="not_collapsed",
@@ -31,7 +34,7 @@ def answers_gate(after: Measurement) -> Gate:
         message=f"The model has collapsed: it answers {given[0]!r} for every test row, so its low "
         "unfairness means nothing. Try another method, or repair.class_weight = 'balanced'."
         if collapsed
-        else f"The model gives {len(given)} different answers.",
+        else f"The model gives {'many' if after.is_regression else len(given)} different answers.",
     )
 
 
@@ -133,6 +136,6 @@ def comparison_notices(before: Measurement, after: Measurement) -> Iterator[Noti
     if falls:
         yield Notice(
             "accuracy_fell",
-            f"A fall of more than two points: {'; '.join(falls)}. If the original model was "
-            'trained on the held-out rows, "before" looks better than it really is.',
+            f"A fall of more than two points: {'; '.join(falls)}. That is expected where the "
+            "labels were biased, or the original model was trained on the held-out rows.",
         )

@@ -14,6 +14,28 @@ def interval(count: float, total: int, tail: float = 0.025) -> tuple[float, floa
     return low, high
 
 
+def ratio_interval(
+    own: tuple[float, float, float], other: tuple[float, float, float]
+) -> tuple[float | None, float | None, float | None]:
+    """The ratio of two independent means, with its interval, from each mean with its own.
+
+    This is the method of variance estimates recovery. ``other`` is the larger, so 1 is the most.
+    """
+    (mean, low, high), (base, base_low, base_high) = own, other
+    if base <= 0 or mean < 0:
+        return None, None, None
+
+    def bound(own_end: float, base_end: float, sign: int) -> float:
+        own_part, base_part = own_end * (2 * mean - own_end), base_end * (2 * base - base_end)
+        root = math.sqrt(max(0, (mean * base) ** 2 - own_part * base_part))
+        # Two forms of one root of a quadratic. Each is taken where it cannot divide by zero.
+        if sign < 0:
+            return own_part / (mean * base + root) if mean else 0.0
+        return min(1.0, (mean * base + root) / base_part) if base_part > 0 else 1.0
+
+    return mean / base, max(0.0, bound(low, base_high, -1)), bound(high, base_low, 1)
+
+
 def size_to_pass(rate: float, limit: float) -> int:
     """The least sample in which this rate has its upper bound within ``limit``."""
     return _least(lambda total: interval(rate * total, total)[1] <= limit)

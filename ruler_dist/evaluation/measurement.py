@@ -11,6 +11,13 @@ Population = Literal["domain", "data"]
 POPULATIONS: dict[Population, str] = {"domain": "domain draws", "data": "real rows"}
 
 
+class ScoreGap(Struct, frozen=True):
+    """The span of the scores of a row's variants, over the rows."""
+
+    mean: float
+    max: float
+
+
 class Unfairness(Struct, frozen=True, kw_only=True):
     """The share of IDIs in a population, with its 95% interval.
 
@@ -28,6 +35,7 @@ class Unfairness(Struct, frozen=True, kw_only=True):
     exact: bool = False
     lower_bound: bool
     proven: bool = False
+    score_gap: ScoreGap | None = None
 
 
 class Gate(Struct, frozen=True, kw_only=True):
@@ -51,6 +59,50 @@ class ClassErrors(Struct, frozen=True):
     robust_error: float | None
 
 
+class GroupRate(Struct, frozen=True):
+    """The share of a group that is ``selected``, or in a regression its mean prediction.
+
+    ``ratio`` is that over the most selected group's. Each has its 95% interval.
+    """
+
+    attribute: str
+    group: str
+    rows: int
+    selected: float
+    low: float
+    high: float
+    ratio: float | None
+    ratio_low: float | None
+    ratio_high: float | None
+    small: bool
+
+
+class Gap(Struct, frozen=True, kw_only=True):
+    """A group's selection rate less that of the largest, and the three parts that sum to it.
+
+    ``carriers`` are the features through which most of the proxy part comes.
+    """
+
+    attribute: str
+    group: str
+    against: str
+    total: float
+    direct: float
+    proxy: float | None = None
+    proxy_low: float | None = None
+    proxy_high: float | None = None
+    remaining: float | None = None
+    carriers: tuple[str, ...] = ()
+
+
+class CalibrationBin(Struct, frozen=True):
+    """The ``share`` of rows whose score lies in a bin, its mean, and how often it came true."""
+
+    share: float
+    predicted: float
+    observed: float
+
+
 class FlawCount(Struct, frozen=True):
     """How many rows had one kind of flaw in one column."""
 
@@ -71,10 +123,23 @@ class Measurement(Struct, frozen=True, kw_only=True):
     fingerprints: Fingerprints
     accuracy: float | None
     balanced_accuracy: float | None
+    auc: float | None = None
+    brier: float | None = None
+    calibration_error: float | None = None
+    calibration: tuple[CalibrationBin, ...] = ()
+    rmse: float | None = None
+    mae: float | None = None
+    mean_prediction: float | None = None
+    prediction_range: tuple[float, float] | None = None
+    tolerance: float | None = None
     robust_error: float | None = None
     classes: tuple[ClassErrors, ...] = ()
     prediction_counts: dict[str, int]
     unfairness: tuple[Unfairness, ...]
+    groups: tuple[GroupRate, ...] = ()
+    intersections: tuple[GroupRate, ...] = ()
+    gaps: tuple[Gap, ...] = ()
+    predictability: dict[str, float] = {}
     flaws: tuple[FlawCount, ...] = ()
     gates: tuple[Gate, ...] = ()
     warnings: tuple[Notice, ...]
@@ -86,7 +151,28 @@ class Measurement(Struct, frozen=True, kw_only=True):
     @property
     def collapsed(self) -> bool:
         """Whether the model gave one answer for all."""
+        if self.prediction_range is not None and not self.prediction_counts:
+            return self.prediction_range[0] == self.prediction_range[1]
         return sum(map(bool, self.prediction_counts.values())) < 2
+
+    @property
+    def is_regression(self) -> bool:
+        return self.prediction_range is not None
+
+    @property
+    def selected(self) -> float | None:
+        """The share of all rows that is selected, or their mean prediction."""
+        own = [each for each in self.groups if each.attribute == self.groups[0].attribute]
+        return sum(e.rows * e.selected for e in own) / sum(e.rows for e in own) if own else None
+
+    @property
+    def ignored(self) -> list[str]:
+        """The attributes that the model is not given, or that move no row's score."""
+        alone = (each for each in self.unfairness if len(each.attributes) == 1)
+        idle = (
+            e for e in alone if e.rate is None or e.proven or (e.score_gap and not e.score_gap.max)
+        )
+        return list(dict.fromkeys(each.attributes[0] for each in idle))
 
     def entries(self, population: Population) -> list[Unfairness]:
         """Each attribute alone, then all together."""

@@ -30,7 +30,7 @@ class FittedScore(NamedTuple):
     level: float
 
 
-def fit_averaging(replica: Predictor, rows: Rows, *, tilts: bool = True) -> FittedScore:
+def fit_averaging(replica: Predictor, rows: Rows) -> FittedScore:
     """Weigh the settings by their shares of the rows, tilted to keep the model's selection rate."""
     variants, features = replica.variants, rows.features
     values, shares = representative_settings(variants, rows)
@@ -45,16 +45,12 @@ def fit_averaging(replica: Predictor, rows: Rows, *, tilts: bool = True) -> Fitt
     table = complete(variants, variants.settings(variants.sensitive, values))
     size = max(1, replica.variants_per_call // len(table))
     parts = [features[at : at + size] for at in range(0, len(rows), size)]
-    if tilts and replica.classes == 2 and len(table) > 1:
+    if own.shape[1] <= 2 and len(table) > 1:
         scores = np.hstack([task.scores(replica.variant_logits(each, table)) for each in parts])
         shares = _tilted(task, scores, shares, level, rows.weights)
         logits = task.logits_of(np.tensordot(shares, scores, 1))
     else:
-        means = (
-            np.tensordot(shares, task.scores(replica.variant_logits(each, table)), 1)
-            for each in parts
-        )
-        logits = task.logits_of(np.concatenate(list(means)))
+        logits = averaged(replica, features, table, shares)
     averaging = Averaging(variants.names, variants.linked, settings, shares.tolist(), threshold)
     return FittedScore(averaging, logits, level)
 
@@ -72,10 +68,10 @@ def representative_settings(variants: Variants, rows: Rows) -> tuple[Floats, Dou
     order = np.lexsort(values.T[coarsest_first[::-1]])
     values, weights = (
         values[order],
-        np.ones(len(rows)) if rows.weights is None else rows.weights[order],
+        rows.weights_or_ones[order],
     )
     starts = np.flatnonzero(np.append(True, (values[1:] != values[:-1]).any(axis=1)))
-    shares = np.add.reduceat(weights.astype(np.float64), starts) / weights.sum(dtype=np.float64)
+    shares = np.add.reduceat(weights, starts) / weights.sum()
     if len(starts) > _MOST_SETTINGS:
         taken = np.searchsorted(shares.cumsum(), (np.arange(_MOST_SETTINGS) + 0.5) / _MOST_SETTINGS)
         shares = np.bincount(taken, minlength=len(starts)) / _MOST_SETTINGS
@@ -125,3 +121,14 @@ def _value(axis: Axis, number: float) -> Value | None:
     if axis.feature.values is not None:
         return axis.feature.values[int(number)]
     return None if number == ABSENT else number
+
+
+def averaged(replica: Predictor, rows: Floats, table: Floats, shares: Doubles) -> Doubles:
+    """The logits of the mean of a replica's scores under some settings."""
+    task, size = replica.task, max(1, replica.variants_per_call // len(table))
+    parts = (
+        replica.variant_logits(rows[at : at + size], table) for at in range(0, len(rows), size)
+    )
+    return np.concatenate(
+        [task.logits_of(np.tensordot(shares, task.scores(each), 1)) for each in parts]
+    )

@@ -14,14 +14,16 @@ from msgspec.structs import replace
 from ruler_dist.backends.base import Learner, Predictor, require
 from ruler_dist.backends.objectives import Adam, Batches, Loss, Objective
 from ruler_dist.backends.placement import build_replica
-from ruler_dist.core.arrays import Floats, take
+from ruler_dist.config.schema import Feature
+from ruler_dist.core.arrays import Doubles, Floats, take
 from ruler_dist.core.randomness import Stream
 from ruler_dist.domain.axes import Domain
 from ruler_dist.domain.rows import Rows
 from ruler_dist.domain.task import Task
 from ruler_dist.domain.variants import Variants
+from ruler_dist.evaluation.neutral_score import representative_settings
 from ruler_dist.models.encoding import NOT_HOT, Encoding, fit_encoding
-from ruler_dist.models.mlp import MLP, Layer, State, new_state
+from ruler_dist.models.mlp import MLP, Layer, State, new_state, rescaled
 from ruler_dist.models.spec import ModelSpec, Placement
 
 _HIDDEN = (40, 15)
@@ -64,6 +66,9 @@ class SmallNetwork:
                     encoding.hot, [NOT_HOT, *link.effects]
                 )
         encoding = encoding.take(np.flatnonzero(is_kept))
+        if not encoding.width:  # A network needs an input, so it gets one that is always 0.
+            encoding = Encoding.of({"none": Feature(type="category", values=(0,), encode="onehot")})
+            encoding = encoding._replace(hot=np.array([-2.0]))
         widths = itertools.pairwise((encoding.width, *_HIDDEN, outputs))
         mlp = MLP(
             tuple(Layer(f"{2 * n}.weight", f"{2 * n}.bias", *each) for n, each in enumerate(widths))
@@ -77,15 +82,19 @@ class SmallNetwork:
         replica.load(state)
         return replica
 
-    def train(self, rows: Rows, targets: Floats, loss: Loss, stream: Stream) -> State:
-        """From new weights, at a rate that falls on a cosine."""
+    def train(
+        self, rows: Rows, targets: Floats, loss: Loss, stream: Stream, share: float = 1
+    ) -> State:
+        """From new weights, at a rate that falls on a cosine, for a ``share`` of the steps."""
         widths = cast(MLP, self.spec.architecture).widths
         learner = require(self.replica(new_state(widths, stream)), Learner)
         learner.start_training(Objective(loss, loss), Adam(_DECAY_BY_ROWS / len(rows)), {})
         features = bounded(rows.features, self.spec.variants.domain)
-        weights = np.ones(len(rows)) if rows.weights is None else rows.weights / rows.weights.mean()
+        weights = rows.weights_or_ones / (rows.weights_or_ones.mean() or 1)
         weights, targets = (weights / _BATCH_ROWS).astype(np.float32), targets.astype(np.float32)
-        steps = -(-min(_MOST_STEPS, _MOST_EPOCHS * len(rows) // _BATCH_ROWS + 1) // _RATES)
+        steps = -(
+            -min(round(share * _MOST_STEPS), _MOST_EPOCHS * len(rows) // _BATCH_ROWS + 1) // _RATES
+        )
         size, starts = steps * _BATCH_ROWS, np.arange(steps + 1) * _BATCH_ROWS
         epochs = range(-(-size * _RATES // len(rows)))
         order = np.concatenate(
@@ -100,13 +109,27 @@ class SmallNetwork:
         return learner.state()
 
 
-def train_reference(network: SmallNetwork, rows: Rows, stream: Stream) -> State:
-    return network.train(rows, rows.labels[:, None], Loss.CROSS_ENTROPY, stream)
-
-
 def reference_for(replica: Predictor, rows: Rows) -> SmallNetwork:
-    outputs = replica.classes if replica.classes > 2 else 1
+    outputs = replica.classes if replica.classes > 2 and not replica.task.is_regression else 1
     return SmallNetwork.of(replica.variants, replica.task, rows.features, outputs)
+
+
+def train_reference(network: SmallNetwork, rows: Rows, stream: Stream) -> State:
+    """On the rows that have a label."""
+    rows = rows[rows.labelled]
+    if not network.spec.task.is_regression:
+        return network.train(rows, rows.labels[:, None], Loss.CROSS_ENTROPY, stream)
+    mean, scale = rows.labels.mean(), rows.labels.std() or 1
+    state = network.train(rows, (rows.labels[:, None] - mean) / scale, Loss.SQUARED_ERROR, stream)
+    return rescaled(state, cast(MLP, network.spec.architecture), mean, scale)
+
+
+def neutral_table(variants: Variants, rows: Rows) -> tuple[Floats, Doubles]:
+    """The ``bounded`` values that a reference is averaged over, and their shares of the rows."""
+    values, shares = representative_settings(variants, rows)
+    return np.minimum(
+        values, (variants.domain.high + variants.domain.step)[list(variants.sensitive)]
+    ), shares
 
 
 def bounded(rows: Floats, domain: Domain) -> Floats:

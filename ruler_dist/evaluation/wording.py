@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from ruler_dist.config.schema import spell
-from ruler_dist.evaluation.measurement import Measurement, Unfairness, improvement
+from ruler_dist.evaluation.measurement import GroupRate, Measurement, Unfairness, improvement
 
 _POPULATIONS = {"domain": "Domain", "data": "Rows"}
+_NUMBERS = ("AUC", "Brier score", "RMSE", "Mean absolute error", "Mean prediction")
 
 
 def name(entry: Unfairness) -> str:
@@ -45,12 +46,68 @@ def scores(measurement: Measurement, *, by_class: bool = False) -> dict[str, flo
     named = {
         "Accuracy": measurement.accuracy,
         "Balanced accuracy": measurement.balanced_accuracy,
+        "AUC": measurement.auc,
+        "Brier score": measurement.brier,
+        "Calibration error": measurement.calibration_error,
+        "RMSE": measurement.rmse,
+        "Mean absolute error": measurement.mae,
+        "Mean prediction": measurement.mean_prediction,
+        "Selected": None if measurement.is_regression else measurement.selected,
         "Robust error": measurement.robust_error,
     }
     for each in measurement.classes if by_class or measurement.robust_error is not None else ():
         named[f"Class {spell(each.label)}: natural error"] = each.natural_error
         named[f"Class {spell(each.label)}: robust error"] = each.robust_error
     return {name: score for name, score in named.items() if score is not None}
+
+
+def score(name: str, value: float, was: float | None = None) -> str:
+    """One of the ``scores`` or, given what it ``was``, its change."""
+    if name in _NUMBERS:
+        return amount(value) if was is None else amount(value - was, "+")
+    return f"{value:.2%}" if was is None else f"{100 * (value - was):+.2f} pt"
+
+
+def amount(number: float, sign: str = "") -> str:
+    return (
+        f"{number:{sign},.0f}"
+        if abs(number) >= 1000
+        else f"{number:{sign}.{4 if abs(number) >= 1 else 3}g}"
+    )
+
+
+def outcome(measurement: Measurement, value: float) -> str:
+    """A selection rate, or a regression's mean."""
+    return amount(value) if measurement.is_regression else f"{value:.1%}"
+
+
+def gap(measurement: Measurement, value: float | None) -> str:
+    if value is None:
+        return "not measured"
+    return (
+        amount(value, "+")
+        if measurement.is_regression
+        else f"{round(100 * value, 1) + 0:+.1f} points"
+    )
+
+
+def ratio(rate: GroupRate) -> str:
+    if rate.ratio is None or rate.ratio_low == 1:
+        return "n/a" if rate.ratio is None else "1"
+    return f"{rate.ratio:.2f} ({rate.ratio_low:.2f}-{rate.ratio_high:.2f})"
+
+
+def lowest_ratios(measurement: Measurement) -> list[GroupRate]:
+    """For each attribute, the least selected of its groups that are not small."""
+    lowest: dict[str, GroupRate] = {}
+    for each in sorted(measurement.groups, key=lambda each: each.selected):
+        if each.ratio is not None and not each.small:
+            lowest.setdefault(each.attribute, each)
+    return [
+        each
+        for each in measurement.groups
+        if each is lowest.get(each.attribute) and each.ratio != 1
+    ]
 
 
 def proof(measurement: Measurement) -> list[str]:

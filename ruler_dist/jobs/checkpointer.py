@@ -110,6 +110,7 @@ class RepairCheckpointer:
             balanced_accuracy=data.balanced_accuracy if data.labelled.any() else None,
             domain_unfairness=float(epoch.score.domain.rates[-1]),
             data_unfairness=float(data.rates[-1]),
+            rmse=data.rmse,
             instance_rows=stats.rows - self._originals,
             rows_per_second=round(self._originals / seconds, 1),
             multipliers=_listed(used),

@@ -9,6 +9,7 @@ from typing import Any
 from ruler_dist.config.files import to_tables
 from ruler_dist.config.parsing import SECTIONS
 from ruler_dist.config.schema import Config, Data, Value
+from ruler_dist.core.arrays import Floats
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.notices import Notice
 from ruler_dist.core.storage import Location, without_keys
@@ -18,7 +19,9 @@ from ruler_dist.data.own_values import OwnColumn
 from ruler_dist.data.reader import Reader
 from ruler_dist.data.sources import Source
 from ruler_dist.data.splits import Catalog, Selection, SplitName
+from ruler_dist.data.stats import filled_sample
 from ruler_dist.domain.axes import Domain
+from ruler_dist.domain.variants import Variants, trial_rows
 from ruler_dist.jobs.earlier_run import following_runs, open_source
 from ruler_dist.models.blackbox import BlackBoxModel, open_blackbox
 from ruler_dist.models.weights import load_state
@@ -109,19 +112,37 @@ class JobContext:
         classes: tuple[Value, ...] = (),
         *,
         labelled_only: bool = False,
+        weight: str | None = None,
     ) -> Reader:
         domain = Domain(self.config.features, double=self.double)
         return Reader(
-            domain, label, classes, labelled_only=labelled_only, exact=self.blackbox is not None
+            domain,
+            label,
+            classes,
+            labelled_only=labelled_only,
+            exact=self.blackbox is not None,
+            weight=weight,
         )
 
     def labels_at_hand(self, rows: Source | None) -> tuple[Value, ...]:
         """Those of the training rows, where these can be read, and else those of ``rows``."""
-        if (label := self.config.data.label) is None:
+        if (label := self.config.data.label) is None or self.config.model.is_regression:
             return ()
         with suppress(InputError):
             return self.catalog.source("train").labels(label)
         return rows.labels(label) if rows is not None and rows.has_column(label) else ()
+
+    def any_rows(self) -> Selection | None:
+        """The training rows or, failing those, the test rows."""
+        for split in ("train", "test"):
+            with suppress(InputError):
+                return self.catalog.select(split, self.config.repair.seed)
+        return None
+
+    def some_rows(self, selection: Selection | None) -> Floats:
+        """A sample of a selection or, without one, of the domain."""
+        rows = filled_sample(selection, self.reader()) if selection else None
+        return rows.features if rows else trial_rows(Variants(self.config, double=self.double))
 
     def rows_to_judge(self, data: str | None, seed: int, or_else: str = "") -> Selection:
         """Every row of ``data`` or, without it, the test split."""

@@ -23,7 +23,10 @@ def open_source(source: Path | str, overrides: Mapping[str, object]) -> Config:
     # Only code lacks weights of its own.
     other = str(overrides.get("model.model", ""))
     weights = None if other and ":" not in Location(other).name else run.model.text
-    config = load_config(run.config, {"model.weights": weights, **overrides})
+    # Either of the two takes the place of the other.
+    is_set = overrides.keys() & {"model.tolerance", "model.cutoffs"}
+    unset = dict.fromkeys(("model.tolerance", "model.cutoffs") if is_set else ())
+    config = load_config(run.config, {"model.weights": weights, **unset, **overrides})
     if other and config.model.threshold == 0.5 and "model.threshold" not in overrides:
         # A run saves the default, which must not displace another model's own decision.
         config = replace(config, model=replace(config.model, threshold=None))
@@ -45,6 +48,8 @@ def inherit(config: Config, earlier: Config) -> Config:
         return replace(theirs, type=own.type, min=own.min, max=own.max, step=own.step)
 
     sensitive, split_seed = config.data.sensitive, config.data.split_seed
+    is_set = config.model.tolerance is not None or config.model.cutoffs
+    judge = config.model if is_set else earlier.model
     inherited = replace(
         config,
         data=replace(
@@ -67,6 +72,8 @@ def inherit(config: Config, earlier: Config) -> Config:
             config.model,
             output=earlier.model.output,
             threshold=config.model.threshold or earlier.model.threshold,
+            task=earlier.model.task,
+            **{key: getattr(judge, key) for key in ("tolerance", "cutoffs")},
         ),
     )
     check_config(inherited)

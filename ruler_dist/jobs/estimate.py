@@ -1,6 +1,7 @@
 """``estimate``: measure one model."""
 
 import dataclasses
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NoReturn
@@ -9,27 +10,29 @@ from msgspec.structs import replace
 
 from ruler_dist.backends.placement import BackendOptions
 from ruler_dist.config.schema import EngineName, Limits
-from ruler_dist.core.errors import refuse, suggest
+from ruler_dist.core.errors import InputError, refuse, suggest
 from ruler_dist.core.notices import Notice
 from ruler_dist.core.progress import Progress
 from ruler_dist.core.storage import Location
+from ruler_dist.data.reader import Reader
 from ruler_dist.data.sources import Source
-from ruler_dist.data.splits import Tasks
+from ruler_dist.data.splits import Selection, Tasks
+from ruler_dist.data.stats import filled_sample
+from ruler_dist.domain.rows import Rows
 from ruler_dist.domain.variants import Variants
-from ruler_dist.evaluation.audit import audit, focus_class
-from ruler_dist.evaluation.estimation import (
-    EstimateState,
-    Estimator,
-    EvaluationSpec,
-    default_samples,
-)
+from ruler_dist.evaluation.audit import Auditor
+from ruler_dist.evaluation.estimation import EstimateState, Estimator
 from ruler_dist.evaluation.exact import check_countable
-from ruler_dist.evaluation.limits import limit_gates
-from ruler_dist.evaluation.measurement import POPULATIONS, Measurement
+from ruler_dist.evaluation.gaps import train_references, with_gaps
+from ruler_dist.evaluation.group_warnings import ignored_notices
+from ruler_dist.evaluation.limits import limit_gates, skipped_notices
+from ruler_dist.evaluation.measurement import Measurement
+from ruler_dist.evaluation.spec import EvaluationSpec, default_samples, focus_class
 from ruler_dist.jobs.context import JobContext
 from ruler_dist.jobs.estimate_store import EstimateStore
 from ruler_dist.jobs.features import resolve_features
 from ruler_dist.jobs.loaded_model import LoadedModel
+from ruler_dist.jobs.subject import subject_of
 from ruler_dist.reports import pages
 from ruler_dist.reports.workload import workload
 from ruler_dist.runtime.pool import WorkerPool
@@ -58,6 +61,7 @@ class EstimateOptions:
     fail_above: float | None = None
     robust: bool = False
     report: Path | None = None
+    proxies: bool = False
 
     def __post_init__(self) -> None:
         if self.population not in ("domain", "data", "both"):
@@ -66,8 +70,8 @@ class EstimateOptions:
             _refuse("Give only one of --samples, --precision and --exact.")
         if self.population == "data" and (self.exact or self.precision is not None):
             _refuse("--exact and --precision are for the domain. Leave out --population data.")
-        if self.population == "domain" and (self.data is not None or self.robust):
-            _refuse("--population domain reads no rows. Leave out --data and --robust.")
+        if self.population == "domain" and (self.data is not None or self.robust or self.proxies):
+            _refuse("--population domain reads no rows. Leave out --data, --robust and --proxies.")
         if self.precision is not None and not _FINEST <= self.precision < 1:
             _refuse(f"--precision is an interval's width, as a fraction from {_FINEST:g} to 1.")
         if self.fail_above is not None and not 0 <= self.fail_above < 1:
@@ -79,7 +83,7 @@ class EstimateOptions:
         """What a resumed estimate must share with its start."""
         data = self.data and str(Location(self.data).resolve())
         named = {name: getattr(self, name) for name in ("precision", "fail_above")}
-        named |= {name: getattr(self, name) or None for name in ("exact", "robust")}
+        named |= {name: getattr(self, name) or None for name in ("exact", "robust", "proxies")}
         return {"population": self.population, "data": data, "seed": self.seed, **named}
 
 
@@ -105,47 +109,38 @@ def estimate(
     uses_gpus = options.engine != "fused"
     with WorkerPool(Generator, resources, progress, uses_gpus=uses_gpus, others=0) as pool:
         backend = BackendOptions(options.engine, resources.device, pool.gpus)
-        loaded, notices = LoadedModel.load(context, backend, progress), [*context.notices]
-        variants, label = loaded.spec.variants, config.data.label
-        classes = loaded.find_classes(context, source, progress)
-        if source is not None and label is not None and not source.has_column(label):
-            notices.append(_no_labels(source, label))
-            label = None
-        if options.robust:
-            if label is None:
-                _refuse("--robust needs rows with labels. Set data.label.")
-            loaded = loaded.under_threat(config.frl)
-        labelled_only = options.data is None and not options.every_row
-        reader = context.reader(label, classes, labelled_only=labelled_only)
-        rows = selection.tasks(reader) if selection else Tasks()
-        draws = config.estimate.samples or default_samples(variants)
-        draws *= options.population != "data"
-        evaluation = EvaluationSpec(
-            variants,
-            classes,
-            options.seed,
-            draws,
-            rows,
-            loaded.prove,
-            options.exact,
-            options.robust,
-        )
-        focus_class(config, evaluation)  # Refuses a wrong class before any worker starts.
+        loaded = LoadedModel.load(context, backend, progress)
+        loaded, _ = loaded.with_tolerance(config.model, lambda: context.some_rows(selection))
+        loaded = loaded.under_threat(config.frl) if options.robust else loaded
+        evaluation, reader, notices = _evaluation(context, options, loaded, selection, progress)
         counted = EstimateState() if store is None else store.counted(loaded.fingerprints, source)
-        measured = finished = None if store is None else store.folder.read_measurement()
+        finished = None if store is None else store.folder.read_measurement()
         if finished is not None and page is None:
             return finished
         loaded.setup(pool, progress)
-        if measured is None:
-            if (width := options.precision) is not None:
-                draws = Estimator(evaluation, pool, progress).draws_for(loaded.state, width)
-                evaluation = dataclasses.replace(evaluation, samples=draws)
-            estimator = Estimator(evaluation, pool, progress)
-            measured = estimator.measure(loaded.state, "Measuring", counted)
+        if (width := options.precision) is not None and finished is None:
+            draws = Estimator(evaluation, pool, progress).draws_for(loaded.state, width)
+            evaluation = dataclasses.replace(evaluation, samples=draws)
+        estimator = Estimator(evaluation, pool, progress)
+        measured = finished or estimator.measure(loaded.state, "Measuring", counted)
+        sample, references = estimator.sample(measured), None
+        wants_proxies = options.proxies or config.gate.proxy is not None
+        training = (
+            _training_rows(context, options, reader) if sample and (wants_proxies or page) else None
+        )
+        if finished is None:
+            if sample and wants_proxies:
+                progress.stage("Training reference networks")
+                references = train_references(evaluation, sample, training, pool)
+            if sample:
+                measured = with_gaps(evaluation, loaded.state, measured, sample, references, pool)
+            notices += () if references else ignored_notices(measured)
             measured = _judged(measured, config.gate, options, notices)
         if page is not None:
-            audited = audit(config, evaluation, [(loaded.state, measured)], pool, progress)
-            pages.write(page, pages.of_measurement(measured, audited))
+            auditor = Auditor(config, evaluation, sample, [training] if training else [], pool)
+            subject = subject_of(context, loaded, source)
+            audit = auditor.audit([(loaded.state, measured)], subject, progress)
+            pages.write(page, pages.of_measurement(measured, audit))
         work = workload(pool)
     for node in work.nodes if pool.size else ():
         progress.note(f"Node {node.node[:8]} ({node.host}) measured {node.measured_rows:,} rows.")
@@ -154,20 +149,70 @@ def estimate(
     return measured
 
 
+def _evaluation(
+    context: JobContext,
+    options: EstimateOptions,
+    loaded: LoadedModel,
+    selection: Selection | None,
+    progress: Progress,
+) -> tuple[EvaluationSpec, Reader, list[Notice]]:
+    """What to measure and how to read it, checked before any worker starts, with any warnings."""
+    config, spec, notices = context.config, loaded.spec, [*context.notices, *loaded.notices()]
+    source, label, weight = (
+        selection.source if selection else None,
+        config.data.label,
+        config.data.sample_weight,
+    )
+    classes = loaded.find_classes(context, source, progress)
+    if source is not None and label is not None and not source.has_column(label):
+        notices.append(_no_labels(source, label))
+        label = None
+    needing = {
+        "--robust": options.robust,
+        "--proxies": options.proxies,
+        "gate.proxy": source and config.gate.proxy is not None,
+    }
+    for name in filter(needing.get, needing if label is None else ()):
+        _refuse(f"{name} needs rows with labels. Set data.label.")
+    # Weights bear only on what needs labels, so rows without labels need none.
+    weight = weight if label is not None else None
+    labelled_only = options.data is None and not options.every_row
+    reader = context.reader(label, classes, labelled_only=labelled_only, weight=weight)
+    draws = config.estimate.samples or default_samples(spec.variants)
+    evaluation = EvaluationSpec(
+        spec.variants,
+        spec.task,
+        classes,
+        focus_class(config.data.favourable, classes),
+        options.seed,
+        samples=0 if options.population == "data" else draws,
+        rows=selection.tasks(reader) if selection else Tasks(),
+        prove=loaded.prove,
+        exact=options.exact,
+        attacks=options.robust,
+    )
+    return evaluation, reader, notices
+
+
+def _training_rows(context: JobContext, options: EstimateOptions, reader: Reader) -> Rows | None:
+    """A sample of them, if they can be read and the measured rows are sure to be others."""
+    if options.data is not None or options.every_row:
+        return None
+    with suppress(InputError):
+        return filled_sample(context.catalog.select("train", options.seed), reader)
+    return None
+
+
 def _judged(
     measured: Measurement, limits: Limits, options: EstimateOptions, notices: list[Notice]
 ) -> Measurement:
     """With its gates, and all that there is to warn of."""
-    notices = [*notices, *measured.warnings]
     if options.fail_above is not None:
-        limits = Limits(domain=options.fail_above, data=options.fail_above)
-    else:
-        notices += [
-            Notice("gate_skipped", f"gate.{name} was not checked: {noun} were not measured.")
-            for name, noun in POPULATIONS.items()
-            if getattr(limits, name) is not None and not measured.entries(name)
-        ]
-    return replace(measured, gates=tuple(limit_gates(measured, limits)), warnings=tuple(notices))
+        limits = replace(limits, domain=None, data=None)
+    warnings = (*notices, *measured.warnings, *skipped_notices(measured, limits))
+    if options.fail_above is not None:
+        limits = replace(limits, domain=options.fail_above, data=options.fail_above)
+    return replace(measured, gates=tuple(limit_gates(measured, limits)), warnings=warnings)
 
 
 def _no_labels(source: Source, label: str) -> Notice:

@@ -15,6 +15,7 @@ from ruler_dist.domain.rows import Flaw, Flaws
 from ruler_dist.evaluation.counts import Counts
 from ruler_dist.evaluation.estimation import EstimateState
 from ruler_dist.evaluation.measurement import Measurement, Population
+from ruler_dist.evaluation.score_sketch import ScoreSketch
 from ruler_dist.reports.checkpoint import Checkpoints, Identity, check_inputs, check_settings
 from ruler_dist.reports.folder import RunFolder, to_json
 from ruler_dist.reports.ownership import claim_estimate
@@ -28,16 +29,26 @@ class _Count(msgspec.Struct, frozen=True):
     arrays: dict[str, list[int]]
     digest: str
     flaws: list[tuple[Flaw, str, int]]
+    sums: dict[str, list[float]] = {}
+    sketch: tuple[int, list[int], list[list[float]]] = (0, [], [])
 
     @classmethod
     def of(cls, done: int, tally: Counts) -> "_Count":
         arrays = {k: v.tolist() for k, v in vars(tally).items() if isinstance(v, np.ndarray)}
-        return cls(done, arrays, f"{tally.digest:x}", [(*key, n) for key, n in tally.flaws.items()])
+        flaws = [(*key, rows) for key, rows in tally.flaws.items()]
+        sums, (dropped, keys, weights) = (
+            {k: v.tolist() for k, v in tally.sums.items()},
+            tally.sketch,
+        )
+        sketch = dropped, keys.tolist(), weights.tolist()
+        return cls(done, arrays, f"{tally.digest:x}", flaws, sums, sketch)
 
     def tally(self) -> Counts:
-        arrays = {name: np.array(counts, np.int64) for name, counts in self.arrays.items()}
+        arrays: dict[str, Any] = {k: np.array(v, np.int64) for k, v in self.arrays.items()}
         flaws = Flaws({(kind, column): rows for kind, column, rows in self.flaws})
-        return Counts(**arrays, digest=int(self.digest, 16), flaws=flaws)
+        sums, (dropped, keys, weights) = {k: np.array(v) for k, v in self.sums.items()}, self.sketch
+        sketch = ScoreSketch(dropped, np.array(keys, np.int64), np.reshape(weights, (-1, 2)))
+        return Counts(**arrays, digest=int(self.digest, 16), flaws=flaws, sums=sums, sketch=sketch)
 
 
 class _Notes(msgspec.Struct, frozen=True):
@@ -73,6 +84,8 @@ class EstimateStore:
             return counted
         check_inputs(self._earlier.identity, identity)
         for population, count in self._earlier.content.counts.items():
+            if population == "data" and not count.sums:
+                continue  # The first release counted less of each row, so the rows are read again.
             counted.done[population], counted.tallies[population] = count.done, count.tally()
         return counted
 

@@ -49,6 +49,8 @@ def export(
         if standalone
         else ["probabilities" if probabilities else "logits"]
     )
+    if spec.task.is_regression:
+        outputs = ["prediction"]
     classes = loaded.find_classes(context, None, progress)
     description = {
         "format": FORMAT,
@@ -71,7 +73,8 @@ def export(
                     is_plain=kind == "onnx" and not standalone,
                 )
             )
-            description |= {"outputs": ["label", "probabilities"], "threshold": None}
+            named = ["label", "probabilities"] if classes else outputs
+            description |= {"outputs": named, "threshold": None}
         else:
             _write(_program(loaded, progress, standalone=standalone), model_file, kind, outputs)
         description_file.write_bytes(to_json(description))

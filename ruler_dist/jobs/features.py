@@ -1,7 +1,7 @@
 """Resolving a command's features: inferred, widened to the user's own values, and given fills."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -43,6 +43,7 @@ def resolve_features(context: JobContext, rows: Source | None = None, *more: Sou
                     sources.insert(0, context.catalog.source(split))
         for last in dict.fromkeys(sources):
             features, own = adopt(features, last, categories=blackbox.reads_columns)
+        features = _without_unseen(features, config.data.sensitive, blackbox.columns or ())
         check_config(replace(config, features=features))
         notices += tuple(_widened(declared, features))
     reader = Reader(Domain(features, double=context.double), gaps=True)
@@ -63,6 +64,19 @@ def _may_need_fills(reader: Reader, rows: Source) -> bool:
         batches = (each for part in Selection(rows).parts(reader) for each in part)
         return not rows.is_small(len(axes)) or any(np.isnan(b.features).any() for b in batches)
     return True
+
+
+def _without_unseen(
+    features: dict[str, Feature], sensitive: Sequence[str], taken: Sequence[str]
+) -> dict[str, Feature]:
+    """An attribute is no input of a model that names the columns it takes, and not that one."""
+
+    def letters(names: Iterable[str]) -> set[str]:
+        return {"".join(filter(str.isalnum, name.casefold())) for name in names}
+
+    seen = {k for k, each in features.items() if letters(each.columns or [k]) & letters(taken)}
+    unseen = {name: replace(features[name], input=False) for name in sensitive if name not in seen}
+    return features | unseen if seen else features
 
 
 def _infer(context: JobContext, rows: Source | None) -> InferredConfig:

@@ -5,7 +5,6 @@ import itertools
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import get_args
 
@@ -23,13 +22,11 @@ from ruler_dist.core.progress import Progress
 from ruler_dist.core.randomness import seeded
 from ruler_dist.data.reader import Reader
 from ruler_dist.data.splits import Selection
-from ruler_dist.data.stats import sample_rows
-from ruler_dist.domain.axes import Domain
-from ruler_dist.domain.fills import fill_gaps, fit_fills
+from ruler_dist.data.stats import filled_sample
 from ruler_dist.domain.rows import Rows
 from ruler_dist.domain.variants import Variants
-from ruler_dist.evaluation.estimation import default_samples
 from ruler_dist.evaluation.evaluator import Evaluator
+from ruler_dist.evaluation.spec import default_samples
 from ruler_dist.jobs.context import JobContext
 from ruler_dist.jobs.features import resolve_features
 from ruler_dist.jobs.loaded_model import LoadedModel
@@ -112,7 +109,8 @@ def generate(
     progress: Progress,
 ) -> Generated:
     """Hand the table to ``sink`` as it is found."""
-    name = options.strategy or ("ruler" if context.has_gradient() else "aequitas")
+    follows_gradient = context.has_gradient() and not context.config.model.is_regression
+    name = options.strategy or ("ruler" if follows_gradient else "aequitas")
     strategy, given = STRATEGIES.get(name), None
     if strategy is None or options.is_given_rows:
         given = context.rows_to_judge(options.data, options.seed)
@@ -126,6 +124,10 @@ def generate(
         loaded = LoadedModel.load(
             context, BackendOptions(engine, resources.device, pool.gpus), progress
         )
+        loaded, _ = loaded.with_tolerance(
+            context.config.model, lambda: context.some_rows(given or context.any_rows())
+        )
+        notices += loaded.notices()
         variants, settings = loaded.spec.variants, context.config.repair
         if not variants.reach_the_model(variants.sensitive):
             refuse("The model is given none of the attributes to vary.")
@@ -197,14 +199,10 @@ def _reader(
 
 def _seeds(context: JobContext, rows: Selection | None, classes: tuple[Value, ...]) -> Rows:
     """Some of the rows, by default the training rows, moved onto the grid."""
-    for split in ("train", "test"):
-        with suppress(InputError):
-            rows = rows or context.catalog.select(split, context.config.repair.seed)
-    if rows is None:
+    if (rows := rows or context.any_rows()) is None:
         return Rows.unlabelled(np.empty((0, 0)))
-    reader = dataclasses.replace(_reader(context, rows, classes, labelled_only=False), gaps=True)
-    sample = sample_rows(rows, reader, streams=True)
-    fill_gaps(sample.features, Domain(fit_fills(context.config.features, sample.features)))
+    reader = _reader(context, rows, classes, labelled_only=False)
+    sample = filled_sample(rows, reader)
     return Rows(reader.domain.snap(sample.features), sample.labels)
 
 

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from ruler_dist.config.schema import Config
 from ruler_dist.core.errors import InputError
+from ruler_dist.core.notices import Notice
 from ruler_dist.core.storage import replacing, without_keys
 from ruler_dist.data.csv_files import CsvRequest
 from ruler_dist.data.schema_inference.draft import draft
@@ -24,7 +25,12 @@ def init(config: Config, output: Path) -> InferredConfig:
     source = Source(train, CsvRequest.of(config.data))
     inferred = infer_features(config, source, supplied=False)
     Variants(inferred.config)  # Refuses what a repair would.
-    classes = None if label is None else source.labels(label)
+    if inferred.label_is_number:
+        model = replace(config.model, task="regression")
+        inferred.config = replace(inferred.config, model=model)
+        told = f"The label {label!r} is a number with many values, so this is a regression."
+        inferred.warnings.append(Notice("regression", told))
+    classes = None if label is None or inferred.label_is_number else source.labels(label)
     if classes is not None and len(classes) < 2:
         raise InputError("single_class", f"{train}: the label {label!r} has under two classes.")
     folder = output.resolve().parent

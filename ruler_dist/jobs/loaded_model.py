@@ -1,6 +1,7 @@
 """The model that a command works on, with the config that describes it."""
 
 import io
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -9,15 +10,18 @@ import numpy as np
 from ruler_dist.backends.base import Differentiable, Learner, require
 from ruler_dist.backends.objectives import Adam, Batches, Objective
 from ruler_dist.backends.placement import BackendOptions, build_replica, place
-from ruler_dist.config.schema import Config, Frl, Value, spell
+from ruler_dist.config.resolved import with_defaults
+from ruler_dist.config.schema import Config, Frl, Model, Value, spell
+from ruler_dist.core.arrays import Floats
 from ruler_dist.core.errors import InputError, refuse
+from ruler_dist.core.notices import Notice
 from ruler_dist.core.progress import Progress
 from ruler_dist.core.randomness import Stream
 from ruler_dist.core.storage import Location
 from ruler_dist.data.sources import Source
 from ruler_dist.domain.axes import Domain
 from ruler_dist.domain.rows import Rows
-from ruler_dist.domain.task import Task
+from ruler_dist.domain.task import default_tolerance, task_of
 from ruler_dist.domain.variants import Variants, trial_rows
 from ruler_dist.evaluation.counts import count_rows
 from ruler_dist.jobs.blackbox import load_blackbox
@@ -38,6 +42,8 @@ from ruler_dist.training.trainer import Trainer
 if TYPE_CHECKING:
     from torch import nn
 
+_LARGE_LOGIT = 30
+
 
 @dataclass(frozen=True)
 class LoadedModel:
@@ -55,8 +61,8 @@ class LoadedModel:
         placement = replace(place(options, architecture), chunk_rows=config.model.chunk_rows)
         encoding = Encoding.of(config.features, Domain(config.features).dtype)
         variants = Variants(config, double=double or isinstance(architecture, BlackBoxSpec))
-        spec = ModelSpec(architecture, encoding, variants, Task(threshold), placement)
-        if spec.classes > 2 and threshold != 0.5:
+        spec = ModelSpec(architecture, encoding, variants, task_of(config.model), placement)
+        if architecture.outputs > 2 and threshold != 0.5:
             refuse(
                 f"model.threshold is for two classes, and the model has {spec.classes}. Remove it."
             )
@@ -103,6 +109,42 @@ class LoadedModel:
     def wrappable(self) -> "LoadedModel":
         """The same, with replicas that also load a wrapper's state."""
         return replace(self, spec=replace(self.spec, may_be_wrapped=True))
+
+    def outputs(self, rows: Floats) -> Floats:
+        """The logits of a few rows, worked out in this process."""
+        on_cpu = replace(self.spec.placement, device="cpu")
+        replica = build_replica(replace(self.spec, placement=on_cpu))
+        replica.load(self.state)
+        return np.asarray(replica.logits(rows))
+
+    def with_tolerance(
+        self, settings: Model, rows: Callable[[], Floats]
+    ) -> tuple["LoadedModel", Model]:
+        """The model and its settings, with a regression's default tolerance for some rows."""
+        if not settings.is_regression or settings.tolerance is not None or settings.cutoffs:
+            return self, settings
+        settings = with_defaults(Model, settings, tolerance=default_tolerance(self.outputs(rows())))
+        return replace(self, spec=replace(self.spec, task=task_of(settings))), settings
+
+    def notices(self) -> list[Notice]:
+        """A warning, if the one output that is read as a logit does not look like one."""
+        architecture = self.spec.architecture
+        scorer = architecture.scorer if isinstance(architecture, BlackBoxSpec) else None
+        is_read = (
+            scorer.places is None and not scorer.probabilities
+            if scorer
+            else not self.network.probabilities
+        )
+        if architecture.outputs > 1 or self.spec.task.is_regression or not is_read:
+            return []
+        logits = self.outputs(trial_rows(self.spec.variants))
+        if np.ptp(np.sign(logits)) and np.median(abs(logits)) < _LARGE_LOGIT:
+            return []
+        message = (
+            f"The model's one output, from {logits.min():.4g} to {logits.max():.4g}, is read as a "
+            'logit. If it is an amount or a score, set model.task = "regression".'
+        )
+        return [Notice("may_be_regressor", message)]
 
     def prove(self, state: State) -> tuple[bool, ...]:
         return prove(self.network, self.spec, state)
@@ -172,19 +214,21 @@ class LoadedModel:
         return file.getvalue()
 
     def check_classes(self, classes: tuple[Value, ...]) -> None:
-        if len(classes) != self.spec.classes:
+        if len(classes) != self.spec.classes and not self.spec.task.is_regression:
             raise InputError(
                 "bad_weights",
                 f"The model's output has width {self.spec.architecture.outputs}, which means "
                 f"{self.spec.classes} classes, but the labels are "
                 f"{', '.join(map(spell, classes[:20]))}. Set data.classes in the order of its "
-                "outputs.",
+                'outputs. For a regressor, set model.task = "regression".',
             )
 
     def find_classes(
         self, context: JobContext, rows: Source | None, progress: Progress
     ) -> tuple[Value, ...]:
         """What the model's outputs stand for, without insisting on training data or labels."""
+        if self.spec.task.is_regression:
+            return ()
         if isinstance(model := self.spec.architecture, BlackBoxSpec) and model.scorer.classes:
             return tuple(model.scorer.classes)
         numbers, declared = tuple(range(self.spec.classes)), context.config.data.classes

@@ -16,8 +16,8 @@ from ruler_dist.core.progress import Progress
 from ruler_dist.data.reader import Reader
 from ruler_dist.data.sources import Source
 from ruler_dist.data.tables import write_table
+from ruler_dist.domain.decoding import predictions_of
 from ruler_dist.domain.rows import Flaws
-from ruler_dist.domain.task import log_probabilities
 from ruler_dist.evaluation import flaws
 from ruler_dist.jobs.context import JobContext
 from ruler_dist.jobs.features import resolve_features
@@ -45,18 +45,19 @@ class Predictions:
         Reader(loaded.spec.variants.domain).columns(source.schema, source.location)
         classes = loaded.find_classes(context, source, progress)
         self._context, self._source, self._progress = context, source, progress
-        self._labels, self._flaws = pa.array(classes), Flaws()
+        self._classes, self._flaws = classes, Flaws()
         added = [
-            pa.field("prediction", self._labels.type),
+            pa.field("prediction", predictions_of(classes, np.empty(0, np.int64)).type),
             *(pa.field(f"probability_{spell(label)}", pa.float64()) for label in classes),
         ]
         self.schema = pa.schema([*source.schema, *added], source.schema.metadata)
+        self._notices = loaded.notices()
         self._replica = build_replica(loaded.spec)
         self._replica.load(loaded.state)
 
     @property
     def notices(self) -> list[Notice]:
-        return list(flaws.notices(self._flaws))
+        return [*self._notices, *flaws.notices(self._flaws)]
 
     def outputs(self) -> Iterator[tuple[pa.RecordBatch, Floats, Ints]]:
         """Each batch, with its logits and its predictions."""
@@ -77,5 +78,6 @@ class Predictions:
                     f"{self._source.location} already has a column {name!r}. Rename or drop it.",
                 )
         for batch, logits, predicted in self.outputs():
-            added = self._labels.take(predicted), *np.exp(log_probabilities(logits)).T
+            scores = self._replica.task.scores(logits).T[: len(self._classes)]
+            added = predictions_of(self._classes, predicted), *scores
             yield pa.record_batch([*batch.columns, *added], schema=self.schema)

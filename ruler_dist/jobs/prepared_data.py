@@ -95,12 +95,13 @@ def prepare_data(
 
     # A model that only answers gets every value as it is, so none is refused and none is filled.
     is_own = context.blackbox is not None
-    reader = replace(context.reader(label, classes, labelled_only=True), strict=not is_own)
+    reader = context.reader(label, classes, labelled_only=True, weight=config.data.sample_weight)
+    reader = replace(reader, strict=not is_own)
     train.parts(reader)  # Refuses a source without rows or columns.
     share = 1.0 if most is None else min(most, _SAMPLE_CELLS / width) / train.expected_rows
     share = sample_share(train, width, streams=True) if streams else share
     training = count("train", train, replace(reader, gaps=not is_own), share)
-    if label is not None and np.count_nonzero(training.classes) < 2:
+    if label is not None and classes and np.count_nonzero(training.classes) < 2:
         raise InputError(
             "single_class",
             f"{train.source.location}: the label {label!r} has a single class, "

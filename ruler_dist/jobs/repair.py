@@ -3,6 +3,7 @@
 import dataclasses
 import time
 
+import numpy as np
 from msgspec.structs import asdict, replace
 
 import ruler_dist
@@ -13,14 +14,17 @@ from ruler_dist.core.storage import Location
 from ruler_dist.data.demo import is_demo_data
 from ruler_dist.domain.rows import Rows
 from ruler_dist.evaluation import flaws
-from ruler_dist.evaluation.audit import audit
+from ruler_dist.evaluation.audit import Auditor
+from ruler_dist.evaluation.audit_record import Audit
 from ruler_dist.evaluation.estimation import Estimator
+from ruler_dist.evaluation.gaps import LEAST_ROWS, train_references, with_gaps
 from ruler_dist.evaluation.limits import limit_gates
 from ruler_dist.evaluation.measurement import Measurement
 from ruler_dist.jobs import repair_verdict
 from ruler_dist.jobs.checkpointer import Notes, Phase, RepairCheckpointer
 from ruler_dist.jobs.context import JobContext
 from ruler_dist.jobs.repair_plan import RepairPlan, plan_repair
+from ruler_dist.jobs.subject import subject_of
 from ruler_dist.models.blackbox import BlackBoxModel
 from ruler_dist.models.mlp import MLP, State
 from ruler_dist.models.weights import save_state
@@ -28,7 +32,7 @@ from ruler_dist.models.wrapper import unwrap
 from ruler_dist.reports import pages
 from ruler_dist.reports.checkpoint import Checkpoints, Identity, check_inputs, check_settings
 from ruler_dist.reports.folder import RunFolder, to_json
-from ruler_dist.reports.report import Report
+from ruler_dist.reports.report import Changes, Report
 from ruler_dist.reports.workload import workload
 from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.runtime.resources import Resources
@@ -69,11 +73,11 @@ def repair(context: JobContext, run: RunFolder, resources: Resources, progress: 
         saved.save()
         _save_config(plan, run, context.blackbox)
         models, scores = pool.retrying(lambda: _run_phases(plan, saved, pool, progress))
-        audited = audit(plan.config, plan.evaluation, models, pool, progress)
+        models, audited = pool.retrying(lambda: _audit(context, plan, models, pool, progress))
         work = workload(pool)
 
     (_, before), (repaired, after) = models
-    notes, spec = saved.notes, plan.loaded.spec
+    notes, spec, groups = saved.notes, plan.loaded.spec, audited.attributes[0].groups
     after = replace(after, gates=tuple(limit_gates(after, plan.config.gate)))
     report = Report(
         version=ruler_dist.__version__,
@@ -86,8 +90,14 @@ def repair(context: JobContext, run: RunFolder, resources: Resources, progress: 
         before=before,
         after=after,
         gates=tuple(repair_verdict.gates(plan, before, after, *scores)),
-        warnings=tuple(dict.fromkeys(repair_verdict.notices(plan, before, after, scores[0]))),
+        warnings=tuple(
+            dict.fromkeys(repair_verdict.notices(plan, before, after, scores[0], audited))
+        ),
         rows={name: split.stats.rows for name, split in plan.data.splits.items()},
+        changes=Changes(
+            *(sum(getattr(each, name) for each in groups) for name in Changes.__struct_fields__)
+        ),
+        created=pages.now(),
         flaws=flaws.counts(plan.data.flaws),
         widths=spec.architecture.widths if isinstance(spec.architecture, MLP) else (),
         warmup_epochs=notes.warmup_epoch,
@@ -146,7 +156,9 @@ def _run_phases(
     if saved.notes.phase == "pre-training":
         saved.end_phase({"pretrained": train("pre-training", saved.weights["original"])[1]})
     start = saved.weights.get("pretrained", saved.weights["original"])
-    before = saved.notes.before or estimator.measure(start, "Measuring before")
+    before = saved.notes.before
+    if before is None or not before.groups:  # The first release saved no groups.
+        before = estimator.measure(start, "Measuring before")
     if saved.notes.phase == "before":
         saved.end_phase({}, before=before)
     if saved.notes.phase == "repair":
@@ -155,6 +167,28 @@ def _run_phases(
     repaired = saved.weights["best"]
     after = estimator.measure(repaired, "Measuring after")
     return [(start, before), (repaired, after)], [*map(validator.score, (start, repaired))]
+
+
+def _audit(
+    context: JobContext,
+    plan: RepairPlan,
+    models: list[tuple[State, Measurement]],
+    pool: WorkerPool,
+    progress: Progress,
+) -> tuple[list[tuple[State, Measurement]], Audit]:
+    """The measurements with the parts of their gaps, and the audit of both models."""
+    config, evaluation, data = plan.config, plan.evaluation, plan.data
+    training, references = data.train.stats.sample, None
+    sample = Estimator(evaluation, pool, progress).sample(models[0][1])
+    assert sample is not None
+    is_wanted = config.estimate.gap_parts and np.count_nonzero(training.labelled) >= LEAST_ROWS
+    if is_wanted or config.gate.proxy is not None:
+        progress.stage("Training reference networks")
+        references = train_references(evaluation, sample, training, pool)
+    models = [(s, with_gaps(evaluation, s, each, sample, references, pool)) for s, each in models]
+    auditor = Auditor(config, evaluation, sample, [training, data.validation.stats.sample], pool)
+    subject = subject_of(context, plan.loaded, data.test.selection.source)
+    return models, auditor.audit(models, subject, progress)
 
 
 def _program_file(plan: RepairPlan, run: RunFolder) -> Location:

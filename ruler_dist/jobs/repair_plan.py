@@ -15,21 +15,24 @@ from ruler_dist.core.progress import Progress
 from ruler_dist.core.randomness import seeded
 from ruler_dist.data.splits import SplitName
 from ruler_dist.domain.rows import Rows
+from ruler_dist.domain.task import default_tolerance
 from ruler_dist.domain.variants import Variants
-from ruler_dist.evaluation.estimation import EvaluationSpec, default_samples
+from ruler_dist.evaluation.spec import EvaluationSpec, default_samples, focus_class
 from ruler_dist.jobs.context import JobContext
 from ruler_dist.jobs.features import resolve_features
 from ruler_dist.jobs.loaded_model import LoadedModel
 from ruler_dist.jobs.prepared_data import PreparedData, prepare_data
 from ruler_dist.models.encoding import Encoding, fit_encoding
 from ruler_dist.models.loading import Network
-from ruler_dist.models.mlp import MLP, PAPER_HIDDEN, new_state
+from ruler_dist.models.mlp import MLP, PAPER_HIDDEN, new_state, rescaled
 from ruler_dist.models.spec import Placement
 from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.training.methods import DEFAULT_METHODS, METHODS
 from ruler_dist.training.methods.base import Method, Situation
 from ruler_dist.training.methods.warm_up import WarmUp
 from ruler_dist.training.validation import ValidationSet
+
+_TOLERANCE_ROWS = 100_000
 
 
 @dataclass(frozen=True)
@@ -75,21 +78,26 @@ def plan_repair(context: JobContext, pool: WorkerPool, progress: Progress) -> Re
         refuse("The model is in a wrapper already. Repair its original instead.", "bad_model")
     if supplied is not None and (context.blackbox is not None or given.data.label is None):
         classes = supplied.find_classes(context, source, progress)
+    elif given.model.is_regression:
+        classes = ()
     else:
         classes = given.data.classes or source.labels(str(given.data.label))
     data = prepare_data(context, classes, pool, progress)
     given, training = replace(given, features=data.features), data.train.stats
-    if context.blackbox is None:  # These would overrule such a model's own decision.
+    if context.blackbox is None and classes:  # These would overrule such a model's own decision.
         given = replace(
             given, model=with_defaults(Model, given.model, output="logits", threshold=0.5)
         )
 
     if supplied is None:
-        given, network = _new_network(given, training.sample, len(classes))
+        given, network = _new_network(given, training.sample, len(classes) or 1)
     else:
         supplied.check_classes(classes)
         network = supplied.network
     loaded = LoadedModel.of(given, network, options)
+    few = training.sample.sample(_TOLERANCE_ROWS, seeded(0, "tolerance"))
+    loaded, model = loaded.with_tolerance(given.model, lambda: few.features)
+    given = replace(given, model=model)
     loaded = loaded.under_threat(given.frl) if kind.is_adversarial else loaded
     loaded = loaded.wrappable() if given.repair.form == "wrapper" else loaded
     variants, placement = loaded.spec.variants, loaded.spec.placement
@@ -102,10 +110,10 @@ def plan_repair(context: JobContext, pool: WorkerPool, progress: Progress) -> Re
     settings = replace(given.repair, engine=engine, stream=data.streams)
     settings = kind.resolve(settings, data.training_rows, variants.combinations)
     config = resolve(given, settings, data.classes, data.training_rows, default_samples(variants))
-    method, seed = kind(config, training.classes), settings.seed
+    method, seed = kind(config, training), settings.seed
     method.check(network, loaded.spec, training.sample)
     warms_up = supplied is None and config.warmup.enabled
-    methods = WarmUp(config, training.classes) if warms_up else None, method.pretraining(), method
+    methods = WarmUp(config, training) if warms_up else None, method.pretraining(), method
     test, held_out = data.test.selection.tasks(data.test.reader), data.validation.stats.sample
     draws, samples = settings.validation_draws, config.estimate.samples
     return RepairPlan(
@@ -118,7 +126,9 @@ def plan_repair(context: JobContext, pool: WorkerPool, progress: Progress) -> Re
         validation=ValidationSet(variants, held_out, draws, seeded(seed, "validation")),
         evaluation=EvaluationSpec(
             variants,
-            data.classes,
+            loaded.spec.task,
+            classes,
+            focus_class(config.data.favourable, classes),
             seed,
             samples,
             test,
@@ -126,7 +136,7 @@ def plan_repair(context: JobContext, pool: WorkerPool, progress: Progress) -> Re
             supplied=bool(supplied),
             attacks=kind.is_adversarial,
         ),
-        notices=context.notices,
+        notices=(*context.notices, *(supplied.notices() if supplied else ())),
     )
 
 
@@ -143,15 +153,23 @@ def _with_method(context: JobContext) -> JobContext:
             "repair.max_accuracy_drop needs a trained model to compare with. "
             "Remove it, or set warmup.enabled = true."
         )
+    if config.data.label is None and config.gate.proxy is not None:
+        refuse("gate.proxy needs labels. Set data.label.")
     splits = get_args(SplitName) if context.blackbox is not None else ()
     context = resolve_features(context, *map(catalog.source, splits))
     config, variants = context.config, Variants(context.config)
     reached = tuple(variants.reach_the_model([place]) for place in variants.sensitive)
-    situation = Situation(config.data.label is not None, context.blackbox is None, reached)
+    situation = Situation(
+        config.data.label is not None, context.blackbox is None, reached, config.model.is_regression
+    )
     names, notices = (
         [config.repair.method] if config.repair.method else DEFAULT_METHODS,
         context.notices,
     )
+    if config.repair.method is None and config.model.is_regression:
+        names = DEFAULT_METHODS[-1:]
+        told = f"No method was named, so this regression got {names[0]}."
+        notices = *notices, Notice("method_chosen", told)
     for name in names:
         try:
             settings = METHODS[name].accept(replace(config.repair, method=name), situation)
@@ -170,5 +188,11 @@ def _new_network(config: Config, training: Rows, outputs: int) -> tuple[Config, 
     widths = (Encoding.of(features).width, *hidden, outputs)
     state = new_state(widths, seeded(config.repair.seed, "network"))
     mlp = MLP.of(state, widths[0], "The network")
-    config = replace(config, features=features, model=replace(config.model, hidden=hidden))
-    return config, Network(mlp, state, config.model.output == "probabilities")
+    model = replace(config.model, hidden=hidden)
+    if model.is_regression:
+        state = rescaled(state, mlp, training.labels.mean(), training.labels.std() or 1)
+        # The network is untrained, so the labels stand in for its predictions.
+        tolerance = None if model.cutoffs else default_tolerance(training.labels)
+        model = with_defaults(Model, model, tolerance=tolerance)
+    config = replace(config, features=features, model=model)
+    return config, Network(mlp, state, model.output == "probabilities" and outputs > 1)

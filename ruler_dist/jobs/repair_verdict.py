@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 from ruler_dist.core.notices import Notice
 from ruler_dist.evaluation import flaws, guards
+from ruler_dist.evaluation.audit_record import Audit
+from ruler_dist.evaluation.group_warnings import CAUTIONS, change_notices
 from ruler_dist.evaluation.measurement import Gate, Measurement
 from ruler_dist.jobs.repair_plan import RepairPlan
 from ruler_dist.training.validation import Score
@@ -21,7 +23,7 @@ def gates(
 
 
 def notices(
-    plan: RepairPlan, before: Measurement, after: Measurement, baseline: Score
+    plan: RepairPlan, before: Measurement, after: Measurement, baseline: Score, audit: Audit
 ) -> Iterator[Notice]:
     yield from plan.notices
     yield from flaws.notices(plan.data.flaws)
@@ -42,9 +44,10 @@ def notices(
         yield Notice("untrained", 'The warm-up was skipped, so "before" is an untrained network.')
     else:
         for notice in before.warnings:
-            if notice not in after.warnings:
+            if notice not in after.warnings and notice.code not in CAUTIONS:
                 yield Notice(notice.code, f"Before the repair: {notice.message}")
         yield from guards.comparison_notices(before, after)
+        yield from change_notices(before, after, audit)
     wanted = plan.config.warmup.accuracy
     if (
         [*plan.methods] == ["warm-up", "repair"]

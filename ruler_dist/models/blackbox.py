@@ -1,4 +1,4 @@
-"""Models that only answer: a function, a scikit-learn classifier or an ONNX file."""
+"""Models that only answer: a function, a scikit-learn estimator or an ONNX file."""
 
 import sys
 from collections.abc import Callable
@@ -29,6 +29,8 @@ class BlackBoxModel:
     classes: tuple[Value, ...] | None = None
     encodes_itself: bool = False
     file: bytes | None = None
+    is_regressor: bool = False
+    columns: tuple[str, ...] | None = None
 
 
 def open_blackbox(model: object) -> BlackBoxModel | None:
@@ -43,19 +45,22 @@ def open_blackbox(model: object) -> BlackBoxModel | None:
     method = getattr(model, "__name__", "")
     is_method = method in ("predict", "predict_proba", "decision_function")
     owner = getattr(model, "__self__", model) if is_method else model
-    _check_classifier(owner, is_method=is_method)
+    _check_booster(owner, is_method=is_method)
     scores = (getattr(owner, name, None) for name in ("predict_proba", "decision_function"))
     detail = model if is_method and method != "predict" else next(filter(callable, scores), None)
     call = next(filter(callable, (getattr(owner, "predict", None), detail, model)), None)
     if call is None:
         _refuse(f"a {type(model).__name__} is no nn.Module, no function and has no predict().")
-    classes = getattr(owner, "classes_", None)
+    names = "classes_", "feature_names_in_", "__sklearn_tags__"
+    classes, columns, tags = (getattr(owner, name, None) for name in names)
     return BlackBoxModel(
         call,
         reads_columns=True,
         detail=None if detail is call else detail,  # type: ignore[arg-type]
         gives_probabilities=getattr(detail, "__name__", "") == "predict_proba",
         classes=None if classes is None else tuple(np.asarray(classes).tolist()),
+        is_regressor=tags is not None and tags().estimator_type == "regressor",
+        columns=None if columns is None else tuple(map(str, columns)),
     )
 
 
@@ -72,19 +77,11 @@ def _open_file(path: Location) -> BlackBoxModel | None:
     return open_onnx(path)
 
 
-def _check_classifier(model: Any, *, is_method: bool) -> None:
+def _check_booster(model: Any, *, is_method: bool) -> None:
     if type(model).__name__ == "Booster" and not is_method:
         _refuse(
             "a Booster gives scores, and makes no decision. Pass its scikit-learn classifier, or a "
             'function of a frame that returns its scores, with output="probabilities".'
-        )
-    if (
-        hasattr(model, "__sklearn_tags__")
-        and model.__sklearn_tags__().estimator_type == "regressor"
-    ):
-        _refuse(
-            f"{type(model).__name__} is a regressor, and ruler-dist judges decisions. Pass a "
-            "function that makes one, such as: lambda rows: model.predict(rows) > limit"
         )
 
 

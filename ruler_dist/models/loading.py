@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from ruler_dist.config.schema import Model
 from ruler_dist.core.arrays import Floats
 from ruler_dist.core.errors import InputError
@@ -63,7 +65,9 @@ def load_network(
             "no_model", "The config names no model. Give --weights or --model, or a run folder."
         )
     mlp = MLP.of(weights, inputs.shape[1], str(settings.weights))
-    return Network(mlp, weights, settings.output == "probabilities")
+    if settings.is_regression:
+        gives_probabilities(np.zeros((0, mlp.outputs)), settings)  # Refuses several outputs.
+    return Network(mlp, weights, settings.output == "probabilities" and not settings.is_regression)
 
 
 def _load_own(
@@ -88,7 +92,7 @@ def _load_own(
         graph = programs.readable(program, module)
     except InputError as error:
         untraceable, code = error.message, modules.source_digest(module)
-    if settings.threshold is None:
+    if settings.threshold is None and not settings.is_regression:
         modules.check_own_decision(module, tried, probabilities=probabilities)
     learns = any(parameter.requires_grad for parameter in module.parameters())
     own = ModuleSpec(builder, outputs.shape[1], probabilities, entry, learns)

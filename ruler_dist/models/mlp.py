@@ -89,6 +89,13 @@ def new_state(widths: Sequence[int], stream: Stream) -> State:
     return state
 
 
+def rescaled(state: State, mlp: MLP, mean: float, scale: float) -> State:
+    """The weights under which a network gives ``mean`` plus ``scale`` times what it gave."""
+    weight, bias = mlp.layers[-1].weight, str(mlp.layers[-1].bias)
+    moved = {weight: state[weight] * scale, bias: state[bias] * scale + mean}
+    return state | {key: each.astype(np.float32) for key, each in moved.items()}
+
+
 def _layers(state: State, source: str) -> list[Layer]:
     layers = []
     for key, weight in state.items():

@@ -28,9 +28,10 @@ def open_onnx(path: Location) -> BlackBoxModel:
         inputs, outputs = runner.session.get_inputs(), runner.session.get_outputs()
     except Exception as error:  # Each library has errors of its own.
         raise InputError("bad_model", f"Cannot read {path} as an ONNX model: {error}") from error
+    nodes = onnx.load_from_string(content).graph.node
     labels = [
         tuple(text.decode() for text in attribute.strings) or tuple(attribute.ints)
-        for node in onnx.load_from_string(content).graph.node
+        for node in nodes
         for attribute in node.attribute
         if attribute.name.startswith("classlabels")
     ]
@@ -44,6 +45,8 @@ def open_onnx(path: Location) -> BlackBoxModel:
         classes=labels[0] if labels else None,
         encodes_itself=[each.name for each in outputs] == _STANDALONE,
         file=content,
+        is_regressor=any(node.op_type.endswith("Regressor") for node in nodes) and not answers,
+        columns=tuple(each.name for each in inputs) if len(inputs) > 1 else None,
     )
 
 

@@ -65,7 +65,7 @@ class _Graph:
 def wrap_onnx(
     scorer: Scorer, score: NeutralScore, encoding: Encoding, classes: Sequence[Value]
 ) -> bytes:
-    """Its outputs are ``label`` and ``probabilities``."""
+    """Its outputs are ``label`` and ``probabilities`` or, without classes, ``prediction``."""
     model = onnx.load_from_string(cast(bytes, scorer.box.file))
     if max(each.version for each in model.opset_import if not each.domain) < _LEAST_OPSET:
         model = version_converter.convert_version(model, _LEAST_OPSET)
@@ -92,6 +92,8 @@ def wrap_onnx(
         helper.make_tensor_value_info("label", kind, [None]),
         helper.make_tensor_value_info("probabilities", TensorProto.FLOAT, [None, len(classes)]),
     ]
+    if not classes:
+        described = [helper.make_tensor_value_info("prediction", kind, [None, 1])]
     opsets = {"ai.onnx.ml": 1} | {each.domain: each.version for each in model.opset_import}
     wrapped = helper.make_model(
         helper.make_graph(outer.nodes, "neutral", ports, described),
@@ -203,6 +205,8 @@ def _read_outputs(body: _Graph, original: Any, scorer: Scorer, classes: int) -> 
             return [body("Identity", voted), voted]
     parts = [body("Flatten", body("Cast", maps.get(name, name), to=_DOUBLE)) for name in scores]
     found = body("Concat", *parts, axis=1)
+    if not classes:
+        return [found, body("Identity", found)]
     found = found if scorer.order is None else body("Gather", found, scorer.order, axis=1)
     # One column stands for the second of two classes, so a first goes before it.
     first = body("Sub", 1.0, found) if scorer.probabilities else body("Mul", found, 0.0)
@@ -225,10 +229,10 @@ def _decide(
     mean, votes = (
         graph("MatMul", graph("Transpose", each, perm=[1, 2, 0]), score.weights) for each in scanned
     )
-    logits = graph("Log", graph("Max", mean, 1e-300))
-    logits = graph(
-        "MatMul", logits, np.array([[-1.0], [1]]) if size == 2 else np.eye(size) - 1 / size
-    )
+    logits = graph("Log", graph("Max", mean, 1e-300)) if size else mean
+    if size:
+        centring = np.array([[-1.0], [1]]) if size == 2 else np.eye(size) - 1 / size
+        logits = graph("MatMul", logits, centring)
     if (correction := score.averaging.correction) is not None:
         own = score.correction
         values = graph(
@@ -252,6 +256,9 @@ def _decide(
         logits = graph(
             "Add", graph("Min", graph("Max", logits, -correction.limit), correction.limit), values
         )
+    if not size:
+        graph("Cast", logits, to=TensorProto.FLOAT, name="prediction")
+        return TensorProto.FLOAT
     if size == 2:
         logits = graph("MatMul", logits, np.array([[0.0, 1]]))
     graph("Cast", graph("Softmax", logits, axis=1), to=TensorProto.FLOAT, name="probabilities")

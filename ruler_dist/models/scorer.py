@@ -113,7 +113,14 @@ def fit_scorer(
     whole = without_gaps(rows, scorer.own.domain)
     scorer = _taking(scorer, whole, from_csv=from_csv)
     box, results = scorer.box, scorer.ask(scorer.box.call, whole)
-    if _are_answers(results, box, settings, labels):
+    if settings.is_regression:
+        if results.dtype.kind not in "fiu" or box.classes is not None:
+            refuse("A regression needs a model that returns numbers, and this one is a classifier.")
+        gives_probabilities(results, settings)
+        scorer = replace(scorer, scores=box.call, outputs=1)
+    elif box.is_regressor:
+        raise InputError("bad_model", 'The model is a regressor. Set model.task = "regression".')
+    elif _are_answers(results, box, settings, labels):
         seen = box.classes or tuple(sorted({*results[:, 0].tolist()}, key=_sortable))
         classes, places = _classes(seen, labels, complete=box.classes is not None)
         scorer = replace(scorer, classes=classes, outputs=len(classes), places=places)

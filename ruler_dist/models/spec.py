@@ -9,7 +9,7 @@ import numpy as np
 
 from ruler_dist.config.schema import Frl
 from ruler_dist.core.arrays import Doubles, Floats
-from ruler_dist.core.errors import InputError
+from ruler_dist.core.errors import InputError, refuse
 from ruler_dist.domain.task import Task
 from ruler_dist.domain.variants import Variants
 from ruler_dist.models.encoding import Encoding
@@ -96,10 +96,16 @@ class ModelSpec:
     def check_gradient(self) -> None:
         if isinstance(self.architecture, BlackBoxSpec) or self.may_be_wrapped:
             raise no_gradient()
+        if self.task.is_regression:
+            refuse(
+                "This follows the gradient of a class, and a regression has none. Use --strategy "
+                "aequitas, random, sg or data, and --method neutral, ruler-plus or blind.",
+                "no_gradient",
+            )
 
     @property
     def classes(self) -> int:
-        return max(2, self.architecture.outputs)
+        return self.task.classes(self.architecture.outputs)
 
 
 def no_gradient() -> InputError:

@@ -34,7 +34,7 @@ class Encoder(nn.Module):
 
 
 class Standalone(nn.Module):
-    """From rows in the user's own units to each row's class index and probabilities."""
+    """From rows in the user's own units to each row's class index and probabilities, or number."""
 
     def __init__(
         self, model: nn.Module, encoding: Encoding, task: Task, *, probabilities: bool
@@ -44,7 +44,9 @@ class Standalone(nn.Module):
         self.training = False  # A program among the children would refuse eval().
         self._task, self._probabilities = task, probabilities
 
-    def forward(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        outputs = self.model(self.encoder(rows)).reshape(rows.shape[0], -1)
+    def forward(self, rows: Tensor) -> Tensor | tuple[Tensor, Tensor]:
+        outputs: Tensor = self.model(self.encoder(rows)).reshape(rows.shape[0], -1)
+        if self._task.is_regression:
+            return outputs[:, 0]
         logits = per_class(as_logits(outputs) if self._probabilities else outputs)
         return self._task.decide(logits), logits.softmax(1)

@@ -28,7 +28,7 @@ class Wrapper(nn.Module):
         if score.correction or score.variants.links:
             arrays |= {"matrix": matrix, "offset": offset, "in_logs": logged, "whole": whole}
         for name, array in arrays.items():
-            self.register_buffer(name, torch.tensor(array), persistent=False)
+            self.register_buffer(name, torch.tensor(np.ascontiguousarray(array)), persistent=False)
 
     def forward(self, inputs: Tensor) -> Tensor:
         own: dict[str, Any] = dict(self.named_buffers(recurse=False))

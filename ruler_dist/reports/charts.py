@@ -1,11 +1,15 @@
 """Where a chart's marks go. The templates draw them, and escape every label."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from ruler_dist.evaluation.audit_record import Group
+from ruler_dist.evaluation.measurement import Gap, Measurement
+
 WIDTH, HEIGHT = 400, 220
-LEFT, RIGHT, TOP, BOTTOM = 58, 388, 12, 184
+LEFT, RIGHT, TOP, BOTTOM = 58, 380, 12, 184
+_MOST_LINES = 6
 
 
 class Tick(NamedTuple):
@@ -57,3 +61,68 @@ def _decades(values: list[float]) -> list[float]:
 
 def _log(value: float, floor: float) -> float:
     return math.log10(max(value, floor))
+
+
+def over_shares(series: Mapping[str, Sequence[tuple[float, float]]], top: float = 1) -> Chart:
+    """Lines through points whose x is a share, and whose y is one of up to ``top``."""
+    marks = _steps(0, top)
+
+    def x(share: float) -> float:
+        return round(LEFT + (RIGHT - LEFT) * share, 1)
+
+    def y(share: float) -> float:
+        return round(BOTTOM + (TOP - BOTTOM) * share / marks[-1], 1)
+
+    return Chart(
+        {name: [(x(a), y(b)) for a, b in points] for name, points in series.items()},
+        [Tick(x(n / 4), f"{n / 4:.0%}") for n in range(5)],
+        [Tick(y(mark), f"{100 * mark:.6g}%") for mark in marks],
+    )
+
+
+def calibration(models: Mapping[str, Measurement]) -> Chart:
+    return over_shares(
+        {
+            name: [(b.predicted, b.observed) for b in each.calibration]
+            for name, each in models.items()
+        }
+    )
+
+
+def scores_by_group(groups: Sequence[Group]) -> list[Chart]:
+    """For each model, on one scale: the share of each of the largest groups in each score's bin."""
+    largest = sorted(sorted(groups, key=lambda each: -each.rows)[:_MOST_LINES], key=groups.index)
+    models = [
+        {
+            group.name: [
+                ((n + 0.5) / len(bins), count / group.rows) for n, count in enumerate(bins)
+            ]
+            for group in largest
+            for bins in [group.outcomes[model].scores]
+        }
+        for model in range(len(groups[0].outcomes))
+    ]
+    top = max((y for each in models for points in each.values() for _, y in points), default=0)
+    return [over_shares(each, top) for each in models] if top else []
+
+
+def stacked(parts: Sequence[float | None], reach: float) -> list[tuple[float, float]]:
+    """The left edge and the width of each part of a bar, in percent. Zero is in the middle."""
+    edges, placed = [50.0, 50.0], []
+    for width in (50 * (part or 0) / (reach or 1) for part in parts):
+        placed.append((round(edges[width > 0] + min(width, 0), 2), round(abs(width), 2)))
+        edges[width > 0] += width
+    return placed
+
+
+def reach_of(gaps: Iterable[Gap]) -> float:
+    """How far from zero the longest of some bars goes."""
+    return max(
+        (sum(max(0, sign * part) for part in parts_of(gap)) for gap in gaps for sign in (1, -1)),
+        default=0,
+    )
+
+
+def parts_of(gap: Gap) -> tuple[float, float, float]:
+    proxy = gap.proxy or 0
+    return gap.direct, proxy, gap.total - gap.direct - proxy

@@ -3,11 +3,20 @@
 from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
 
-from ruler_dist.evaluation.measurement import POPULATIONS, Measurement, Population, Unfairness
+from ruler_dist.evaluation import wording
+from ruler_dist.evaluation.intervals import interval
+from ruler_dist.evaluation.measurement import Measurement, Population, Unfairness
 from ruler_dist.evaluation.wording import percent
 from ruler_dist.reports.report import Report
 
-Tone = Literal["good", "bad", "plain"]
+Tone = Literal["good", "caution", "bad", "plain"]
+
+POPULATIONS = {"domain": "possible applicants", "data": "real rows"}
+_CAUTIONS = {
+    "proxy_gap": "bias remains in other features",
+    "ratio_fell": "a group now fares worse",
+    "selection_moved": "the overall outcome has moved",
+}
 
 
 class Verdict(NamedTuple):
@@ -18,25 +27,40 @@ class Verdict(NamedTuple):
 
 def of_measurement(measurement: Measurement) -> Verdict:
     entries = _together(measurement)
-    sentences = [
-        f"{_opening(entry)} changes the decision for {_share(entry)}." for entry in entries
+    sentences = wording.proof(measurement) + [
+        f"{_opening(entry)} changes the decision for {_share(entry)}."
+        for entry in entries
+        if not entry.proven
     ]
+    sentences += _ratios(measurement)
     if measurement.accuracy is not None:
         sentences.append(f"Its accuracy is {measurement.accuracy:.2%}.")
-    statuses = {gate.status for gate in measurement.gates}
+    statuses, ignored = {gate.status for gate in measurement.gates}, measurement.ignored
+    has_parts = any(gap.proxy is not None for gap in measurement.gaps)
     tone: Tone = "good" if statuses else "plain"
     if measurement.collapsed:
         tone, headline = "bad", "gives everyone one answer, so its rates mean nothing"
-    elif not entries:
-        tone, headline = "plain", "is given no sensitive attribute, so it has no rate"
     elif "fail" in statuses:
-        tone, headline = "bad", "discriminates more often than its limits allow"
+        is_rate = any(g.status == "fail" and g.name in POPULATIONS for g in measurement.gates)
+        tone, headline = (
+            "bad",
+            "discriminates more often than its limits allow"
+            if is_rate
+            else "is outside its limits",
+        )
     elif "inconclusive" in statuses:
         tone, headline = "bad", "cannot be shown to be within its limits"
+    elif any(each.code == "proxy_gap" for each in measurement.warnings):
+        tone, headline = "caution", "discriminates through features that stand in for an attribute"
+    elif ignored and not has_parts and not any(entry.count for entry in entries):
+        tone = "plain"
+        headline = f"ignores {wording.listed(ignored, 'and')}, but was not checked for proxies"
     elif statuses:
-        headline = "is within its limits"
+        tone, headline = "plain" if ignored and not has_parts else tone, "is within its limits"
     elif any(entry.count for entry in entries):
         headline = f"treats some people differently for their {_attributes(entries[0])} alone"
+    elif ignored:
+        headline = f"ignores {wording.listed(ignored, 'and')}, and shows no clear use of proxies"
     else:
         headline = (
             f"was never seen to treat a person differently for {_attributes(entries[0])} alone"
@@ -51,8 +75,19 @@ def of_repair(report: Report) -> Verdict:
         f"{_opening(new)} changed the decision for {_share(old)} before, and {_share(new)} after."
         for old, new in pairs
     ]
+    sentences = wording.proof(after) + sentences + _ratios(after, before)
     if before.accuracy is not None:
         sentences.append(f"Accuracy went from {before.accuracy:.2%} to {after.accuracy:.2%}.")
+    if before.rmse is not None and after.rmse is not None:
+        sentences.append(
+            f"The typical error went from {wording.amount(before.rmse)} "
+            f"to {wording.amount(after.rmse)}."
+        )
+    if (changes := report.changes) is not None:
+        sentences.append(
+            f"{changes.changed:,} of {changes.rows:,} decisions changed, {changes.needless:,} of "
+            "them where no attribute had mattered."
+        )
     if any(gate.name == "class_constraints" for gate in report.gates):
         was, now = (max(c.natural_error or 0 for c in each.classes) for each in (before, after))
         sentences.append(f"The worst class's error went from {was:.2%} to {now:.2%}.")
@@ -69,6 +104,16 @@ def of_repair(report: Report) -> Verdict:
         sentences.append('"Before" is the adversarially pre-trained model.')
     elif rose:
         tone, headline = "bad", f"added to individual discrimination on {' and '.join(rose)}"
+    elif not any(old.count for old, _ in pairs):
+        fell_too = any(w.code == "proxy_gap" for w in before.warnings)
+        tone = "good" if fell_too else "plain"
+        headline = (
+            "removed the bias that came through other features"
+            if fell_too
+            else "found no individual discrimination to remove"
+        )
+    elif all(new.proven for _, new in pairs):
+        tone, headline = "good", "removed all individual discrimination, and that is proven"
     elif len(fell) == len(pairs):
         most = all(2 * (new.high or 0) < (old.low or 0) for old, new in pairs)
         tone = "good"
@@ -77,6 +122,14 @@ def of_repair(report: Report) -> Verdict:
         headline = f"clearly reduced individual discrimination on {fell[0]} only"
     else:
         headline = "made no clear change to individual discrimination"
+    if cautions := [_CAUTIONS[each.code] for each in report.warnings if each.code in _CAUTIONS]:
+        headline = headline.removesuffix(", and that is proven").replace(
+            "the bias that", "bias that"
+        )
+        tone, headline = (
+            "bad" if tone == "bad" else "caution",
+            f"{headline}, but {wording.listed(cautions, 'and')}",
+        )
     return Verdict(tone, f"The repair {headline}.", sentences)
 
 
@@ -89,18 +142,55 @@ def of_comparison(reports: Mapping[str, Report]) -> Verdict:
     passing = {name: report.after for name, report in reports.items() if report.passed}
     if not passing:
         return Verdict("bad", "None of these runs met its conditions.", [])
-    rows = {name: after.entries("data")[-1] for name, after in passing.items()}
-    fairest = min(rows, key=lambda name: rows[name].high or 0)
-    level = [name for name in rows if not _is_below(rows[fairest], rows[name])]
-    best = max(level, key=lambda name: passing[name].accuracy or 0)
-    sentences = [
-        f"Its unfairness there is {_share(rows[best])}, at {passing[best].accuracy:.2%} accuracy."
+    warned = {name for name in passing if any(w.code in _CAUTIONS for w in reports[name].warnings)}
+    sentences = [f"{name} did not meet its conditions." for name in reports if name not in passing]
+    sentences += [
+        f"{name} has a warning about groups, below." for name in passing if name in warned
     ]
-    sentences += [f"{name} did not meet its conditions." for name in reports if name not in passing]
-    if len(level) == 1:
-        return Verdict("plain", f"{best} is the fairest on real rows.", sentences)
-    tie = f"{', '.join(level)} cannot be told apart for fairness on real rows."
-    return Verdict("plain", f"{best} is the most accurate of the fairest runs.", [*sentences, tie])
+    rows = {
+        name: after.entries("data")[-1] for name, after in passing.items() if name not in warned
+    }
+    if not rows:
+        return Verdict("caution", "Each of these runs leaves a concern.", sentences)
+    level = [
+        name for name in rows if not any(_is_below(other, rows[name]) for other in rows.values())
+    ]
+    accuracies = {
+        name: interval((passing[name].accuracy or 0) * rows[name].total, rows[name].total)
+        for name in level
+    }
+    best = [
+        name for name in level if accuracies[name][1] >= max(low for low, _ in accuracies.values())
+    ]
+    if len(best) > 1:
+        headline = f"{wording.listed(best, 'and')} cannot be told apart, for fairness or accuracy."
+        return Verdict("plain", headline, sentences)
+    sentences.insert(
+        0, f"On real rows, an attribute changes its decision for {_share(rows[best[0]])}."
+    )
+    if len(rows) == 1:
+        return Verdict("plain", f"Only {best[0]} leaves no concern.", sentences)
+    what = (
+        "the fairest on real rows" if len(level) == 1 else "the most accurate of the fairest runs"
+    )
+    return Verdict("plain", f"{best[0]} is {what}.", sentences)
+
+
+def _ratios(measurement: Measurement, before: Measurement | None = None) -> list[str]:
+    """A sentence on the group that fares worst."""
+    if not (lowest := wording.lowest_ratios(measurement)):
+        return []
+    group = min(lowest, key=lambda each: each.ratio or 0)
+    was = before.groups[measurement.groups.index(group)].ratio if before and before.groups else None
+    what = (
+        "gets on average {} times as much"
+        if measurement.is_regression
+        else "is selected {} times as often"
+    )
+    return [
+        f"{group.attribute} “{group.group}” {what.format(f'{group.ratio:.2f}')} as the group that "
+        f"fares best{'' if was is None else f' ({was:.2f} before)'}."
+    ]
 
 
 def _differences(reports: list[Report]) -> Iterator[str]:
@@ -122,12 +212,11 @@ def _is_below(one: Unfairness, other: Unfairness) -> bool:
 
 
 def _attributes(entry: Unfairness) -> str:
-    *others, last = entry.attributes
-    return f"{', '.join(others)} or {last}" if others else last
+    return wording.listed(entry.attributes)
 
 
 def _opening(entry: Unfairness) -> str:
-    people = f"{entry.total:,} possible people"
+    people = f"{entry.total:,} possible applicants"
     whom = f"all {people}" if entry.exact else f"{people} drawn at random"
     if entry.population == "data":
         whom = f"the {entry.total:,} measured rows"
@@ -135,6 +224,8 @@ def _opening(entry: Unfairness) -> str:
 
 
 def _share(entry: Unfairness) -> str:
+    if entry.proven:
+        return "no one"
     if entry.count or entry.exact:
         return f"{'at least ' if entry.lower_bound else ''}{percent(entry.rate or 0)}"
     return f"none (up to {percent(entry.high or 0)} cannot be ruled out)"

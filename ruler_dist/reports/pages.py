@@ -1,6 +1,8 @@
 """Reports for people: each is one HTML file, with no script and nothing to fetch."""
 
+import re
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from pathlib import Path
 
 from ruler_dist.config.schema import spell
@@ -8,9 +10,22 @@ from ruler_dist.core.errors import InputError
 from ruler_dist.core.storage import replacing
 from ruler_dist.evaluation import wording
 from ruler_dist.evaluation.audit_record import Audit
+from ruler_dist.evaluation.group_warnings import CAUTIONS
 from ruler_dist.evaluation.measurement import Measurement
 from ruler_dist.reports import charts, headlines
 from ruler_dist.reports.report import HistoryLine, Report
+
+# The page's own words for those of the terminal and the config.
+_PLAIN = {
+    "Domain:": "Possible applicants:",
+    "Rows:": "Real rows:",
+    "domain draws": "possible applicants",
+    "the whole domain": "all possible applicants",
+    "the domain includes": "the possible applicants include",
+    "tie it with [[linked]]": "have it change with the attribute",
+    "[features]": "the features",
+    "`": "",
+}
 
 
 def of_repair(report: Report, history: Sequence[HistoryLine], audit: Audit | None) -> str:
@@ -23,6 +38,7 @@ def of_repair(report: Report, history: Sequence[HistoryLine], audit: Audit | Non
         warnings=report.warnings,
         history=history,
         audit=audit,
+        created=report.created,
     )
 
 
@@ -36,11 +52,16 @@ def of_measurement(measurement: Measurement, audit: Audit) -> str:
         warnings=measurement.warnings,
         history=(),
         audit=audit,
+        created=now(),
     )
 
 
 def of_comparison(reports: Mapping[str, Report]) -> str:
     return _render("comparison.html", reports=reports, verdict=headlines.of_comparison(reports))
+
+
+def now() -> str:
+    return datetime.now().astimezone().isoformat(timespec="seconds")
 
 
 def check_suffix(path: Path) -> None:
@@ -58,12 +79,20 @@ def _render(template: str, **values: object) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"wording": wording, "charts": charts, "zip": zip}
+    environment.globals |= {"wording": wording, "charts": charts, "zip": zip, "cautions": CAUTIONS}
     environment.filters |= {
         "percent": wording.percent,
         "number": "{:,}".format,
-        "spell": lambda value: "(missing)" if value is None else spell(value),
+        "spell": lambda value: (
+            "(missing)"
+            if value is None
+            else f"{value:.7g}"
+            if isinstance(value, float)
+            else spell(value)
+        ),
         "of": _share,
+        "plain": _plain,
+        "scores": wording.scores,
     }
     return environment.get_template(template).render(values)
 
@@ -77,3 +106,7 @@ def _share(count: float, total: int) -> str:
 def write(path: Path, page: str) -> None:
     with replacing(path) as draft:
         draft.write_text(page, encoding="utf-8")
+
+
+def _plain(text: str) -> str:
+    return re.sub("|".join(map(re.escape, _PLAIN)), lambda found: _PLAIN[found[0]], text)

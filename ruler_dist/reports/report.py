@@ -36,6 +36,14 @@ class RoleTime(Struct, frozen=True):
     waiting_seconds: float
 
 
+class Changes(Struct, frozen=True):
+    """The test ``rows``, those whose decision ``changed``, and those of them that were no IDI."""
+
+    rows: int
+    changed: int
+    needless: int
+
+
 class Report(Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     version: str
@@ -49,6 +57,8 @@ class Report(Struct, frozen=True, kw_only=True):
     gates: tuple[Gate, ...]
     warnings: tuple[Notice, ...]
     remarks: tuple[str, ...] = ()
+    changes: Changes | None = None
+    created: str | None = None
     rows: dict[str, int]
     flaws: tuple[FlawCount, ...] = ()
     widths: tuple[int, ...]
@@ -84,6 +94,7 @@ class HistoryLine(Struct, frozen=True, kw_only=True, omit_defaults=True):
     balanced_accuracy: float | None
     domain_unfairness: float
     data_unfairness: float
+    rmse: float | None = None
     instance_rows: int
     rows_per_second: float
     multipliers: dict[str, list[float]] = {}

@@ -13,7 +13,7 @@ from ruler_dist.core.arrays import Floats
 from ruler_dist.core.errors import InputError
 from ruler_dist.data.own_values import OwnColumns
 from ruler_dist.data.schemas import from_frame
-from ruler_dist.domain.decoding import columns_of
+from ruler_dist.domain.decoding import columns_of, predictions_of
 from ruler_dist.domain.variants import Variants
 
 
@@ -24,7 +24,7 @@ class PairTable:
         """With the user's ``own`` columns, the table has their types."""
         self._own, self._dtype = own, variants.domain.dtype
         self._axes, self._varying = variants.domain.axes, variants.varying
-        self._labels = pa.array(classes)
+        self._classes = classes
         name, uses = Counter(self.schema.names).most_common(1)[0]
         if uses > 1:
             raise InputError(
@@ -58,8 +58,8 @@ class PairTable:
     def _columns(self, pairs: Pairs) -> Iterator[tuple[str, pa.Array]]:
         for place, numbers in enumerate(np.ascontiguousarray(pairs.rows.T)):
             yield from self._feature(place, numbers).items()
-        yield "prediction", self._labels.take(pairs.predictions)
+        yield "prediction", predictions_of(self._classes, pairs.predictions)
         for place in self._varying:
             columns = self._feature(place, np.ascontiguousarray(pairs.others[:, place]))
             yield from ((f"other_{name}", column) for name, column in columns.items())
-        yield "other_prediction", self._labels.take(pairs.other_predictions)
+        yield "other_prediction", predictions_of(self._classes, pairs.other_predictions)

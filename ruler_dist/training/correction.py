@@ -13,12 +13,18 @@ from msgspec.structs import replace
 
 from ruler_dist.backends.base import Predictor
 from ruler_dist.backends.objectives import Loss
-from ruler_dist.core.arrays import Doubles, Floats
+from ruler_dist.core.arrays import Doubles
 from ruler_dist.core.randomness import Stream
 from ruler_dist.domain.rows import Rows
 from ruler_dist.domain.task import per_class
-from ruler_dist.evaluation.neutral_score import FittedScore, representative_settings
-from ruler_dist.evaluation.reference import SmallNetwork, bounded, reference_for, train_reference
+from ruler_dist.evaluation.neutral_score import FittedScore, averaged
+from ruler_dist.evaluation.reference import (
+    SmallNetwork,
+    bounded,
+    neutral_table,
+    reference_for,
+    train_reference,
+)
 from ruler_dist.models.encoding import Encoding
 from ruler_dist.models.mlp import MLP
 from ruler_dist.models.wrapper import Averaging, Correction, NeutralScore, complete
@@ -45,7 +51,8 @@ def fit_correction(
     )
     predicted = network.replica(state).logits(bounded(judged.features, replica.domain))
     predicted = scale * predicted.reshape(effects.shape)
-    own = np.clip(fitted.logits, -_LOGIT_LIMIT, _LOGIT_LIMIT)
+    limit = 1e300 if task.is_regression else _LOGIT_LIMIT
+    own = np.clip(fitted.logits, -limit, limit)
 
     def levelled(logits: Doubles) -> Doubles:
         return logits + task.shift_to(fitted.level, logits, judged.weights)
@@ -53,6 +60,8 @@ def fit_correction(
     def gains(logits: Doubles, attribute: int) -> Doubles:
         """What each row gets from the attribute towards its decision."""
         chosen = task.decide(levelled(logits))
+        if task.is_regression:
+            return np.asarray(effects[:, attribute, 0] * chosen)
         return np.asarray(per_class(effects[:, attribute])[np.arange(len(judged)), chosen])
 
     multiples = np.zeros(attributes)
@@ -87,7 +96,7 @@ def fit_correction(
             for name, each in zip(names, (*encoding, *bounds), strict=True)
         },
         layers=[(weight.tolist(), bias.tolist()) for weight, bias in layers],
-        limit=_LOGIT_LIMIT,
+        limit=limit,
     )
     return replace(fitted.averaging, correction=correction)
 
@@ -98,22 +107,17 @@ def _references(
     """The references' neutral logits, and each attribute's effect: (rows, attributes, outputs)."""
     network, task = reference_for(replica, training), replica.task
     variants, rows = network.spec.variants, bounded(judged.features, replica.domain)
-    values, shares = representative_settings(variants, judged)
-    values = np.minimum(
-        values, (variants.domain.high + variants.domain.step)[list(variants.sensitive)]
-    )
-    neutral, effects = [], []
+    (values, shares), neutral, effects = neutral_table(variants, judged), [], []
+    together = complete(variants, variants.settings(variants.sensitive, values))
+    alone = [
+        variants.settings([place], values[:, [n]]) for n, place in enumerate(variants.sensitive)
+    ]
     for number in range(_REFERENCES):
         reference = network.replica(train_reference(network, training, stream.child(number)))
-
-        def averaged(table: Floats, reference: Predictor = reference) -> Doubles:
-            scores = task.scores(reference.variant_logits(rows, table))
-            return np.asarray(task.logits_of(np.tensordot(shares, scores, 1)))
-
         own = task.logits_of(task.scores(reference.logits(rows)))
-        neutral.append(averaged(complete(variants, variants.settings(variants.sensitive, values))))
-        tables = (variants.settings([a], values[:, [n]]) for n, a in enumerate(variants.sensitive))
-        alone = [neutral[-1]] if len(variants.sensitive) == 1 else map(averaged, tables)
-        effects.append(np.stack([own - each for each in alone], axis=1))
+        neutral.append(averaged(reference, rows, together, shares))
+        effects.append(
+            np.stack([own - averaged(reference, rows, each, shares) for each in alone], 1)
+        )
     effect = np.mean(effects, axis=0)
     return np.mean(neutral, axis=0), effect - effect.mean(axis=0)

@@ -9,7 +9,7 @@ from ruler_dist.backends.ascent import Budget, ascend
 from ruler_dist.backends.placement import BackendOptions, place, place_trainer
 from ruler_dist.core.errors import RunError
 from ruler_dist.core.randomness import Stream, seeded
-from ruler_dist.evaluation.counts import Draws, count_task
+from ruler_dist.evaluation.counts import Draws
 from ruler_dist.models import modules
 from ruler_dist.models.mlp import MLP, new_state
 from ruler_dist.models.spec import Placement
@@ -33,7 +33,7 @@ def test_draws_counts_and_searches_are_those_of_the_cpu(seed, device):
     drawn = there.draw(stream, 10**10, 10**10 + 500).cpu().numpy()
     assert np.array_equal(drawn, host.domain.draw(stream, 10**10, 10**10 + 500))
 
-    tally = count_task(host, Draws(stream, 0, 2000))
+    tally = Draws(stream, 0, 2000)(host)
     ours = Draws(stream, 0, 2000)(there)
     np.testing.assert_allclose(
         [*ours.idis, *ours.predicted], [*tally.idis, *tally.predicted], atol=1

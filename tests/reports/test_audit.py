@@ -10,7 +10,8 @@ from ruler_dist.config.parsing import parse_config
 from ruler_dist.config.schema import Feature
 from ruler_dist.domain.axes import Axis
 from ruler_dist.domain.variants import Variants
-from ruler_dist.evaluation.groups import group_of, groups
+from ruler_dist.evaluation.groups import group_of
+from ruler_dist.evaluation.outcomes import groups
 from ruler_dist.evaluation.proxies import proxies
 from tests.cases import QUICK, loans_table
 
@@ -73,7 +74,7 @@ def test_examples_are_true_and_real_only_on_request(cli, audited, real):
 def test_a_number_with_many_values_is_banded():
     axis = Axis.of("age", Feature(type="integer", min=18, max=90))
     counts = np.bincount(group_of(axis, np.array([5, 30, 31, 90, 99], np.float32)))
-    named = {each.name: each.rows for each in groups(axis, np.tile(counts[:, None], 11))}
+    named = {each.name: each.rows for each in groups(axis, np.tile(counts[:, None], 32))}
     assert named == {"18 to 30": 2, "31 to 43": 1, "83 to 90": 2}
 
 

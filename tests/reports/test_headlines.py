@@ -28,7 +28,7 @@ def counted(measurement, domain, data):
     [
         ((0, 5), "good", "removed most"),
         ((5, 700), "good", "removed some"),
-        ((5, 990), "plain", "on domain draws only"),
+        ((5, 990), "plain", "on possible applicants only"),
         ((990, 1010), "plain", "no clear change"),
         ((5, 1300), "bad", "added to individual discrimination on real rows"),
     ],

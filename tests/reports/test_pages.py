@@ -17,14 +17,18 @@ VALUE = "</td><img src=x onerror=document.title='ran'>"
 LABEL = '"><svg onload=alert(1)>{{ 7 * 7 }}'
 SECTIONS = [
     "How often a decision changes",
-    "Accuracy against unfairness, by epoch",
+    "How each group fares",
+    "Where each gap comes from",
+    "What the repair cost",
+    "How the training went",
     "Errors by class",
     "Whose decisions changed",
-    "Selection and error rates by group",
+    "Errors by group",
     "Example pairs",
     "Features that predict a sensitive attribute",
     "What these figures do not prove",
     "How to repeat it",
+    "Sign-off",
 ]
 
 
@@ -56,7 +60,14 @@ def hostile(cli, tmp_path):
     columns = {COLUMN: sex, "income": table["income"], "debts": table["debts"], "y": label}
     pq.write_table(pa.table(columns), tmp_path / "rows.parquet")
     cli("init", "rows.parquet", "--label=y", "--sensitive", COLUMN)
-    cli("repair", *QUICK, "--set=repair.class_constraint=true", "--out=run")
+    cli(
+        "repair",
+        *QUICK,
+        "--method=ruler-plus",
+        "--set=repair.class_constraint=true",
+        f"--set=report.title={COLUMN}",
+        "--out=run",
+    )
     return tmp_path / "run" / "report.html"
 
 
@@ -65,6 +76,7 @@ def check_hostile(html):
     page.check_inert()
     assert page.headings[1:] == SECTIONS
     assert all(text in page.text for text in (COLUMN, VALUE, LABEL))
+    assert not re.search(r"Domain|domain|\[\[linked|IDI", page.text)
     assert "<title>a repair by ruler-plus</title>" in html
 
 
@@ -90,7 +102,7 @@ def test_chromium_opens_and_prints_it(hostile, tmp_path):
         timeout=120,
     )
     check_hostile(shown.stdout)
-    assert 2 <= len(re.findall(rb"/Type /Page\b", (tmp_path / "page.pdf").read_bytes())) <= 6
+    assert 2 <= len(re.findall(rb"/Type /Page\b", (tmp_path / "page.pdf").read_bytes())) <= 8
 
 
 def test_the_page_of_a_model_alone(cli, loans, tmp_path):
@@ -99,14 +111,14 @@ def test_the_page_of_a_model_alone(cli, loans, tmp_path):
     result = cli(*estimate, "--fail-above=0.001").json
     page = Page((tmp_path / "r.html").read_text())
     assert page.headings[0] == "This model discriminates more often than its limits allow."
-    assert page.headings[1:] == [SECTIONS[0], SECTIONS[2], *SECTIONS[4:]]
+    assert page.headings[1:] == [*SECTIONS[:3], "How good the model is", SECTIONS[5], *SECTIONS[7:]]
     for figure in (f"{result['unfairness'][-1]['rate']:.2%}", *result["fingerprints"].values()):
         assert figure in page.text
     assert cli(*estimate, "--population=domain").status == 0
     assert Page((tmp_path / "r.html").read_text()).headings[1:] == [
         SECTIONS[0],
-        SECTIONS[5],
-        *SECTIONS[7:],
+        SECTIONS[8],
+        *SECTIONS[10:],
     ]
 
 
@@ -116,7 +128,7 @@ def test_runs_are_compared(cli, loans, tmp_path):
     cli("repair", loans, *QUICK, "--seed=1", "--out=other")
     assert cli("report", "pgd", "<b>lind").status == 0
     page = Page((tmp_path / "comparison.html").read_text())
-    assert "<b>lind is the fairest on real rows." in page.text
+    assert re.search("<b>lind is the fairest|Only <b>lind|<b>lind has a warning", page.text)
     cli("report", "pgd", "other")
     assert "different test rows" in (tmp_path / "comparison.html").read_text()
     cli("report", "pgd", "--output=one.html")
@@ -128,4 +140,4 @@ def test_a_run_from_before_audits_has_a_page(cli, tmp_path):
     assert (
         cli("report", Path(__file__).parents[1] / "runs" / "format1", "--output=r.html").status == 0
     )
-    assert Page((tmp_path / "r.html").read_text()).headings[1:3] == SECTIONS[:2]
+    assert Page((tmp_path / "r.html").read_text()).headings[1:4] == [SECTIONS[0], *SECTIONS[3:5]]

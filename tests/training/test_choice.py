@@ -7,7 +7,7 @@ from ruler_dist.config.schema import Warmup
 from ruler_dist.evaluation.counts import Counts
 from ruler_dist.training.methods.warm_up import WarmUp
 from ruler_dist.training.validation import Epoch, Score
-from tests.cases import method_of, random_case
+from tests.cases import method_of, random_case, stats_of
 
 
 def score(correct, domain=(0, 0), data=0, collapsed=False):
@@ -42,7 +42,7 @@ def kept(method, *scores, budget=None):
 def warm_up(**settings):
     config = replace(random_case(0).config, warmup=Warmup(**settings))
     return WarmUp(
-        resolve(config, WarmUp.resolve(config.repair, 10, 1), (0, 1), 10, 1), np.array([5, 5])
+        resolve(config, WarmUp.resolve(config.repair, 10, 1), (0, 1), 10, 1), stats_of([5, 5])
     )
 
 

@@ -67,7 +67,7 @@ class FusedBackend(Differentiable, Learner):
 
     def variant_predictions(self, rows: Floats, table: Floats) -> Array:
         """Two classes are told in a type that is narrow, and so quick to compare."""
-        if (logits := self.variant_logits(rows, table)).shape[-1] > 2:
+        if (logits := self.variant_logits(rows, table)).shape[-1] > 2 or self.task.is_regression:
             return self.decide(logits)
         chosen = np.empty(logits.shape[:-1], np.int8)
         if not inference.above(margin(logits).ravel(), np.float32(self.task.cut), chosen.ravel()):
@@ -75,7 +75,7 @@ class FusedBackend(Differentiable, Learner):
         return chosen
 
     def proven_predictions(self, rows: Floats) -> Ints:
-        predictions = np.full(len(rows), -1)
+        predictions: Ints = super().proven_predictions(rows)
         if self._prover is not None:
             bounds.prove(self._net, self._encoding, self._prover, self._rows(rows), predictions)
         return predictions
@@ -121,7 +121,7 @@ class FusedBackend(Differentiable, Learner):
         symbols, variants = len(self._slots), self.variants
         # A proof costs a forward pass for each part of a form, and about two for the ReLUs.
         worthwhile = (symbols + 4) / (variants.combinations + 1)
-        if worthwhile > 0.8:
+        if worthwhile > 0.8 or self.task.is_regression:
             return None
         settings = self._settings(variants.full_table)  # NaN stands for a row's own value.
         inputs = inference.encode_settings(self._encoding, settings)

@@ -47,11 +47,15 @@ def _lines(inferred: InferredConfig) -> Iterator[str]:
     yield 'method = "neutral"   # The model answers as it would on average over the attributes'
     yield "\n# Without a model, a new network is trained first. For your own, give each feature the"
     yield "# mean, scale or encode that it expects, and:"
-    yield "# [model]"
+    yield "[model]" if config.model.is_regression else "# [model]"
     yield '# model = "net.py:build"'
     yield '# weights = "net.pt"'
-    yield '# output = "logits"   # or "probabilities"'
-    yield "# threshold = 0.5"
+    if config.model.is_regression:
+        yield 'task = "regression"'
+        yield "# tolerance = 50   # The change in a prediction that counts, in the label's units"
+    else:
+        yield '# output = "logits"   # or "probabilities"'
+        yield "# threshold = 0.5"
 
 
 def _comment(text: str) -> list[str]:

@@ -28,6 +28,7 @@ class InferredConfig:
     left_out: dict[str, str] = field(default_factory=dict)
     warnings: list[Notice] = field(default_factory=list)
     links: list[Link] = field(default_factory=list)
+    label_is_number: bool = False
 
     @property
     def notices(self) -> list[Notice]:
@@ -55,6 +56,8 @@ def infer_features(
     if data.label is not None and (not supplied or source.has_column(data.label)):
         label = own(data.label)
     inferred.left_out = dict.fromkeys(map(own, data.ignore or ()), "it is ignored")
+    if data.sample_weight is not None and source.has_column(data.sample_weight):
+        inferred.left_out[own(data.sample_weight)] = "it is the sample weight"
     index = (source.schema.pandas_metadata or {}).get("index_columns", [])
     for column in source.schema:
         if column.name in index:
@@ -110,6 +113,7 @@ def infer_features(
     check_config(inferred.config)
     coded = {chosen[name][0]: _coded(chosen[name][1], columns[name], columns) for name in order}
     _add_hints(inferred, coded, answers)
+    inferred.label_is_number = answers is not None and kinds.is_quantity(answers)
     return inferred
 
 

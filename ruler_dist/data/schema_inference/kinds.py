@@ -55,6 +55,11 @@ def is_number(column: Column) -> bool:
     return column.not_a_number is None and not column.categorical
 
 
+def is_quantity(label: Column) -> bool:
+    """Whether a label is an amount to predict, and no class: a number with many values."""
+    return is_number(label) and len(label.counts) > _FEW
+
+
 def is_code(column: Column, *, is_typed: bool) -> bool:
     """Whether a model would not get the column's own values from numbers: text, or many digits."""
     if pa.types.is_integer(column.kind):

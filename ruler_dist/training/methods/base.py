@@ -2,19 +2,20 @@
 
 import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from ruler_dist.backends.base import Predictor
-from ruler_dist.backends.objectives import Adam, Objective
+from ruler_dist.backends.objectives import Adam, Loss, Objective
 from ruler_dist.config.resolved import ResolvedConfig, ResolvedRepair, with_defaults
 from ruler_dist.config.schema import Repair, spell
-from ruler_dist.core.arrays import Doubles, Ints
+from ruler_dist.core.arrays import Doubles, Ints, Mask
 from ruler_dist.core.errors import InputError, refuse, suggest
 from ruler_dist.core.randomness import Stream, seeded
+from ruler_dist.data.stats import SplitStats
 from ruler_dist.domain.rows import Rows
 from ruler_dist.evaluation import guards
 from ruler_dist.evaluation.measurement import Gate, Population
@@ -36,6 +37,7 @@ class Situation:
     has_labels: bool
     has_gradient: bool
     reached: tuple[bool, ...]
+    is_regression: bool = False
 
 
 class Start(NamedTuple):
@@ -62,16 +64,26 @@ class Method:
     ranks_on_draws = False
     #: Whether ``search`` needs the weights that are being trained.
     reads_weights = True
+    serves_regression = False
     #: The default size of a round, which sets how stale the searched weights get.
     most_batches_per_block, blocks_per_round = 64, 8
 
-    def __init__(self, config: ResolvedConfig, counts: Ints) -> None:
-        """``counts`` has the number of training rows of each class."""
+    def __init__(self, config: ResolvedConfig, stats: SplitStats) -> None:
+        """``stats`` are those of the training rows."""
         self.settings, self.stream = config.repair, seeded(config.repair.seed, self.phase)
         # Every batch divides by the size of a full one, so a row counts the same in a short batch.
         self.pairs = room_for(self.settings, 2) if self.instance_size == 2 else 0
         labelled = self.settings.batch_rows - 2 * self.pairs
+        counts, sample = stats.classes, stats.sample
         self.class_weights = (_class_weights(config, counts) / labelled).astype(np.float32)
+        self.mean_weight, self.scale = float(sample.weights_or_ones.mean()) or 1, 1.0
+        if config.model.is_regression:
+            self.objective = self.objective._replace(originals=Loss.SQUARED_ERROR)
+            # Errors count in standard deviations of the label.
+            self.scale = (
+                float(sample.labels[sample.labelled].std()) or 1 if sample.labelled.any() else 1
+            )
+            self.class_weights = np.array([1 / labelled / self.scale**2])
         self.constraints: Constraints | None = None
         if self.settings.class_constraint and self.phase == "repair":
             self.constraints = Constraints(config.frl, counts, robust=False)
@@ -88,9 +100,12 @@ class Method:
                 f"Every sensitive feature has input = false, so {given.method} has nothing to "
                 "repair. Use --method neutral, or tie features that restate one with [[linked]]."
             )
+        if situation.is_regression and not cls.serves_regression:
+            refuse(f"{given.method} is for classifiers. Use neutral, ruler-plus or blind.")
         if given.form == "wrapper" or given.proxies:
             refuse("repair.form and repair.proxies are for --method neutral.")
-        return given
+        # The weights of a regressor's last layer are as large as its outputs, and must stay so.
+        return with_defaults(Repair, given, weight_decay=0.0 if situation.is_regression else None)
 
     @classmethod
     def resolve(cls, given: Repair, rows: int, combinations: int) -> ResolvedRepair:
@@ -131,7 +146,16 @@ class Method:
         self, network: Network, spec: ModelSpec, state: State, sample: Rows, pool: WorkerPool
     ) -> Start:
         """Get ready to train from ``state``. ``sample`` has some or all of the training rows."""
-        return Start(state, Adam(self.settings.weight_decay))
+        return Start(state, self.optimiser(state, {}))
+
+    def optimiser(self, state: State, frozen: Mapping[str, Mask]) -> Adam:
+        """A regressor's large weights take steps of their own size, and so does their bias."""
+        scales = {key: (~mask).astype(np.float32) for key, mask in frozen.items()}
+        for key in state if self.objective.originals == Loss.SQUARED_ERROR else ():
+            weight = state.get(key.removesuffix("bias") + "weight", state[key])
+            if weight.ndim == 2 and (size := 3 * float(np.sqrt(np.square(weight).mean()))) > 3:
+                scales[key] = size * scales.get(key, np.ones(state[key].shape, np.float32))
+        return Adam(self.settings.weight_decay, scales)
 
     def with_targets(self, rows: Rows, pool: WorkerPool) -> Rows:
         """Training rows that are held in memory, with any targets that never change."""
@@ -159,8 +183,13 @@ class Method:
         return SearchedBlock(self.labelled(originals), none, self.labelled(originals[:0]))
 
     def labelled(self, rows: Rows) -> Examples:
+        is_class = rows.labels.dtype.kind == "i"
+        weights = (
+            self.class_weights[rows.labels] if is_class else self.class_weights.repeat(len(rows))
+        )
+        weights = weights if rows.weights is None else weights * rows.weights / self.mean_weight
         targets = rows.labels.astype(np.float32)[:, None, None]
-        return Examples(rows.features[:, None], targets, self.class_weights[rows.labels, None])
+        return Examples(rows.features[:, None], targets, weights[:, None].astype(np.float32))
 
     def choose(self, best: Epoch, epoch: Epoch, start: Score) -> tuple[Epoch, bool]:
         """From the epoch kept so far and a new one: the one to keep, and whether to stop.

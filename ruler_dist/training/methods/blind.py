@@ -1,8 +1,5 @@
 """``blind``: the yardstick. The sensitive inputs are held still, and the model is retrained."""
 
-import numpy as np
-
-from ruler_dist.backends.objectives import Adam
 from ruler_dist.core.errors import refuse
 from ruler_dist.domain.rows import Rows
 from ruler_dist.models.cutting import cut_off
@@ -16,6 +13,8 @@ from ruler_dist.training.methods.schedules import CosineSchedule
 
 
 class Blind(CosineSchedule):
+    serves_regression = True
+
     def check(self, network: Network, spec: ModelSpec, sample: Rows) -> None:
         super().check(network, spec, sample)
         if not cut_off(network, spec, network.state, sample.features, links=False).whole:
@@ -29,7 +28,6 @@ class Blind(CosineSchedule):
     ) -> Start:
         """The saved model is blind, with no wrapper around it."""
         cut = cut_off(network, spec, state, sample.features, links=False)
-        scales = {key: (~mask).astype(np.float32) for key, mask in cut.frozen.items()}
         return Start(
-            cut.state, Adam(self.settings.weight_decay, scales), prove(network, spec, cut.state)[-1]
+            cut.state, self.optimiser(state, cut.frozen), prove(network, spec, cut.state)[-1]
         )

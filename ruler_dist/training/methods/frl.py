@@ -10,8 +10,8 @@ from ruler_dist.backends.base import Differentiable, Predictor, require
 from ruler_dist.backends.objectives import Loss, Objective
 from ruler_dist.config.resolved import ResolvedConfig
 from ruler_dist.config.schema import Repair
-from ruler_dist.core.arrays import Ints
 from ruler_dist.core.randomness import Stream
+from ruler_dist.data.stats import SplitStats
 from ruler_dist.domain.rows import Rows
 from ruler_dist.training.blocks import Examples, SearchedBlock
 from ruler_dist.training.constraints import Constraints, Multipliers
@@ -25,12 +25,12 @@ class Trades(Method):
     # A copy that was made for old weights no longer lies where the new ones are weakest.
     most_batches_per_block, blocks_per_round = 8, 2
 
-    def __init__(self, config: ResolvedConfig, counts: Ints) -> None:
-        super().__init__(config, counts)
+    def __init__(self, config: ResolvedConfig, stats: SplitStats) -> None:
+        super().__init__(config, stats)
         self._steps = config.frl.attack_steps
         copy_weight = config.frl.beta / config.repair.batch_rows
-        self.radii = np.full(len(counts), config.frl.epsilon, np.float32)
-        self.copy_weights = np.full(len(counts), copy_weight, np.float32)
+        self.radii = np.full(len(stats.classes), config.frl.epsilon, np.float32)
+        self.copy_weights = np.full(len(stats.classes), copy_weight, np.float32)
 
     def search(self, replica: Predictor, originals: Rows, stream: Stream) -> SearchedBlock:
         rows, radii = originals.features, self.radii[originals.labels]
@@ -38,6 +38,7 @@ class Trades(Method):
         copies, _ = attack(require(replica, Differentiable), rows, own, radii, self._steps)
         block = super().search(replica, originals, stream)
         weights = self.copy_weights[originals.labels]
+        weights = weights * (originals.weights_or_ones / self.mean_weight).astype(np.float32)
         perturbed = Examples(copies[:, None], block.originals.targets, weights[:, None])
         both = Examples._make(map(np.hstack, zip(block.originals, perturbed, strict=True)))
         return SearchedBlock(both, block.found, block.instances)
@@ -56,12 +57,12 @@ class Pretraining(Trades, CosineSchedule):
 class FairRobustLearning(Trades):
     constraints: Constraints
 
-    def __init__(self, config: ResolvedConfig, counts: Ints) -> None:
-        super().__init__(config, counts)
-        self.constraints = Constraints(config.frl, counts, robust=True)
+    def __init__(self, config: ResolvedConfig, stats: SplitStats) -> None:
+        super().__init__(config, stats)
+        self.constraints = Constraints(config.frl, stats.classes, robust=True)
         epochs, rate = config.frl.pretrain_epochs, config.warmup.learning_rate
         settings = replace(config.repair, epochs=epochs, learning_rate=rate)
-        self._pretraining = Pretraining(replace(config, repair=settings), counts)
+        self._pretraining = Pretraining(replace(config, repair=settings), stats)
 
     @classmethod
     def default_length(cls, given: Repair, rows: int) -> tuple[int, float, float]:

@@ -90,19 +90,20 @@ class Neutral(RulerPlus):
         self, network: Network, spec: ModelSpec, state: State, sample: Rows, pool: WorkerPool
     ) -> Start:
         self._original = state
-        (self._averaging,) = pool.map(
+        ((self._averaging, self.scale),) = pool.map(
             Evaluator.perform, self._fit, [sample.sample(TRAINING_ROWS, self.stream)]
         )
         if self.settings.form == "wrapper":
             return Start(wrap(state, self._averaging), Adam(0))
         cut = cut_off(network, spec, state, sample.features, links=True)
+        self.objective = Objective(*[self.objective.originals] * 2)
         self.reads_weights = not cut.whole
         if not cut.whole:
             self.objective, self.pairs = (
                 self.objective._replace(instances=Loss.PAIR_GAP),
                 room_for(self.settings, 2),
             )
-        scales = {key: (~mask).astype(np.float32) for key, mask in cut.frozen.items()}
+        scales = self.optimiser(state, cut.frozen).scales
         if (entry := network.architecture.entry) is not None:
             # Adam's steps are of one size, which would shake the weights of an unscaled input.
             inputs = spec.encoding.encode(
@@ -151,7 +152,8 @@ class Neutral(RulerPlus):
         if self.settings.proxies:
             yield "What reached the model through other features was taken out too."
 
-    def _fit(self, replica: Predictor, sample: Rows) -> Averaging:
+    def _fit(self, replica: Predictor, sample: Rows) -> tuple[Averaging, float]:
+        """The neutral score, and the size of a unit of its targets."""
         replica.load(self._original)
         replica = replica.inner if isinstance(replica, WrapperBackend) else replica
         judged = sample.sample(SAMPLE_ROWS, self.stream.child("judged"))
@@ -165,7 +167,7 @@ class Neutral(RulerPlus):
             rows = without_gaps(replica.domain.draw(self.stream, 0, _TRIAL_ROWS), replica.domain)
             scores = replica.task.scores(replica.logits(rows))
             averaging = replace(averaging, trial=(rows.tolist(), scores.tolist()))
-        return averaging
+        return averaging, float(fitted.logits.std()) or 1 if replica.task.is_regression else 1
 
     def _targets(self, replica: Predictor, rows: Floats) -> Floats:
         replica.load(self._original)
@@ -205,7 +207,8 @@ class Neutral(RulerPlus):
         return found, self._examples(rows[are_idis], targets, None)
 
     def _examples(self, rows: Floats, targets: Floats, weights: Floats | None) -> Examples:
-        weights = (np.ones(len(rows)) if weights is None else weights) / self.settings.batch_rows
+        weights = np.ones(len(rows)) if weights is None else weights / self.mean_weight
+        weights = weights / self.settings.batch_rows / self.scale**2
         return Examples(
             rows[:, None], targets[:, None].astype(np.float32), weights[:, None].astype(np.float32)
         )

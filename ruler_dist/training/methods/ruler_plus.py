@@ -13,6 +13,7 @@ from ruler_dist.training.methods.schedules import CosineSchedule
 
 class RulerPlus(CosineSchedule):
     objective, instance_size = Objective(instances=Loss.PAIR_GAP), 2
+    serves_regression = True
 
     def search(self, replica: Predictor, originals: Rows, stream: Stream) -> SearchedBlock:
         # Every seed gives a pair, so only the originals that head a batch need one.
@@ -26,7 +27,7 @@ class RulerPlus(CosineSchedule):
             replica, seeds, self.settings.sampled_variants, stream.child("variants")
         )
         weights = np.full(
-            pairs.shape[:2], self.settings.pair_weight / max(1, self.pairs), np.float32
+            pairs.shape[:2], self.settings.pair_weight / max(1, self.pairs) / self.scale, np.float32
         )
         instances = Examples(pairs, np.zeros_like(weights)[..., None], weights)
         return SearchedBlock(self.labelled(originals), found, instances)

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from ruler_dist.config.resolved import ResolvedConfig
 from ruler_dist.config.schema import Repair
-from ruler_dist.core.arrays import Ints
+from ruler_dist.data.stats import SplitStats
 from ruler_dist.training.methods.base import Method
 from ruler_dist.training.validation import Epoch, Score
 
@@ -14,23 +14,33 @@ class WarmUp(Method):
 
     phase = "warm-up"
 
-    def __init__(self, config: ResolvedConfig, counts: Ints) -> None:
+    def __init__(self, config: ResolvedConfig, stats: SplitStats) -> None:
         self._goal, repair = config.warmup, config.repair
+        rows = stats.rows if repair.stream else len(stats.sample)
         given = Repair(
             seed=repair.seed,
             epochs=config.warmup.max_epochs,
             batch_rows=repair.batch_rows,
             learning_rate=config.warmup.learning_rate,
             class_weight=repair.class_weight,
+            weight_decay=0 if config.model.is_regression else None,
         )
-        super().__init__(replace(config, repair=self.resolve(given, int(counts.sum()), 1)), counts)
+        super().__init__(replace(config, repair=self.resolve(given, rows, 1)), stats)
 
     def choose(self, best: Epoch, epoch: Epoch, start: Score) -> tuple[Epoch, bool]:
         """The first epoch that reaches the wanted accuracy or, without one, the most accurate.
 
         Patience does not run out while the best epoch gives one answer for all.
         """
-        best = max(best, epoch, key=lambda e: (not e.score.data.collapsed, e.score.data.accuracy))
+        best = max(
+            best,
+            epoch,
+            key=lambda e: (
+                not e.score.data.collapsed,
+                e.score.data.accuracy,
+                -(e.score.data.rmse or 0),
+            ),
+        )
         if self._goal.accuracy is not None:
             reached = epoch.score.data.accuracy >= self._goal.accuracy
             return epoch if reached else best, reached

@@ -1,0 +1,201 @@
+"""From the counts of an estimate to its measurement."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+import ruler_dist
+from ruler_dist.config.schema import spell
+from ruler_dist.core.notices import Notice
+from ruler_dist.domain.task import Regression
+from ruler_dist.domain.variants import Variants
+from ruler_dist.evaluation import flaws
+from ruler_dist.evaluation.counts import Counts
+from ruler_dist.evaluation.groups import group_rates
+from ruler_dist.evaluation.intervals import interval
+from ruler_dist.evaluation.measurement import (
+    CalibrationBin,
+    ClassErrors,
+    Fingerprints,
+    GroupRate,
+    Measurement,
+    Population,
+    ScoreGap,
+    Unfairness,
+)
+from ruler_dist.evaluation.spec import EvaluationSpec
+from ruler_dist.models.mlp import State
+from ruler_dist.models.weights import fingerprint
+
+
+def describe(
+    evaluation: EvaluationSpec,
+    state: State,
+    domain: Counts | None,
+    data: Counts | None,
+    proven: tuple[bool, ...],
+) -> Measurement:
+    answered, task = data or domain, evaluation.task
+    assert answered is not None
+    # What was measured overrules a proof.
+    found = sum(each.idis for each in (domain, data) if each is not None)
+    proven = tuple(np.logical_and(proven or False, np.equal(found, 0)).tolist())
+    groups, intersections = list[GroupRate](), list[GroupRate]()
+    if data is not None:
+        groups, intersections = group_rates(
+            evaluation.variants, data.sums["groups"], are_shares=not task.is_regression
+        )
+    return Measurement(
+        version=ruler_dist.__version__,
+        seed=evaluation.seed,
+        fingerprints=Fingerprints(fingerprint(state), f"{data.digest:016x}" if data else None),
+        **_regression(task, answered)
+        if isinstance(task, Regression)
+        else _classification(evaluation, answered),
+        unfairness=(
+            *_entries(evaluation.variants, "domain", domain, proven, is_whole=evaluation.exact),
+            *_entries(evaluation.variants, "data", data, proven, is_whole=False),
+        ),
+        groups=tuple(groups),
+        intersections=tuple(intersections),
+        flaws=flaws.counts(answered.flaws),
+        warnings=(*flaws.notices(answered.flaws), *_notices(evaluation, answered, proven)),
+    )
+
+
+def _classification(evaluation: EvaluationSpec, tally: Counts) -> dict[str, Any]:
+    counts = dict(zip(map(spell, evaluation.classes), tally.predicted.tolist(), strict=True))
+    figures: dict[str, Any] = {
+        "prediction_counts": counts,
+        "accuracy": None,
+        "balanced_accuracy": None,
+    }
+    if not (labelled := tally.sums.get("labelled", np.zeros(1))).any():
+        return figures
+    correct, weight = tally.sums["correct"], labelled.sum()
+    figures["accuracy"] = float(correct.sum() / weight)
+    figures["balanced_accuracy"] = float(np.mean(correct[labelled > 0] / labelled[labelled > 0]))
+    figures["classes"] = tuple(_classes(evaluation, tally))
+    if evaluation.attacks:
+        figures["robust_error"] = float(tally.broken.sum() / tally.labelled.sum())
+    if "brier" in tally.sums:
+        bins = tally.sums["calibration"].reshape(3, -1).T
+        figures["auc"] = (auc := tally.sketch.auc) and _rounded(auc)
+        figures["brier"] = _rounded(tally.sums["brier"][0] / weight)
+        figures["calibration_error"] = _rounded(abs(bins[:, 1] - bins[:, 2]).sum() / weight)
+        shares = (
+            (rows / weight, scores / rows, right / rows) for rows, scores, right in bins if rows
+        )
+        figures["calibration"] = tuple(CalibrationBin(*map(_rounded, each)) for each in shares)
+    return figures
+
+
+def _regression(task: Regression, tally: Counts) -> dict[str, Any]:
+    (weight, errors, _), (high, low) = (
+        tally.sums.get("errors", np.zeros(3)),
+        tally.sums["max_prediction"],
+    )
+    ends = [f"{each:g}" for each in task.cutoffs]
+    bands = [*(f"under {end}" for end in ends[:1]), *(f"from {end}" for end in ends)]
+    rows, total = tally.sums["predictions"]
+    return {
+        "prediction_counts": dict(zip(bands, tally.predicted.tolist(), strict=False)),
+        "accuracy": None,
+        "balanced_accuracy": None,
+        "rmse": tally.rmse and _rounded(tally.rmse),
+        "mae": _rounded(errors / weight) if weight else None,
+        "mean_prediction": _rounded(total / rows) if rows else None,
+        "prediction_range": (-float(low), float(high)),
+        "tolerance": None if task.cutoffs else task.tolerance,
+    }
+
+
+def _rounded(number: float) -> float:
+    """Without the last digits of a sum, which depend on how the rows lie in files."""
+    return float(f"{number:.10g}")
+
+
+def _classes(evaluation: EvaluationSpec, tally: Counts) -> Iterator[ClassErrors]:
+    attacked = (tally.crossed, tally.broken) if evaluation.attacks else (None, None)
+    for place, (label, rows) in enumerate(
+        zip(evaluation.classes, tally.labelled.tolist(), strict=True)
+    ):
+        counts = (tally.labelled - tally.correct, *attacked)
+        rates = (None if each is None or not rows else int(each[place]) / rows for each in counts)
+        yield ClassErrors(label, rows, *rates)
+
+
+def _entries(
+    variants: Variants,
+    population: Population,
+    tally: Counts | None,
+    proven: tuple[bool, ...],
+    *,
+    is_whole: bool,
+) -> Iterator[Unfairness]:
+    if tally is None:
+        return
+    for place, attributes in enumerate(variants.attribute_sets):
+        count, is_proven, span = int(tally.idis[place]), proven[place], None
+        if population == "data" and variants.reach_the_model(attributes):
+            mean, widest = tally.sums["spans"][place] / tally.total, tally.sums["max_span"][place]
+            span = ScoreGap(_rounded(mean), _rounded(widest)) if widest or not count else None
+        axes = [variants.domain.axes[place] for place in attributes]
+        is_measured = variants.reach_the_model(attributes)
+        bounds = (
+            (count / tally.total,) * 2 if is_whole or is_proven else interval(count, tally.total)
+        )
+        low, high = bounds if is_measured else (None, None)
+        yield Unfairness(
+            attributes=tuple(axis.name for axis in axes),
+            population=population,
+            rate=count / tally.total if is_measured else None,
+            low=low,
+            high=high,
+            count=count if is_measured else None,
+            total=tally.total,
+            exact=is_whole,
+            lower_bound=not (is_proven or all(axis.grid_is_complete for axis in axes)),
+            proven=is_proven,
+            score_gap=span,
+        )
+
+
+def _notices(
+    evaluation: EvaluationSpec, tally: Counts, proven: tuple[bool, ...]
+) -> Iterator[Notice]:
+    variants = evaluation.variants
+    for place, is_proven in zip(variants.sensitive, proven, strict=False):
+        axis = variants.domain.axes[place]
+        if not variants.reach_the_model([place]):
+            yield Notice(
+                "not_an_input",
+                f"The model is not given {axis.name!r}, so it has no rate. The model may still "
+                "discriminate through features that stand in for it: "
+                "`estimate --proxies` measures that.",
+            )
+        elif not (axis.grid_is_complete or is_proven):
+            yield Notice(
+                "lower_bound",
+                f"{axis.name!r} was tried in steps of {axis.step:g} only, so its rates are "
+                "lower bounds.",
+            )
+    if tally.collapsed:
+        yield Notice(
+            "one_answer",
+            f"The model gives one answer for all {tally.total:,} rows. A model that never "
+            "changes its answer looks fair whatever it is worth.",
+        )
+    if tally.correct.sum() < tally.labelled.max():
+        advice = (
+            "For a supplied model, check that the order and encoding of [features], and "
+            "data.classes, are what it expects."
+            if evaluation.supplied
+            else "Class weights or constraints can cause that, so read the balanced accuracy."
+        )
+        yield Notice(
+            "below_majority",
+            f"Accuracy is {tally.accuracy:.2%}, and always answering the commonest class scores "
+            f"{tally.majority:.2%}. {advice}",
+        )

@@ -1,0 +1,89 @@
+"""Warnings about groups: a bias that works through proxies, and what a repair did to the rates."""
+
+import math
+from collections.abc import Iterator
+
+from ruler_dist.core.notices import Notice
+from ruler_dist.evaluation import wording
+from ruler_dist.evaluation.audit_record import Audit
+from ruler_dist.evaluation.measurement import GroupRate, Measurement
+
+#: A page that has one of these is not green.
+CAUTIONS = ("proxy_gap", "ratio_fell", "selection_moved")
+_PROXY_PART, _MOVED, _RATIO_FALL = 0.03, 0.02, 0.02
+# Many groups are tested at once, so a fall must be surer than the usual 95%.
+_SURE = 2.58
+
+
+def scale_of(measurement: Measurement) -> float:
+    """What counts as a hundred points: a whole share, or a regression's mean prediction."""
+    return abs(measurement.mean_prediction or 1)
+
+
+def proxy_notices(measurement: Measurement) -> Iterator[Notice]:
+    clear = [
+        gap
+        for gap in measurement.gaps
+        if (gap.proxy_low or 0) * (gap.proxy_high or 0) > 0
+        and abs(gap.proxy or 0) > _PROXY_PART * scale_of(measurement)
+    ]
+    if clear:
+        gap = max(clear, key=lambda each: abs(each.proxy or 0))
+        through = f", mainly {wording.listed(gap.carriers, 'and')}" if gap.carriers else ""
+        others = f" So it is for {len(clear) - 1} more groups." * (len(clear) > 1)
+        yield Notice(
+            "proxy_gap",
+            f"The model reads {gap.attribute} from other features{through}. That moves the gap "
+            f"between {gap.group!r} and {gap.against!r} by {wording.gap(measurement, gap.proxy)}."
+            f'{others} To remove it, repair with method = "neutral" and proxies = true.',
+        )
+
+
+def ignored_notices(measurement: Measurement) -> Iterator[Notice]:
+    """For a measurement without proxy parts. One that is no input has a warning already."""
+    absent = {each.attributes[0] for each in measurement.unfairness if each.rate is None}
+    if names := [name for name in measurement.ignored if name not in absent]:
+        yield Notice(
+            "ignored_attribute",
+            f"The model ignores {wording.listed(names, 'and')}. It may still discriminate through "
+            "features that stand in for them: `estimate --proxies` measures that.",
+        )
+
+
+def change_notices(before: Measurement, after: Measurement, audit: Audit) -> Iterator[Notice]:
+    was, now = before.selected or 0, after.selected or 0
+    if abs(now - was) > _MOVED * scale_of(before):
+        what = "The mean prediction" if after.is_regression else "The share that is selected"
+        yield Notice(
+            "selection_moved",
+            f"{what} went from {wording.outcome(before, was)} to {wording.outcome(after, now)}. "
+            'To keep it, use method = "neutral" on a model that gives scores, or set the '
+            "class_weight that the model was trained with.",
+        )
+    if falls := list(_ratio_falls(before, after, audit)):
+        yield Notice(
+            "ratio_fell",
+            f"A group's ratio to the most selected one fell: {'; '.join(falls[:3])}. See the parts "
+            'of its gap, and try method = "neutral" with proxies = true.',
+        )
+
+
+def _ratio_falls(before: Measurement, after: Measurement, audit: Audit) -> Iterator[str]:
+    """Both models judged the same rows, so only those whose decision changed add doubt."""
+    changed = {
+        (a.name, each.name): each.towards + each.away for a in audit.attributes for each in a.groups
+    }
+
+    def variance(rate: GroupRate) -> float:
+        if after.is_regression:
+            return ((rate.high - rate.low) / 4 / (rate.selected or 1)) ** 2
+        moved = changed.get((rate.attribute, rate.group), rate.rows)
+        return moved / max(1, rate.selected * rate.rows) ** 2
+
+    tops = {each.attribute: each for each in after.groups if each.ratio == 1}
+    for old, new in zip(before.groups, after.groups, strict=True):
+        if old.ratio is None or new.ratio is None or new.small:
+            continue
+        doubt = _SURE * old.ratio * math.sqrt(variance(old) + variance(tops[new.attribute]))
+        if old.ratio - new.ratio > max(_RATIO_FALL, doubt):
+            yield f"{new.attribute} {new.group!r} from {old.ratio:.2f} to {new.ratio:.2f}"

@@ -1,0 +1,81 @@
+"""All that an estimate counts of real rows: their IDIs, groups, spans and quality of scores."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ruler_dist.backends.base import Predictor
+from ruler_dist.backends.idis import find_idis, find_spans
+from ruler_dist.core.arrays import Doubles, Floats, Ints
+from ruler_dist.domain.rows import Rows
+from ruler_dist.domain.task import log_probabilities, margin
+from ruler_dist.evaluation.counts import Counts, count_found
+from ruler_dist.evaluation.groups import joint_groups
+from ruler_dist.evaluation.score_sketch import ScoreSketch
+
+CALIBRATION_BINS = 10
+_MOST_RANKED_CLASSES = 20
+
+
+@dataclass(frozen=True)
+class CountRows:
+    """A task of some ``rows``. ``focus`` is the class that counts as selected."""
+
+    rows: Iterable[Rows]
+    focus: int
+    proven: bool
+
+    def __call__(self, replica: Predictor) -> Counts:
+        counted = (self._count(replica, rows) for rows in self.rows)
+        return sum(counted, Counts.zero(replica))
+
+    def _count(self, replica: Predictor, rows: Rows) -> Counts:
+        if self.proven:
+            # The variants are still tried, as a check of the proof.
+            (own, found), logits = find_idis(replica, rows.features), replica.logits(rows.features)
+            spans = np.zeros(found.shape)
+        else:
+            logits, own, found, spans = find_spans(replica, rows.features)
+        counts, outcomes = (
+            count_found(replica, rows, own, found),
+            replica.task.outcomes(own, self.focus),
+        )
+        cells, size = joint_groups(replica.variants, rows.features)
+        sums = {
+            "spans": spans.sum(axis=1),
+            "max_span": spans.max(axis=1, initial=0),
+            "groups": np.concatenate([np.bincount(cells, outcomes**n, size) for n in range(3)]),
+        }
+        if replica.task.is_regression:
+            return replace(counts, sums=counts.sums | sums)
+        labelled = rows.labelled
+        labels, weights = rows.labels[labelled], rows.weights_or_ones[labelled]
+        for name, which in (("labelled", 1), ("correct", own[labelled] == labels)):
+            sums[name] = np.bincount(labels, weights * which, replica.classes).astype(np.float64)
+        if not replica.has_scores:
+            return replace(counts, sums=sums)
+        more, sketch = _quality(logits[labelled], labels, weights, self.focus)
+        return replace(counts, sums=sums | more, sketch=sketch)
+
+
+def _quality(
+    logits: Floats, labels: Ints, weights: Doubles, focus: int
+) -> tuple[dict[str, Doubles], ScoreSketch]:
+    """Two classes are judged by the focus class's score. More are calibrated by the top one."""
+    logs = log_probabilities(logits)
+    scores, truth = np.exp(logs), labels[:, None] == np.arange(logs.shape[1])
+    if logs.shape[1] == 2:
+        scores, truth = scores[:, [focus]], truth[:, [focus]]
+        logs = margin(logits)[:, None] * (2 * focus - 1)
+    top = np.arange(len(labels)), scores.argmax(axis=1)
+    bins = np.minimum((scores[top] * CALIBRATION_BINS).astype(np.int64), CALIBRATION_BINS - 1)
+    parts = (
+        np.bincount(bins, weights * each, CALIBRATION_BINS) for each in (1, scores[top], truth[top])
+    )
+    sums = {
+        "brier": np.array([weights @ np.square(scores - truth).sum(axis=1)]),
+        "calibration": np.concatenate(list(parts)).astype(np.float64),
+    }
+    is_ranked = logs.shape[1] <= _MOST_RANKED_CLASSES
+    return sums, ScoreSketch.of(logs, truth, weights) if is_ranked else ScoreSketch()

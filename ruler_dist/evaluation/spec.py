@@ -1,0 +1,47 @@
+"""What an estimate is to measure."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ruler_dist.config.schema import Value
+from ruler_dist.core.errors import refuse
+from ruler_dist.data.splits import Tasks
+from ruler_dist.domain.axes import Lookup
+from ruler_dist.domain.task import Task
+from ruler_dist.domain.variants import Variants
+from ruler_dist.models.mlp import State
+
+
+@dataclass(frozen=True)
+class EvaluationSpec:
+    """What to measure: ``samples`` draws, if any, or the ``exact`` domain, and any ``rows``.
+
+    ``prove`` tells, for each attribute set, whether some weights can have no IDI. ``focus`` is
+    the class that counts as selected.
+    """
+
+    variants: Variants
+    task: Task
+    classes: tuple[Value, ...]
+    focus: int
+    seed: int
+    samples: int
+    rows: Tasks
+    prove: Callable[[State], tuple[bool, ...]]
+    exact: bool = False
+    attacks: bool = False
+    supplied: bool = True
+
+
+def default_samples(variants: Variants) -> int:
+    """A million, or as many as need 200 million predictions, but at least 10,000."""
+    return max(10_000, min(1_000_000, 200_000 // variants.combinations * 1000))
+
+
+def focus_class(favourable: Value | None, classes: tuple[Value, ...]) -> int:
+    """The favourable class, or else the last."""
+    if favourable is None:
+        return max(0, len(classes) - 1)
+    if (place := Lookup(classes).find(favourable)) is None:
+        refuse(f"data.favourable is {favourable!r}, but the classes are {classes}.")
+    return place

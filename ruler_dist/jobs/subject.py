@@ -1,0 +1,52 @@
+"""What a report's page is about: the model, the data and the decision."""
+
+from ruler_dist.core.storage import Location
+from ruler_dist.data.sources import Source
+from ruler_dist.domain.task import Regression
+from ruler_dist.evaluation.audit_record import Subject
+from ruler_dist.evaluation.wording import amount, listed
+from ruler_dist.jobs.context import JobContext
+from ruler_dist.jobs.loaded_model import LoadedModel
+from ruler_dist.models.spec import BlackBoxSpec
+from ruler_dist.reports.folder import RunFolder
+
+
+def subject_of(context: JobContext, loaded: LoadedModel, rows: Source | None) -> Subject:
+    config, settings = context.config, context.config.model
+    file = settings.model or settings.weights
+    if context.module is not None:
+        model = getattr(context.module, "__name__", type(context.module).__name__)
+    else:
+        place = Location(file or "")
+        # Every run's files have the same names, so its folder tells them apart.
+        is_runs = place.name in (each.name for each in RunFolder(place.parent).files)
+        model = f"{place.parent.name}/{place.name}" if is_runs else place.name
+    data = (
+        None
+        if rows is None
+        else Location(rows.location).name
+        if rows.files
+        else "a table given in Python"
+    )
+    return Subject(
+        title=config.report.title,
+        model=model or "a network that was trained for this run",
+        data=data,
+        label=config.data.label,
+        rule=_rule(loaded),
+    )
+
+
+def _rule(loaded: LoadedModel) -> str:
+    task, model = loaded.spec.task, loaded.spec.architecture
+    if isinstance(task, Regression):
+        if task.cutoffs:
+            return f"a change counts if it crosses {listed([*map(amount, task.cutoffs)])}"
+        return f"a change counts if it is over {amount(task.tolerance)}"
+    if isinstance(model, BlackBoxSpec) and model.scorer.places is not None:
+        return "by the model's own rule"
+    return (
+        "by the highest score"
+        if loaded.spec.classes > 2
+        else f"at a threshold of {task.threshold:g}"
+    )
