@@ -3,18 +3,19 @@
 import dataclasses
 import os
 from collections.abc import Iterator, Mapping
-from typing import Any, cast, get_args
+from typing import Any, get_args
 
 import numpy as np
 
 from ruler_dist.config.files import load_config
 from ruler_dist.config.parsing import SECTIONS, parse_config
-from ruler_dist.config.schema import Config
+from ruler_dist.config.schema import IN_PYTHON, Config
 from ruler_dist.core.errors import refuse, suggest
 from ruler_dist.core.storage import Location
 from ruler_dist.data.splits import SplitName
 from ruler_dist.jobs.context import JobContext
 from ruler_dist.jobs.earlier_run import inherit, open_source
+from ruler_dist.models.libraries import held_module
 from ruler_dist.models.wrapper import Averaging
 
 #: The attribute in which a run's module carries the description of its inputs, as plain tables.
@@ -25,7 +26,7 @@ _KEYS = {
     key: f"{section}.{key}"
     for section, kind in reversed(SECTIONS.items())
     for key in kind.__struct_fields__
-    if key not in POPULATIONS
+    if key not in ("domain", "data")
 }
 
 
@@ -38,9 +39,15 @@ def context_of(
     for name in get_args(SplitName):
         if not isinstance(overrides.get(f"data.{name}", ""), str):
             tables[name], overrides[f"data.{name}"] = overrides[f"data.{name}"], None
-    module, averaging, described = None, None, getattr(model, DESCRIPTION, None)
+    module, averaging, prepare, described = None, None, None, getattr(model, DESCRIPTION, None)
     if isinstance(getattr(model, "averaging", None), Averaging):
-        model, averaging = cast(Any, model).model, cast(Any, model).averaging
+        model, averaging, prepare = (
+            getattr(model, name, None) for name in ("model", "averaging", "prepare")
+        )
+    if not isinstance(overrides.get("model.prepare", ""), str):
+        prepare, overrides["model.prepare"] = overrides["model.prepare"], IN_PYTHON
+    if (held := held_module(model)) is not None:
+        model, overrides = held.module, held.settings | overrides
     if isinstance(model, str | os.PathLike):
         overrides["model.model"] = os.fspath(model)
     elif model is not None:
@@ -61,7 +68,7 @@ def context_of(
     )
     if described is not None:
         config = inherit(config, parse_config(described))
-    return dataclasses.replace(JobContext.of(config, tables, module), averaging=averaging)
+    return dataclasses.replace(JobContext.of(config, tables, module, prepare), averaging=averaging)
 
 
 def _dotted(settings: Mapping[str, object]) -> Iterator[tuple[str, object]]:

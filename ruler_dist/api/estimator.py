@@ -27,8 +27,11 @@ class NeutralEstimator:
     It takes the rows that the model does. A sensitive attribute may be left out of a frame.
     """
 
-    def __init__(self, model: object, config: dict[str, Any], averaging: bytes) -> None:
-        """The last two are plain data, so that a pickle outlasts a release."""
+    def __init__(
+        self, model: object, config: dict[str, Any], averaging: bytes, prepare: object = None
+    ) -> None:
+        """``config`` and ``averaging`` are plain data, so that a pickle outlasts a release."""
+        self.prepare = prepare
         self.model, self.ruler_dist_config, self._averaging = model, config, averaging
         self.classes_ = np.array(config["data"].get("classes", ()))
 
@@ -57,7 +60,9 @@ class NeutralEstimator:
             }
             rows = rows.assign(**lacking)
         source = Source.of_table(rows, "The rows")
-        context = replace(JobContext.of(config, module=self.model), averaging=averaging)
+        context = replace(
+            JobContext.of(config, module=self.model, prepare=self.prepare), averaging=averaging
+        )
         with callers_threads():
             predictions = Predictions(context, source, BackendOptions(), Progress())
             logits, predicted = zip(*(each[1:] for each in predictions.outputs()), strict=True)

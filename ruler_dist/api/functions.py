@@ -88,7 +88,8 @@ def repair(
     with callers_threads(), claim_run(target, resume=resume) as folder:
         report = repairing.repair(context, folder, resources, progress or log)
     log.warn(*report.warnings, *(gate for gate in report.gates if gate.status != "pass"))
-    run = Run(folder.location.text, None if isinstance(model, str | os.PathLike) else model)
+    own = None if isinstance(model, str | os.PathLike) else model
+    run = Run(folder.location.text, own, context.prepare)
     run._scratch = scratch
     return run
 
@@ -216,12 +217,13 @@ def generate(
     return tables[-1]
 
 
-def load_run(path: PathOrUri, model: "AnyModel | None" = None) -> Run:
+def load_run(path: PathOrUri, model: "AnyModel | None" = None, prepare: Any = None) -> Run:
     """Open a run folder. With ``model``, ``run.model`` is a repaired copy of that model.
 
-    A run that wraps a Python object holds no copy of it, and so needs it here.
+    A run that wraps a Python object holds no copy of it, and so needs it here. The same
+    goes for a ``prepare`` step that was one.
     """
-    return Run(path, model)
+    return Run(path, model, prepare)
 
 
 def _context_to_judge(
@@ -229,6 +231,8 @@ def _context_to_judge(
 ) -> JobContext:
     if isinstance(model, Run) and model._template is not None and model.report.form == "wrapper":
         config, model = config or model, model.model
+    elif isinstance(model, Run):
+        settings = {"prepare": model._prepare, **settings}
     if config is None and isinstance(model, str | os.PathLike) and Location(model).is_dir():
         config, model = model, None
     return context_of(config, model, settings)

@@ -23,6 +23,7 @@ from ruler_dist.jobs.context import JobContext
 from ruler_dist.jobs.earlier_run import open_source
 from ruler_dist.jobs.loaded_model import LoadedModel
 from ruler_dist.jobs.predict import Predictions
+from ruler_dist.models.libraries import held_module
 from ruler_dist.models.weights import load_state
 from ruler_dist.models.wrapper import unwrap
 from ruler_dist.reports.folder import RunFolder
@@ -33,9 +34,12 @@ from ruler_dist.reports.report import HistoryLine, Report
 class Run:
     """A run folder. ``repair`` and ``load_run`` return one, and any ``model=`` accepts one."""
 
-    def __init__(self, path: str | os.PathLike[str], template: Any = None) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], template: Any = None, prepare: Any = None
+    ) -> None:
         """``template`` is the caller's own model, which is not changed."""
         self._folder, self._template = RunFolder(Location(path).resolve()), copy.deepcopy(template)
+        self._prepare = prepare
         self._folder.check_finished()
         self._scratch: ScratchFolder | None = None  # A temporary run lasts as long as this object.
 
@@ -71,21 +75,23 @@ class Run:
         """
         context = self._context()
         state, averaging = unwrap(load_state(self._folder.model))
-        if context.blackbox is not None and averaging is not None:
+        if averaging is not None and context.gets_own_values:
             bare = replace(context.config.model, model=None, weights=None)
             data = replace(context.config.data, train=None, validation=None, test=None)
             tables = to_tables(replace(context.config, data=data, model=bare))
-            model = context.blackbox if self._template is None else self._template
-            return NeutralEstimator(model, tables, msgspec.json.encode(averaging))
-        if (template := self._template) is None or averaging is not None:
-            module = LoadedModel.load(context, BackendOptions("torch", "cpu"), Log()).module()
+            model = context.blackbox if context.module is None else context.module
+            if context.prepare is not None:
+                model = self._loaded(context).network.module(state)
+            return NeutralEstimator(model, tables, msgspec.json.encode(averaging), context.prepare)
+        if self._template is None or averaging is not None:
+            module = self._loaded(context).module()
         else:
             from ruler_dist.models import modules
 
-            own = modules.state_of(modules.builder_of(template, 0)())
-            module = modules.build(
-                lambda: copy.deepcopy(template), modules.fitted(state, own, str(self._folder.model))
-            )
+            module = copy.deepcopy(self._template)
+            inner = module if (held := held_module(module)) is None else held.module
+            own = modules.state_of(modules.builder_of(inner, 0)())
+            modules.load_into(inner, modules.fitted(state, own, str(self._folder.model)))
         setattr(module, DESCRIPTION, to_tables(context.config))
         return module
 
@@ -112,7 +118,12 @@ class Run:
             names += ["checkpoint/manifest.json"] * self._folder.can_resume
             for name in sorted(names, key=lambda name: name == target.report.name):
                 (target.location / name).write((self._folder.location / name).read())
-        return Run(path, self._template)
+        return Run(path, self._template, self._prepare)
+
+    def _loaded(self, context: JobContext) -> LoadedModel:
+        return LoadedModel.load(context, BackendOptions("torch", "cpu"), Log())
 
     def _context(self) -> JobContext:
-        return JobContext.of(open_source(self.path, {}), module=self._template)
+        held = held_module(self._template)
+        module = self._template if held is None else held.module
+        return JobContext.of(open_source(self.path, {}), module=module, prepare=self._prepare)

@@ -37,6 +37,11 @@ def _check_features(config: Config) -> None:
         _check_member(name, list(config.features), "data.sensitive", "[features]")
     if config.data.label in config.features:
         refuse(f"the label {config.data.label!r} is also in [features]. Remove it from there.")
+    given = [name for group in (config.model.inputs or {}).values() for name in group]
+    for name in given:
+        _check_member(name, list(config.features), "model.inputs", "[features]")
+        if config.features[name].input is False:
+            refuse(f"model.inputs names {name!r}, which has input = false.")
     for link in config.linked:
         _check_link(link, config)
     _check_distinct([link.feature for link in config.linked], "linked.feature", at_least=0)
@@ -108,6 +113,8 @@ def _check_task(config: Config) -> None:
     data, model, repair = config.data, config.model, config.repair
     if data.sample_weight is not None and data.sample_weight in (*config.features, data.label):
         refuse(f"data.sample_weight names {data.sample_weight!r}, which is a feature or the label.")
+    if model.inputs is not None and model.prepare is not None:
+        refuse("Give model.inputs or model.prepare, not both.")
     if not model.is_regression:
         if model.tolerance is not None or model.cutoffs is not None:
             refuse('model.tolerance and model.cutoffs need model.task = "regression".')

@@ -14,7 +14,14 @@ from ruler_dist.config.schema import FORMAT, Config
 from ruler_dist.core.errors import InputError, refuse
 from ruler_dist.core.storage import Location, is_uri, without_keys
 
-_PATH_KEYS = ("data.train", "data.validation", "data.test", "model.weights", "model.model")
+_PATH_KEYS = (
+    "data.train",
+    "data.validation",
+    "data.test",
+    "model.weights",
+    "model.model",
+    "model.prepare",
+)
 _IMPORTABLE = re.compile(r"[\w.]+(?<!\.py):\w+")
 
 
@@ -100,7 +107,7 @@ def _paths(tables: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str]]:
         table = tables.get(section)
         if not isinstance(table, dict) or not isinstance(table.get(key), str):
             continue
-        if key != "model" or not names_an_import(table[key]):
+        if key not in ("model", "prepare") or not names_an_import(table[key]):
             yield table, key
 
 

@@ -7,6 +7,8 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 FORMAT = 1
+#: What a saved config has for `model.prepare`, if that was an object in Python.
+IN_PYTHON = "python:object"
 
 
 Value = bool | int | float | str
@@ -186,6 +188,24 @@ class Model(Struct, frozen=True, kw_only=True):
     threshold: Annotated[
         Annotated[float, Meta(gt=0, lt=1)] | None,
         doc("With two classes, the second is chosen above this probability. Default: 0.5."),
+    ] = None
+    inputs: Annotated[
+        dict[str, tuple[str, ...]] | None,
+        doc(
+            "The arguments of `forward`, each with its features in order. One with nothing but "
+            "index-coded categories is `int64`, and any other `float32`. An empty one is `None`."
+        ),
+    ] = None
+    prepare: Annotated[
+        str | None,
+        doc(
+            "Instead of `inputs`, `FILE.py:NAME`: your own function from a pandas frame of the "
+            "features to an array, a tuple or a dict of the module's arguments."
+        ),
+    ] = None
+    take: Annotated[
+        int | str | None,
+        doc("The key or place of the scores, if `forward` returns several things."),
     ] = None
     task: Annotated[
         Literal["classification", "regression"], doc("`classification`, or `regression`.")

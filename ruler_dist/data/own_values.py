@@ -1,6 +1,6 @@
 """The user's own columns, which a model that only answers gets as it would in their program."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -63,6 +63,9 @@ class OwnColumns:
         """The model's inputs."""
         inputs = (n for n, axis in enumerate(self.domain.axes) if axis.feature.input is not False)
         return pd.DataFrame(dict(each for n in inputs for each in self.series(n, rows[:, n])))
+
+    def through(self, step: Callable[[Any], Any], rows: Floats) -> Any:
+        return step(self.frame(rows))
 
     def trimmed(self, name: str) -> "OwnColumns":
         """The same, without the spaces around one category's values."""

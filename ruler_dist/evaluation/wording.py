@@ -6,7 +6,7 @@ from ruler_dist.config.schema import spell
 from ruler_dist.evaluation.measurement import GroupRate, Measurement, Unfairness, improvement
 
 _POPULATIONS = {"domain": "Domain", "data": "Rows"}
-_NUMBERS = ("AUC", "Brier score", "RMSE", "Mean absolute error", "Mean prediction")
+_NUMBERS = ("RMSE", "Mean absolute error", "Mean prediction")
 
 
 def name(entry: Unfairness) -> str:
@@ -63,6 +63,8 @@ def scores(measurement: Measurement, *, by_class: bool = False) -> dict[str, flo
 
 def score(name: str, value: float, was: float | None = None) -> str:
     """One of the ``scores`` or, given what it ``was``, its change."""
+    if name in ("AUC", "Brier score"):
+        return f"{value:.4f}" if was is None else f"{value - was:+.4f}"
     if name in _NUMBERS:
         return amount(value) if was is None else amount(value - was, "+")
     return f"{value:.2%}" if was is None else f"{100 * (value - was):+.2f} pt"

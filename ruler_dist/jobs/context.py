@@ -1,6 +1,7 @@
 """What a command is given: a config, its data, and perhaps a model in memory."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,14 +9,14 @@ from typing import Any
 
 from ruler_dist.config.files import to_tables
 from ruler_dist.config.parsing import SECTIONS
-from ruler_dist.config.schema import Config, Data, Value
+from ruler_dist.config.schema import IN_PYTHON, Config, Data, Value
 from ruler_dist.core.arrays import Floats
-from ruler_dist.core.errors import InputError
+from ruler_dist.core.errors import InputError, refuse
 from ruler_dist.core.notices import Notice
 from ruler_dist.core.storage import Location, without_keys
 from ruler_dist.data.csv_files import CsvRequest
 from ruler_dist.data.files import list_files
-from ruler_dist.data.own_values import OwnColumn
+from ruler_dist.data.own_values import OwnColumn, OwnColumns
 from ruler_dist.data.reader import Reader
 from ruler_dist.data.sources import Source
 from ruler_dist.data.splits import Catalog, Selection, SplitName
@@ -24,6 +25,7 @@ from ruler_dist.domain.axes import Domain
 from ruler_dist.domain.variants import Variants, trial_rows
 from ruler_dist.jobs.earlier_run import following_runs, open_source
 from ruler_dist.models.blackbox import BlackBoxModel, open_blackbox
+from ruler_dist.models.user_code import looking_up
 from ruler_dist.models.weights import load_state
 from ruler_dist.models.wrapper import Averaging, unwrap
 from ruler_dist.reports.ownership import claim_file
@@ -48,16 +50,35 @@ class JobContext:
     notices: tuple[Notice, ...] = ()
     #: Of a ``module`` that was given inside a wrapper.
     averaging: Averaging | None = None
+    #: The step from a frame of the features to the module's arguments.
+    prepare: Callable[[Any], Any] | None = None
 
     @classmethod
     def of(
-        cls, config: Config, tables: Mapping[SplitName, object] | None = None, module: object = None
+        cls,
+        config: Config,
+        tables: Mapping[SplitName, object] | None = None,
+        module: object = None,
+        prepare: Any = None,
     ) -> "JobContext":
-        """``tables`` and ``module`` stand in for the config's paths and its model."""
+        """The other arguments stand in for the config's paths, its model and its step."""
         config = following_runs(config)
         catalog = Catalog(config.data, tables)
         blackbox = open_blackbox(config.model.model if module is None else module)
-        return cls(config, catalog, module, blackbox, double=blackbox is not None)
+        if prepare is None and config.model.prepare == IN_PYTHON:
+            refuse(
+                "The model's prepare step was a Python object, of which a run holds no copy. Give "
+                "it again: as prepare= in Python, or --set model.prepare=FILE.py:NAME.",
+                "no_model",
+            )
+        if prepare is None and config.model.prepare is not None:
+            with looking_up(config.model.prepare) as found:
+                prepare = found
+        prepare = getattr(prepare, "transform", prepare)
+        if blackbox is not None and (prepare or config.model.inputs):
+            refuse("model.inputs and model.prepare are for a torch module.")
+        double = blackbox is not None or prepare is not None
+        return cls(config, catalog, module, blackbox, double, prepare=prepare)
 
     @classmethod
     def open(cls, source: str, overrides: Mapping[str, object]) -> "JobContext":
@@ -68,9 +89,25 @@ class JobContext:
     def has_model(self) -> bool:
         return self.module is not None or self.config.model.is_named
 
+    @property
+    def gets_own_values(self) -> bool:
+        """Whether the model, or the step before it, is given the user's values as they are."""
+        return self.blackbox is not None or self.prepare is not None
+
+    @property
+    def gets_frames(self) -> bool:
+        return self.prepare is not None or (
+            self.blackbox is not None and self.blackbox.reads_columns
+        )
+
+    def rows_to_arguments(self) -> Callable[[Floats], Any] | None:
+        """``prepare``, for rows."""
+        own = OwnColumns(Domain(self.config.features, double=True), self.own)
+        return self.prepare and functools.partial(own.through, self.prepare)
+
     def has_gradient(self) -> bool:
-        """False for a model that only answers, and for a wrapper."""
-        if self.blackbox is not None or self.averaging is not None:
+        """False for a model that only answers or lies behind a step, and for a wrapper."""
+        if self.gets_own_values or self.averaging is not None:
             return False
         weights = self.config.model.weights
         return weights is None or unwrap(load_state(Location(weights)))[1] is None
@@ -94,6 +131,7 @@ class JobContext:
         """Claim a file to write. It may be none that the config names, or the ``others`` do."""
         data, model = self.config.data, self.config.model
         inputs = [(model.model or "").rpartition(":")[0], model.model or "", model.weights or ""]
+        inputs.append((model.prepare or "").rpartition(":")[0])
         for location in filter(None, (data.train, data.validation, data.test, *others)):
             with suppress(InputError):
                 if not (place := Location(location)).is_remote or location.startswith("file:"):
@@ -120,7 +158,7 @@ class JobContext:
             label,
             classes,
             labelled_only=labelled_only,
-            exact=self.blackbox is not None,
+            exact=self.gets_own_values,
             weight=weight,
         )
 

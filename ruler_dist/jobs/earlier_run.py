@@ -73,6 +73,9 @@ def inherit(config: Config, earlier: Config) -> Config:
             output=earlier.model.output,
             threshold=config.model.threshold or earlier.model.threshold,
             task=earlier.model.task,
+            inputs=config.model.inputs or earlier.model.inputs,
+            prepare=config.model.prepare or earlier.model.prepare,
+            take=earlier.model.take if config.model.take is None else config.model.take,
             **{key: getattr(judge, key) for key in ("tolerance", "cutoffs")},
         ),
     )

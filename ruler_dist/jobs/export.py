@@ -18,13 +18,15 @@ from ruler_dist.jobs.context import JobContext
 from ruler_dist.jobs.features import resolve_features
 from ruler_dist.jobs.loaded_model import LoadedModel
 from ruler_dist.models.encoding import NOT_HOT, Encoding
-from ruler_dist.models.modules import blamed
 from ruler_dist.models.programs import export_program, quietly
 from ruler_dist.models.scorer import Scorer
+from ruler_dist.models.signature import Adapter
 from ruler_dist.models.spec import BlackBoxSpec, no_gradient
 from ruler_dist.models.standalone import Standalone
+from ruler_dist.models.user_code import blamed
 from ruler_dist.models.weights import fingerprint
 from ruler_dist.models.wrapper import NeutralScore
+from ruler_dist.models.wrapper_module import Wrapper
 from ruler_dist.reports.folder import to_json
 from ruler_dist.reports.ownership import claim_companion
 
@@ -57,7 +59,11 @@ def export(
         "version": ruler_dist.__version__,
         "fingerprint": fingerprint(loaded.state),
         "standalone": standalone,
-        "inputs": _inputs(context.config, None if standalone else spec.encoding),
+        "inputs": _inputs(
+            context.config, None if standalone or loaded.network.is_prepared else spec.encoding
+        ),
+        "arguments": None if standalone else context.config.model.inputs,
+        "take": None if standalone or loaded.averaging else context.config.model.take,
         "outputs": outputs,
         "classes": classes,
         "threshold": spec.task.threshold if len(classes) == 2 else None,
@@ -83,16 +89,18 @@ def export(
 
 def _program(loaded: LoadedModel, progress: Progress, *, standalone: bool) -> ExportedProgram:
     spec, module = loaded.spec, loaded.module()
-    inputs = trial_rows(spec.variants)[:8]
-    if standalone:
-        for axis in spec.variants.domain.axes:
-            if axis.needs_double:
-                progress.note(f"The file takes float32, which rounds the values of {axis.name!r}.")
-        probabilities = loaded.network.probabilities
-        module = Standalone(module, spec.encoding, spec.task, probabilities=probabilities)
-    else:
-        inputs = spec.encoding.encode(inputs)
-    return export_program(module, torch.tensor(inputs, dtype=torch.float32))
+    if not standalone:
+        named = module.with_names() if isinstance(module, Wrapper) else module
+        return export_program(named, loaded.example_arguments())
+    if loaded.network.is_prepared:
+        raise InputError("usage", "--standalone cannot build model.prepare into a file.")
+    for axis in spec.variants.domain.axes:
+        if axis.needs_double:
+            progress.note(f"The file takes float32, which rounds the values of {axis.name!r}.")
+    adapter, probabilities = Adapter(module, loaded.signature()), loaded.network.probabilities
+    module = Standalone(adapter, spec.encoding, spec.task, probabilities=probabilities)
+    rows = torch.tensor(trial_rows(spec.variants)[:8], dtype=torch.float32)
+    return export_program(module, ((rows,), {}))
 
 
 def _wrapped_onnx(
@@ -113,13 +121,17 @@ def _write(program: ExportedProgram, path: Path, kind: str, outputs: list[str]) 
         with path.open("wb") as file:
             torch.export.save(program, file)
         return
+    given, named = program.example_inputs
+    names = [each for each in program.graph_signature.user_inputs if isinstance(each, str)]
+    several = len(program.graph_signature.user_outputs) > len(outputs)
+    rows = tuple(None if each is None else {0: "rows"} for each in (*given, *named.values()))
     with blamed("ONNX cannot express the model. Use --format pt2"), quietly():
         torch.onnx.export(
             program,
             f=path,
-            input_names=["inputs"],
-            output_names=outputs,
-            dynamic_shapes=({0: "rows"},),
+            input_names=names if len(rows) > 1 else ["inputs"],
+            output_names=None if several else outputs,
+            dynamic_shapes=rows,
             external_data=False,
             verbose=False,
         )

@@ -33,8 +33,11 @@ def resolve_features(context: JobContext, rows: Source | None = None, *more: Sou
         inferred = _infer(context, rows)
         config, notices = inferred.config, (*notices, *inferred.notices)
     features = config.features
-    if blackbox is None:
+    if not context.gets_own_values:
         features = {name: replace(each, missing=None) for name, each in features.items()}
+        if config.model.inputs is not None:
+            given = {name for group in config.model.inputs.values() for name in group}
+            features |= {k: replace(f, input=False) for k, f in features.items() if k not in given}
     else:
         sources = [] if rows is None else [*more, rows]
         for split in ("test", "train"):
@@ -42,8 +45,10 @@ def resolve_features(context: JobContext, rows: Source | None = None, *more: Sou
                 with suppress(InputError):
                     sources.insert(0, context.catalog.source(split))
         for last in dict.fromkeys(sources):
-            features, own = adopt(features, last, categories=blackbox.reads_columns)
-        features = _without_unseen(features, config.data.sensitive, blackbox.columns or ())
+            features, own = adopt(features, last, categories=context.gets_frames)
+        features = _without_unseen(
+            features, config.data.sensitive, (blackbox and blackbox.columns) or ()
+        )
         check_config(replace(config, features=features))
         notices += tuple(_widened(declared, features))
     reader = Reader(Domain(features, double=context.double), gaps=True)
@@ -89,8 +94,9 @@ def _infer(context: JobContext, rows: Source | None) -> InferredConfig:
             "[features] is missing, and there is no data to infer it from. Declare each column "
             'in order, such as: age = { type = "integer", min = 18, max = 90 }'
         )
-    by_name = context.blackbox is not None and context.blackbox.reads_columns
-    return infer_features(context.config, rows, supplied=context.has_model, by_name=by_name)
+    return infer_features(
+        context.config, rows, supplied=context.has_model, by_name=context.gets_frames
+    )
 
 
 def _widened(declared: Mapping[str, Feature], adopted: Mapping[str, Feature]) -> list[Notice]:

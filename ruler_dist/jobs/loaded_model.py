@@ -42,6 +42,8 @@ from ruler_dist.training.trainer import Trainer
 if TYPE_CHECKING:
     from torch import nn
 
+    from ruler_dist.models.signature import Arguments, Signature
+
 _LARGE_LOGIT = 30
 
 
@@ -60,7 +62,9 @@ class LoadedModel:
         threshold, architecture = config.model.threshold or 0.5, network.architecture
         placement = replace(place(options, architecture), chunk_rows=config.model.chunk_rows)
         encoding = Encoding.of(config.features, Domain(config.features).dtype)
-        variants = Variants(config, double=double or isinstance(architecture, BlackBoxSpec))
+        variants = Variants(
+            config, double=double or isinstance(architecture, BlackBoxSpec) or network.is_prepared
+        )
         spec = ModelSpec(architecture, encoding, variants, task_of(config.model), placement)
         if architecture.outputs > 2 and threshold != 0.5:
             refuse(
@@ -84,13 +88,7 @@ class LoadedModel:
                 "ruler_dist.load_run(path, model=...), and use that run's model.",
             )
         else:
-            variants = Variants(config)
-            inputs = Encoding.of(config.features, variants.domain.dtype).encode(
-                trial_rows(variants)
-            )
-            network = load_network(
-                config.model, context.module, weights, inputs, config.repair.seed
-            )
+            network = load_network(config, context.module, weights, context.rows_to_arguments())
         mlp = network.architecture
         if network.own is None and isinstance(mlp, MLP):
             order = ", ".join(layer.weight.removesuffix(".weight") for layer in mlp.layers)
@@ -157,7 +155,14 @@ class LoadedModel:
         if self.averaging is None:
             return module
         score = NeutralScore(self.averaging, self.spec.variants.domain, self.spec.task)
-        return Wrapper(module, score, self.spec, probabilities=self.network.probabilities)
+        if self.network.is_prepared:
+            refuse(
+                "A wrapper behind model.prepare needs that step, so no file can hold it.",
+                "bad_model",
+            )
+        return Wrapper(
+            module, self.signature(), score, self.spec, probabilities=self.network.probabilities
+        )
 
     @property
     def fingerprints(self) -> dict[str, str]:
@@ -199,16 +204,25 @@ class LoadedModel:
             learner.start_training(Objective(), Adam(0), {})
             learner.train(Batches(row.features, zero, zero[0], np.arange(2), row.labels), 0)
 
+    def signature(self) -> "Signature":
+        from ruler_dist.models.signature import Signature
+
+        return Signature() if self.network.own is None else self.network.own.signature
+
+    def example_arguments(self) -> "Arguments":
+        """A few rows, as the module takes them."""
+        signature = self.signature()
+        return signature.arguments(
+            signature.feed(self.spec.encoding, trial_rows(self.spec.variants)[:8])
+        )
+
     def program(self, state: State) -> bytes:
         """The content of a .pt2 file, with these weights."""
         import torch
 
         from ruler_dist.models.programs import export_program
 
-        inputs = self.spec.encoding.encode(trial_rows(self.spec.variants)[:8])
-        program = export_program(
-            self.network.module(state), torch.tensor(inputs, dtype=torch.float32)
-        )
+        program = export_program(self.network.module(state), self.example_arguments())
         file = io.BytesIO()
         torch.export.save(program, file)
         return file.getvalue()

@@ -94,7 +94,7 @@ def prepare_data(
         return stats
 
     # A model that only answers gets every value as it is, so none is refused and none is filled.
-    is_own = context.blackbox is not None
+    is_own = context.gets_own_values
     reader = context.reader(label, classes, labelled_only=True, weight=config.data.sample_weight)
     reader = replace(reader, strict=not is_own)
     train.parts(reader)  # Refuses a source without rows or columns.

@@ -98,6 +98,8 @@ def plan_repair(context: JobContext, pool: WorkerPool, progress: Progress) -> Re
     few = training.sample.sample(_TOLERANCE_ROWS, seeded(0, "tolerance"))
     loaded, model = loaded.with_tolerance(given.model, lambda: few.features)
     given = replace(given, model=model)
+    if kind.follows_gradient:
+        loaded.spec.check_gradient()
     loaded = loaded.under_threat(given.frl) if kind.is_adversarial else loaded
     loaded = loaded.wrappable() if given.repair.form == "wrapper" else loaded
     variants, placement = loaded.spec.variants, loaded.spec.placement
@@ -155,12 +157,16 @@ def _with_method(context: JobContext) -> JobContext:
         )
     if config.data.label is None and config.gate.proxy is not None:
         refuse("gate.proxy needs labels. Set data.label.")
-    splits = get_args(SplitName) if context.blackbox is not None else ()
+    splits = get_args(SplitName) if context.gets_own_values else ()
     context = resolve_features(context, *map(catalog.source, splits))
     config, variants = context.config, Variants(context.config)
     reached = tuple(variants.reach_the_model([place]) for place in variants.sensitive)
     situation = Situation(
-        config.data.label is not None, context.blackbox is None, reached, config.model.is_regression
+        config.data.label is not None,
+        context.blackbox is None,
+        reached,
+        config.model.is_regression,
+        context.prepare is not None,
     )
     names, notices = (
         [config.repair.method] if config.repair.method else DEFAULT_METHODS,

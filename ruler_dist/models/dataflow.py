@@ -17,7 +17,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ruler_dist.models.entries import Columns, Entry
 from ruler_dist.models.mlp import State
-from ruler_dist.models.programs import operation
+from ruler_dist.models.programs import operation, own_keys
+from ruler_dist.models.signature import ADAPTED
 
 CLEAN, MIXED = 0, -1
 
@@ -64,10 +65,10 @@ def follow(
     keys = {**signature.inputs_to_parameters, **signature.inputs_to_buffers}
     names = {**keys, **signature.inputs_to_lifted_tensor_constants}
     known = {**program.constants, **program.state_dict}
-    known |= {key: torch.tensor(value) for key, value in state.items()}
+    known |= {ADAPTED + key: torch.tensor(value) for key, value in state.items()}
     inputs = torch.tensor(columns.inputs, dtype=torch.float32)
     holders = [node for node in program.graph.nodes if node.op == "placeholder"]
-    flow = _Flow(program, columns, dict(signature.inputs_to_parameters) if cutting else {})
+    flow = _Flow(program, columns, own_keys(signature.inputs_to_parameters) if cutting else {})
     labels = torch.tensor(columns.marked * np.arange(1, inputs.shape[1] + 1)).expand(inputs.shape)
     flow.labels = {node: labels.contiguous() for node in holders if node.name not in names}
     flow.variable = set(flow.labels)

@@ -1,14 +1,19 @@
 """A model with its weights, from whichever form it was given in. An MLP needs no torch."""
 
+import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ruler_dist.config.schema import Model
+from ruler_dist.config.schema import Config
 from ruler_dist.core.arrays import Floats
-from ruler_dist.core.errors import InputError
+from ruler_dist.core.errors import InputError, refuse
+from ruler_dist.domain.axes import Domain
 from ruler_dist.domain.task import gives_probabilities
+from ruler_dist.domain.variants import Variants, trial_rows
+from ruler_dist.models.encoding import Encoding
 from ruler_dist.models.mlp import MLP, State
 from ruler_dist.models.spec import Architecture, ModuleSpec, no_gradient
 
@@ -34,6 +39,10 @@ class Network:
     code: str | None = None
     program: "ExportedProgram | None" = None
 
+    @property
+    def is_prepared(self) -> bool:
+        return self.own is not None and self.own.signature.prepare is not None
+
     def module(self, state: State) -> "nn.Module":
         """A new module in eval mode, with these weights, that gives what the user's does."""
         import torch
@@ -54,46 +63,65 @@ class Network:
 
 
 def load_network(
-    settings: Model, module: object | None, weights: State | None, inputs: Floats, seed: int
+    config: Config,
+    module: object | None,
+    weights: State | None,
+    prepare: Callable[[Floats], Any] | None,
 ) -> Network:
-    """The model that ``settings`` name, or ``module``. ``inputs`` are encoded rows to try it on."""
-    model = settings.model if module is None else module
-    if model is not None:
-        return _load_own(model, weights, settings, inputs, seed)
+    """The model that the config names, or ``module``. ``prepare`` takes rows."""
+    settings = config.model
+    if (model := settings.model if module is None else module) is not None:
+        return _load_own(model, weights, config, prepare)
+    if settings.inputs or prepare:
+        refuse("model.inputs and model.prepare need the module's code. Give --model FILE.py:NAME.")
     if weights is None:
         raise InputError(
             "no_model", "The config names no model. Give --weights or --model, or a run folder."
         )
-    mlp = MLP.of(weights, inputs.shape[1], str(settings.weights))
+    mlp = MLP.of(weights, Encoding.of(config.features).width, str(settings.weights))
     if settings.is_regression:
         gives_probabilities(np.zeros((0, mlp.outputs)), settings)  # Refuses several outputs.
     return Network(mlp, weights, settings.output == "probabilities" and not settings.is_regression)
 
 
 def _load_own(
-    model: object, weights: State | None, settings: Model, inputs: Floats, seed: int
+    model: object, weights: State | None, config: Config, prepare: Callable[[Floats], Any] | None
 ) -> Network:
-    import torch
-
     from ruler_dist.models import modules, programs
+    from ruler_dist.models.signature import Adapter, Signature
 
-    builder, tried = modules.builder_of(model, seed), torch.tensor(inputs, dtype=torch.float32)
+    settings, variants = config.model, Variants(config, double=prepare is not None)
+    builder = modules.builder_of(model, config.repair.seed)
     state = modules.state_of(builder())
     if weights is not None:
         state = modules.fitted(weights, state, str(settings.weights))
-    module = modules.build(builder, state)
-    outputs = modules.probe(module, tried).numpy()
+    module, encoding = (
+        modules.build(builder, state),
+        Encoding.of(config.features, Domain(config.features).dtype),
+    )
+    signature = Signature.of(config, encoding, prepare).fitted_to(module, config.features)
+    adapter, tried = Adapter(module, signature), signature.feed(encoding, trial_rows(variants))
+    outputs = modules.probe(adapter, tried, signature.described(encoding)).numpy()
     probabilities = gives_probabilities(outputs, settings)
     mlp = entry = untraceable = graph = None
     try:
-        program = programs.export_program(module, tried[:8])
-        mlp = programs.as_mlp(program, probabilities=probabilities)
-        entry, code = programs.entry_layer(program), programs.graph_digest(program)
-        graph = programs.readable(program, module)
+        few = modules.rows_of(tried, slice(8))
+        if prepare is None:
+            program = programs.export_program(adapter, ((few,), {}))
+            mlp, entry = (
+                programs.as_mlp(program, probabilities=probabilities),
+                programs.entry_layer(program),
+            )
+            graph = programs.readable(program, module)
+        else:
+            program = programs.export_program(module, signature.arguments(few))
+        code = programs.graph_digest(program)
     except InputError as error:
         untraceable, code = error.message, modules.source_digest(module)
-    if settings.threshold is None and not settings.is_regression:
-        modules.check_own_decision(module, tried, probabilities=probabilities)
+    if prepare is not None:  # What the step does is known only by its results.
+        code += hashlib.sha256(outputs.round(4).tobytes()).hexdigest()
+    elif settings.threshold is None and not settings.is_regression:
+        modules.check_own_decision(adapter, tried, probabilities=probabilities)
     learns = any(parameter.requires_grad for parameter in module.parameters())
-    own = ModuleSpec(builder, outputs.shape[1], probabilities, entry, learns)
+    own = ModuleSpec(builder, outputs.shape[1], probabilities, entry, learns, signature)
     return Network(mlp or own, state, probabilities, own, untraceable, code, graph)

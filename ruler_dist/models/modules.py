@@ -3,23 +3,25 @@
 import copy
 import functools
 import hashlib
-import importlib
-import importlib.util
 import inspect
 import io
-import sys
-from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+import re
+import zipfile
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from pathlib import Path
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves, tree_map_only
 
-from ruler_dist.config.files import names_an_import
-from ruler_dist.core.errors import InputError, suggest
+from ruler_dist.core.errors import InputError
 from ruler_dist.core.storage import Location
 from ruler_dist.domain.task import Task
 from ruler_dist.models.mlp import MLP, State
+from ruler_dist.models.signature import Adapter
+from ruler_dist.models.user_code import blamed, looking_up
 
 Builder = Callable[[], nn.Module]
 """Makes a new copy of a module. It can be sent to a worker."""
@@ -43,7 +45,8 @@ def builder_of(model: object, seed: int) -> Builder:
     if isinstance(model, str):
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed % 2**63)
-            model = _call(model)
+            with looking_up(model) as found:
+                model = found if isinstance(found, nn.Module) or not callable(found) else found()
     if not isinstance(model, nn.Module):
         raise InputError(
             "bad_model",
@@ -51,17 +54,34 @@ def builder_of(model: object, seed: int) -> Builder:
             "Pass any other model in Python, as ruler_dist.estimate(model=...), or as ONNX.",
         )
     with blamed("The model cannot be copied"):
-        return functools.partial(copy.deepcopy, copy.deepcopy(model).cpu().float())
+        copied = copy.deepcopy(model).cpu().float()
+    for layer in copied.modules():
+        if isinstance(
+            layer, nn.DataParallel
+        ):  # Each replica has one device, which is ours to pick.
+            layer.device_ids = []
+    return functools.partial(copy.deepcopy, copied)
 
 
-def build(builder: Builder, state: State | None = None) -> nn.Module:
+def build(builder: Builder, state: State | None = None, device: str = "cpu") -> nn.Module:
     """A new copy in eval mode, with ``state`` as its weights."""
-    module = builder()
+    is_program = getattr(builder, "func", None) is _load_program
+    module = cast(Any, builder)(device) if is_program else builder()
+    load_into(module, state)
+    for layer in module.modules() if device != "cpu" else ():
+        # ``to`` moves only parameters and buffers.
+        for name, each in vars(layer).items():
+            if isinstance(each, Tensor):
+                vars(layer)[name] = each.to(device)
+    return cast(nn.Module, module.to(device))
+
+
+def load_into(module: nn.Module, state: State | None) -> None:
+    """Put a module in eval mode, and give it any weights."""
     with suppress(NotImplementedError):  # A program keeps the mode that it was exported in.
         module.eval()
     if state is not None:
         module.load_state_dict({key: torch.tensor(value) for key, value in state.items()})
-    return module
 
 
 def mlp_module(mlp: MLP) -> tuple[nn.Sequential, dict[str, Tensor]]:
@@ -102,16 +122,19 @@ def fitted(state: State, own: State, source: str) -> State:
     return {key: given[bare].astype(own[key].dtype) for bare, key in wanted.items()}
 
 
-def outputs_of(module: nn.Module, inputs: Tensor) -> Tensor:
+def outputs_of(module: nn.Module, fed: Any) -> Tensor:
     """Shape (rows, outputs), whether or not the module squeezes a single output away."""
-    outputs = module(inputs)
-    if not isinstance(outputs, Tensor):
-        raise InputError(
-            "bad_model",
-            f"The model returns a {type(outputs).__name__}, not one tensor. Wrap it in a module "
-            "whose forward returns the scores alone.",
-        )
-    return outputs.reshape(len(inputs), -1)
+    outputs: Tensor = module(fed)
+    return outputs.reshape(len(next(each for each in tree_leaves(fed) if each is not None)), -1)
+
+
+def rows_of(fed: Any, rows: slice) -> Any:
+    """Some rows of what a module is fed."""
+    return (
+        fed[rows]
+        if isinstance(fed, Tensor)
+        else tree_map_only(Tensor, lambda each: each[rows], fed)
+    )
 
 
 def as_logits(probabilities: Tensor) -> Tensor:
@@ -121,13 +144,11 @@ def as_logits(probabilities: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def probe(module: nn.Module, inputs: Tensor) -> Tensor:
+def probe(module: nn.Module, fed: Any, described: str) -> Tensor:
     """The module's outputs, once it is clear that each depends on its own row alone."""
-    with blamed(
-        f"The model fails on a float32 matrix of {inputs.shape[1]} columns, as [features] has "
-        "it. Check each feature and its encoding, and export a .pt2 with a dynamic batch size"
-    ):
-        outputs, again = outputs_of(module, inputs.clone()), outputs_of(module, inputs[:9].clone())
+    with blamed(f"The model fails on {described}, and export a .pt2 with a dynamic batch size"):
+        outputs = outputs_of(module, copy.deepcopy(fed))
+        again = outputs_of(module, copy.deepcopy(rows_of(fed, slice(9))))
     if not outputs.is_floating_point():
         raise InputError("bad_model", f"The model returns {outputs.dtype}. It must return scores.")
     tolerance = 1e-3 * float(outputs.abs().max().nan_to_num(0, 0))
@@ -142,10 +163,13 @@ def probe(module: nn.Module, inputs: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def check_own_decision(module: nn.Module, inputs: Tensor, *, probabilities: bool) -> None:
+def check_own_decision(module: Adapter, inputs: Tensor, *, probabilities: bool) -> None:
     """Refuse a module whose ``predict`` gives other classes than its scores do."""
     try:
-        own = torch.as_tensor(module.predict(inputs.clone())).reshape(len(inputs))  # type: ignore[operator]
+        arguments, named = module.signature.arguments(inputs.clone())
+        own = torch.as_tensor(cast(Any, module.adapted).predict(*arguments, **named)).reshape(
+            len(inputs)
+        )
     except Exception:  # It has no such method, or one that is for other inputs or outputs.
         return
     outputs = outputs_of(module, inputs.clone())
@@ -179,54 +203,33 @@ def source_digest(module: nn.Module) -> str:
     return digest.hexdigest()
 
 
-@contextmanager
-def blamed(what: str) -> Iterator[None]:
-    """The user's code may raise anything."""
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:
-        cause = f"{type(error).__name__}: {str(error).strip()[:300]}"
-        raise InputError("bad_model", f"{what}. {cause}") from error
-
-
-def _call(reference: str) -> object:
-    place, _, name = reference.rpartition(":")
-    if not (names_an_import(reference) or place.endswith(".py")):
-        raise InputError(
-            "bad_model",
-            f"Cannot use {reference} as a model. Give FILE.py:NAME, package.module:NAME, FILE.pt2, "
-            "FILE.onnx or a run folder. A state dict goes in --weights.",
-        )
-    # As under `python FILE.py` or `python -m`, the code finds its neighbours.
-    folder = Path(place).parent if place.endswith(".py") else Path.cwd()
-    with blamed(f"{reference} failed"), ExitStack() as stack:
-        sys.path.insert(0, str(folder))
-        stack.callback(sys.path.remove, str(folder))
-        code = _run_file(Path(place)) if place.endswith(".py") else importlib.import_module(place)
-        if not hasattr(code, name):
-            names = [each for each in vars(code) if not each.startswith("_")]
-            raise InputError("bad_model", f"{place} defines no {name!r}. {suggest(name, names)}")
-        found = getattr(code, name)
-        return found if isinstance(found, nn.Module) or not callable(found) else found()
-
-
-def _run_file(path: Path) -> object:
-    Location(path).existing("model")
-    spec = importlib.util.spec_from_file_location(f"_user_model_{path.stem}", path)
-    assert spec is not None
-    code = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    # Python's cached bytecode would hide an edit of the same length within the same second.
-    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(code))
-    return code
-
-
-def _load_program(saved: bytes) -> nn.Module:
+def _load_program(saved: bytes, device: str = "cpu") -> nn.Module:
+    """A program's casts and constants name their device, which ``to`` would leave as it is."""
     from torch.export.passes import move_to_device_pass
 
     with blamed("The .pt2 file is not a program that torch.export.load reads"):
-        return move_to_device_pass(torch.export.load(io.BytesIO(saved)), "cpu").module()
+        saved = saved if torch.cuda.is_available() else _on_cpu(saved)
+        return move_to_device_pass(torch.export.load(io.BytesIO(saved)), device).module()
+
+
+def _on_cpu(saved: bytes) -> bytes:
+    """The archive with every CUDA device renamed, since loading takes no ``map_location``."""
+    device = re.compile(rb'\{"type": ?"cuda", ?"index": ?(\d+|null)\}')
+    with zipfile.ZipFile(io.BytesIO(saved)) as archive:
+        files = {name: archive.read(name) for name in archive.namelist()}
+    described = {name: each for name, each in files.items() if name.endswith(".json")}
+    if not any(map(device.search, described.values())):
+        return saved
+    files |= {
+        name: device.sub(b'{"type": "cpu", "index": null}', each)
+        for name, each in described.items()
+    }
+    # The sample inputs are pickled with their device, and are not needed.
+    files |= {name: b"" for name in files if "/sample_inputs/" in name}
+    with zipfile.ZipFile(moved := io.BytesIO(), "w") as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return moved.getvalue()
 
 
 def _bare(key: str) -> str:

@@ -1,13 +1,14 @@
 """A module as a ``torch.export`` program, and what its graph shows of its architecture."""
 
+import copy
 import hashlib
 import logging
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stderr
 from io import StringIO
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -15,17 +16,29 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from ruler_dist.models.mlp import MLP, Layer
-from ruler_dist.models.modules import blamed
+from ruler_dist.models.signature import ADAPTED, Arguments
+from ruler_dist.models.user_code import blamed
 
 # In eval mode, and between matrices of one row a person, these change no value.
 _IDLE = {"dropout", "flatten", "squeeze", "view", "reshape"}
 
 
-def export_program(module: nn.Module, inputs: Tensor) -> ExportedProgram:
-    """For any batch size. ``inputs`` are a few rows that the module takes."""
-    with blamed("torch.export cannot trace the model"), quietly():
-        batch = {0: torch.export.Dim.DYNAMIC}
-        return torch.export.export(module, (inputs.clone(),), dynamic_shapes=(batch,), strict=False)
+def export_program(module: nn.Module, arguments: Arguments) -> ExportedProgram:
+    """For any batch size. The ``arguments`` are a few rows that the module takes."""
+    with blamed("torch.export cannot trace the model for any batch size"), quietly():
+        given, named = copy.deepcopy(arguments)
+        shapes = torch.export.ShapesCollection()  # type: ignore[no-untyped-call]
+        for each in (*given, *named.values()):
+            if each is not None:
+                shapes[each] = {0: torch.export.Dim.DYNAMIC}
+        return torch.export.export(
+            module, given, named, dynamic_shapes=cast(Any, shapes), strict=False
+        )
+
+
+def own_keys(names: Mapping[str, str]) -> dict[str, str]:
+    """By placeholder, the keys of the module inside an adapter."""
+    return {name: key.removeprefix(ADAPTED) for name, key in names.items()}
 
 
 @contextmanager
@@ -71,7 +84,7 @@ def as_mlp(program: ExportedProgram, *, probabilities: bool) -> MLP | None:
     else:
         head = "" if mlp.outputs == 1 else "(log_softmax )?"
     operations = " ".join(map(operation, chain))
-    keys = [key for layer in mlp.layers for key in (layer.weight, layer.bias) if key]
+    keys = [ADAPTED + key for layer in mlp.layers for key in (layer.weight, layer.bias) if key]
     is_plain = (
         re.fullmatch(f"linear (relu linear )*{head}output", operations)
         and sorted(keys) == sorted(program.state_dict)
@@ -103,11 +116,11 @@ def _width(node: Node) -> str:
 def _layer(program: ExportedProgram, node: Node) -> Layer | None:
     if operation(node) != "linear":
         return None
-    parameters = program.graph_signature.inputs_to_parameters
+    parameters = own_keys(program.graph_signature.inputs_to_parameters)
     keys = [parameters.get(str(each), "") for each in node.args[1:] if each is not None]
     if not all(keys):
         return None
-    outputs, inputs = program.state_dict[keys[0]].shape
+    outputs, inputs = program.state_dict[ADAPTED + keys[0]].shape
     return Layer(keys[0], keys[1] if len(keys) > 1 else None, inputs, outputs)
 
 

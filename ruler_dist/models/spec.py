@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from ruler_dist.domain.task import Task
 from ruler_dist.domain.variants import Variants
 from ruler_dist.models.encoding import Encoding
 from ruler_dist.models.mlp import MLP, Layer
+
+if TYPE_CHECKING:
+    from ruler_dist.models.signature import Signature
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ class ModuleSpec:
     probabilities: bool
     entry: Layer | None
     learns: bool
+    signature: "Signature"
 
 
 @dataclass(frozen=True)
@@ -96,6 +100,12 @@ class ModelSpec:
     def check_gradient(self) -> None:
         if isinstance(self.architecture, BlackBoxSpec) or self.may_be_wrapped:
             raise no_gradient()
+        if isinstance(self.architecture, ModuleSpec) and self.architecture.signature.prepare:
+            refuse(
+                "This needs the gradient of the model's inputs, which model.prepare hides. Use "
+                "--strategy aequitas, random, sg or data, and --method neutral or ruler-plus.",
+                "no_gradient",
+            )
         if self.task.is_regression:
             refuse(
                 "This follows the gradient of a class, and a regression has none. Use --strategy "

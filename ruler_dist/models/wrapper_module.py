@@ -8,18 +8,26 @@ from torch import Tensor, nn
 
 from ruler_dist.domain.task import per_class
 from ruler_dist.models.modules import as_logits
+from ruler_dist.models.signature import Signature
 from ruler_dist.models.spec import ModelSpec
 from ruler_dist.models.wrapper import NeutralScore, encoded_settings
 
 
 class Wrapper(nn.Module):
-    """The neutral score of a ``model`` that takes an encoded matrix."""
+    """The neutral score of a ``model`` that has this ``signature``. It returns scores alone."""
 
     def __init__(
-        self, model: nn.Module, score: NeutralScore, spec: ModelSpec, *, probabilities: bool
+        self,
+        model: nn.Module,
+        signature: Signature,
+        score: NeutralScore,
+        spec: ModelSpec,
+        *,
+        probabilities: bool,
     ) -> None:
         super().__init__()
         self.model, self.averaging, self._score = model, score.averaging, score
+        self.signature = signature
         self.training = False  # A program among the children would refuse eval().
         self._probabilities, self._outputs = probabilities, spec.architecture.outputs
         settings, masks = encoded_settings(score, spec.encoding)
@@ -30,7 +38,9 @@ class Wrapper(nn.Module):
         for name, array in arrays.items():
             self.register_buffer(name, torch.tensor(np.ascontiguousarray(array)), persistent=False)
 
-    def forward(self, inputs: Tensor) -> Tensor:
+    def forward(self, *parts: Tensor | None, **named: Tensor | None) -> Tensor:
+        names = [group.name for group in self.signature.groups][len(parts) :] or named
+        inputs = self.signature.matrix([*parts, *map(named.get, names)])
         own: dict[str, Any] = dict(self.named_buffers(recurse=False))
         rows, moves = inputs, own["masks"][0]
         if "matrix" in own:
@@ -40,12 +50,20 @@ class Wrapper(nn.Module):
         for place, link in enumerate(self._score.variants.links, 1):
             moves = moves | (link.holds(rows[:, link.feature])[:, None] & own["masks"][place])
         varied = torch.where(moves, own["settings"][:, None], inputs)
-        raw = self.model(varied.flatten(0, 1))
+        arguments, by_name = self.signature.arguments(varied.flatten(0, 1))
+        raw = self.signature.scores(self.model(*arguments, **by_name))
         outputs = raw.reshape(-1, self._outputs)
         logits = as_logits(outputs) if self._probabilities else outputs
-        logits = self._score.logits(logits.unflatten(0, varied.shape[:2]), rows, own)
+        logits = self._score.logits(torch.unflatten(logits, 0, varied.shape[:2]), rows, own)
         if self._probabilities:
             logits = self._score.task.scores(logits)[:, -self._outputs :]
         elif self._outputs == 2:
             logits = per_class(logits)
         return cast(Tensor, logits.float().reshape(-1, *raw.shape[1:]))
+
+    def with_names(self) -> nn.Module:
+        """The same, with a ``forward`` that names its arguments, as an exported file should."""
+        graph = torch.fx.Graph()
+        names = [group.name for group in self.signature.groups] or ["inputs"]
+        graph.output(graph.call_module("wrapper", tuple(map(graph.placeholder, names))))
+        return torch.fx.GraphModule({"wrapper": self}, graph)

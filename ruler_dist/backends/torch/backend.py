@@ -22,6 +22,7 @@ from ruler_dist.core.randomness import Stream
 from ruler_dist.domain.task import not_finite, per_class
 from ruler_dist.models import modules
 from ruler_dist.models.mlp import MLP, State
+from ruler_dist.models.signature import Adapter, as_tensors
 from ruler_dist.models.spec import ModelSpec, ModuleSpec
 from ruler_dist.models.standalone import Encoder
 
@@ -34,7 +35,9 @@ def within_memory(setting: str) -> Iterator[None]:
     """``setting`` is the one that sets how much this work holds at once."""
     try:
         yield
-    except torch.OutOfMemoryError as error:
+    except RuntimeError as error:
+        if not _is_out_of_memory(error):
+            raise
         raise RunError(
             "out_of_memory",
             f"The GPU ran out of memory. Lower {setting}, or --workers if several share a GPU.",
@@ -64,12 +67,15 @@ class TorchBackend(Differentiable, Inspectable, Learner):
         self._grid = [*map(self._tensor, (domain.sizes, domain.low, domain.high, domain.step))]
         self._encode = Encoder(spec.encoding).to(self._device)
         self._module: torch.nn.Module
+        self._prepare: Callable[[Floats], Any] | None = None
         if isinstance(architecture, MLP):
             self._module, self._parameters = modules.mlp_module(architecture)
             self._module.to(self._device)
         else:
-            self._module = modules.build(architecture.builder).to(self._device)
-            self._parameters = self._module.state_dict()
+            own = modules.build(architecture.builder, device=self._device)
+            self._module, self._parameters = Adapter(own, architecture.signature), own.state_dict()
+            self._prepare = architecture.signature.prepare
+            self.stays_on_device &= self._prepare is None
 
     @torch.no_grad()
     def load(self, state: State) -> None:
@@ -86,7 +92,7 @@ class TorchBackend(Differentiable, Inspectable, Learner):
     @torch.no_grad()
     def logits(self, rows: Array) -> Array:
         chunks = torch.split(self._tensor(rows), self._chunk)
-        return _like(rows, torch.cat([self._run(self._encode(each)) for each in chunks]))
+        return _like(rows, torch.cat([self._run(self._feed(each), len(each)) for each in chunks]))
 
     @within_memory("model.chunk_rows")
     def variant_logits(self, rows: Array, table: Floats) -> Array:
@@ -97,7 +103,7 @@ class TorchBackend(Differentiable, Inspectable, Learner):
     @torch.enable_grad()
     def loss_gradient(self, rows: Array, labels: Array) -> tuple[Array, Array]:
         inputs = self._tensor(rows).detach().requires_grad_()
-        logits = self._run(self._encode(inputs))
+        logits = self._run(self._feed(inputs), len(inputs))
         loss = functional.cross_entropy(per_class(logits), self._tensor(labels), reduction="sum")
         # An embedding passes no gradient to its input.
         (gradient,) = torch.autograd.grad(loss, inputs, materialize_grads=True)
@@ -111,7 +117,7 @@ class TorchBackend(Differentiable, Inspectable, Learner):
         with ExitStack() as hooks:
             for layer in layers:
                 hooks.enter_context(layer.register_forward_pre_hook(lambda _, x: seen.append(x[0])))
-            self._run(self._encode(inputs))
+            self._run(self._feed(inputs), len(inputs))
         total = loss([each.flatten(1) for each in seen[1:]])
         return _get(torch.autograd.grad(total, inputs, materialize_grads=True)[0])
 
@@ -161,14 +167,14 @@ class TorchBackend(Differentiable, Inspectable, Learner):
     @torch.enable_grad()
     def train(self, batches: Batches, rate: float) -> float:
         self._optimiser.param_groups[0]["lr"] = rate
-        inputs = self._encode(self._tensor(batches.rows))
+        inputs = self._feed(self._tensor(batches.rows))
         targets, weights = self._tensor(batches.targets), self._tensor(batches.weights)
         total = torch.zeros((), device=self._device)
         for (start, stop), count in zip(
             itertools.pairwise(batches.starts.tolist()), batches.instances.tolist(), strict=True
         ):
             batch = (
-                self._run(inputs[start:stop]),
+                self._run(modules.rows_of(inputs, slice(start, stop)), stop - start),
                 targets[start:stop],
                 weights[start:stop],
             )
@@ -188,20 +194,40 @@ class TorchBackend(Differentiable, Inspectable, Learner):
         # Always a copy: arrays from Ray are read-only, and alignment can change the rounding.
         return array if isinstance(array, Tensor) else torch.tensor(array, device=self._device)
 
-    def _run(self, inputs: Tensor) -> Tensor:
+    def _feed(self, rows: Tensor) -> Any:
+        if self._prepare is None:
+            return self._encode(rows)
+        with _blaming("model.prepare"):
+            return as_tensors(self._prepare(_get(rows)), self._device) if len(rows) else None
+
+    def _run(self, fed: Any, rows: int) -> Tensor:
         """Logits of shape (rows, outputs)."""
         architecture = self._architecture
-        if not len(inputs):
-            return inputs[:, :1].expand(0, architecture.outputs)
-        try:
-            outputs = modules.outputs_of(self._module, inputs)
-        except torch.OutOfMemoryError:
-            raise
-        except Exception as error:  # The user's code may raise anything.
-            raise RunError(
-                "model_failed", f"The model raised {type(error).__name__}: {error}"
-            ) from error
+        if not rows:
+            return torch.empty(0, architecture.outputs, device=self._device)
+        with _blaming("The model"):
+            outputs = modules.outputs_of(self._module, fed)
         return modules.as_logits(outputs) if architecture.probabilities else outputs
+
+
+@contextmanager
+def _blaming(culprit: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # The user's code may raise anything.
+        if _is_out_of_memory(error):
+            raise
+        raise RunError(
+            "model_failed", f"{culprit} raised {type(error).__name__}: {error}"
+        ) from error
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    """CUDA and cuBLAS report it in their own words while they start."""
+    is_told = "CUDA error: out of memory" in str(error) or "CUBLAS_STATUS_ALLOC_FAILED" in str(
+        error
+    )
+    return isinstance(error, torch.OutOfMemoryError) or is_told
 
 
 def _like(given: Array, result: Tensor) -> Array:

@@ -126,6 +126,9 @@ def _feature(column: Column, categorical: bool, numbers_only: bool, sensitive: b
             "it. Declare [features] in the model's order, with each category's values and encoding "
             "(`ruler-dist init` writes a start), or list the column in data.ignore."
         )
+    if numbers_only and (categorical or column.categorical) and kinds.is_index(column):
+        # As a category it is still its own number, and an argument of such is int64.
+        return Feature(type="category", values=tuple(range(int(column.high) + 1)))
     if numbers_only or (kinds.is_number(column) and not categorical):
         return kinds.number(column, sensitive=sensitive)
     return kinds.category(column)

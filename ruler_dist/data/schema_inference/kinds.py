@@ -55,6 +55,11 @@ def is_number(column: Column) -> bool:
     return column.not_a_number is None and not column.categorical
 
 
+def is_index(column: Column) -> bool:
+    """Whether a column holds codes that count from 0."""
+    return column.whole and column.low == 0 and column.high < MAX_VALUES
+
+
 def is_quantity(label: Column) -> bool:
     """Whether a label is an amount to predict, and no class: a number with many values."""
     return is_number(label) and len(label.counts) > _FEW

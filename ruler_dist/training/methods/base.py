@@ -35,9 +35,10 @@ class Situation:
     """What a repair has to work with. ``reached`` tells which attributes the model is given."""
 
     has_labels: bool
-    has_gradient: bool
+    has_weights: bool
     reached: tuple[bool, ...]
     is_regression: bool = False
+    is_prepared: bool = False
 
 
 class Start(NamedTuple):
@@ -64,7 +65,8 @@ class Method:
     ranks_on_draws = False
     #: Whether ``search`` needs the weights that are being trained.
     reads_weights = True
-    serves_regression = False
+    #: Whether its search needs the gradient of a class by the inputs.
+    follows_gradient = False
     #: The default size of a round, which sets how stale the searched weights get.
     most_batches_per_block, blocks_per_round = 64, 8
 
@@ -93,15 +95,13 @@ class Method:
         """The settings, with defaults for the situation. Refuses one that it cannot serve."""
         if not situation.has_labels:
             refuse(f"{given.method} needs labels. Set data.label, or use --method neutral.")
-        if not situation.has_gradient:
+        if not situation.has_weights:
             raise no_gradient()
         if not any(situation.reached):
             refuse(
                 f"Every sensitive feature has input = false, so {given.method} has nothing to "
                 "repair. Use --method neutral, or tie features that restate one with [[linked]]."
             )
-        if situation.is_regression and not cls.serves_regression:
-            refuse(f"{given.method} is for classifiers. Use neutral, ruler-plus or blind.")
         if given.form == "wrapper" or given.proxies:
             refuse("repair.form and repair.proxies are for --method neutral.")
         # The weights of a regressor's last layer are as large as its outputs, and must stay so.

@@ -13,8 +13,6 @@ from ruler_dist.training.methods.schedules import CosineSchedule
 
 
 class Blind(CosineSchedule):
-    serves_regression = True
-
     def check(self, network: Network, spec: ModelSpec, sample: Rows) -> None:
         super().check(network, spec, sample)
         if not cut_off(network, spec, network.state, sample.features, links=False).whole:

@@ -51,8 +51,9 @@ class Neutral(RulerPlus):
 
     @classmethod
     def accept(cls, given: Repair, situation: Situation) -> Repair:
-        form = given.form or ("weights" if situation.has_gradient else "wrapper")
-        if form == "weights" and not situation.has_gradient:
+        is_plain = situation.has_weights and not situation.is_prepared
+        form = given.form or ("weights" if is_plain else "wrapper")
+        if form == "weights" and not situation.has_weights:
             refuse('Only a torch model has weights to repair. Set repair.form = "wrapper".')
         proxies = given.proxies
         if proxies is None:

@@ -13,7 +13,6 @@ from ruler_dist.training.methods.schedules import CosineSchedule
 
 class RulerPlus(CosineSchedule):
     objective, instance_size = Objective(instances=Loss.PAIR_GAP), 2
-    serves_regression = True
 
     def search(self, replica: Predictor, originals: Rows, stream: Stream) -> SearchedBlock:
         # Every seed gives a pair, so only the originals that head a batch need one.

@@ -12,6 +12,7 @@ class PaperSchedule(Method):
     Rounds are short, because a point that flips old weights says little about new ones.
     """
 
+    follows_gradient = True
     most_batches_per_block, blocks_per_round = 5, 2
 
     def lr_schedule(self, progress: float) -> float:

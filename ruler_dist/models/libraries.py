@@ -1,0 +1,33 @@
+"""Models that a library holds inside an object of its own: a skorch net, or a TabNet."""
+
+from typing import Any, NamedTuple
+
+from ruler_dist.core.errors import InputError
+
+
+class Held(NamedTuple):
+    """The module inside such an object, and the ``settings`` that the object implies."""
+
+    module: Any
+    settings: dict[str, object]
+
+
+def held_module(model: Any) -> Held | None:
+    """None for any other model. A library is told by its classes' names, and is never imported."""
+    kinds = {f"{each.__module__.partition('.')[0]}.{each.__name__}" for each in type(model).__mro__}
+    if not kinds & {"skorch.NeuralNet", "pytorch_tabnet.TabModel"}:
+        return None
+    module = getattr(model, "module_" if "skorch.NeuralNet" in kinds else "network", None)
+    if module is None:
+        raise InputError("bad_model", f"This {type(model).__name__} has not been fitted.")
+    # Both take the first of several outputs for the scores.
+    settings: dict[str, object] = {"model.take": 0, "model.output": "logits"}
+    if kinds & {"skorch.NeuralNetRegressor", "pytorch_tabnet.TabNetRegressor"}:
+        settings["model.task"] = "regression"
+    elif "pytorch_tabnet.TabNetClassifier" in kinds:
+        settings["data.classes"] = model.classes_.tolist()
+    elif type(model.criterion_).__name__ in ("NLLLoss", "BCELoss"):
+        settings["model.output"] = "probabilities"
+    if "skorch.NeuralNetBinaryClassifier" in kinds:
+        settings["model.threshold"] = model.threshold
+    return Held(module, settings)
