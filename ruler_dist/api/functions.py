@@ -44,6 +44,7 @@ def repair(
     out: PathOrUri | None = None,
     resume: bool = False,
     workers: int | None = None,
+    threads: int | None = None,
     address: str | None = None,
     device: DeviceName = "auto",
     trainer_device: DeviceName = "auto",
@@ -66,6 +67,7 @@ def repair(
         resume: Start the run in ``out``, or go on with it, or return it if it is finished.
         workers: The number of generator actors: on the caller's Ray if it has called
             ``ray.init``, else at ``address``, else on a private Ray. 0 uses this process.
+        threads: The cores to use without Ray. Default: all, or one for a Python model.
         address: A running cluster. Default: ``RAY_ADDRESS``, if it is set.
         device: Where the generators compute.
         trainer_device: Where the trainer does.
@@ -82,7 +84,7 @@ def repair(
     """
     named = {"train": data, "label": label, "sensitive": sensitive, "method": method, "seed": seed}
     context, log = context_of(config, model, {**settings, **named}), Log()
-    resources = Resources(workers, device, trainer_device, address)
+    resources = Resources(workers, device, trainer_device, address, threads=threads)
     scratch = ScratchFolder() if out is None and not resume else None
     target = scratch.path if scratch else (None if out is None else os.fspath(out))
     with callers_threads(), claim_run(target, resume=resume) as folder:
@@ -111,6 +113,7 @@ def estimate(
     report: PathOrUri | None = None,
     seed: int = 0,
     workers: int | None = None,
+    threads: int | None = None,
     address: str | None = None,
     device: DeviceName = "auto",
     engine: EngineName = "auto",
@@ -157,7 +160,10 @@ def estimate(
     )
     with callers_threads():
         result = estimating.estimate(
-            context, request, Resources(workers, device, address=address), progress or log
+            context,
+            request,
+            Resources(workers, device, address=address, threads=threads),
+            progress or log,
         )
     log.warn(*result.warnings, *(gate for gate in result.gates if gate.status != "pass"))
     return result
@@ -176,6 +182,7 @@ def generate(
     seconds: float | None = None,
     seed: int = 0,
     workers: int | None = None,
+    threads: int | None = None,
     address: str | None = None,
     device: DeviceName = "auto",
     engine: EngineName = "auto",
@@ -211,7 +218,7 @@ def generate(
         tables.append(pyarrow.Table.from_batches(list(batches), schema))
 
     with callers_threads():
-        resources = Resources(workers, device, address=address)
+        resources = Resources(workers, device, address=address, threads=threads)
         made = generating.generate(context, order, keep, resources, progress or log)
     log.warn(*made.warnings)
     return tables[-1]

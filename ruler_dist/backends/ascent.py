@@ -45,13 +45,26 @@ def ascend(
 
     Each step's new points are added to a ``trail``, if one is given.
     """
-    start, labels = replica.put(originals.features), replica.put(originals.labels)
+    bounds, tables = _moves(replica, originals, budget)
+    arrays = originals.features, originals.labels, *bounds, *tables
+    ends, flipped = replica.run(_ascend, *arrays, steps=budget.steps, trail=trail)
+    return ends, flipped
+
+
+def _ascend(
+    replica: "Differentiable",
+    start: Array,
+    labels: Array,
+    *moves: Array,
+    steps: int,
+    trail: list[Visit] | None,
+) -> tuple[Array, Array]:
+    bounds, tables = moves[:3], moves[3:]
     logits, gradient = replica.loss_gradient(start, labels)
-    bounds, tables = _moves(replica, originals.features, budget, gradient)
     first, xp = replica.decide(logits), namespace(start)
     flipped, active = first != first, xp.arange(len(start), device=start.device)
     paths = Paths(start + 0, start + 0, first != first)
-    for steps_left in reversed(range(budget.steps)):
+    for steps_left in reversed(range(steps)):
         moved = replica.ascent.step(paths.ends, active, gradient, bounds)
         if replica.variants.links:
             replica.variants.follow(take(start, active), moved)
@@ -67,8 +80,8 @@ def ascend(
         flipped[active] = predictions != first[active]
         paths.done[...] |= flipped
         if trail is not None:
-            trail.append(Visit(*map(replica.get, (active, points, predictions))))
-    return replica.get(paths.ends), replica.get(flipped)
+            trail.append(Visit(active, points, predictions))
+    return paths.ends, flipped
 
 
 class AscentStep:
@@ -91,7 +104,7 @@ class AscentStep:
 
 
 def _moves(
-    replica: "Differentiable", start: Floats, budget: Budget, gradient: Array
+    replica: "Differentiable", originals: Rows, budget: Budget
 ) -> tuple[tuple[Array, ...], list[Array]]:
     """Each feature's unit and each row's least and greatest values; and the tables to try."""
     domain, variants = replica.domain, replica.variants
@@ -104,9 +117,10 @@ def _moves(
     # A number that the model looks up in an embedding has no gradient, as a category has none.
     tried = ~domain.is_number
     if replica.spec.architecture.entry is None:
-        tried |= ~replica.get((gradient != 0).any(0)) & np.isinf(reach)
-    tables = [replica.put(variants.table([place])) for place in variants.sensitive if tried[place]]
-    return tuple(map(replica.put, (unit, *domain.box(start, reach)))), tables
+        _, gradient = replica.loss_gradient(originals.features, originals.labels)
+        tried |= ~gradient.any(axis=0) & np.isinf(reach)
+    tables = [variants.table([place]) for place in variants.sensitive if tried[place]]
+    return (unit, *domain.box(originals.features, reach)), tables
 
 
 def _highest_loss(replica: "Differentiable", rows: Array, labels: Array, table: Array) -> Array:

@@ -1,7 +1,7 @@
 """What algorithms may ask of a replica of a model, whichever backend computes it.
 
 A replica takes rows of shape (rows, features), and encodes them itself. An algorithm that is to
-stay on a device ``put``s its arrays there first, and ``get``s its results last.
+stay on a device is written for arrays and tensors alike, and is handed to ``run``.
 """
 
 from abc import ABC, abstractmethod
@@ -85,14 +85,21 @@ class Predictor(ABC):
         kind = xp.float64 if self.task.is_regression else xp.int64
         return xp.full((len(rows),), -1, dtype=kind, device=rows.device)
 
-    def put(self, array: Array) -> Array:
+    def run(
+        self, work: Callable[..., tuple[Array, ...]], *arrays: Array, **fixed: Any
+    ) -> tuple[Any, ...]:
+        """``work(self, *arrays, **fixed)`` where the replica computes, with NumPy arrays back.
+
+        On a device its shapes must follow from those of the arrays, and it must wait for nothing.
+        """
+        return work(self, *arrays, **fixed)
+
+    def constant(self, array: NDArray[Any]) -> Array:
+        """An array that ``work`` uses every time, where the replica computes."""
         return array
 
-    def get(self, array: Array) -> NDArray[Any]:
-        return np.asarray(array)
-
     def draw(self, stream: Stream, start: int, stop: int) -> Array:
-        """``Domain.draw``, already put."""
+        """``Domain.draw``, where the replica computes."""
         return self.domain.draw(stream, start, stop)
 
     def select(self, items: Array, needed: Callable[[Array], Array]) -> Array:

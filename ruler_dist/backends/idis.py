@@ -50,27 +50,32 @@ def find_idis(replica: Predictor, rows: Array, *, proven: bool = False) -> tuple
 
     No variant is tried for a model that is ``proven`` to have none.
     """
-    variants, differ, rows = replica.variants, replica.task.differ, replica.put(rows)
-    own, xp = (replica.predict if proven else replica.proven_predictions)(rows), namespace(rows)
+    own, found = replica.run(_find_idis, rows, proven=proven)
+    return own, found
+
+
+def _find_idis(replica: Predictor, rows: Array, *, proven: bool) -> tuple[Array, Array]:
+    variants, differ, xp = replica.variants, replica.task.differ, namespace(rows)
     found = xp.zeros((len(variants.attribute_sets), len(rows)), dtype=bool, device=rows.device)
     if proven:
-        return replica.get(own), replica.get(found)
+        return replica.predict(rows), found
+    own = replica.proven_predictions(rows)
     doubtful = replica.select(xp.arange(len(rows), device=rows.device), lambda _: own < 0)
-    for which, tried in _tried(replica, rows, doubtful, variants.with_itself(variants.full_table)):
-        own[which], found[-1, which] = tried[-1], differ(tried[-1], tried)
+    # Each attribute alone comes first. It shows most IDIs, which then need no other variant.
+    tables = variants.single_tables or [variants.full_table]
+    cuts = list(itertools.pairwise(itertools.accumulate(map(len, tables), initial=0)))
+    for which, tried in _tried(
+        replica, rows, doubtful, variants.with_itself(np.concatenate(tables))
+    ):
+        own[which] = xp.asarray(tried[-1], dtype=own.dtype)
+        for place, (start, stop) in enumerate(cuts):
+            found[place, which] = differ(tried[-1], tried[start:stop])
     if variants.single_tables:
-        # The variants of one attribute are among those of all, except for a row that is off the
-        # grid or at odds with a link. So most rows need no second look.
-        suspects = replica.select(
-            doubtful, lambda which: found[-1, which] | ~variants.in_full_table(take(rows, which))
-        )
-        cuts = list(itertools.accumulate(map(len, variants.single_tables), initial=0))
-        for which, tried in _tried(replica, rows, suspects, variants.singles):
-            narrow = xp.asarray(own[which], dtype=tried.dtype)
-            for place, (start, stop) in enumerate(itertools.pairwise(cuts)):
-                found[place, which] = differ(narrow, tried[start:stop])
         found[-1] = found.any(0)
-    return replica.get(own), replica.get(found)
+        doubtful = replica.select(doubtful, lambda which: ~found[-1, which])
+        for which, tried in _tried(replica, rows, doubtful, variants.full_table):
+            found[-1, which] |= differ(xp.asarray(own[which], dtype=tried.dtype), tried)
+    return own, found
 
 
 def find_spans(replica: Predictor, rows: Floats) -> tuple[Floats, Ints, Mask, Doubles]:

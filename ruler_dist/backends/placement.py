@@ -1,5 +1,6 @@
 """Choosing a backend and a device, and building a replica on them."""
 
+import threading
 from dataclasses import dataclass, replace
 
 from ruler_dist.backends.base import Predictor
@@ -8,12 +9,14 @@ from ruler_dist.backends.wrapper import WrapperBackend
 from ruler_dist.config.schema import EngineName
 from ruler_dist.core.errors import InputError
 from ruler_dist.models.mlp import MLP
-from ruler_dist.models.spec import Architecture, BlackBoxSpec, ModelSpec, Placement
+from ruler_dist.models.spec import Architecture, BlackBoxSpec, ModelSpec, ModuleSpec, Placement
 from ruler_dist.runtime.resources import DeviceName, count_gpus
 
 _SMALL_MLP = 100_000
 # Beyond this many weights a layer outgrows the cache, and torch's blocked products catch up.
-_LARGE_MLP = 300_000
+_LARGE_MLP, _NARROW_LAYER = 300_000, 64
+#: Held by a thread that builds a replica, which imports, copies a module or loads a program.
+BUILDING = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -27,12 +30,19 @@ class BackendOptions:
 
 def place(options: BackendOptions, architecture: Architecture) -> Placement:
     """Settle ``auto``. Timing plays no part, so a machine always makes the same choice."""
-    engine, device, is_mlp = options.engine, options.device, isinstance(architecture, MLP)
     if isinstance(architecture, BlackBoxSpec):
         return Placement("opaque", "cpu")
-    if engine == "fused" and (device == "cuda" or not is_mlp):
+    engine, device = options.engine, options.device
+    mlp = (
+        architecture
+        if isinstance(architecture, MLP)
+        else architecture.folding and architecture.folding.mlp
+    )
+    if engine == "fused" and (device == "cuda" or not mlp):
         raise InputError(
-            "usage", "The fused engine runs Linear/ReLU stacks on the CPU only. Use --engine torch."
+            "usage",
+            "The fused engine runs chains of affine layers and usual activations, on the CPU only. "
+            "Use --engine torch.",
         )
     if engine != "fused" and device != "cpu":
         if count_gpus() if options.gpus is None else options.gpus:
@@ -40,9 +50,14 @@ def place(options: BackendOptions, architecture: Architecture) -> Placement:
         if device == "cuda":
             raise _no_gpu()
     if engine == "auto":
-        suits = isinstance(architecture, MLP) and architecture.weights <= _LARGE_MLP
-        engine = "fused" if suits else "torch"
+        engine = "fused" if mlp and _repeated_weights(mlp) <= _LARGE_MLP else "torch"
     return Placement(engine, "cpu")
+
+
+def _repeated_weights(mlp: MLP) -> int:
+    """A narrow first layer counts for little however long it is: variants share its sums."""
+    first = mlp.layers[0]
+    return mlp.weights - first.inputs * first.outputs * (first.outputs <= _NARROW_LAYER)
 
 
 def place_trainer(
@@ -50,13 +65,16 @@ def place_trainer(
 ) -> Placement:
     """A step of a small MLP takes less time on the fused backend than a GPU takes to start one."""
     is_small = isinstance(architecture, MLP) and architecture.weights <= _SMALL_MLP
-    if options.device == "auto" and generators.device == "cuda":
-        if options.engine == "torch" or not is_small:
-            return generators
-        options = replace(options, device="cpu")
-    elif options.device == "auto":
-        return generators
-    return place(options, architecture)
+    if options.device == "auto" and (
+        generators.device == "cpu" or options.engine == "torch" or not is_small
+    ):
+        placed = generators
+    else:
+        placed = place(
+            replace(options, device="cpu") if options.device == "auto" else options, architecture
+        )
+    # A folded copy only scores.
+    return replace(placed, engine="torch") if isinstance(architecture, ModuleSpec) else placed
 
 
 def _no_gpu() -> InputError:
@@ -78,6 +96,10 @@ def build_replica(spec: ModelSpec) -> Predictor:
         from ruler_dist.backends.fused.backend import FusedBackend
 
         return FusedBackend(spec, model)
+    if isinstance(model, ModuleSpec) and model.folding and placement.engine == "fused":
+        from ruler_dist.backends.folded import FoldedBackend
+
+        return FoldedBackend(spec, model, model.folding)
     from ruler_dist.backends.torch.backend import TorchBackend
 
     return TorchBackend(spec, model)

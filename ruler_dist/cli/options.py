@@ -29,6 +29,9 @@ Workers = Annotated[
         help="Generator actors on Ray. Default: none, or on a cluster one per GPU, else per CPU.",
     ),
 ]
+Threads = Annotated[
+    int | None, typer.Option(min=1, help="The cores to use without Ray. Default: all.")
+]
 Address = Annotated[
     str | None,
     typer.Option(metavar="HOST:PORT", help="A running Ray cluster. Default: $RAY_ADDRESS."),
@@ -46,7 +49,7 @@ Device = Annotated[
 ]
 Engine = Annotated[
     Literal["auto", "fused", "torch"] | None,
-    typer.Option(case_sensitive=False, help="auto is fused for a small stack on a CPU."),
+    typer.Option(case_sensitive=False, help="auto is fused for a small network on a CPU."),
 ]
 Samples = Annotated[
     float | None,

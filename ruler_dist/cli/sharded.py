@@ -37,6 +37,7 @@ def repair(
     samples: options.Samples = None,
     seed: Annotated[int | None, typer.Option(help="Default: the config's, or 0.")] = None,
     workers: options.Workers = None,
+    threads: options.Threads = None,
     address: options.Address = None,
     wait: options.Wait = 30,
     device: options.Device = "auto",
@@ -76,7 +77,7 @@ def repair(
             "estimate.samples": options.whole(samples),
         },
     )
-    resources = Resources(workers, device, trainer_device, address, wait)
+    resources = Resources(workers, device, trainer_device, address, wait, threads)
     with display.progress() as progress, claim_run(out, resume=resume) as run:
         if path is None:
             reason = "" if demo else "No config was given and there is no ruler.toml here. "
@@ -132,6 +133,7 @@ def estimate(
     resume: options.Resume = False,
     seed: Annotated[int, typer.Option(help="Seeds the draws.")] = 0,
     workers: options.Workers = None,
+    threads: options.Threads = None,
     address: options.Address = None,
     wait: options.Wait = 30,
     device: options.Device = "auto",
@@ -166,7 +168,7 @@ def estimate(
         proxies=proxies,
         report=report,
     )
-    resources = Resources(workers, device, address=address, wait=wait)
+    resources = Resources(workers, device, address=address, wait=wait, threads=threads)
     with display.progress() as progress, open_store(out, resume=resume) as store:
         measurement = job.estimate(context, request, resources, progress, store)
     if as_json:
@@ -196,6 +198,7 @@ def generate(
     weights: options.Weights = None,
     seed: Annotated[int, typer.Option(help="Seeds the search.")] = 0,
     workers: options.Workers = None,
+    threads: options.Threads = None,
     address: options.Address = None,
     wait: options.Wait = 30,
     device: options.Device = "auto",
@@ -216,7 +219,7 @@ def generate(
     varied = tuple(options.listed(attributes) or ())
     order = job.GenerateOptions(strategy, varied, count, seconds, data, seed, engine or "auto")
     output = context.claim(output, data)
-    resources = Resources(workers, device, address=address, wait=wait)
+    resources = Resources(workers, device, address=address, wait=wait, threads=threads)
     with display.progress() as progress:
         made = job.generate(
             context, order, functools.partial(write_table, output), resources, progress

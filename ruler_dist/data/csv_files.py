@@ -6,9 +6,11 @@ column may hold the config's marks for a missing value, and an identifier must k
 
 import io
 import itertools
+import re
 import shutil
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, cast
@@ -18,6 +20,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from ruler_dist.config.checks import check_feature_count
 from ruler_dist.config.schema import Csv, Data, fold, spell
 from ruler_dist.core.arrays import Ints
 from ruler_dist.core.errors import InputError
@@ -47,10 +50,17 @@ class CsvRequest:
     label: str | None = None
     sensitive: tuple[str, ...] = ()
     features: tuple[str, ...] | None = None
+    #: Where features are inferred, the columns that may be none.
+    spare: int | None = None
 
     @classmethod
-    def of(cls, data: Data, features: tuple[str, ...] | None = None) -> "CsvRequest":
-        return cls(data.csv or Csv(), data.label, data.sensitive, features)
+    def of(
+        cls, data: Data, features: tuple[str, ...] | None = None, *, infers: bool = False
+    ) -> "CsvRequest":
+        spare = len(data.ignore or ()) + bool(data.label) + bool(data.sample_weight)
+        return cls(
+            data.csv or Csv(), data.label, data.sensitive, features, spare if infers else None
+        )
 
     def passes_through(self, name: str) -> bool:
         return self.features is not None and fold(name) not in map(fold, self.features)
@@ -67,6 +77,8 @@ def convert(filesystem: Any, targets: Mapping[str, Path], request: CsvRequest) -
     spellings: dict[str, str] = {}
     for file, target in targets.items():
         target.parent.mkdir(parents=True, exist_ok=True)
+        if request.spare is not None:
+            _check_width(filesystem, file, options, request.spare)
         cells = _cells(filesystem, file, target.with_suffix(".utf8"), options)
         batches = _rows(cells, file, request)
         first = next(batches)
@@ -93,6 +105,20 @@ def convert(filesystem: Any, targets: Mapping[str, Path], request: CsvRequest) -
                     typed = [_typed(column, kind, options) for column, kind in pairs]
                     writer.write_batch(pa.record_batch(typed, schema=schema))
         target.with_suffix(".text").unlink()
+
+
+def _check_width(filesystem: Any, file: str, options: Csv, spare: int) -> None:
+    """Refuse too many columns before the slow work on each of them."""
+    with (
+        suppress(UnicodeError, LookupError),
+        io.TextIOWrapper(filesystem.open_input_stream(file), options.encoding) as text,
+    ):
+        header = re.sub(r'"[^"]*"', "", text.readline(1 << 22))
+        check_feature_count(
+            max(map(header.count, [options.delimiter] if options.delimiter else ",;\t|"))
+            + 1
+            - spare
+        )
 
 
 def _cells(filesystem: Any, file: str, scratch: Path, options: Csv) -> Iterator[pa.RecordBatch]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from ruler_dist.config.schema import Data
@@ -21,6 +22,7 @@ SplitName = Literal["train", "validation", "test"]
 # Taken from `train` for the test split, then from the rest for validation: 64, 16 and 20 percent.
 _HELD_OUT = 0.2
 _MOST_PARTS = 16
+_ENOUGH_TASKS, _TASK_ROWS = 16, 16_384
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,8 @@ class Selection:
         return self.source.rows * (self.share.high - self.share.low if self.share else 1)
 
     def tasks(self, reader: Reader) -> "Tasks":
-        return Tasks(self.parts(reader), self.source.travels(len(reader.domain.axes)))
+        source, width = self.source, len(reader.domain.axes)
+        return Tasks(self.parts(reader), source.travels(width), source.is_small(width))
 
     def check_count(self, rows: int) -> None:
         if not rows:
@@ -61,24 +64,51 @@ class Selection:
 
 @dataclass(frozen=True)
 class Tasks:
-    """The rows to measure. Parts that are ``carried`` are read as they are handed out."""
+    """The rows to measure. Parts that are ``carried`` are read here: once, if they are few."""
 
     parts: Sequence[Part] = ()
     carried: bool = False
+    is_small: bool = False
 
     def __len__(self) -> int:
-        return len(self.parts)
+        return len(self._groups)
 
     def after(self, done: int) -> Iterator[Iterable[Rows]]:
-        return (list(part) if self.carried else part for part in self.parts[done:])
+        if self.carried and self.is_small:
+            return iter(self._held[done:])
+        return (list(each) if self.carried else each for each in self._groups[done:])
+
+    @cached_property
+    def _groups(self) -> list[Iterable[Rows]]:
+        """Many tiny parts are joined, since each task costs as much as thousands of rows."""
+        rows = sum(len(span) for part in self.parts for span in part.spans)
+        size = max(
+            1, min(len(self.parts) // _ENOUGH_TASKS, _TASK_ROWS * len(self.parts) // max(1, rows))
+        )
+        groups = (self.parts[at : at + size] for at in range(0, len(self.parts), size))
+        return [each[0] if size == 1 else _Joined(each) for each in groups]
+
+    @cached_property
+    def _held(self) -> list[list[Rows]]:
+        return [*map(list, self._groups)]
+
+
+@dataclass(frozen=True)
+class _Joined:
+    parts: Sequence[Part]
+
+    def __iter__(self) -> Iterator[Rows]:
+        yield Rows.join([rows for part in self.parts for rows in part])
 
 
 class Catalog:
     """The data of one command. It opens each source once, so a CSV file is converted once."""
 
-    def __init__(self, data: Data, tables: Mapping[SplitName, object] | None = None) -> None:
+    def __init__(
+        self, data: Data, tables: Mapping[SplitName, object] | None = None, *, infers: bool = False
+    ) -> None:
         """``tables`` are in memory, and stand in for the config's paths."""
-        self._data = data
+        self._data, self._csv = data, CsvRequest.of(data, infers=infers)
         #: By location, the files that work which is being resumed had started with.
         self.pinned: dict[str, list[File]] = {}
         self._opened: dict[str, Source] = {}
@@ -91,7 +121,7 @@ class Catalog:
     def open(self, location: str) -> Source:
         if location not in self._opened:
             only = self.pinned.get(without_keys(location))
-            self._opened[location] = Source(location, CsvRequest.of(self._data), only)
+            self._opened[location] = Source(location, self._csv, only)
         return self._opened[location]
 
     def has(self, name: SplitName) -> bool:

@@ -78,11 +78,13 @@ class Task:
             - 1e-9
         )
 
-    def doubt(self, logits: Floats) -> Floats:
+    def doubt(self, logits: Array) -> Array:
         """Rows rank by how near they lie to another prediction: the nearest have the most."""
         if logits.shape[-1] <= 2:
-            return np.asarray(-abs(margin(logits) - self.cut))
-        return np.asarray(-np.ptp(np.sort(logits)[:, -2:], axis=1))
+            return -abs(margin(logits) - self.cut)
+        xp = namespace(logits)
+        top = xp.amax(logits, -1)
+        return xp.amax(xp.where(logits < top[:, None], logits, -math.inf), -1) - top
 
 
 @dataclass(frozen=True)
@@ -133,8 +135,8 @@ class Regression(Task):
     def shift_to(self, level: float, logits: Floats, weights: Floats | None = None) -> float:
         return level - self.level(logits, weights)
 
-    def doubt(self, logits: Floats) -> Floats:
-        return np.zeros(len(logits))
+    def doubt(self, logits: Array) -> Array:
+        return 0 * logits[:, 0]
 
 
 def task_of(settings: Model) -> Task:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from ruler_dist.backends.base import Predictor
-from ruler_dist.backends.placement import build_replica
+from ruler_dist.backends.placement import BUILDING, build_replica
 from ruler_dist.data.shards import Part
 from ruler_dist.data.stats import SplitStats, scan_part
 from ruler_dist.evaluation.counts import Counts, CountTask
@@ -24,7 +24,8 @@ class Evaluator(Role):
 
     def setup(self, spec: ModelSpec) -> str:
         """Build the replica, and return its device."""
-        self._replica = build_replica(spec)
+        with BUILDING:
+            self._replica = build_replica(spec)
         return self._replica.spec.placement.device
 
     @timed

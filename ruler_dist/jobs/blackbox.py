@@ -6,7 +6,7 @@ import numpy as np
 
 from ruler_dist.core.errors import InputError
 from ruler_dist.data.own_values import OwnColumns
-from ruler_dist.domain.task import Task
+from ruler_dist.domain.task import task_of
 from ruler_dist.domain.variants import Variants, trial_rows
 from ruler_dist.jobs.context import JobContext
 from ruler_dist.models.blackbox import BlackBoxModel
@@ -39,7 +39,7 @@ def load_blackbox(
     if averaging is not None and averaging.trial is not None:
         tried, scores = map(np.array, averaging.trial)
         if tried.shape[1] != rows.shape[1] or not np.allclose(
-            Task().scores(scorer.logits(tried)), scores, atol=1e-4
+            task_of(config.model).scores(scorer.logits(tried)), scores, 1e-5, 1e-4
         ):
             raise InputError("bad_model", "This is not the model that the run has wrapped.")
     return Network(BlackBoxSpec(scorer, scorer.outputs), weights or scorer.identity(rows))

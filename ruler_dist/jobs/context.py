@@ -63,7 +63,7 @@ class JobContext:
     ) -> "JobContext":
         """The other arguments stand in for the config's paths, its model and its step."""
         config = following_runs(config)
-        catalog = Catalog(config.data, tables)
+        catalog = Catalog(config.data, tables, infers=not config.features)
         blackbox = open_blackbox(config.model.model if module is None else module)
         if prepare is None and config.model.prepare == IN_PYTHON:
             refuse(

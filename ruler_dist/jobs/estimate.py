@@ -32,12 +32,11 @@ from ruler_dist.jobs.context import JobContext
 from ruler_dist.jobs.estimate_store import EstimateStore
 from ruler_dist.jobs.features import resolve_features
 from ruler_dist.jobs.loaded_model import LoadedModel
+from ruler_dist.jobs.pool import open_pool
 from ruler_dist.jobs.subject import subject_of
 from ruler_dist.reports import pages
 from ruler_dist.reports.workload import workload
-from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.runtime.resources import Resources
-from ruler_dist.training.generator import Generator
 
 _FINEST = 1e-7
 
@@ -106,8 +105,7 @@ def estimate(
     config = context.config
     if options.exact:
         check_countable(Variants(config), config.estimate.exact_limit)
-    uses_gpus = options.engine != "fused"
-    with WorkerPool(Generator, resources, progress, uses_gpus=uses_gpus, others=0) as pool:
+    with open_pool(context, resources, progress, options.engine) as pool:
         backend = BackendOptions(options.engine, resources.device, pool.gpus)
         loaded = LoadedModel.load(context, backend, progress)
         loaded, _ = loaded.with_tolerance(config.model, lambda: context.some_rows(selection))

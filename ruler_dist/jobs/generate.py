@@ -30,15 +30,14 @@ from ruler_dist.evaluation.spec import default_samples
 from ruler_dist.jobs.context import JobContext
 from ruler_dist.jobs.features import resolve_features
 from ruler_dist.jobs.loaded_model import LoadedModel
+from ruler_dist.jobs.pool import open_pool
 from ruler_dist.models.spec import BlackBoxSpec
-from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.runtime.resources import Resources
 from ruler_dist.search.collector import Collector, Ending
 from ruler_dist.search.pair_table import PairTable
 from ruler_dist.search.strategies import STRATEGIES
 from ruler_dist.search.strategies.base import SearchSpec
 from ruler_dist.search.strategies.real_rows import ListRealRows
-from ruler_dist.training.generator import Generator
 
 Sink = Callable[[pa.Schema, Iterator[pa.RecordBatch]], None]
 
@@ -120,7 +119,7 @@ def generate(
     written, notices = Variants(context.config, double=context.double), [*context.notices]
     context = dataclasses.replace(context, config=_narrowed(context.config, options.attributes))
     engine = "torch" if strategy and strategy.needs_torch else options.engine
-    with WorkerPool(Generator, resources, progress, uses_gpus=engine != "fused", others=0) as pool:
+    with open_pool(context, resources, progress, engine) as pool:
         loaded = LoadedModel.load(
             context, BackendOptions(engine, resources.device, pool.gpus), progress
         )

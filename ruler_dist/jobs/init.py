@@ -22,7 +22,7 @@ def init(config: Config, output: Path) -> InferredConfig:
     if (output := claim_file(output)).exists():
         raise InputError("run_exists", f"{output} exists, and is not overwritten. Change --output.")
     label, train = config.data.label, str(config.data.train)
-    source = Source(train, CsvRequest.of(config.data))
+    source = Source(train, CsvRequest.of(config.data, infers=True))
     inferred = infer_features(config, source, supplied=False)
     Variants(inferred.config)  # Refuses what a repair would.
     if inferred.label_is_number:

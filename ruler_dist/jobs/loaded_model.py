@@ -184,7 +184,7 @@ class LoadedModel:
         """Give a pool its replicas. Kernels are compiled here, and workers find them cached."""
         if self.spec.placement.engine == "fused":
             progress.stage("Loading kernels (the first use compiles them)")
-            self._compile(training=trainer is not None)
+            self._compile(training=trainer is not None and trainer.engine == "fused")
         specs: dict[type, ModelSpec] = {Generator: self.spec}
         if trainer is not None:
             pool.add(Fusion)

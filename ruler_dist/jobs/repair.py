@@ -23,6 +23,7 @@ from ruler_dist.evaluation.measurement import Measurement
 from ruler_dist.jobs import repair_verdict
 from ruler_dist.jobs.checkpointer import Notes, Phase, RepairCheckpointer
 from ruler_dist.jobs.context import JobContext
+from ruler_dist.jobs.pool import open_pool
 from ruler_dist.jobs.repair_plan import RepairPlan, plan_repair
 from ruler_dist.jobs.subject import subject_of
 from ruler_dist.models.blackbox import BlackBoxModel
@@ -56,8 +57,7 @@ def repair(context: JobContext, run: RunFolder, resources: Resources, progress: 
         check_settings(earlier.identity, settings)
         pinned = replace(context.config.repair, engine=earlier.content.engine)
         context = dataclasses.replace(context, config=replace(context.config, repair=pinned))
-    uses_gpus = context.config.repair.engine != "fused"
-    with WorkerPool(Generator, resources, progress, uses_gpus=uses_gpus, others=2) as pool:
+    with open_pool(context, resources, progress, context.config.repair.engine, 2) as pool:
         plan = plan_repair(context, pool, progress)
         identity = Identity(settings, plan.fingerprints)
         saved = RepairCheckpointer(run, identity, plan, pool, progress)

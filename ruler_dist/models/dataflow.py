@@ -22,8 +22,8 @@ from ruler_dist.models.signature import ADAPTED
 
 CLEAN, MIXED = 0, -1
 
-_KEEPS = {"to", "_to_copy", "type_as", "clone", "contiguous", "detach", "alias", "dropout"}
-_IGNORES = {
+KEEPS = {"to", "_to_copy", "type_as", "clone", "contiguous", "detach", "alias", "dropout"}
+IGNORES = {
     "sym_size",
     "sym_numel",
     "_assert_tensor_metadata",
@@ -34,9 +34,9 @@ _IGNORES = {
     "new_ones",
     "new_full",
 }
-_NORMS = {"batch_norm", "_native_batch_norm_legit_no_training"}
+NORMS = {"batch_norm", "_native_batch_norm_legit_no_training"}
 #: Operations that only move elements, and the places of the arguments that hold them.
-_MOVES: dict[str, tuple[int, ...]] = {
+MOVES: dict[str, tuple[int, ...]] = {
     **dict.fromkeys(("view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze"), (0,)),
     **dict.fromkeys(
         ("slice", "select", "narrow", "index", "index_select", "expand", "repeat"), (0,)
@@ -94,7 +94,7 @@ class _Flow(Interpreter):
 
     def run_node(self, node: Node) -> Any:
         name, sources = operation(node), node.all_input_nodes
-        if name in _IGNORES or not self.variable.intersection(sources):
+        if name in IGNORES or not self.variable.intersection(sources):
             return super().run_node(node)
         self.variable.add(node)
         is_reached = any(each in self.labels for each in sources)
@@ -113,9 +113,9 @@ class _Flow(Interpreter):
         arguments, _ = self.fetch_args_kwargs_from_env(node)
         if node.target is operator.getitem:
             return self.labels[first][node.args[1]]
-        if name in _KEEPS and alone and not (name == "dropout" and arguments[2]):
+        if name in KEEPS and alone and not (name == "dropout" and arguments[2]):
             return self.labels[first]
-        if name in _NORMS and alone and not (name == "batch_norm" and arguments[5]):
+        if name in NORMS and alone and not (name == "batch_norm" and arguments[5]):
             return self.labels[first] if name == "batch_norm" else [self.labels[first]]
         if name == "one_hot":
             return self.labels[first][..., None].expand(value.shape)
@@ -125,7 +125,7 @@ class _Flow(Interpreter):
             return _through(self.labels[first], arguments[1].T)
         if name == "embedding" and node.args[0] not in self.variable and len(arguments) > 1:
             return self._embedding(node, *arguments[:2])[..., None].expand(value.shape)
-        if name in _MOVES and (labels := self._moved(node, _MOVES[name])) is not None:
+        if name in MOVES and (labels := self._moved(node, MOVES[name])) is not None:
             return labels
         if torch.Tag.pointwise in getattr(node.target, "tags", ()) and isinstance(value, Tensor):
             return self._pointwise(node, name, value)

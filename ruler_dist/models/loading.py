@@ -88,6 +88,7 @@ def _load_own(
     model: object, weights: State | None, config: Config, prepare: Callable[[Floats], Any] | None
 ) -> Network:
     from ruler_dist.models import modules, programs
+    from ruler_dist.models.folding import find_folding
     from ruler_dist.models.signature import Adapter, Signature
 
     settings, variants = config.model, Variants(config, double=prepare is not None)
@@ -103,7 +104,7 @@ def _load_own(
     adapter, tried = Adapter(module, signature), signature.feed(encoding, trial_rows(variants))
     outputs = modules.probe(adapter, tried, signature.described(encoding)).numpy()
     probabilities = gives_probabilities(outputs, settings)
-    mlp = entry = untraceable = graph = None
+    mlp = entry = untraceable = graph = folding = None
     try:
         few = modules.rows_of(tried, slice(8))
         if prepare is None:
@@ -113,6 +114,11 @@ def _load_own(
                 programs.entry_layer(program),
             )
             graph = programs.readable(program, module)
+            if graph is not None and mlp is None:
+                domain = variants.domain
+                folding = find_folding(
+                    graph, adapter, encoding, domain, probabilities=probabilities
+                )
         else:
             program = programs.export_program(module, signature.arguments(few))
         code = programs.graph_digest(program)
@@ -123,5 +129,5 @@ def _load_own(
     elif settings.threshold is None and not settings.is_regression:
         modules.check_own_decision(adapter, tried, probabilities=probabilities)
     learns = any(parameter.requires_grad for parameter in module.parameters())
-    own = ModuleSpec(builder, outputs.shape[1], probabilities, entry, learns, signature)
+    own = ModuleSpec(builder, outputs.shape[1], probabilities, entry, learns, signature, folding)
     return Network(mlp or own, state, probabilities, own, untraceable, code, graph)

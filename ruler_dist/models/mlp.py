@@ -4,6 +4,7 @@ import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 
 import numpy as np
 
@@ -15,6 +16,12 @@ State = dict[str, Floats]
 """A model's weights, under the keys of its torch state dict."""
 
 PAPER_HIDDEN = (30, 20, 15, 15, 10)
+
+
+class Activation(IntEnum):
+    """Each has the name of torch's function."""
+
+    RELU, LEAKY_RELU, ELU, GELU, SILU, TANH, SIGMOID = range(7)
 
 
 @dataclass(frozen=True)

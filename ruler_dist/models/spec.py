@@ -16,6 +16,7 @@ from ruler_dist.models.encoding import Encoding
 from ruler_dist.models.mlp import MLP, Layer
 
 if TYPE_CHECKING:
+    from ruler_dist.models.folding import Folding
     from ruler_dist.models.signature import Signature
 
 
@@ -37,6 +38,7 @@ class ModuleSpec:
     """Any ``nn.Module``, of which ``builder`` makes a copy.
 
     ``entry`` is the Linear layer through which alone its input passes, if it has one.
+    With a ``folding``, the fused backend can score it.
     """
 
     builder: Callable[[], Any]
@@ -45,6 +47,7 @@ class ModuleSpec:
     entry: Layer | None
     learns: bool
     signature: "Signature"
+    folding: "Folding | None" = None
 
 
 @dataclass(frozen=True)

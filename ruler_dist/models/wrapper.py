@@ -93,6 +93,12 @@ class NeutralScore:
                 self.correction[f"bias{depth}"] = np.array(bias)
                 self.correction[f"weight{depth}"] = np.reshape(weight, (-1, len(bias)))
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, NeutralScore) and other.averaging == self.averaging
+
+    def __hash__(self) -> int:
+        return hash(tuple(self.averaging.weights))
+
     def logits(
         self, variant_logits: Array, rows: Array, arrays: Mapping[str, Array] | None = None
     ) -> Array:

@@ -2,6 +2,7 @@
 
 import time
 from collections import defaultdict
+from typing import Any
 
 from msgspec import Struct
 
@@ -36,6 +37,12 @@ def workload(pool: WorkerPool) -> Workload:
                 work, where = member.work, (place.node, place.gpus, member.lost)
                 seconds = (round(work.calls.get(name, 0), 3) for name in ("search", "tally"))
                 generators.append(GeneratorWork(work.blocks, work.rows, *where, *seconds))
+    if not pool.size:  # The threads of one process count as one generator.
+        sums = ("blocks", "measured_rows", "search_seconds", "measure_seconds")
+        totals: dict[str, Any] = {
+            name: round(sum(getattr(each, name) for each in generators), 3) for name in sums
+        }
+        generators = [GeneratorWork(**totals)]
     times = []
     for role, members in roles.items():
         actors = max(1, sum(not member.lost for member in members))

@@ -1,6 +1,7 @@
 """The worker pool of one command: in this process, or on Ray."""
 
 import functools
+import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -14,11 +15,14 @@ from ruler_dist.runtime.cluster import Actor, Cluster, InProcess, LostError, Nee
 from ruler_dist.runtime.resources import Resources, count_gpus, share_of
 from ruler_dist.runtime.shipping import WithCode
 from ruler_dist.runtime.supervisor import ActorSupervisor
+from ruler_dist.runtime.threads import Threads, usable_cores
 
 T = TypeVar("T")
 
 MOST_LOSSES_IN_A_ROW = 8
 _LOCAL_PATIENCE = 300
+# Workers leave this share of each GPU, so that a trainer fits beside them and displaces none.
+_OTHERS_GPU = 0.1
 
 
 class WorkerPool(ExitStack):
@@ -61,13 +65,16 @@ class WorkerPool(ExitStack):
 
             self._progress.stage(f"Starting Ray with {self.size} workers")
             self.cluster = self.enter_context(local_ray(self.size + self._others, self.gpus))
+        threads = 1 if self.gpus and self._uses_gpus else self.resources.threads or usable_cores()
+        if not self.size and threads > 1:
+            self.cluster = Threads()
         patience = self.resources.wait if joined else _LOCAL_PATIENCE
         self.supervisor = ActorSupervisor(self.cluster, patience)
         self.callback(self.supervisor.stop)
         # A program's own Ray is often its one machine, whose cores the workers then share.
         shares_cores = joined and self.resources.cluster_address is None
         cores = share_of(self.cluster.resources().cpus, self.size) if shares_cores else 1
-        for _ in range(max(1, self.size)):
+        for _ in range(self.size or threads):
             self.supervisor.start(self.kind, Needs(cores, self._gpu_share * self._uses_gpus))
         if joined:
             self._progress.stage(f"Waiting for {self.size} workers")
@@ -75,7 +82,7 @@ class WorkerPool(ExitStack):
     def add(self, kind: type, *, on_gpu: bool = False) -> None:
         """Start an actor of another kind. It holds no core of its own."""
         self.start()
-        self.supervisor.start(kind, Needs(0, self._gpu_share * on_gpu))
+        self.supervisor.start(kind, Needs(0, _OTHERS_GPU * on_gpu))
 
     def setup(self, arguments: Mapping[Any, object]) -> None:
         """Call ``setup`` on the actors of each kind, now and on any replacement, and wait."""
@@ -153,8 +160,8 @@ class WorkerPool(ExitStack):
 
     @property
     def _gpu_share(self) -> float:
-        may_train_there = bool(self._others) and self.resources.trainer_device != "cpu"
-        return share_of(self.gpus, max(1, self.size) + may_train_there)
+        share = share_of(self.gpus, max(1, self.size))
+        return math.floor(1000 * share * (1 - _OTHERS_GPU * bool(self._others))) / 1000
 
     def _recover(self, loss: LostError) -> None:
         while True:

@@ -19,6 +19,7 @@ class Resources:
 
     ``workers`` defaults to this process alone or, on a cluster, to one for each GPU or else CPU.
     ``wait`` is the seconds for which a cluster may start no actor that is still needed.
+    ``threads`` are the cores that this process uses without Ray: by default all that it may.
     """
 
     workers: int | None = None
@@ -26,6 +27,7 @@ class Resources:
     trainer_device: DeviceName = "auto"
     address: str | None = None
     wait: float = 30
+    threads: int | None = None
 
     def __post_init__(self) -> None:
         for device in (self.device, self.trainer_device):
@@ -33,13 +35,18 @@ class Resources:
                 raise InputError("usage", f"A device is auto, cpu or cuda, not {device!r}.")
         if not isinstance(self.workers, int | None) or (self.workers or 0) < 0:
             raise InputError("usage", f"workers is a whole number from 0, not {self.workers!r}.")
+        if not isinstance(self.threads, int | None) or (
+            self.threads is not None and not 0 < self.threads <= 1024
+        ):
+            raise InputError("usage", f"threads is a number from 1 to 1,024, not {self.threads!r}.")
         if self.workers == 0 and self.address:
             raise InputError("usage", "--workers 0 uses no cluster. Leave it out, or --address.")
 
     @property
     def cluster_address(self) -> str | None:
-        """Ray's own word for a new local cluster is "local"."""
-        address = self.address or os.environ.get("RAY_ADDRESS")
+        """Ray's word for a new local cluster is "local". Its job client takes an http address."""
+        address = os.environ.get("RAY_ADDRESS", "")
+        address = self.address or ("" if address.startswith(("http://", "https://")) else address)
         return None if address in ("", "local") else address
 
     @property

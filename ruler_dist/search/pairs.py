@@ -3,7 +3,7 @@
 import numpy as np
 
 from ruler_dist.backends.base import Predictor
-from ruler_dist.core.arrays import Floats
+from ruler_dist.core.arrays import Array, Floats, namespace
 from ruler_dist.core.randomness import Stream
 
 _SEEDS_PER_SAMPLE = 64
@@ -15,21 +15,28 @@ def widest_pairs(replica: Predictor, seeds: Floats, sample: int, stream: Stream)
     Where a seed has more than twice ``sample`` variants, only ``sample`` of them are scored.
     """
     table = replica.variants.full_table
-    if len(table) <= 2 * sample or not len(seeds):
-        return _widest(replica, seeds, table)
-    pairs = []
-    for start in range(0, len(seeds), _SEEDS_PER_SAMPLE):
-        chosen = stream.child(start).shuffled(len(table), 0, sample)
-        pairs.append(_widest(replica, seeds[start : start + _SEEDS_PER_SAMPLE], table[chosen]))
-    return np.concatenate(pairs)
+    tables, size = table[None], max(1, len(seeds))
+    if len(table) > 2 * sample and len(seeds):
+        starts = range(0, len(seeds), size := _SEEDS_PER_SAMPLE)
+        tables = np.stack(
+            [table[stream.child(at).shuffled(len(table), 0, sample)] for at in starts]
+        )
+    pairs: Floats = replica.run(
+        _widest, seeds, np.stack([*map(replica.variants.with_itself, tables)]), size=size
+    )[0]
+    return pairs
 
 
-def _widest(replica: Predictor, seeds: Floats, table: Floats) -> Floats:
-    table = replica.variants.with_itself(table)
-    logits = replica.variant_logits(seeds, table)
-    if logits.shape[2] > 1:
-        logits = logits - logits.mean(axis=2, keepdims=True)
-    output = np.ptp(logits, axis=0).argmax(axis=1)
-    scores = logits[:, np.arange(len(seeds)), output]
-    ends = (scores.argmax(axis=0), scores.argmin(axis=0))
-    return np.stack([replica.variants.apply(seeds, table[end]) for end in ends], axis=1)
+def _widest(replica: Predictor, seeds: Array, tables: Array, *, size: int) -> tuple[Array]:
+    """Each ``size`` seeds have one of the tables."""
+    xp, pairs = namespace(seeds), []
+    for number, table in enumerate(tables):
+        own = seeds[number * size :][:size]
+        logits = replica.variant_logits(own, table)
+        if logits.shape[2] > 1:
+            logits = logits - logits.mean(2)[..., None]
+        output = (xp.amax(logits, 0) - xp.amin(logits, 0)).argmax(1)
+        scores = logits[:, xp.arange(len(own), device=own.device), output]
+        ends = scores.argmax(0), scores.argmin(0)
+        pairs.append(xp.stack([replica.variants.apply(own, table[end]) for end in ends], 1))
+    return (xp.concatenate(pairs),)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ruler_dist.backends.base import Learner, require
 from ruler_dist.backends.objectives import Adam, Batches, Objective
-from ruler_dist.backends.placement import build_replica
+from ruler_dist.backends.placement import BUILDING, build_replica
 from ruler_dist.core.errors import InputError, RunError
 from ruler_dist.models.mlp import State
 from ruler_dist.models.spec import ModelSpec
@@ -32,7 +32,8 @@ class Trainer(Role):
 
     def setup(self, spec: ModelSpec) -> str:
         """Build the replica, and return its device."""
-        self._replica = require(build_replica(spec), Learner)
+        with BUILDING:
+            self._replica = require(build_replica(spec), Learner)
         return self._replica.spec.placement.device
 
     def begin(

@@ -1,19 +1,30 @@
 """Algorithms on tensors that stay on their device. On CPU tensors they run anywhere."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from ruler_dist.backends.ascent import Budget, ascend
+from ruler_dist.backends.idis import find_idis
+from ruler_dist.backends.objectives import Adam, Loss, Objective
 from ruler_dist.backends.placement import BackendOptions, place, place_trainer
+from ruler_dist.backends.torch import backend, graphs
 from ruler_dist.core.errors import RunError
+from ruler_dist.core.progress import Progress
 from ruler_dist.core.randomness import Stream, seeded
 from ruler_dist.evaluation.counts import Draws
 from ruler_dist.models import modules
+from ruler_dist.models.loading import Network
 from ruler_dist.models.mlp import MLP, new_state
 from ruler_dist.models.spec import Placement
-from tests.cases import random_case
+from ruler_dist.runtime.pool import WorkerPool
+from ruler_dist.runtime.resources import Resources
+from ruler_dist.training.fusion import cut
+from ruler_dist.training.generator import Generator
+from tests.backends.test_backends import random_batches
+from tests.cases import method_of, random_case
 
 
 def resident(case, device="cpu"):
@@ -44,35 +55,78 @@ def test_draws_counts_and_searches_are_those_of_the_cpu(seed, device):
     assert np.mean((ends == our_ends).all(axis=1) & (flipped == our_flipped)) > 0.98
 
 
-class Crossings(TorchDispatchMode):
-    """Counts the operations that would copy between host and device, or wait for the device."""
-
-    KINDS = ("lift_fresh", "_local_scalar_dense", "nonzero", "masked_select", "unique", "bincount")
-    count = 0
-
-    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        masked = "index" in str(function) and any(
-            getattr(index, "dtype", None) == torch.bool
-            for each in args
-            if isinstance(each, list | tuple)
-            for index in each
+@pytest.mark.parametrize("method", ["neutral", "ruler-plus", "ruler"])
+@pytest.mark.parametrize("seed", [2, 5])
+def test_a_block_and_a_step_run_on_meta_tensors(seed, method, monkeypatch):
+    """Any mix of devices raises there, and so does any wait for a value."""
+    case, waits = random_case(seed), []
+    spec, counts = case.spec("torch"), np.bincount(case.rows.labels)
+    own = method_of(case.config, counts, method=method, sampled_variants=4)
+    with WorkerPool(Generator, Resources(0, "cpu"), Progress(), uses_gpus=False, others=0) as pool:
+        pool.setup({Generator: spec})
+        start = own.prepare(
+            Network(spec.architecture, case.state), spec, case.state, case.rows, pool
         )
-        self.count += masked or any(kind in str(function) for kind in self.KINDS)
-        return function(*args, **(kwargs or {}))
+        rows = own.with_targets(case.rows, pool)
+
+    def fetch(*tensors):
+        waits.append({each.device.type for each in tensors})
+        return [torch.ones(each.shape, dtype=each.dtype).numpy() for each in tensors]
+
+    monkeypatch.setattr(backend, "fetch", fetch)
+    replica = backend.TorchBackend(
+        replace(spec, placement=Placement("torch", "meta")), spec.architecture
+    )
+    block = own.search(replica, rows, Stream(0))
+    replica.start_training(own.objective, start.adam, {})
+    replica.train(cut(block, 32, 0.3), 1e-3)
+    find_idis(replica, replica.draw(Stream(0), 0, 100))
+    assert waits == [{"meta"}] * 3
 
 
-@pytest.mark.parametrize("seed", [0, 1, 5])
-def test_a_search_step_needs_nothing_from_the_host(seed, monkeypatch):
-    case, counts = random_case(seed), []
-    replica, to_host = resident(case), torch.Tensor.cpu
-    for steps in (1, 10):
-        with Crossings() as crossings:
-            copies = []
-            monkeypatch.setattr(torch.Tensor, "cpu", lambda t, c=copies: c.append(t) or to_host(t))
-            ascend(replica, case.rows, Budget(steps, 1))
-        counts.append((crossings.count, len(copies)))
-    assert counts[0] == counts[1]
-    assert min(counts[0]) > 0
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("objective", [Objective(Loss.PAIR_GAP), Objective()])
+def test_padded_steps_are_the_plain_ones(device, objective):
+    case, states = random_case(2, rows=400), []
+    for replica in (case.replica("torch"), resident(case, device)):
+        replica.start_training(objective, Adam(0.01), {})
+        states.append({"loss": replica.train(random_batches(case, 0), 3e-3), **replica.state()})
+    for key, each in states[0].items():
+        np.testing.assert_allclose(states[1][key], each, atol=1e-4)
+
+
+@pytest.mark.parametrize("fault", [None, "differs", "fails"])
+def test_a_graph_is_kept_only_if_it_agrees_with_the_eager_work(monkeypatch, caplog, fault):
+    total, replays = torch.zeros(2), []
+
+    def work(step):
+        return (total.add_(step).clone(),)
+
+    def record(work, inputs):
+        outputs = work(*inputs)
+        if fault == "fails":
+            raise RuntimeError("operation not permitted when stream is capturing")
+        return lambda: replays.append(outputs[0].copy_(work(*inputs)[0] + bool(fault))), outputs
+
+    monkeypatch.setattr(graphs, "can_capture", lambda _: True)
+    monkeypatch.setattr(graphs, "record", record)
+    graphed = graphs.Graphed(work, lambda: [total])
+    assert [graphed(torch.full((2,), float(n)))[0][0].item() for n in range(1, 5)] == [1, 3, 6, 10]
+    assert (len(replays) == 3, "Not using" in caplog.text) == (not fault, bool(fault))
+
+
+@pytest.mark.parametrize("engines", [("fused", "torch"), ("torch", "fused")])
+def test_an_optimiser_goes_on_in_the_other_backend(engines):
+    case = random_case(2, rows=400)
+    first, second, batches = *map(case.replica, engines), random_batches(case, 0)
+    first.start_training(Objective(), Adam(0.01), {})
+    first.train(batches, 3e-3)
+    second.load(first.state())
+    second.start_training(Objective(), Adam(0.01), first.optimiser())
+    for replica in (first, second):
+        replica.train(batches, 3e-3)
+    for key, each in first.state().items():
+        np.testing.assert_allclose(second.state()[key], each, atol=1e-4)
 
 
 def test_running_out_of_memory_names_the_setting(monkeypatch):

@@ -7,7 +7,6 @@ from ruler_dist.core.progress import Progress
 from ruler_dist.core.randomness import Stream
 from ruler_dist.models.cutting import cut_off
 from ruler_dist.models.loading import Network
-from ruler_dist.reports.workload import workload
 from ruler_dist.runtime.cluster import InProcess
 from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.runtime.resources import Resources
@@ -64,7 +63,9 @@ def weights_of(epoch):
 def train(case, generators=1, engine="fused", state=None, **settings):
     """The callback, and the pool, whose cluster has recorded every call."""
     spec, watcher = case.spec(engine), Watcher()
-    pool = WorkerPool(Generator, Resources(0, "cpu"), Progress(), uses_gpus=False, others=2)
+    pool = WorkerPool(
+        Generator, Resources(0, "cpu", threads=1), Progress(), uses_gpus=False, others=2
+    )
     pool.__enter__().cluster = Recorder()
     for kind in (*[Generator] * (generators - 1), Fusion, Trainer):
         pool.add(kind)
@@ -132,7 +133,7 @@ def test_weights_do_not_depend_on_the_number_of_generators(method, engine):
     for generators in (1, 3, 11):
         watcher, pool = train(case, generators, engine, method=method, sampled_variants=4)
         states.append(weights_of(watcher.epochs[-1]))
-        assert min(each.blocks for each in workload(pool).generators) > 0
+        assert min(pool.cluster.get(each.call(Generator.work)).blocks for each in pool.workers) > 0
     assert states[0] == states[1] == states[2]
     assert states[0]["0.weight"] != case.state["0.weight"].tobytes()
 

@@ -1,5 +1,7 @@
 """The fused backend's Python side: it lays out the arrays and calls the kernels."""
 
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,7 +16,8 @@ from ruler_dist.backends.fused.vector import LANES
 from ruler_dist.backends.objectives import Adam, Batches, Objective
 from ruler_dist.core.arrays import Array, Floats, Ints
 from ruler_dist.domain.task import margin, not_finite
-from ruler_dist.models.mlp import MLP, State
+from ruler_dist.models.encoding import NOT_HOT
+from ruler_dist.models.mlp import MLP, Activation, State
 from ruler_dist.models.spec import ModelSpec
 
 A = TypeVar("A", bound=NDArray[Any])
@@ -23,7 +26,10 @@ A = TypeVar("A", bound=NDArray[Any])
 class FusedBackend(Differentiable, Learner):
     ascent, ignores_batch = FusedAscentStep(), True
 
-    def __init__(self, spec: ModelSpec, mlp: MLP) -> None:
+    def __init__(
+        self, spec: ModelSpec, mlp: MLP, activations: Sequence[tuple[Activation, float]] = ()
+    ) -> None:
+        """``activations`` has each hidden layer's, with its slope, where they are not all ReLUs."""
         super().__init__(spec)
         self._layers, self._narrow = mlp.layers, spec.narrow
         # The columns that vary go last, so that all variants of a row share the other sums.
@@ -31,10 +37,21 @@ class FusedBackend(Differentiable, Learner):
         self._order = np.argsort(np.isin(spec.encoding.source, varying), kind="stable")
         self._encoding = spec.narrow_encoding.take(self._order)
         self._slots = [varying.index(s) for s in self._encoding.source.tolist() if s in varying]
+        self._blocks, self._block_slots = self._varying_blocks()
+        usual = [(Activation.RELU, 0.0)] * (len(mlp.layers) - 1)
+        kinds, slopes = np.reshape(activations or usual, (-1, 2)).T
         widths = np.array(mlp.widths)
         offsets = np.cumsum([0, *((widths[:-1] + 1) * widths[1:])])
         levels = np.cumsum([0, *(widths * TILE)])
-        self._net = PackedMLP(_aligned(offsets[-1]), _aligned(levels[-1]), widths, offsets, levels)
+        self._net = PackedMLP(
+            _aligned(offsets[-1]),
+            _aligned(levels[-1]),
+            widths,
+            offsets,
+            levels,
+            kinds.astype(np.int64),
+            slopes.astype(np.float32),
+        )
         self._outputs = int(widths[-1])
         self._views = self._by_key(self._net.parameters)
         self._first = self._layers[0].weight
@@ -55,13 +72,19 @@ class FusedBackend(Differentiable, Learner):
         return out.T[: len(rows)]
 
     def variant_logits(self, rows: Floats, table: Floats) -> Floats:
-        movable = np.ones((len(self._slots), _padded(rows)), np.float32)
+        movable = np.ones((len(self._blocks), _padded(rows)), np.float32)
         if self.variants.links:
-            movable[:, : len(rows)] = self.variants.movable(rows).T[self._slots]
-        settings = self._settings(table)
+            movable[:, : len(rows)] = self.variants.movable(rows).T[self._block_slots]
+        settings = self._settings(table, self._block_slots)
         out = np.empty((self._outputs, len(table), _padded(rows)), np.float32)
         inference.variant_logits(
-            self._net, self._encoding, self._rows(rows), settings, movable, out.ravel()
+            self._net,
+            self._encoding,
+            self._rows(rows),
+            settings,
+            self._blocks,
+            movable,
+            out.ravel(),
         )
         return out.transpose(1, 2, 0)[:, : len(rows)]
 
@@ -98,8 +121,25 @@ class FusedBackend(Differentiable, Learner):
             flags[key][...] = scales[:, self._order] if key == self._first else scales
         steps, decay = np.zeros(1, np.int64), float(adam.weight_decay)
         self._adam = learning.Optimiser(gradient, mean, square, trainable, steps, decay)
+        if saved and "mean" not in saved:  # The torch backend saved it.
+            self._adam.steps[0] = saved["0.step"]
+            for name, view, order in self._moments():
+                view[...] = saved[name][..., order]
+            return
         for name, array in saved.items():
             getattr(self._adam, name)[...] = array
+
+    def optimiser_for_torch(self) -> State:
+        saved = {name: view[..., np.argsort(order)] for name, view, order in self._moments()}
+        steps = np.array(self._adam.steps[0], np.float32)
+        return saved | {f"{place}.step": steps for place in range(len(self._views))}
+
+    def _moments(self) -> Iterator[tuple[str, Floats, Ints]]:
+        """Each of Adam's averages under torch's name, with the order of its columns here."""
+        for name, flat in (("exp_avg", self._adam.mean), ("exp_avg_sq", self._adam.square)):
+            for place, (key, view) in enumerate(self._by_key(flat).items()):
+                order = self._order if key == self._first else np.arange(view.shape[-1])
+                yield f"{place}.{name}", view, order
 
     def optimiser(self) -> State:
         return {name: getattr(self._adam, name).copy() for name in ("mean", "square", "steps")}
@@ -113,17 +153,29 @@ class FusedBackend(Differentiable, Learner):
     def _rows(self, rows: Floats) -> Floats:
         return _frozen(self._narrow(rows))
 
-    def _settings(self, table: Floats) -> Floats:
-        return _frozen(self._narrow(table, self.variants.varying)[:, self._slots])
+    def _settings(self, table: Floats, slots: list[int]) -> Floats:
+        return _frozen(self._narrow(table, self.variants.varying)[:, slots])
+
+    def _varying_blocks(self) -> tuple[Ints, list[int]]:
+        """Each varying feature's columns, as ``variant_logits`` takes them, and its slot."""
+        blocks, slots, first = [], list[int](), self._encoding.width - len(self._slots)
+        for slot, columns in itertools.groupby(self._slots):
+            stop = first + len(list(columns))
+            is_sparse = slot < len(self.variants.sensitive) and self._encoding.hot[first] != NOT_HOT
+            blocks.append((first, stop, is_sparse))
+            slots, first = [*slots, slot], stop
+        return np.array(blocks, np.int64).reshape(-1, 3), slots
 
     def _new_prover(self) -> bounds.Prover | None:
         """None where a proof takes about as long as trying the variants."""
         symbols, variants = len(self._slots), self.variants
         # A proof costs a forward pass for each part of a form, and about two for the ReLUs.
         worthwhile = (symbols + 4) / (variants.combinations + 1)
-        if worthwhile > 0.8 or self.task.is_regression:
+        if worthwhile > 0.8 or self.task.is_regression or self._net.activations.any():
             return None
-        settings = self._settings(variants.full_table)  # NaN stands for a row's own value.
+        settings = self._settings(
+            variants.full_table, self._slots
+        )  # NaN stands for a row's own value.
         inputs = inference.encode_settings(self._encoding, settings)
         low, high = np.nanmin(inputs, axis=0), np.nanmax(inputs, axis=0)
         stride = int(self._net.widths.max() + 1) * TILE

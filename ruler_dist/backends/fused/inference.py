@@ -1,5 +1,7 @@
 """The kernels that read a model: logits, the logits of variants, and input gradients."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,6 +11,7 @@ from ruler_dist.backends.fused.network import (
     activation,
     encode,
     encoded,
+    finish,
     forward,
     level,
     pass_back,
@@ -17,9 +20,9 @@ from ruler_dist.backends.fused.network import (
     weight_and_bias,
 )
 from ruler_dist.backends.fused.tiles import FROM_BIAS, FROM_TILE, PLAIN, TILE, product
-from ruler_dist.backends.fused.vector import LANES, broadcast, load, store, where_positive
+from ruler_dist.backends.fused.vector import LANES, broadcast, constant, load, store, where_positive
 from ruler_dist.core.arrays import Floats, Ints
-from ruler_dist.core.compiling import kernel, subroutine
+from ruler_dist.core.compiling import inlined, kernel, subroutine
 from ruler_dist.models.encoding import NOT_HOT, Encoding
 
 
@@ -69,57 +72,76 @@ def loss_gradient(
                     target[row] /= 1 + abs(rows[start + row, source])
 
 
+@inlined
+def _encoded(encoding: Encoding, column: int, value: float) -> np.float32:
+    given: Any = signed_log1p(value) if encoding.logged[column] else value
+    return encoded(given, encoding.hot[column], encoding.mean[column], encoding.scale[column])
+
+
 @kernel
 def encode_settings(encoding: Encoding, settings: Floats) -> Floats:
     """Settings of the input's last columns, as the model is given them."""
     inputs, fixed = np.empty_like(settings), len(encoding.source) - settings.shape[1]
     for variant in range(len(settings)):
         for i in range(settings.shape[1]):
-            value, c = settings[variant, i], fixed + i
-            if encoding.logged[c]:
-                value = signed_log1p(value)
-            inputs[variant, i] = encoded(
-                value, encoding.hot[c], encoding.mean[c], encoding.scale[c]
-            )
+            inputs[variant, i] = _encoded(encoding, fixed + i, settings[variant, i])
     return inputs
 
 
 @kernel
 def variant_logits(
-    net: PackedMLP, encoding: Encoding, rows: Floats, settings: Floats, movable: Floats, out: Floats
+    net: PackedMLP,
+    encoding: Encoding,
+    rows: Floats,
+    settings: Floats,
+    blocks: Ints,
+    movable: Floats,
+    out: Floats,
 ) -> None:
     """Fill ``out``, flat, of shape (outputs, variants, padded rows).
 
-    The input's last columns are the ones that vary. ``settings`` is (variants, those columns) and
-    ``movable`` is (those columns, padded rows), 1 or 0. The first layer's sums over the other
+    The input's last columns are the ones that vary. Each row of ``blocks`` has one feature's first
+    and end column, and 1 if it is one-hot and moves in every row. ``settings`` is (variants,
+    blocks), and ``movable`` is (blocks, padded rows), 1 or 0. The first layer's sums over the other
     columns are made once for all variants, in the order that ``logits`` makes them.
     """
-    variants, varying = settings.shape
     units, columns = shape_of(net, 0)
-    fixed, padded = columns - varying, movable.shape[1]
+    fixed, padded = blocks[0, 0] if len(blocks) else columns, movable.shape[1]
     weight, bias = weight_and_bias(net, net.parameters, 0)
-    strides, own, first = (columns, 1), net.values[fixed * TILE :], level(net, 1)
     shared = np.empty(units * TILE, np.float32)
-    varied = np.empty(varying * TILE, np.float32)
-    inputs = encode_settings(encoding, settings)
+    varied = np.empty((columns - fixed) * TILE, np.float32)
+    weights = np.empty((columns - fixed) * units, np.float32)
     for start in range(0, len(rows), TILE):
         encode(net, encoding, rows[start : start + TILE])
-        product(weight, strides, (units, fixed), net.values, shared, FROM_BIAS, bias, PLAIN)
-        for variant in range(variants):
-            for i in range(varying):
-                is_set = not np.isnan(settings[variant, i])
-                for row in range(0, TILE, LANES):
-                    values = load(own, i * TILE + row)
-                    if is_set:
-                        moves = load(movable, i * padded + start + row)
-                        values = where_positive(
-                            moves, broadcast(inputs, variant * varying + i), values
-                        )
-                    store(varied, i * TILE + row, values)
-            shape, finish = (units, varying), activation(net, 0)
-            product(weight[fixed:], strides, shape, varied, first, FROM_TILE, shared, finish)
+        product(weight, (columns, 1), (units, fixed), net.values, shared, FROM_BIAS, bias, PLAIN)
+        for variant in range(len(settings)):
+            count = 0
+            for block in range(len(blocks)):
+                first, stop, value = blocks[block, 0], blocks[block, 1], settings[variant, block]
+                if blocks[block, 2] and not np.isnan(value):
+                    # The other columns are 0 and add nothing. A dropped value has none.
+                    first += np.searchsorted(encoding.hot[first:stop], value)
+                    stop = min(stop, first + 1)
+                for column in range(first, stop):
+                    setting = constant(_encoded(encoding, column, value))
+                    for row in range(0, TILE, LANES):
+                        values = load(net.values, column * TILE + row)
+                        if not np.isnan(value):
+                            moves = load(movable, block * padded + start + row)
+                            values = where_positive(moves, setting, values)
+                        store(varied, count * TILE + row, values)
+                    for unit in range(units):
+                        weights[np.uint64(count * units + unit)] = weight[
+                            np.uint64(unit * columns + column)
+                        ]
+                    count += 1
+            first_level, ending = level(net, 1), activation(net, 0)
+            product(
+                weights, (1, units), (units, count), varied, first_level, FROM_TILE, shared, ending
+            )
+            finish(net, 0)
             forward(net, np.int64(1))
-            _emit(net, out[variant * padded + start :], variants * padded)
+            _emit(net, out[variant * padded + start :], len(settings) * padded)
 
 
 @kernel

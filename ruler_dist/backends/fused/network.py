@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ruler_dist.backends.fused.activations import activate
 from ruler_dist.backends.fused.tiles import (
     FROM_BIAS,
     FROM_ZERO,
@@ -18,6 +19,7 @@ from ruler_dist.backends.fused.tiles import (
 from ruler_dist.core.arrays import Floats, Ints
 from ruler_dist.core.compiling import inlined, subroutine, view
 from ruler_dist.models.encoding import NOT_HOT, Encoding
+from ruler_dist.models.mlp import Activation
 
 
 class PackedMLP(NamedTuple):
@@ -25,7 +27,8 @@ class PackedMLP(NamedTuple):
 
     Layer l maps level l to level l + 1; level 0 is the encoded input. ``parameters`` holds each
     layer's weight, then its bias, from ``offsets[l]``. ``values`` holds each level's tile, from
-    ``levels[l]``. Going backwards, a level's gradient takes the place of its values.
+    ``levels[l]``. Going backwards, a level's gradient takes the place of its values. Each
+    hidden layer has one of the ``activations``. Only a network of ReLUs can go backwards.
     """
 
     parameters: Floats
@@ -33,6 +36,8 @@ class PackedMLP(NamedTuple):
     widths: Ints
     offsets: Ints
     levels: Ints
+    activations: Ints
+    slopes: Floats
 
 
 @view
@@ -54,7 +59,16 @@ def weight_and_bias(net: PackedMLP, flat: Floats, layer: int) -> tuple[Floats, F
 
 @inlined
 def activation(net: PackedMLP, layer: int) -> int:
-    return PLAIN if layer == len(net.widths) - 2 else RELU
+    """What a layer's product does itself. ``finish`` does any other."""
+    is_hidden = layer < len(net.activations)
+    return RELU if is_hidden and net.activations[layer] == Activation.RELU else PLAIN
+
+
+@inlined
+def finish(net: PackedMLP, layer: int) -> None:
+    if layer < len(net.activations) and net.activations[layer] != Activation.RELU:
+        count = net.widths[layer + 1] * TILE
+        activate(level(net, layer + 1), count, net.activations[layer], net.slopes[layer])
 
 
 @inlined
@@ -90,6 +104,7 @@ def forward(net: PackedMLP, first_layer: np.int64) -> None:
         weight, bias = weight_and_bias(net, net.parameters, layer)
         shape, x, y = shape_of(net, layer), level(net, layer), level(net, layer + 1)
         product(weight, (shape[1], 1), shape, x, y, FROM_BIAS, bias, activation(net, layer))
+        finish(net, layer)
 
 
 @subroutine
@@ -97,8 +112,8 @@ def pass_back(net: PackedMLP, layer: int) -> None:
     """Replace the values below a layer by their gradient, from the gradient above it."""
     weight, bias = weight_and_bias(net, net.parameters, layer)
     outputs, inputs = shape_of(net, layer)
-    dy, dx, finish = level(net, layer + 1), level(net, layer), GATED if layer else PLAIN
-    product(weight, (1, inputs), (inputs, outputs), dy, dx, FROM_ZERO, bias, finish)
+    dy, dx, gate = level(net, layer + 1), level(net, layer), GATED if layer else PLAIN
+    product(weight, (1, inputs), (inputs, outputs), dy, dx, FROM_ZERO, bias, gate)
 
 
 @subroutine

@@ -130,6 +130,30 @@ def broadcast(typing: Any, array: Any, index: Any) -> Any:
 
 
 @_intrinsic
+def constant(typing: Any, value: Any) -> Any:
+    """A number in every lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _shuffle(
+            builder, builder.insert_element(_ZEROS, args[0], ir.IntType(32)(0)), [0] * LANES
+        )
+
+    return _VECTOR(types.float32), emit
+
+
+@_intrinsic
+def power_of_two(typing: Any, vector: Any) -> Any:
+    """2 to the whole number that each lane holds in its lowest bits."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        whole = ir.VectorType(ir.IntType(32), LANES)
+        exponent = builder.add(builder.bitcast(args[0], whole), whole([127] * LANES))
+        return builder.bitcast(builder.shl(exponent, whole([23] * LANES)), _FLOATS)
+
+    return _VECTOR(_VECTOR), emit
+
+
+@_intrinsic
 def fma(typing: Any, left: Any, right: Any, addend: Any) -> Any:
     """``left * right + addend``, rounded once."""
 

@@ -1,8 +1,8 @@
 """The torch backend: the reference, on the CPU or on a GPU."""
 
-import itertools
+import functools
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,8 @@ from torch.nn import functional
 from ruler_dist.backends.base import Differentiable, Inspectable, Learner
 from ruler_dist.backends.objectives import Adam, Batches, Objective
 from ruler_dist.backends.torch.draws import draw
-from ruler_dist.backends.torch.losses import LOSSES
+from ruler_dist.backends.torch.graphs import Graphed
+from ruler_dist.backends.torch.training import TrainingSteps, padded_batches
 from ruler_dist.backends.torch_threads import use_one_thread
 from ruler_dist.core.arrays import Array, Floats
 from ruler_dist.core.errors import RunError
@@ -27,7 +28,9 @@ from ruler_dist.models.spec import ModelSpec, ModuleSpec
 from ruler_dist.models.standalone import Encoder
 
 # Torch's rounding depends on the batch size and the thread count, so both are fixed.
-_CHUNK_ROWS = {"cpu": 4096, "cuda": 262_144}
+_CHUNK_ROWS, _DEVICE_CHUNK_ROWS = 4096, 262_144
+# Each graph keeps its own memory.
+_MOST_GRAPHS = 6
 
 
 @contextmanager
@@ -51,17 +54,21 @@ class TorchBackend(Differentiable, Inspectable, Learner):
     the two rows of a pair would differ by chance, and uniform draws would spoil the running means.
 
     Each method answers NumPy arrays with arrays, and tensors with tensors. Algorithms get tensors
-    from ``put`` where the replica ``stays_on_device``.
+    from ``run`` where the replica ``stays_on_device``.
     """
 
     def __init__(self, spec: ModelSpec, architecture: MLP | ModuleSpec) -> None:
         super().__init__(spec)
         use_one_thread()
         self._device, self._architecture = spec.placement.device, architecture
-        self._chunk = spec.placement.chunk_rows or _CHUNK_ROWS[self._device]
+        self._chunk = spec.placement.chunk_rows or (
+            _CHUNK_ROWS if self._device == "cpu" else _DEVICE_CHUNK_ROWS
+        )
         self.stays_on_device = self._device != "cpu"
         if self.stays_on_device:
-            self.variants_per_call, self.draws_per_call = 1 << 21, 65_536
+            self.variants_per_call, self.draws_per_call = 1 << 21, 8 * self.draws_per_call
+        self._graphs: dict[object, Graphed] = {}
+        self._constants: dict[object, Tensor] = {}
         self._finite = self._tensor(np.array(True))
         domain = self.domain
         self._grid = [*map(self._tensor, (domain.sizes, domain.low, domain.high, domain.step))]
@@ -96,7 +103,11 @@ class TorchBackend(Differentiable, Inspectable, Learner):
 
     @within_memory("model.chunk_rows")
     def variant_logits(self, rows: Array, table: Floats) -> Array:
-        own, settings = self._tensor(rows), self._tensor(table)
+        is_fixed = isinstance(rows, Tensor) and isinstance(table, np.ndarray)
+        own, settings = (
+            self._tensor(rows),
+            self._tensor(self.constant(table) if is_fixed else table),
+        )
         return _like(rows, self.varied(self.logits, own, settings, self._chunk))
 
     @within_memory("repair.block_rows")
@@ -124,75 +135,73 @@ class TorchBackend(Differentiable, Inspectable, Learner):
     def decide(self, logits: Array) -> Array:
         if not isinstance(logits, Tensor):
             return super().decide(logits)
-        # To look at the logits now would wait for the device, so ``get`` does.
+        # To look at the logits now would wait for the device, so ``run`` does.
         self._finite &= logits.isfinite().all()
         return self.task.decide(logits)
 
-    def put(self, array: Array) -> Array:
-        return self._tensor(array) if self.stays_on_device else array
-
-    def get(self, array: Array) -> NDArray[Any]:
-        if isinstance(array, Tensor) and not self._finite:
+    @within_memory("model.chunk_rows, or repair.block_rows")
+    def run(
+        self, work: Callable[..., tuple[Array, ...]], *arrays: Array, **fixed: Any
+    ) -> tuple[Any, ...]:
+        # A list is there to be filled, step by step, on the host.
+        if not self.stays_on_device or any(isinstance(each, list) for each in fixed.values()):
+            return work(self, *arrays, **fixed)
+        key = work, *(tuple(each.shape) for each in arrays), *fixed.items()
+        graphed = self._graphs.pop(key, None) or Graphed(functools.partial(work, self, **fixed))
+        self._graphs = dict([*self._graphs.items(), (key, graphed)][-_MOST_GRAPHS:])
+        *results, is_finite = fetch(*graphed(*map(self._tensor, arrays)), self._finite)
+        if not is_finite:
             self._finite.fill_(True)
             raise not_finite()
-        return _get(array) if isinstance(array, Tensor) else np.asarray(array)
+        return tuple(results)
+
+    def constant(self, array: NDArray[Any]) -> Array:
+        if not self.stays_on_device:
+            return array
+        if (key := (array.shape, array.dtype, array.tobytes())) not in self._constants:
+            self._constants[key] = self._tensor(array)
+        return self._constants[key]
 
     def draw(self, stream: Stream, start: int, stop: int) -> Array:
         if self.stays_on_device and not self.domain.is_double:
             return draw(self._grid, stream, start, stop)
-        return self.put(super().draw(stream, start, stop))
+        return super().draw(stream, start, stop)
 
     def select(self, items: Array, needed: Callable[[Array], Array]) -> Array:
         return items if isinstance(items, Tensor) else super().select(items, needed)
 
     def start_training(self, objective: Objective, adam: Adam, saved: State) -> None:
-        self._objective = objective
-        self._scales = [
-            (self._parameters[k].detach(), self._tensor(v)) for k, v in adam.scales.items()
-        ]
-        learning = [each for each in self._module.parameters() if each.requires_grad]
-        self._optimiser = torch.optim.Adam(learning, weight_decay=adam.weight_decay, fused=True)
-        for name, array in saved.items():
-            place, _, key = name.partition(".")
-            self._optimiser.state[learning[int(place)]][key] = self._tensor(array)
+        if "mean" in saved and isinstance(self._architecture, MLP):  # The fused backend saved it.
+            from ruler_dist.backends.fused.backend import FusedBackend
+
+            fused = FusedBackend(self.spec, self._architecture)
+            fused.start_training(objective, adam, saved)
+            saved = fused.optimiser_for_torch()
+        scales = [(self._parameters[k].detach(), self._tensor(v)) for k, v in adam.scales.items()]
+        self._steps = TrainingSteps(self._module, objective, adam.weight_decay, scales, self._run)
+        self._steps.restore({name: self._tensor(array) for name, array in saved.items()})
 
     def optimiser(self) -> State:
-        return {
-            f"{place}.{key}": _get(value).copy()
-            for place, own in self._optimiser.state_dict()["state"].items()
-            for key, value in own.items()
-        }
+        return {name: _get(each).copy() for name, each in self._steps.saved().items()}
 
     @within_memory("repair.batch_rows, or repair.blocks_per_round")
     @torch.enable_grad()
     def train(self, batches: Batches, rate: float) -> float:
-        self._optimiser.param_groups[0]["lr"] = rate
-        inputs = self._feed(self._tensor(batches.rows))
-        targets, weights = self._tensor(batches.targets), self._tensor(batches.weights)
-        total = torch.zeros((), device=self._device)
-        for (start, stop), count in zip(
-            itertools.pairwise(batches.starts.tolist()), batches.instances.tolist(), strict=True
-        ):
-            batch = (
-                self._run(modules.rows_of(inputs, slice(start, stop)), stop - start),
-                targets[start:stop],
-                weights[start:stop],
-            )
-            loss = LOSSES[self._objective.originals](*(each[count:] for each in batch))
-            if count:
-                loss = loss + LOSSES[self._objective.instances](*(each[:count] for each in batch))
-            self._optimiser.zero_grad()
-            torch.autograd.backward(loss)
-            earlier = [parameter.clone() for parameter, _ in self._scales]
-            self._optimiser.step()
-            for (parameter, scale), was in zip(self._scales, earlier, strict=True):
-                torch.lerp(was, parameter, scale, out=parameter)
-            total += loss.detach()
-        return total.item()
+        if self.stays_on_device:
+            rows, *rest = map(self._tensor, padded_batches(batches))
+            return float(fetch(self._steps.masked(self._feed(rows), *rest, rate=rate))[0])
+        fed, targets, weights = (
+            self._feed(self._tensor(batches.rows)),
+            *map(self._tensor, batches[1:3]),
+        )
+        return self._steps.sliced(fed, targets, weights, batches, rate).item()
 
     def _tensor(self, array: Array) -> Tensor:
         # Always a copy: arrays from Ray are read-only, and alignment can change the rounding.
         return array if isinstance(array, Tensor) else torch.tensor(array, device=self._device)
+
+    def _without_cudnn(self) -> AbstractContextManager[Any]:
+        return nullcontext() if self._device == "cpu" else torch.backends.cudnn.flags(enabled=False)
 
     def _feed(self, rows: Tensor) -> Any:
         if self._prepare is None:
@@ -205,7 +214,8 @@ class TorchBackend(Differentiable, Inspectable, Learner):
         architecture = self._architecture
         if not rows:
             return torch.empty(0, architecture.outputs, device=self._device)
-        with _blaming("The model"):
+        # cuDNN rounds convolutions to TF32, and has no backward pass for an RNN in eval mode.
+        with _blaming("The model"), self._without_cudnn():
             outputs = modules.outputs_of(self._module, fed)
         return modules.as_logits(outputs) if architecture.probabilities else outputs
 
@@ -232,6 +242,11 @@ def _is_out_of_memory(error: Exception) -> bool:
 
 def _like(given: Array, result: Tensor) -> Array:
     return result if isinstance(given, Tensor) else _get(result)
+
+
+def fetch(*tensors: Tensor) -> list[NDArray[Any]]:
+    """The one wait for the device, at the end of a block."""
+    return [*map(_get, tensors)]
 
 
 def _get(tensor: Tensor) -> Floats:

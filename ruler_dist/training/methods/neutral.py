@@ -15,7 +15,7 @@ from ruler_dist.backends.base import Predictor
 from ruler_dist.backends.objectives import Adam, Loss, Objective
 from ruler_dist.backends.wrapper import WrapperBackend
 from ruler_dist.config.schema import Repair
-from ruler_dist.core.arrays import Floats, Mask, take
+from ruler_dist.core.arrays import Array, Floats, Mask, namespace, take
 from ruler_dist.core.errors import refuse
 from ruler_dist.core.randomness import Stream
 from ruler_dist.domain.rows import Rows
@@ -180,32 +180,15 @@ class Neutral(RulerPlus):
         room = room_for(self.settings, 1)
         heads = np.flatnonzero(np.arange(len(originals)) % (self.settings.batch_rows - room) < room)
         replica.load(self._original)
-        score, task = NeutralScore(self._averaging, replica.domain, replica.task), replica.task
+        score = NeutralScore(self._averaging, replica.domain, replica.task)
         drawn = round(_DRAWN * len(heads))
         near = _recombined(originals.features, _CANDIDATES * (len(heads) - drawn), stream)
         far = replica.domain.draw(stream.child("draws"), 0, _CANDIDATES * drawn)
-        # IDIs lie near the boundary, so only those candidates have their variants scored.
-        rows = np.concatenate(
-            [
-                take(
-                    each,
-                    np.argsort(-task.doubt(replica.logits(each)), kind="stable")[
-                        : len(each) // _CANDIDATES
-                    ],
-                )
-                for each in (near, far)
-            ]
-        )
-        rows = take(rows, stream.child("order").shuffled(len(rows), 0, len(rows)))
-        logits = replica.variant_logits(rows, score.table)
-        predictions = replica.decide(logits)
-        are_idis, found = (
-            task.differ(predictions[0], predictions),
-            np.zeros(len(originals), np.bool_),
-        )
+        order = stream.child("order").shuffled(len(heads), 0, len(heads))
+        rows, are_idis, targets = replica.run(_likely_idis, near, far, order, score=score)
+        found = np.zeros(len(originals), np.bool_)
         found[heads[are_idis]] = True
-        targets = task.scores(score.logits(logits[:, are_idis], rows[are_idis]))
-        return found, self._examples(rows[are_idis], targets, None)
+        return found, self._examples(rows[are_idis], targets[are_idis], None)
 
     def _examples(self, rows: Floats, targets: Floats, weights: Floats | None) -> Examples:
         weights = np.ones(len(rows)) if weights is None else weights / self.mean_weight
@@ -213,6 +196,31 @@ class Neutral(RulerPlus):
         return Examples(
             rows[:, None], targets[:, None].astype(np.float32), weights[:, None].astype(np.float32)
         )
+
+
+def _likely_idis(
+    replica: Predictor, near: Array, far: Array, order: Array, *, score: NeutralScore
+) -> tuple[Array, ...]:
+    """The candidates nearest to the boundary, which of them are IDIs, and their targets."""
+    xp, task = namespace(near), replica.task
+    nearest = (
+        take(
+            each,
+            xp.argsort(-task.doubt(replica.logits(each)), stable=True)[: len(each) // _CANDIDATES],
+        )
+        for each in (near, far)
+    )
+    rows = take(xp.concatenate(list(nearest)), order)
+    logits = replica.variant_logits(rows, score.table)
+    predictions, arrays = (
+        replica.decide(logits),
+        {k: replica.constant(v) for k, v in score.arrays.items()},
+    )
+    return (
+        rows,
+        task.differ(predictions[0], predictions),
+        task.scores(score.logits(logits, rows, arrays)),
+    )
 
 
 def _recombined(rows: Floats, count: int, stream: Stream) -> Floats:

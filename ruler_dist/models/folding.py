@@ -1,0 +1,201 @@
+"""Folding a module into an MLP, where it is affine between its activations.
+
+Embeddings, concatenation, BatchNorm and Dropout in eval mode then all lie in the MLP's weights.
+The graph shows that a module is of this kind. One forward pass on basis vectors gives its weights.
+"""
+
+import itertools
+import math
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.export import ExportedProgram
+from torch.fx import Node
+from torch.overrides import TorchFunctionMode
+
+from ruler_dist.core.arrays import Doubles, Floats, Mask
+from ruler_dist.domain.axes import Domain
+from ruler_dist.models.dataflow import IGNORES, KEEPS, MOVES, NORMS
+from ruler_dist.models.encoding import NOT_HOT, Encoding
+from ruler_dist.models.mlp import MLP, Activation, Layer, State
+from ruler_dist.models.modules import outputs_of
+from ruler_dist.models.programs import operation
+
+_ACTIVATIONS = {each.name.lower(): each for each in Activation}
+_HEADS = ("softmax", "log_softmax", "sigmoid")
+_SCALING = {"linear", "matmul", "mm", "addmm", "mul", "div", "neg", *NORMS}
+_AFFINE = {"add", "sub", "embedding", "one_hot", "<built-in function getitem>", *MOVES, *KEEPS}
+_MOST_INDEXES, _BASIS = 2048, 1024.0
+
+
+@dataclass(frozen=True)
+class Folding:
+    """The ``mlp`` takes an ``encoding`` in which the ``indexed`` features are one-hot.
+
+    Row 0 of ``probes`` is an input of the module. Row 1 + c is the same, with the MLP's column c
+    moved by ``steps[c]`` from ``base[c]``. With a ``head``, the logits are what goes into it.
+    """
+
+    mlp: MLP
+    activations: tuple[tuple[Activation, float], ...]
+    head: bool
+    encoding: Encoding
+    indexed: tuple[int, ...]
+    probes: Floats
+    base: Doubles
+    steps: Doubles
+
+    def weights(self, adapter: nn.Module) -> State:
+        """The MLP's, for the module as it is now."""
+        rows = max(len(self.probes), 1 + max(self.mlp.widths))
+        with _Tap(len(self.activations)) as tap, torch.no_grad():
+            outputs = outputs_of(
+                adapter, torch.tensor(np.resize(self.probes, (rows, self.probes.shape[1])))
+            )
+        state, sums = State(), [*tap.sums, *[outputs] * (not self.head)]
+        for depth, (layer, each) in enumerate(zip(self.mlp.layers, sums, strict=True)):
+            values = each.reshape(rows, -1).numpy()[: 1 + layer.inputs].astype(np.float64)
+            moves = values[1:] - values[0]
+            # A row may round by its place in the batch, and an input that is cut off must stay so.
+            moves[abs(moves).max(axis=1) < 1e-6 * abs(values[0]).max()] = 0
+            weight = moves.T / (_BASIS if depth else self.steps)
+            bias = values[0] - (0 if depth else weight @ self.base)
+            state |= {
+                layer.weight: weight.astype(np.float32),
+                str(layer.bias): bias.astype(np.float32),
+            }
+        return state
+
+
+def find_folding(
+    program: ExportedProgram,
+    adapter: nn.Module,
+    encoding: Encoding,
+    domain: Domain,
+    *,
+    probabilities: bool,
+) -> Folding | None:
+    """None unless the module is a chain of affine maps and known activations."""
+    if (chain := _chain(program)) is None or encoding.width > _MOST_INDEXES:
+        return None
+    *layers, (last, outputs) = chain
+    head = bool(layers) and operation(layers[-1][0]) in _HEADS and _ends(layers[-1][0], last)
+    if head and probabilities == (operation(layers[-1][0]) != "log_softmax"):
+        layers.pop()
+    elif head or probabilities:
+        return None
+    if any(operation(node) not in _ACTIVATIONS or node.kwargs for node, _ in layers):
+        return None
+    low, high = encoding.encode(np.stack([domain.low, domain.high]).astype(domain.dtype))
+    is_indexed = _indexed(adapter, low, np.where(encoding.hot == NOT_HOT, high, 1 - low))
+    columns, moves = [], []
+    for column, (source, *rest) in enumerate(zip(*encoding, strict=True)):
+        axis, own = domain.axes[source], encoding.take(np.array([column]))
+        if not is_indexed[column]:
+            step = max(1, high[column] - low[column])
+            columns.append((source, *rest))
+            moves.append((column, low[column] + step, low[column], step))
+            continue
+        if (
+            not axis.grid_is_complete
+            or axis.size > _MOST_INDEXES
+            or axis.low < 0
+            or own.hot[0] != NOT_HOT
+        ):
+            return None
+        for value in axis.grid()[1:]:
+            columns.append((source, value, 0, 1, False))
+            moves.append((column, own.encode(np.full((1, source + 1), value))[0, 0], 0, 1))
+    places, values, base, steps = np.array(moves, np.float64).reshape(-1, 4).T
+    probes = np.tile(low, (1 + len(moves), 1)).astype(np.float32)
+    probes[1 + np.arange(len(moves)), places.astype(int)] = values
+    kinds = (each.dtype for each in encoding)
+    widths = itertools.pairwise((len(columns), *(width for _, width in layers), outputs))
+    return Folding(
+        MLP(tuple(Layer(f"{n}.weight", f"{n}.bias", *each) for n, each in enumerate(widths))),
+        tuple((_ACTIVATIONS[operation(node)], _slope(node)) for node, _ in layers),
+        head,
+        Encoding._make(map(np.array, zip(*columns, strict=True), kinds)),
+        tuple(encoding.source[is_indexed].tolist()),
+        probes,
+        base,
+        steps,
+    )
+
+
+def _chain(program: ExportedProgram) -> list[tuple[Node, int]] | None:
+    """Each node that is not affine, then the output, with its width. None if a path skips one."""
+    stages = {n: 0 for n in program.graph.nodes if n.name in program.graph_signature.user_inputs}
+    chain = list[tuple[Node, int]]()
+    for node in program.graph.nodes:
+        given, name = (
+            [stages[each] for each in node.all_input_nodes if each in stages],
+            operation(node),
+        )
+        if not given or name in IGNORES:
+            continue
+        if {*given} != {len(chain)} or name == "where" or (name in _SCALING and len(given) > 1):
+            return None
+        if name == "div" and node.args[0] not in stages:
+            return None
+        if name not in _SCALING | _AFFINE:
+            if name not in (*_ACTIVATIONS, *_HEADS, "output"):
+                return None
+            shape = node.all_input_nodes[0].meta["val"].shape
+            chain.append((node, int(math.prod(shape[1:]))))
+        stages[node] = len(chain)
+    return chain
+
+
+def _ends(node: Node, output: Node) -> bool:
+    """Whether nothing but a change of shape lies between a node and the output."""
+    while node is not output and len(node.users) == 1:
+        (node,) = node.users
+        if operation(node) not in ("squeeze", "view", "reshape", "flatten", "output"):
+            return False
+    return node is output
+
+
+def _slope(node: Node) -> float:
+    usual = {"leaky_relu": 0.01, "elu": 1.0}.get(operation(node), 0.0)
+    return float(cast(float, node.args[1])) if len(node.args) > 1 else usual
+
+
+def _indexed(adapter: nn.Module, low: Floats, high: Floats) -> Mask:
+    """The input columns that change what an embedding looks up."""
+    inputs = np.where(np.eye(len(low) + 1, len(low), -1), high, low).astype(np.float32)
+    with _Tap(0) as tap, torch.no_grad():
+        adapter(torch.tensor(inputs))
+    indexes = np.hstack([inputs[:, :0], *(each.reshape(len(inputs), -1) for each in tap.indexes)])
+    return np.asarray((indexes[1:] != indexes[0]).any(axis=1))
+
+
+class _Tap(TorchFunctionMode):
+    """Keeps what goes into each activation, and has the first ``hidden`` give basis vectors."""
+
+    def __init__(self, hidden: int) -> None:
+        super().__init__()
+        self._hidden, self.sums, self.indexes = hidden, list[Tensor](), list[Tensor]()
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        called = getattr(function, "__name__", "").partition(".")[0]
+        name, kwargs = called.rstrip("_"), kwargs or {}
+        if name in ("embedding", "one_hot"):
+            self.indexes += [
+                each
+                for each in args[:2]
+                if isinstance(each, Tensor) and not each.is_floating_point()
+            ]
+        if name not in (*_ACTIVATIONS, *_HEADS):
+            return function(*args, **kwargs)
+        self.sums.append(args[0].clone())
+        result = function(*args, **kwargs)
+        if len(self.sums) <= self._hidden:
+            basis = torch.eye(len(result), result[0].numel()).roll(1, 0) * _BASIS
+            result.copy_(basis.reshape(result.shape))
+        return result
