@@ -1,17 +1,30 @@
 # A repair on KubeRay. This example has NOT been run on Kubernetes: see docs/cluster.md.
 #
-# Build the image with ruler-dist installed, put loans.toml in a ConfigMap, and the S3 keys in a
-# Secret. The config's data paths are s3:// URIs. Since --resume starts a run, continues it or
-# repeats its result, every retry can be the same command.
+# Build the image with ruler-dist[cluster] installed, put loans.toml in the ConfigMap loans-config,
+# and the S3 keys in a Secret. The config's data paths are s3:// URIs.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: repair-script
+data:
+  # --resume starts a run or continues it, so every try is the same command. Bad input (2) and an
+  # unmet gate (3) would only happen again, so they fail the job at once.
+  repair.sh: |
+    for try in 1 2 3 4; do
+      ruler-dist repair /config/loans.toml --out s3://your-bucket/runs/loans --resume --wait 600
+      status=$?
+      case $status in 0 | 2 | 3) break ;; esac
+    done
+    exit $status
+---
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
   name: repair-loans
 spec:
-  entrypoint: >-
-    ruler-dist repair /config/loans.toml
-    --out s3://your-bucket/runs/loans --resume --workers 8 --wait 600
-  backoffLimit: 3
+  entrypoint: sh /script/repair.sh
+  # KubeRay's own retries cannot tell exit statuses apart. If the head is lost, apply this again.
+  backoffLimit: 0
   shutdownAfterJobFinishes: true
   rayClusterSpec:
     headGroupSpec:
@@ -24,8 +37,12 @@ spec:
               image: &image your-ruler-dist-image
               envFrom: &keys [{ secretRef: { name: s3-keys } }]
               resources: { limits: { cpu: "3", memory: 6Gi } }
-              volumeMounts: [{ name: config, mountPath: /config }]
-          volumes: [{ name: config, configMap: { name: loans-config } }]
+              volumeMounts:
+                - { name: config, mountPath: /config }
+                - { name: script, mountPath: /script }
+          volumes:
+            - { name: config, configMap: { name: loans-config } }
+            - { name: script, configMap: { name: repair-script } }
     workerGroupSpecs:
       - groupName: generators
         replicas: 2

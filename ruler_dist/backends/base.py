@@ -6,7 +6,7 @@ stay on a device is written for arrays and tensors alike, and is handed to ``run
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,9 @@ from ruler_dist.core.randomness import Stream
 from ruler_dist.domain.task import not_finite
 from ruler_dist.models.mlp import State
 from ruler_dist.models.spec import ModelSpec, no_gradient
+
+if TYPE_CHECKING:
+    from ruler_dist.backends.torch.group import Group
 
 _CELLS_PER_CALL = 1 << 21
 
@@ -134,7 +137,9 @@ class Inspectable(Predictor):
 
 
 class Learner(Predictor):
-    """A replica that trains."""
+    """A replica that trains. In a ``group``, only the torch backend does."""
+
+    group: "Group | None" = None
 
     @abstractmethod
     def state(self) -> State:

@@ -61,7 +61,7 @@ def _repeated_weights(mlp: MLP) -> int:
 
 
 def place_trainer(
-    options: BackendOptions, generators: Placement, architecture: Architecture
+    options: BackendOptions, generators: Placement, architecture: Architecture, trainers: int = 1
 ) -> Placement:
     """A step of a small MLP takes less time on the fused backend than a GPU takes to start one."""
     is_small = isinstance(architecture, MLP) and architecture.weights <= _SMALL_MLP
@@ -73,8 +73,9 @@ def place_trainer(
         placed = place(
             replace(options, device="cpu") if options.device == "auto" else options, architecture
         )
-    # A folded copy only scores.
-    return replace(placed, engine="torch") if isinstance(architecture, ModuleSpec) else placed
+    # A folded copy only scores, and the fused step has no pause in which to add up gradients.
+    needs_torch = isinstance(architecture, ModuleSpec) or trainers > 1
+    return replace(placed, engine="torch") if needs_torch else placed
 
 
 def _no_gpu() -> InputError:

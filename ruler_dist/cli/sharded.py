@@ -38,6 +38,9 @@ def repair(
     seed: Annotated[int | None, typer.Option(help="Default: the config's, or 0.")] = None,
     workers: options.Workers = None,
     threads: options.Threads = None,
+    trainers: Annotated[
+        int | None, typer.Option(min=1, help="Trainers that share each batch, for a large network.")
+    ] = None,
     address: options.Address = None,
     wait: options.Wait = 30,
     device: options.Device = "auto",
@@ -71,6 +74,7 @@ def repair(
             "repair.epochs": epochs,
             "repair.eta": eta,
             "repair.seed": seed,
+            "repair.trainers": trainers,
             "repair.engine": engine,
             "model.model": model,
             "model.weights": weights,

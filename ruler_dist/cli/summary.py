@@ -19,7 +19,10 @@ from ruler_dist.reports.report import Report
 
 
 def print_measurement(measurement: Measurement) -> None:
-    table = _table("Unfairness", "Rate (95% interval)", "IDIs")
+    headings = (
+        ("Unfairness", "Rate (95% interval)", "IDIs") if measurement.unfairness else ("", "Rate")
+    )
+    table = _table(*headings)
     for entry in measurement.unfairness:
         counted = "" if entry.count is None else f"{entry.count:,} of {entry.total:,}"
         table.add_row(wording.name(entry), wording.rate(entry), counted)
@@ -37,7 +40,7 @@ def print_measurement(measurement: Measurement) -> None:
 
 
 def print_report(report: Report, folder: str) -> None:
-    table = _table("Unfairness", "Before", "After", "Change")
+    table = _table("Unfairness" if report.after.unfairness else "", "Before", "After", "Change")
     for old, new in zip(report.before.unfairness, report.after.unfairness, strict=True):
         table.add_row(
             wording.name(old), wording.rate(old), wording.rate(new), wording.change(old, new)
@@ -59,11 +62,12 @@ def print_report(report: Report, folder: str) -> None:
         f"rows: {kept}, in {report.seconds:.0f} s"
     )
     console.print(table)
-    console.print(
-        f"Domain: {report.after.entries('domain')[0].total:,} uniform draws. "
-        f"Rows: the {report.rows['test']:,} test rows. In brackets: 95% intervals.",
-        soft_wrap=True,
-    )
+    for draws in report.after.entries("domain")[:1]:
+        console.print(
+            f"Domain: {draws.total:,} uniform draws. "
+            f"Rows: the {report.rows['test']:,} test rows. In brackets: 95% intervals.",
+            soft_wrap=True,
+        )
     if (changes := report.changes) is not None:
         console.print(
             f"Changed decisions: {changes.changed:,}, of which {changes.needless:,} were no IDI."

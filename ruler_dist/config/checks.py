@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ruler_dist.config.schema import Config, Data, Feature, Link, Value, spell
+from ruler_dist.config.schema import Config, Data, Feature, Limits, Link, Value, spell
 from ruler_dist.core.errors import InputError, refuse, suggest
 
 MAX_FEATURES = 5_000
@@ -13,8 +13,19 @@ def check_config(config: Config) -> None:
     """Features that are still to be inferred are checked once they have been."""
     _check_data(config.data)
     _check_task(config)
+    if config.gate != Limits():
+        check_sensitive(config.data)
     if config.features:
         _check_features(config)
+
+
+def check_sensitive(data: Data) -> None:
+    """For all work but robust training and its measurement."""
+    if not data.sensitive:
+        refuse(
+            "data.sensitive is missing. List the features that must not change a decision. Only "
+            "--method frl and estimate --robust need none."
+        )
 
 
 def check_feature_count(count: int) -> None:
@@ -135,7 +146,7 @@ def _check_task(config: Config) -> None:
 
 
 def _check_data(data: Data) -> None:
-    _check_distinct(data.sensitive, "data.sensitive", at_least=1)
+    _check_distinct(data.sensitive, "data.sensitive", at_least=0)
     if data.csv is not None:
         _check_distinct(data.csv.columns or (), "data.csv.columns", at_least=0)
         if data.csv.thousands == data.csv.decimal:

@@ -12,8 +12,8 @@ IN_PYTHON = "python:object"
 
 
 Value = bool | int | float | str
-MethodName = Literal["neutral", "ruler-plus", "ruler", "blind", "pgd", "frl"]
-StrategyName = Literal["ruler", "random", "aequitas", "adf", "eidig", "neuronfair", "data"]
+MethodName = Literal["neutral", "ruler-plus", "ruler", "blind", "augment", "pgd", "frl"]
+StrategyName = Literal["ruler", "random", "aequitas", "adf", "eidig", "neuronfair", "sg", "data"]
 EngineName = Literal["auto", "fused", "torch"]
 
 Count = Annotated[int, Meta(ge=1, le=10**15)]
@@ -98,8 +98,12 @@ class Data(Struct, frozen=True, kw_only=True):
         Value | None, doc("The class that a person wants. The report then says who gained.")
     ] = None
     sensitive: Annotated[
-        tuple[str, ...], doc("The features that must not change a decision, as a list of names.")
-    ]
+        tuple[str, ...],
+        doc(
+            "The features that must not change a decision, as a list of names. Only `frl` and "
+            "`estimate --robust` can do without."
+        ),
+    ] = ()
     ignore: Annotated[
         tuple[str, ...] | None, doc("Where features are inferred: columns to leave out.")
     ] = None
@@ -261,7 +265,7 @@ class Repair(Struct, frozen=True, kw_only=True):
     method: Annotated[
         MethodName | None,
         doc(
-            "`neutral`, `ruler-plus`, `ruler`, `blind`, `pgd` or `frl`. "
+            "`neutral`, `ruler-plus`, `ruler`, `blind`, `augment`, `pgd` or `frl`. "
             "Default: `ruler-plus` or, where that cannot run, `neutral`."
         ),
     ] = None
@@ -279,11 +283,14 @@ class Repair(Struct, frozen=True, kw_only=True):
             "Default: on where a sensitive attribute is no input of the model."
         ),
     ] = None
+    strategy: Annotated[
+        StrategyName | None, doc("`augment`: the search that finds its IDIs. Default: `adf`.")
+    ] = None
     seed: Annotated[int, doc("Seeds the shuffling, the draws and a new network.")] = 0
     epochs: Annotated[
         Count | None,
         doc(
-            "Default: 70; for `ruler-plus` and `blind`, more if needed to make 2,000 steps; "
+            "Default: 70; for `ruler-plus`, `blind` and `augment`, more to make 2,000 steps; "
             "for `neutral`, as many as make 5,000."
         ),
     ] = None
@@ -293,16 +300,24 @@ class Repair(Struct, frozen=True, kw_only=True):
         doc("The largest share of a batch that instances may take, in [0, 1)."),
     ] = 0.3
     batch_rows: Annotated[int, Meta(ge=1, le=1 << 20), doc("The rows in a full batch.")] = 128
+    trainers: Annotated[
+        int,
+        Meta(ge=1, le=1024),
+        doc("The trainers that share each batch. Their number changes the rounding."),
+    ] = 1
     learning_rate: Annotated[
         Positive | None,
         doc(
-            "Adam's rate at the first step. Default: 0.003; for `ruler-plus` and `blind`, "
-            "up to 0.015 on small data; for `frl`, 0.001."
+            "Adam's rate at the first step. Default: 0.003; for `ruler-plus`, `blind` and "
+            "`augment`, up to 0.015 on small data; for `neutral`, 0.002; for `frl`, 0.001."
         ),
     ] = None
     weight_decay: Annotated[
         NonNegative | None,
-        doc("Default: 5e-4; for `ruler-plus` and `blind`, 16 / training rows, from 5e-4 to 0.025."),
+        doc(
+            "Default: 5e-4; for `ruler-plus`, `blind` and `augment`, 16 / training rows, from 5e-4 "
+            "to 0.025; for `neutral`, and in a regression, 0."
+        ),
     ] = None
     class_weight: Annotated[
         Literal["balanced"] | dict[str, Positive] | None,
@@ -339,14 +354,15 @@ class Repair(Struct, frozen=True, kw_only=True):
         Count | None,
         doc(
             "The originals that a generator searches at once. Default: whole batches near 1/32 "
-            "of the rows; at most 64 batches, or 5 for `ruler` and `pgd`, or 8 for `frl`."
+            "of the rows; at most 64 batches, or 5 for `ruler` and `pgd`, or 8 for `frl` and "
+            "`neutral`."
         ),
     ] = None
     blocks_per_round: Annotated[
         Count | None,
         doc(
             "The blocks searched with one version of the weights. "
-            "Default: 8, or 2 for `ruler`, `pgd` and `frl`."
+            "Default: 8, or 2 for `ruler`, `pgd` and `frl`, or 32 for `neutral`."
         ),
     ] = None
     lag: Annotated[

@@ -10,9 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from ruler_dist.core.errors import InputError, RunError
+from ruler_dist.core.retrying import patiently
 from ruler_dist.core.scratch import ScratchFolder
 
 DRAFT_PREFIX = ".writing-"
+_answered = set[str]()
 
 
 def is_uri(text: str) -> bool:
@@ -22,6 +24,10 @@ def is_uri(text: str) -> bool:
 def without_keys(text: str) -> str:
     """A URI may hold credentials, which must reach no message and no file."""
     return re.sub(r"://[^/@]*:[^@]*@", "://", text)
+
+
+def _store(path: str) -> str:
+    return path.partition("/")[0]
 
 
 class Location:
@@ -87,6 +93,7 @@ class Location:
     def is_dir(self) -> bool:
         return self._info().type.name == "Directory" if self.is_remote else Path(self.text).is_dir()
 
+    @patiently
     def listing(self, *, recursive: bool = False) -> list[Any]:
         """Arrow's ``FileInfo`` of all that is in this folder, if it exists."""
         from pyarrow import fs
@@ -95,6 +102,7 @@ class Location:
         selector = fs.FileSelector(path, allow_not_found=True, recursive=recursive)
         return list(filesystem.get_file_info(selector))
 
+    @patiently
     def read(self) -> bytes:
         if not self.is_remote:
             return Path(self.text).read_bytes()
@@ -102,6 +110,7 @@ class Location:
         with filesystem.open_input_file(path) as file:
             return bytes(file.read())
 
+    @patiently
     def write(self, content: bytes) -> None:
         """An object in a store appears only once it is whole, and a local file by its renaming."""
         try:
@@ -119,20 +128,26 @@ class Location:
                 "write_failed", f"Cannot write {self}: {error.strerror or error}."
             ) from error
 
+    @patiently
     def remove(self) -> None:
         """Remove a file, or a folder with all that is in it."""
         filesystem, path = self.in_filesystem
         with suppress(FileNotFoundError):
             (filesystem.delete_dir if self.is_dir() else filesystem.delete_file)(path)
 
+    @patiently
     def _info(self) -> Any:
         filesystem, path = self.in_filesystem
         try:
-            return filesystem.get_file_info(path)
+            info = filesystem.get_file_info(path)
         except OSError as error:
+            # An endpoint that has never answered is likely to be a wrong one.
+            is_unknown = "NETWORK_CONNECTION" in str(error) and _store(path) not in _answered
             raise InputError(
                 "bad_file", f"Cannot reach {self}. Check the endpoint and the keys. {error}"
-            ) from error
+            ) from (None if is_unknown else error)
+        _answered.add(_store(path))
+        return info
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from ruler_dist.core.errors import InputError
+from ruler_dist.core.retrying import patiently
 from ruler_dist.core.storage import Location
 
 
@@ -33,6 +34,7 @@ class FileList:
     folder: str | None
 
 
+@patiently
 def list_files(location: Location) -> FileList:
     filesystem, path = location.in_filesystem
     folder = None

@@ -1,5 +1,6 @@
 """Shards, and the parts of them that a worker reads by itself."""
 
+import itertools
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ import pyarrow.dataset as ds
 
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.randomness import Stream
+from ruler_dist.core.retrying import BackOff
 from ruler_dist.data.cells import Origin
 from ruler_dist.data.reader import Reader
 from ruler_dist.domain.rows import Rows
@@ -32,6 +34,18 @@ class Shard:
     rows: int
 
     def batches(self, columns: list[str] | None) -> Iterator[tuple[pa.RecordBatch, Origin]]:
+        """After a store's passing error, the shard is read again, less the batches it gave."""
+        given, back_off = 0, BackOff()
+        while True:
+            try:
+                for batch in itertools.islice(self._read(columns), given, None):
+                    yield batch
+                    given, back_off = given + 1, BackOff()
+                return
+            except InputError as error:
+                back_off.wait_out(error)
+
+    def _read(self, columns: list[str] | None) -> Iterator[tuple[pa.RecordBatch, Origin]]:
         origin, options = self.start, None
         if self.rows > LONG_SHARD and isinstance(self.fragment, ds.ParquetFileFragment):
             options = ds.ParquetFragmentScanOptions(

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 
 from ruler_dist.config.schema import Value
 from ruler_dist.core.errors import InputError
+from ruler_dist.core.retrying import patiently
 from ruler_dist.core.scratch import ScratchFolder
 from ruler_dist.core.storage import Location
 from ruler_dist.data import cells, csv_files, schemas
@@ -34,6 +35,7 @@ class Source:
     The rows of one that ``is_private`` lie in this process's temporary folder.
     """
 
+    @patiently
     def __init__(
         self, location: str, csv: CsvRequest | None = None, only: list[File] | None = None
     ) -> None:

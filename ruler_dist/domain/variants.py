@@ -105,6 +105,8 @@ class Variants:
 
     def table(self, attributes: Sequence[int]) -> Floats:
         """A setting for each combination of the attributes' values: (variants, varying)."""
+        if not attributes:
+            return self.settings((), np.empty((1, 0)))
         grids = np.meshgrid(*(self.domain.axes[a].grid() for a in attributes), indexing="ij")
         return self.settings(attributes, np.column_stack([grid.ravel() for grid in grids]))
 

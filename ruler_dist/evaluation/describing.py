@@ -42,7 +42,7 @@ def describe(
     found = sum(each.idis for each in (domain, data) if each is not None)
     proven = tuple(np.logical_and(proven or False, np.equal(found, 0)).tolist())
     groups, intersections = list[GroupRate](), list[GroupRate]()
-    if data is not None:
+    if data is not None and evaluation.variants.sensitive:
         groups, intersections = group_rates(
             evaluation.variants, data.sums["groups"], are_shares=not task.is_regression
         )
@@ -134,7 +134,7 @@ def _entries(
     *,
     is_whole: bool,
 ) -> Iterator[Unfairness]:
-    if tally is None:
+    if tally is None or not variants.sensitive:
         return
     for place, attributes in enumerate(variants.attribute_sets):
         count, is_proven, span = int(tally.idis[place]), proven[place], None

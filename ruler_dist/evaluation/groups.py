@@ -39,6 +39,8 @@ def group_names(axis: Axis) -> list[str]:
 def joint_groups(variants: Variants, rows: Floats) -> tuple[Ints, int]:
     """Each row's intersection of groups, as one number, and how many there can be."""
     axes, shape = [variants.domain.axes[place] for place in variants.sensitive], _shape(variants)
+    if not axes:
+        return np.zeros(len(rows), np.int64), 1
     places = tuple(map(group_of, axes, rows.T[list(variants.sensitive)]))
     return np.asarray(np.ravel_multi_index(places, shape)), math.prod(shape)
 

@@ -160,6 +160,11 @@ class Measurement(Struct, frozen=True, kw_only=True):
         return self.prediction_range is not None
 
     @property
+    def attributes(self) -> tuple[str, ...]:
+        """The sensitive ones. Only a measurement of robustness may have none."""
+        return self.unfairness[-1].attributes if self.unfairness else ()
+
+    @property
     def selected(self) -> float | None:
         """The share of all rows that is selected, or their mean prediction."""
         own = [each for each in self.groups if each.attribute == self.groups[0].attribute]

@@ -109,9 +109,9 @@ class SmallNetwork:
         return learner.state()
 
 
-def reference_for(replica: Predictor, rows: Rows) -> SmallNetwork:
+def reference_for(replica: Predictor, rows: Rows, *, blind: bool = False) -> SmallNetwork:
     outputs = replica.classes if replica.classes > 2 and not replica.task.is_regression else 1
-    return SmallNetwork.of(replica.variants, replica.task, rows.features, outputs)
+    return SmallNetwork.of(replica.variants, replica.task, rows.features, outputs, blind=blind)
 
 
 def train_reference(network: SmallNetwork, rows: Rows, stream: Stream) -> State:

@@ -65,6 +65,7 @@ class RepairCheckpointer:
         self.notes = Notes(engine=plan.config.repair.engine, phase=self._phases[0])
         self.weights = {} if "warm-up" in plan.methods else {"original": plan.loaded.state}
         self.training: TrainState | None = None
+        self._has_rates = bool(plan.config.data.sensitive)
 
     def restore(self, manifest: Manifest[Notes]) -> None:
         notes, arrays = manifest.content, self._checkpoints.arrays(manifest)
@@ -108,8 +109,8 @@ class RepairCheckpointer:
             loss=stats.loss / stats.steps,
             accuracy=data.accuracy if data.labelled.any() else None,
             balanced_accuracy=data.balanced_accuracy if data.labelled.any() else None,
-            domain_unfairness=float(epoch.score.domain.rates[-1]),
-            data_unfairness=float(data.rates[-1]),
+            domain_unfairness=float(epoch.score.domain.rates[-1]) if self._has_rates else None,
+            data_unfairness=float(data.rates[-1]) if self._has_rates else None,
             rmse=data.rmse,
             instance_rows=stats.rows - self._originals,
             rows_per_second=round(self._originals / seconds, 1),
@@ -117,12 +118,12 @@ class RepairCheckpointer:
         )
         self._lines.append(line)
         self._pool.publish(line.rows_per_second, line.domain_unfairness, line.data_unfairness)
-        self._progress.advance(
-            f"accuracy {data.accuracy:.2%}, "
-            * (line.accuracy is not None)
-            + f"unfairness {line.domain_unfairness:.2%} domain "
-            f"{line.data_unfairness:.2%} rows, {line.rows_per_second:,.0f} rows/s"
-        )
+        told = [f"accuracy {data.accuracy:.2%}"] * (line.accuracy is not None)
+        if self._has_rates:
+            told += [
+                f"unfairness {line.domain_unfairness:.2%} domain {line.data_unfairness:.2%} rows"
+            ]
+        self._progress.advance(", ".join([*told, f"{line.rows_per_second:,.0f} rows/s"]))
 
     def checkpoint_is_due(self) -> bool:
         return self._checkpoints.is_due

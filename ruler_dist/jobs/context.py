@@ -115,7 +115,7 @@ class JobContext:
     def settings(self) -> dict[str, Any]:
         """The settings that differ from their defaults, which a later release may add to."""
         config = self.config
-        tables, usual = to_tables(config), to_tables(Config(data=Data(sensitive=())))
+        tables, usual = to_tables(config), to_tables(Config(data=Data()))
         for name in SECTIONS:
             tables[name] = {
                 key: without_keys(value) if isinstance(value, str) else value

@@ -9,6 +9,7 @@ from typing import Literal, NoReturn
 from msgspec.structs import replace
 
 from ruler_dist.backends.placement import BackendOptions
+from ruler_dist.config.checks import check_sensitive
 from ruler_dist.config.schema import EngineName, Limits
 from ruler_dist.core.errors import InputError, refuse, suggest
 from ruler_dist.core.notices import Notice
@@ -94,6 +95,14 @@ def estimate(
     store: EstimateStore | None = None,
 ) -> Measurement:
     """With a ``store``, the work is saved as it goes, and goes on from what that holds."""
+    if (
+        not options.robust
+        or options.proxies
+        or options.fail_above is not None
+        or options.exact
+        or options.precision
+    ):
+        check_sensitive(context.config.data)
     page = options.report and context.claim(options.report, options.data)
     if store is not None:
         store.open({**context.settings(), "options": options.settings()}, context.catalog)
@@ -183,7 +192,7 @@ def _evaluation(
         classes,
         focus_class(config.data.favourable, classes),
         options.seed,
-        samples=0 if options.population == "data" else draws,
+        samples=0 if options.population == "data" or not spec.variants.sensitive else draws,
         rows=selection.tasks(reader) if selection else Tasks(),
         prove=loaded.prove,
         exact=options.exact,

@@ -1,7 +1,10 @@
 """The folder of an estimate: its checkpoint while it runs, and its result."""
 
+import dataclasses
+import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -20,6 +23,9 @@ from ruler_dist.reports.checkpoint import Checkpoints, Identity, check_inputs, c
 from ruler_dist.reports.folder import RunFolder, to_json
 from ruler_dist.reports.ownership import claim_estimate
 from ruler_dist.reports.workload import Workload
+
+# The most that Ray uploads as a job's working folder.
+_WORKING_FOLDER_BYTES = 512 * 2**20
 
 
 class _Count(msgspec.Struct, frozen=True):
@@ -54,6 +60,7 @@ class _Count(msgspec.Struct, frozen=True):
 class _Notes(msgspec.Struct, frozen=True):
     files: dict[str, list[File]]
     counts: dict[Population, _Count]
+    digests: dict[str, str] = {}
 
 
 class EstimateStore:
@@ -67,16 +74,21 @@ class EstimateStore:
         self._settings = settings
         if self._earlier is not None:
             check_settings(self._earlier.identity, settings)
-            catalog.pinned = self._earlier.content.files
+            catalog.pinned = _pinned(self._earlier.identity, self._earlier.content)
 
     def counted(self, fingerprints: dict[str, str], source: Source | None) -> EstimateState:
         """What has been counted. It saves itself as it grows."""
-        identity = Identity(self._settings, fingerprints)
+        identity = Identity.of(self._settings, fingerprints)
         files = {} if source is None else {source.location: source.files}
+        copied = [
+            f for each in files.values() for f in each if Path(f.path).is_relative_to(Path.cwd())
+        ]
+        is_small = sum(file.size for file in copied) <= _WORKING_FOLDER_BYTES
+        digests = {file.path: _digest(file.path) for file in copied if is_small}
 
         def save(counted: EstimateState) -> None:
             counts = {name: _Count.of(counted.done[name], t) for name, t in counted.tallies.items()}
-            self._checkpoints.save(identity, _Notes(files, counts), {})
+            self._checkpoints.save(identity, _Notes(files, counts, digests), {})
 
         counted = EstimateState(changed=lambda now: save(now) if self._checkpoints.is_due else None)
         if self._earlier is None:
@@ -92,6 +104,31 @@ class EstimateStore:
     def close(self, measurement: Measurement, work: Workload) -> None:
         self.folder.workload.write(to_json(work))
         self.folder.measurement.write(to_json(measurement))
+
+
+def _pinned(then: Identity, notes: _Notes) -> dict[str, list[File]]:
+    """A copy of the working folder has other paths and times, so its files go by their content."""
+
+    def as_now(file: File, path: str) -> File:
+        if (
+            file.path in notes.digests
+            and Path(path).is_file()
+            and _digest(path) == notes.digests[file.path]
+        ):
+            return File(path, file.size, Path(path).stat().st_mtime_ns)
+        return dataclasses.replace(file, path=path)
+
+    moves = (then.moved, str)
+    return {
+        move(location): [as_now(file, move(file.path)) for file in files]
+        for move in moves
+        for location, files in notes.files.items()
+    }
+
+
+def _digest(path: str) -> str:
+    with Path(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @contextmanager

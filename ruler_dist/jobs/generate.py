@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from ruler_dist.backends.ascent import Budget
 from ruler_dist.backends.placement import BackendOptions
+from ruler_dist.config.checks import check_sensitive
 from ruler_dist.config.schema import FORMAT, Config, EngineName, StrategyName, Value
 from ruler_dist.core.errors import InputError, refuse, suggest
 from ruler_dist.core.notices import Notice
@@ -108,6 +109,7 @@ def generate(
     progress: Progress,
 ) -> Generated:
     """Hand the table to ``sink`` as it is found."""
+    check_sensitive(context.config.data)
     follows_gradient = context.has_gradient() and not context.config.model.is_regression
     name = options.strategy or ("ruler" if follows_gradient else "aequitas")
     strategy, given = STRATEGIES.get(name), None
@@ -139,15 +141,14 @@ def generate(
         )
         table, stream = PairTable(written, classes, own), seeded(options.seed, "generate")
         seeds = Rows.unlabelled(variants.domain.draw(stream, 0, 0))
-        if strategy is not None and strategy.arrange is not None:
+        if strategy is not None and strategy.follows_gradient:
             loaded.spec.check_gradient()
-            seeds = _seeds(context, given, classes)
-            if not len(seeds):
+        if strategy is not None and strategy.arrange is not None:
+            if not len(seeds := _sample(context, given, classes)):
                 notices.append(_NO_SEEDS)
-                seeds = Rows.unlabelled(
-                    variants.domain.draw(stream.child("seeds"), 0, _DRAWN_SEEDS)
-                )
-            seeds = seeds[strategy.arrange(seeds, variants.domain, stream)]
+                drawn = variants.domain.draw(stream.child("seeds"), 0, _DRAWN_SEEDS)
+                seeds = Rows.unlabelled(drawn)
+            seeds = strategy.seeds(seeds, variants.domain, stream)
         loaded.setup(pool, progress)
         progress.stage("Searching")
         started, patience = time.time(), math.inf
@@ -196,13 +197,11 @@ def _reader(
     return context.reader(label, classes, labelled_only=labelled_only)
 
 
-def _seeds(context: JobContext, rows: Selection | None, classes: tuple[Value, ...]) -> Rows:
-    """Some of the rows, by default the training rows, moved onto the grid."""
+def _sample(context: JobContext, rows: Selection | None, classes: tuple[Value, ...]) -> Rows:
+    """Some of the rows, by default the training rows."""
     if (rows := rows or context.any_rows()) is None:
         return Rows.unlabelled(np.empty((0, 0)))
-    reader = _reader(context, rows, classes, labelled_only=False)
-    sample = filled_sample(rows, reader)
-    return Rows(reader.domain.snap(sample.features), sample.labels)
+    return filled_sample(rows, _reader(context, rows, classes, labelled_only=False))
 
 
 def _notices(collector: Collector, options: GenerateOptions) -> Iterator[Notice]:

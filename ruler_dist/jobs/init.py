@@ -5,6 +5,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from ruler_dist.config.checks import check_sensitive
 from ruler_dist.config.schema import Config
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.notices import Notice
@@ -21,6 +22,7 @@ def init(config: Config, output: Path) -> InferredConfig:
     """Complete a config that has only ``[data]``, and write it."""
     if (output := claim_file(output)).exists():
         raise InputError("run_exists", f"{output} exists, and is not overwritten. Change --output.")
+    check_sensitive(config.data)
     label, train = config.data.label, str(config.data.train)
     source = Source(train, CsvRequest.of(config.data, infers=True))
     inferred = infer_features(config, source, supplied=False)

@@ -35,7 +35,6 @@ from ruler_dist.models.weights import fingerprint, load_state
 from ruler_dist.models.wrapper import Averaging, NeutralScore, unwrap, wrap
 from ruler_dist.reports.checkpoint import CODE
 from ruler_dist.runtime.pool import WorkerPool
-from ruler_dist.training.fusion import Fusion
 from ruler_dist.training.generator import Generator
 from ruler_dist.training.trainer import Trainer
 
@@ -187,8 +186,6 @@ class LoadedModel:
             self._compile(training=trainer is not None and trainer.engine == "fused")
         specs: dict[type, ModelSpec] = {Generator: self.spec}
         if trainer is not None:
-            pool.add(Fusion)
-            pool.add(Trainer, on_gpu=trainer.device == "cuda")
             specs[Trainer] = replace(self.spec, placement=trainer, may_be_wrapped=False)
         pool.setup(specs)
 

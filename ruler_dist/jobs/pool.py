@@ -6,15 +6,20 @@ from ruler_dist.core.progress import Progress
 from ruler_dist.jobs.context import JobContext
 from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.runtime.resources import Resources
+from ruler_dist.runtime.threads import usable_cores
 from ruler_dist.training.generator import Generator
 
 
 def open_pool(
-    context: JobContext, resources: Resources, progress: Progress, engine: str, others: int = 0
+    context: JobContext, resources: Resources, progress: Progress, engine: str, trainers: int = 0
 ) -> WorkerPool:
     """A function or an estimator may not be safe to call from several threads, unless asked."""
     is_onnx = context.blackbox is not None and context.blackbox.file is not None
     if context.gets_own_values and not is_onnx and resources.threads is None:
         resources = dataclasses.replace(resources, threads=1)
-    uses_gpus = engine != "fused" and context.blackbox is None
+    if trainers > 1 and context.blackbox is None:  # They wait for each other, so need threads.
+        resources = dataclasses.replace(
+            resources, threads=max(2, resources.threads or usable_cores())
+        )
+    uses_gpus, others = engine != "fused" and context.blackbox is None, trainers and trainers + 1
     return WorkerPool(Generator, resources, progress, uses_gpus=uses_gpus, others=others)

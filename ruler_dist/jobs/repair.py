@@ -57,9 +57,10 @@ def repair(context: JobContext, run: RunFolder, resources: Resources, progress: 
         check_settings(earlier.identity, settings)
         pinned = replace(context.config.repair, engine=earlier.content.engine)
         context = dataclasses.replace(context, config=replace(context.config, repair=pinned))
-    with open_pool(context, resources, progress, context.config.repair.engine, 2) as pool:
+    asked = context.config.repair
+    with open_pool(context, resources, progress, asked.engine, asked.trainers) as pool:
         plan = plan_repair(context, pool, progress)
-        identity = Identity(settings, plan.fingerprints)
+        identity = Identity.of(settings, plan.fingerprints)
         saved = RepairCheckpointer(run, identity, plan, pool, progress)
         if earlier is not None:
             check_inputs(earlier.identity, identity)
@@ -69,7 +70,7 @@ def repair(context: JobContext, run: RunFolder, resources: Resources, progress: 
             if earlier.version != ruler_dist.__version__:
                 progress.note(f"Resuming a run of release {earlier.version}; its bytes may differ.")
             saved.restore(earlier)
-        plan.loaded.setup(pool, progress, None if plan.wraps and plan.supplied else plan.trainer)
+        plan.loaded.setup(pool, progress, plan.trainer)
         saved.save()
         _save_config(plan, run, context.blackbox)
         models, scores = pool.retrying(lambda: _run_phases(plan, saved, pool, progress))
@@ -77,7 +78,7 @@ def repair(context: JobContext, run: RunFolder, resources: Resources, progress: 
         work = workload(pool)
 
     (_, before), (repaired, after) = models
-    notes, spec, groups = saved.notes, plan.loaded.spec, audited.attributes[0].groups
+    notes, spec = saved.notes, plan.loaded.spec
     after = replace(after, gates=tuple(limit_gates(after, plan.config.gate)))
     report = Report(
         version=ruler_dist.__version__,
@@ -94,9 +95,7 @@ def repair(context: JobContext, run: RunFolder, resources: Resources, progress: 
             dict.fromkeys(repair_verdict.notices(plan, before, after, scores[0], audited))
         ),
         rows={name: split.stats.rows for name, split in plan.data.splits.items()},
-        changes=Changes(
-            *(sum(getattr(each, name) for each in groups) for name in Changes.__struct_fields__)
-        ),
+        changes=_changes(audited),
         created=pages.now(),
         flaws=flaws.counts(plan.data.flaws),
         widths=spec.architecture.widths if isinstance(spec.architecture, MLP) else (),
@@ -157,7 +156,7 @@ def _run_phases(
         saved.end_phase({"pretrained": train("pre-training", saved.weights["original"])[1]})
     start = saved.weights.get("pretrained", saved.weights["original"])
     before = saved.notes.before
-    if before is None or not before.groups:  # The first release saved no groups.
+    if before is None or not before.groups:  # The first release saved none.
         before = estimator.measure(start, "Measuring before")
     if saved.notes.phase == "before":
         saved.end_phase({}, before=before)
@@ -180,15 +179,27 @@ def _audit(
     config, evaluation, data = plan.config, plan.evaluation, plan.data
     training, references = data.train.stats.sample, None
     sample = Estimator(evaluation, pool, progress).sample(models[0][1])
-    assert sample is not None
     is_wanted = config.estimate.gap_parts and np.count_nonzero(training.labelled) >= LEAST_ROWS
-    if is_wanted or config.gate.proxy is not None:
+    if sample and (is_wanted or config.gate.proxy is not None):
         progress.stage("Training reference networks")
         references = train_references(evaluation, sample, training, pool)
-    models = [(s, with_gaps(evaluation, s, each, sample, references, pool)) for s, each in models]
+    if sample:
+        models = [
+            (s, with_gaps(evaluation, s, each, sample, references, pool)) for s, each in models
+        ]
     auditor = Auditor(config, evaluation, sample, [training, data.validation.stats.sample], pool)
     subject = subject_of(context, plan.loaded, data.test.selection.source)
     return models, auditor.audit(models, subject, progress)
+
+
+def _changes(audit: Audit) -> Changes | None:
+    """Each attribute's groups hold all the rows, so the first will do."""
+    if not audit.attributes:
+        return None
+    groups = audit.attributes[0].groups
+    return Changes(
+        *(sum(getattr(each, name) for each in groups) for name in Changes.__struct_fields__)
+    )
 
 
 def _program_file(plan: RepairPlan, run: RunFolder) -> Location:

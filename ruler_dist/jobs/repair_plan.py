@@ -1,4 +1,4 @@
-"""Everything that a repair checks and settles before any worker starts."""
+"""Everything that a repair checks and settles before its first phase."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -7,8 +7,9 @@ from typing import get_args
 from msgspec.structs import replace
 
 from ruler_dist.backends.placement import BackendOptions, place_trainer
+from ruler_dist.config.checks import check_sensitive
 from ruler_dist.config.resolved import ResolvedConfig, resolve, with_defaults
-from ruler_dist.config.schema import Config, Model
+from ruler_dist.config.schema import Config, Model, Repair
 from ruler_dist.core.errors import InputError, refuse
 from ruler_dist.core.notices import Notice
 from ruler_dist.core.progress import Progress
@@ -24,15 +25,20 @@ from ruler_dist.jobs.loaded_model import LoadedModel
 from ruler_dist.jobs.prepared_data import PreparedData, prepare_data
 from ruler_dist.models.encoding import Encoding, fit_encoding
 from ruler_dist.models.loading import Network
-from ruler_dist.models.mlp import MLP, PAPER_HIDDEN, new_state, rescaled
+from ruler_dist.models.mlp import MLP, PAPER_HIDDEN, State, new_state, rescaled
 from ruler_dist.models.spec import Placement
 from ruler_dist.runtime.pool import WorkerPool
+from ruler_dist.training.fusion import Fusion
 from ruler_dist.training.methods import DEFAULT_METHODS, METHODS
 from ruler_dist.training.methods.base import Method, Situation
 from ruler_dist.training.methods.warm_up import WarmUp
+from ruler_dist.training.trainer import Trainer
 from ruler_dist.training.validation import ValidationSet
 
 _TOLERANCE_ROWS = 100_000
+# Below so many rows of a batch for each trainer, or so many weights, adding up the gradients takes
+# about as long as the sharing saves.
+_LEAST_SLICE, _LEAST_WEIGHTS = 128, 100_000
 
 
 @dataclass(frozen=True)
@@ -42,7 +48,7 @@ class RepairPlan:
     config: ResolvedConfig
     loaded: LoadedModel
     supplied: bool
-    trainer: Placement
+    trainer: Placement | None
     data: PreparedData
     methods: dict[str, Method]
     validation: ValidationSet
@@ -82,6 +88,12 @@ def plan_repair(context: JobContext, pool: WorkerPool, progress: Progress) -> Re
         classes = ()
     else:
         classes = given.data.classes or source.labels(str(given.data.label))
+    # The actors start while the rows are read. Only a trainer that may need a GPU has to wait.
+    trains = supplied is None or given.repair.form != "wrapper"
+    trainers, is_early = given.repair.trainers * trains, not pool.gpus
+    pool.start()
+    pool.add(Fusion, int(trains))
+    pool.add(Trainer, trainers * is_early)
     data = prepare_data(context, classes, pool, progress)
     given, training = replace(given, features=data.features), data.train.stats
     if context.blackbox is None and classes:  # These would overrule such a model's own decision.
@@ -104,11 +116,12 @@ def plan_repair(context: JobContext, pool: WorkerPool, progress: Progress) -> Re
     loaded = loaded.wrappable() if given.repair.form == "wrapper" else loaded
     variants, placement = loaded.spec.variants, loaded.spec.placement
     wish = dataclasses.replace(options, device=pool.resources.trainer_device)
-    trainer = place_trainer(wish, placement, network.architecture)
+    trainer = place_trainer(wish, placement, network.architecture, trainers)
+    pool.add(Trainer, trainers * (not is_early), on_gpu=trainer.device == "cuda")
 
-    # Where the roles have different engines, only "auto" repeats that.
-    same = trainer.engine == placement.engine
-    engine = trainer.engine if same and trainer.engine != "opaque" else "auto"
+    # Where a trainer on the CPU has another engine than generators on GPUs, only "auto" repeats it.
+    same = trainer.engine == placement.engine or trainer.device == placement.device
+    engine = placement.engine if same and placement.engine != "opaque" else "auto"
     settings = replace(given.repair, engine=engine, stream=data.streams)
     settings = kind.resolve(settings, data.training_rows, variants.combinations)
     config = resolve(given, settings, data.classes, data.training_rows, default_samples(variants))
@@ -117,12 +130,15 @@ def plan_repair(context: JobContext, pool: WorkerPool, progress: Progress) -> Re
     warms_up = supplied is None and config.warmup.enabled
     methods = WarmUp(config, training) if warms_up else None, method.pretraining(), method
     test, held_out = data.test.selection.tasks(data.test.reader), data.validation.stats.sample
+    idle = _idle_trainers(settings, network.state if trains else {})
+    for notice in idle:
+        progress.note(notice.message)
     draws, samples = settings.validation_draws, config.estimate.samples
     return RepairPlan(
         config=config,
         loaded=loaded,
         supplied=supplied is not None,
-        trainer=trainer,
+        trainer=trainer if trains else None,
         data=data,
         methods={each.phase: each for each in methods if each is not None},
         validation=ValidationSet(variants, held_out, draws, seeded(seed, "validation")),
@@ -132,19 +148,21 @@ def plan_repair(context: JobContext, pool: WorkerPool, progress: Progress) -> Re
             classes,
             focus_class(config.data.favourable, classes),
             seed,
-            samples,
+            samples if variants.sensitive else 0,
             test,
             loaded.prove,
             supplied=bool(supplied),
             attacks=kind.is_adversarial,
         ),
-        notices=(*context.notices, *(supplied.notices() if supplied else ())),
+        notices=(*context.notices, *(supplied.notices() if supplied else ()), *idle),
     )
 
 
 def _with_method(context: JobContext) -> JobContext:
     """The context with its features, and with a method that accepts them."""
     config, catalog = context.config, context.catalog
+    if not METHODS[config.repair.method or DEFAULT_METHODS[0]].is_robust_training:
+        check_sensitive(config.data)
     if config.data.label is None and not context.has_model:
         refuse("A repair needs labels to train a new network. Set data.label, or give a model.")
     if (
@@ -186,6 +204,20 @@ def _with_method(context: JobContext) -> JobContext:
             told = f"No method was named, and {name} cannot run here, so {names[-1]} was used."
             notices = *notices, Notice("method_chosen", told)
     return dataclasses.replace(context, config=replace(config, repair=settings), notices=notices)
+
+
+def _idle_trainers(settings: Repair, trained: State) -> list[Notice]:
+    weights, trainers = sum(each.size for each in trained.values()), settings.trainers
+    if trainers == 1 or (
+        weights >= _LEAST_WEIGHTS and settings.batch_rows >= _LEAST_SLICE * trainers
+    ):
+        return []
+    told = (
+        f"{trainers} trainers gain nothing on {weights:,} weights in batches of "
+        f"{settings.batch_rows:,}. They pay from {_LEAST_WEIGHTS:,} weights and {_LEAST_SLICE} "
+        "rows a batch for each. Leave out --trainers, or raise repair.batch_rows."
+    )
+    return [Notice("trainers_idle", told)]
 
 
 def _new_network(config: Config, training: Rows, outputs: int) -> tuple[Config, Network]:

@@ -125,5 +125,6 @@ def no_gradient() -> InputError:
     return InputError(
         "no_gradient",
         "This needs a torch model. An ONNX file, a function or a wrapper has no gradient: it can "
-        "be measured, searched with --strategy random, aequitas or data, and repaired by neutral.",
+        "be measured, searched with --strategy random, aequitas, sg or data, and repaired by "
+        "neutral.",
     )

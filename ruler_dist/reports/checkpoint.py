@@ -5,9 +5,11 @@ killed, the manifest therefore names a whole file, on a store with no rename too
 """
 
 import hashlib
+import os
 import time
 from collections.abc import Iterator, Mapping
-from typing import Any, Generic, TypeVar
+from pathlib import Path
+from typing import Any, Generic, TypeVar, cast
 
 import msgspec
 import safetensors.numpy
@@ -28,10 +30,26 @@ _REST = 20
 
 
 class Identity(msgspec.Struct, frozen=True):
-    """What some work was started with: its ``settings``, and a fingerprint of each input."""
+    """What some work was started with: its ``settings``, and a fingerprint of each input.
+
+    ``folder`` is the working folder, of which each submitted job gets a new copy.
+    """
 
     settings: dict[str, Any]
     inputs: dict[str, str]
+    folder: str | None = None
+
+    @classmethod
+    def of(cls, settings: dict[str, Any], inputs: dict[str, str]) -> "Identity":
+        return cls(settings, inputs, str(Path.cwd()))
+
+    def moved(self, value: T) -> T:
+        """A path in that folder, or a text that names one, as it would be in the present one."""
+        if self.folder is None or not isinstance(value, str):
+            return value
+        return cast(
+            T, f"{value}{os.sep}".replace(self.folder + os.sep, f"{Path.cwd()}{os.sep}", 1)[:-1]
+        )
 
 
 class Manifest(msgspec.Struct, Generic[T], frozen=True, kw_only=True):
@@ -117,7 +135,7 @@ def check_settings(then: Identity, now: Mapping[str, Any]) -> None:
     changes = [
         f"{key} was {was.get(key, 'the default')} and is now {asked.get(key, 'the default')}"
         for key in {**was, **asked}
-        if was.get(key) != asked.get(key)
+        if asked.get(key) not in (was.get(key), then.moved(was.get(key)))
     ]
     if not changes and list(then.settings.get("features", ())) != list(now.get("features", ())):
         changes = ["the order of [features] differs"]
@@ -131,7 +149,8 @@ def check_settings(then: Identity, now: Mapping[str, Any]) -> None:
 
 def check_inputs(then: Identity, now: Identity) -> None:
     """A checkpoint of the first release has no fingerprint of the model's code to compare."""
-    earlier = {CODE: now.inputs.get(CODE), **then.inputs}
+    moved = {then.moved(name): mark for name, mark in then.inputs.items()}
+    earlier = {CODE: now.inputs.get(CODE), **moved, **then.inputs}
     if changed := [name for name, mark in now.inputs.items() if earlier.get(name) != mark]:
         raise InputError(
             "data_changed",

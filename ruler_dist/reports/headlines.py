@@ -12,6 +12,7 @@ from ruler_dist.reports.report import Report
 Tone = Literal["good", "caution", "bad", "plain"]
 
 POPULATIONS = {"domain": "possible applicants", "data": "real rows"}
+_UNMEASURED = "No sensitive attribute was named, so discrimination was not measured."
 _CAUTIONS = {
     "proxy_gap": "bias remains in other features",
     "ratio_fell": "a group now fares worse",
@@ -40,6 +41,8 @@ def of_measurement(measurement: Measurement) -> Verdict:
     tone: Tone = "good" if statuses else "plain"
     if measurement.collapsed:
         tone, headline = "bad", "gives everyone one answer, so its rates mean nothing"
+    elif not measurement.unfairness:
+        headline = "was measured for robustness alone, as no sensitive attribute was named"
     elif "fail" in statuses:
         is_rate = any(g.status == "fail" and g.name in POPULATIONS for g in measurement.gates)
         tone, headline = (
@@ -102,6 +105,7 @@ def of_repair(report: Report) -> Verdict:
         headline = "met its limits on each class's errors"
         headline += ", but added to individual discrimination" if rose else ""
         sentences.append('"Before" is the adversarially pre-trained model.')
+        sentences += [_UNMEASURED] * (not after.unfairness)
     elif rose:
         tone, headline = "bad", f"added to individual discrimination on {' and '.join(rose)}"
     elif not any(old.count for old, _ in pairs):
@@ -196,8 +200,10 @@ def _ratios(measurement: Measurement, before: Measurement | None = None) -> list
 def _differences(reports: list[Report]) -> Iterator[str]:
     if len({each.after.fingerprints.data for each in reports}) > 1:
         yield "They were measured on different test rows."
-    if len({each.after.unfairness[-1].attributes for each in reports}) > 1:
+    if len({each.after.attributes for each in reports}) > 1:
         yield "They have different sensitive attributes."
+    elif not reports[0].after.attributes:
+        yield _UNMEASURED
 
 
 def _together(measurement: Measurement) -> list[Unfairness]:

@@ -92,8 +92,8 @@ class HistoryLine(Struct, frozen=True, kw_only=True, omit_defaults=True):
     loss: float
     accuracy: float | None
     balanced_accuracy: float | None
-    domain_unfairness: float
-    data_unfairness: float
+    domain_unfairness: float | None
+    data_unfairness: float | None
     rmse: float | None = None
     instance_rows: int
     rows_per_second: float

@@ -1,7 +1,8 @@
 """What the loops need from the place where actors live, and its simplest form."""
 
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -18,11 +19,12 @@ class LostError(Exception):
 
 @dataclass(frozen=True)
 class ActorPlace:
-    """Where an actor lives: its node's id and host name, and the GPUs that it was given."""
+    """Where an actor lives: its node's id, host name and IP address, and the GPUs it was given."""
 
     node: str
     host: str
     gpus: tuple[str, ...] = ()
+    address: str = "127.0.0.1"
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,16 @@ class Actor(Protocol):
         """End the actor, or give up waiting for it."""
 
 
+class Board(Protocol):
+    """Small values by name, through which actors find each other."""
+
+    def __setitem__(self, name: str, value: bytes, /) -> None: ...
+
+    def __delitem__(self, name: str, /) -> None: ...
+
+    def get(self, name: str, /) -> bytes | None: ...
+
+
 class Cluster(Protocol):
     def spawn(self, kind: type, needs: Needs) -> Actor:
         """Start ``kind()``, once there is room for it."""
@@ -54,8 +66,11 @@ class Cluster(Protocol):
     def get(self, ref: Ref[T]) -> T:
         """Wait for a value, or raise the error that took its place."""
 
-    def first_done(self, refs: Sequence[Ref[T]], seconds: float | None = None) -> Ref[T] | None:
-        """Wait until any is ready, or the time is up."""
+    def future(self, ref: Ref[T]) -> Future[T]:
+        """The same without waiting. Its callbacks may run in another thread."""
+
+    def board(self) -> Board:
+        """An empty one, which actors can be passed."""
 
     def resources(self, *, free: bool = False) -> Needs:
         """All the cores and GPUs, or those that no actor or task holds."""
@@ -77,8 +92,13 @@ class InProcess:
         value: T = _resolve(ref)
         return value
 
-    def first_done(self, refs: Sequence[Ref[T]], seconds: float | None = None) -> Ref[T] | None:
-        return refs[0]
+    def future(self, ref: Ref[T]) -> Future[T]:
+        future = Future[T]()
+        future.set_result(self.get(ref))
+        return future
+
+    def board(self) -> Board:
+        return dict[str, bytes]()
 
     def resources(self, *, free: bool = False) -> Needs:
         return Needs(cpus=1)

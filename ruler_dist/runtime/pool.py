@@ -3,8 +3,8 @@
 import functools
 import math
 import time
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import FIRST_EXCEPTION, wait
 from contextlib import ExitStack
 from typing import Any, Self, TypeVar
 
@@ -13,14 +13,16 @@ from ruler_dist.core.progress import Progress
 from ruler_dist.runtime.attached import attached
 from ruler_dist.runtime.cluster import Actor, Cluster, InProcess, LostError, Needs, Ref
 from ruler_dist.runtime.resources import Resources, count_gpus, share_of
+from ruler_dist.runtime.scheduler import Scheduler
 from ruler_dist.runtime.shipping import WithCode
-from ruler_dist.runtime.supervisor import ActorSupervisor
+from ruler_dist.runtime.supervisor import ActorRecord, ActorSupervisor
 from ruler_dist.runtime.threads import Threads, usable_cores
 
 T = TypeVar("T")
 
 MOST_LOSSES_IN_A_ROW = 8
 _LOCAL_PATIENCE = 300
+_SECONDS_BETWEEN_LOOKS = 2
 # Workers leave this share of each GPU, so that a trainer fits beside them and displaces none.
 _OTHERS_GPU = 0.1
 
@@ -28,8 +30,8 @@ _OTHERS_GPU = 0.1
 class WorkerPool(ExitStack):
     """Workers of one ``kind``, and any other actors that the command adds.
 
-    Entering it joins a cluster that is running. Nothing is started before ``start``, so that bad
-    input costs no start-up. ``gpus`` are those of that cluster, or of this machine.
+    Entering it joins a cluster that is running. Nothing is started before ``start``, so that a bad
+    config costs no start-up. ``gpus`` are those of that cluster, or of this machine.
     """
 
     def __init__(
@@ -50,9 +52,12 @@ class WorkerPool(ExitStack):
             self.cluster = self.enter_context(attached(resources.cluster_address))
         if self._uses_gpus or resources.trainer_device == "cuda":
             self.gpus = int(self.cluster.resources().gpus) if joins else count_gpus()
+        if joins and "cuda" in (resources.device, resources.trainer_device):
+            # A cluster may scale up only once an actor waits for a GPU.
+            self.gpus = self.gpus or resources.workers or 1
+        self._next_look = math.inf
         if joins and resources.workers is None:
-            cores = max(1, int(self.cluster.resources().cpus))
-            self.size = (self._uses_gpus and self.gpus) or cores
+            self.size, self._next_look = self._room(), 0
         return self
 
     def start(self) -> None:
@@ -69,20 +74,22 @@ class WorkerPool(ExitStack):
         if not self.size and threads > 1:
             self.cluster = Threads()
         patience = self.resources.wait if joined else _LOCAL_PATIENCE
-        self.supervisor = ActorSupervisor(self.cluster, patience)
+        self.supervisor = ActorSupervisor(self.cluster, patience, self.kind)
         self.callback(self.supervisor.stop)
         # A program's own Ray is often its one machine, whose cores the workers then share.
         shares_cores = joined and self.resources.cluster_address is None
         cores = share_of(self.cluster.resources().cpus, self.size) if shares_cores else 1
+        self._needs = Needs(cores, self._gpu_share * self._uses_gpus)
         for _ in range(self.size or threads):
-            self.supervisor.start(self.kind, Needs(cores, self._gpu_share * self._uses_gpus))
+            self.supervisor.start(self.kind, self._needs)
         if joined:
             self._progress.stage(f"Waiting for {self.size} workers")
 
-    def add(self, kind: type, *, on_gpu: bool = False) -> None:
-        """Start an actor of another kind. It holds no core of its own."""
+    def add(self, kind: type, count: int = 1, *, on_gpu: bool = False) -> None:
+        """Start actors of another kind. They hold no cores of their own."""
         self.start()
-        self.supervisor.start(kind, Needs(0, _OTHERS_GPU * on_gpu))
+        for _ in range(count):
+            self.supervisor.start(kind, Needs(0, _OTHERS_GPU * on_gpu))
 
     def setup(self, arguments: Mapping[Any, object]) -> None:
         """Call ``setup`` on the actors of each kind, now and on any replacement, and wait."""
@@ -90,12 +97,20 @@ class WorkerPool(ExitStack):
         for kind, argument in arguments.items():
             shared = self.cluster.share(WithCode(argument) if self.size else argument)
             self.supervisor.set_up(kind, functools.partial(_call_setup, kind, shared))
-        self.retrying(lambda: self.supervisor.gather(everyone=not self.recoveries))
+        self.retrying(self.supervisor.gather)
         self.ready_at = time.perf_counter()
 
     @property
-    def workers(self) -> list[Actor]:
-        return self.supervisor.actors(self.kind)
+    def workers(self) -> Sequence[ActorRecord]:
+        """Those that have started. Unless their number was given, nodes that join get some too."""
+        if time.monotonic() >= self._next_look:
+            self._next_look = time.monotonic() + _SECONDS_BETWEEN_LOOKS
+            if (more := self._room() - self.size) > 0:
+                self.size += more
+                self._progress.note(f"The cluster has grown, to {self.size} workers.")
+            for _ in range(more):
+                self.supervisor.start(self.kind, self._needs, awaited=False)
+        return self.supervisor.placed(self.kind)
 
     def publish(
         self,
@@ -128,35 +143,37 @@ class WorkerPool(ExitStack):
     def map(self, method: Callable[..., T], first: object, tasks: Iterable[object]) -> Iterator[T]:
         """``method(first, task)`` for each task, in order, on whichever worker is free."""
         self.start()
-        self.retrying(lambda: self.supervisor.gather(everyone=not self.recoveries))
-        waiting, todo = enumerate(tasks), dict[int, object]()
-        busy: dict[Ref[T], tuple[Actor, int, object]] = {}
-        done: dict[int, T] = {}
-        due = 0
-
-        def step() -> None:
-            load = Counter(actor for actor, _, _ in busy.values())
-            # Two tasks for each worker, so that none waits for the driver.
-            for actor in [a for depth in (1, 2) for a in self.workers if load[a] < depth]:
-                if (entry := todo.popitem() if todo else next(waiting, None)) is not None:
-                    busy[actor.call(method, first, entry[1])] = actor, *entry
-            if busy and (ref := self.cluster.first_done(list(busy))) is not None:
-                done[busy[ref][1]] = self.cluster.get(ref)
-                del busy[ref]
-
+        self.retrying(self.supervisor.gather)
+        schedule = Scheduler(
+            self.cluster, lambda actor, task: actor.call(method, first, task), tasks
+        )
         while True:
             try:
-                step()
+                if not schedule.step(self.workers):
+                    return
             except LostError as loss:
-                todo.update((number, task) for _, number, task in busy.values())
-                busy.clear()
+                schedule.start_again()
                 self._recover(loss)
-                continue
-            if not (busy or done):
-                return
-            while due in done:
-                yield done.pop(due)
-                due, self._losses = due + 1, 0
+            for result in schedule.due():
+                self._losses = 0
+                yield result
+
+    def together(self, refs: Sequence[Ref[T]]) -> T:
+        """The first result of calls that wait for each other, and so may hang once one fails."""
+        if len(refs) == 1:
+            return self.cluster.get(refs[0])
+        futures = [*map(self.cluster.future, refs)]
+        wait(futures, return_when=FIRST_EXCEPTION)
+        # A call that fails is a loss to the others, and its own error tells more.
+        errors = [error for each in wait(futures, 1).done if (error := each.exception())]
+        if errors:
+            raise min(errors, key=lambda error: isinstance(error, LostError))
+        return futures[0].result()
+
+    def _room(self) -> int:
+        """A worker for each of the cluster's GPUs, if they are used, and else for each core."""
+        total = self.cluster.resources()
+        return max(1, int(total.gpus if self._uses_gpus and self.gpus else total.cpus))
 
     @property
     def _gpu_share(self) -> float:
@@ -176,7 +193,7 @@ class WorkerPool(ExitStack):
                 roles = self.supervisor.replace_lost()
                 self.recoveries += 1
                 self._progress.note(f"Lost {', '.join(roles) or 'a value'}; redoing recent work.")
-                self.supervisor.gather(everyone=False)
+                self.supervisor.gather()
             except LostError as again:
                 loss = again
             else:

@@ -1,20 +1,29 @@
-"""Ray actors, behind the interface in ``base``."""
+"""Ray actors, behind the interface in ``cluster``."""
 
 import functools
 import socket
-from collections.abc import Callable, Sequence
+import uuid
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
 import ray
 from ray import exceptions
+from ray.experimental import internal_kv
 from ray.util import metrics
 
 from ruler_dist.core.errors import RulerError, RunError
-from ruler_dist.runtime.cluster import Actor, ActorPlace, LostError, Needs, Ref
+from ruler_dist.runtime.cluster import Actor, ActorPlace, Board, LostError, Needs, Ref
 
 T = TypeVar("T")
 
-_LOSSES = (exceptions.RayActorError, exceptions.ObjectLostError, exceptions.NodeDiedError)
+_LOSSES = (
+    exceptions.RayActorError,
+    exceptions.ObjectLostError,
+    exceptions.NodeDiedError,
+    exceptions.OutOfMemoryError,
+)
 
 
 class RayCluster:
@@ -38,18 +47,23 @@ class RayCluster:
         try:
             return cast(T, ray.get(cast(Any, ref)))
         except exceptions.RayError as error:
-            cause: BaseException = error
-            while isinstance(cause, exceptions.RayTaskError):
-                cause = cause.cause
-            if isinstance(cause, RulerError):
-                raise cause from None
-            if isinstance(cause, (*_LOSSES, exceptions.OutOfMemoryError)):
-                raise LostError(str(cause)) from error
-            raise RunError("worker_failed", f"A worker failed: {error}") from error
+            raise _translated(error) from None
 
-    def first_done(self, refs: Sequence[Ref[T]], seconds: float | None = None) -> Ref[T] | None:
-        done, _ = ray.wait(cast(Any, list(refs)), timeout=seconds)
-        return cast(Ref[T], done[0]) if done else None
+    def future(self, ref: Ref[T]) -> Future[T]:
+        """``ray.wait`` would take time in proportion to all the calls in flight."""
+        ours = Future[T]()
+
+        def settle(rays: Future[T]) -> None:
+            if (error := rays.exception()) is None:
+                ours.set_result(rays.result())
+            else:
+                ours.set_exception(_translated(error))
+
+        cast(Any, ref).future().add_done_callback(settle)
+        return ours
+
+    def board(self) -> Board:
+        return _RayBoard(f"ruler-dist/{uuid.uuid4().hex}/")
 
     def resources(self, *, free: bool = False) -> Needs:
         read: Any = ray.available_resources if free else ray.cluster_resources
@@ -60,6 +74,33 @@ class RayCluster:
         if name not in self._gauges:
             self._gauges[name] = metrics.Gauge(f"ruler_dist_{name}", meaning)
         self._gauges[name].set(value)
+
+
+def _translated(error: BaseException) -> Exception:
+    cause = error
+    while isinstance(cause, exceptions.RayTaskError):
+        cause = cause.cause
+    if isinstance(cause, RulerError | LostError):
+        return cause
+    if isinstance(cause, _LOSSES):
+        return LostError(str(cause))
+    return RunError("worker_failed", f"A worker failed: {error}")
+
+
+@dataclass(frozen=True)
+class _RayBoard:
+    """The names with a prefix, in the key-value store of the cluster's head."""
+
+    prefix: str
+
+    def __setitem__(self, name: str, value: bytes) -> None:
+        internal_kv._internal_kv_put(self.prefix + name, value)
+
+    def __delitem__(self, name: str) -> None:
+        internal_kv._internal_kv_del(self.prefix + name)
+
+    def get(self, name: str) -> bytes | None:
+        return cast(bytes | None, internal_kv._internal_kv_get(self.prefix + name))
 
 
 class _RayActor:
@@ -85,7 +126,5 @@ def _remote(kind: type) -> Any:
 
 
 def _place(_: object) -> ActorPlace:
-    context = ray.get_runtime_context()
-    return ActorPlace(
-        context.get_node_id(), socket.gethostname(), tuple(map(str, ray.get_gpu_ids()))
-    )
+    node, gpus = ray.get_runtime_context().get_node_id(), tuple(map(str, ray.get_gpu_ids()))
+    return ActorPlace(node, socket.gethostname(), gpus, cast(Any, ray.util).get_node_ip_address())

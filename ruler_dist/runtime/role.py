@@ -29,6 +29,9 @@ class Role:
     def work(self) -> Work:
         return replace(self._work, calls=dict(self._work.calls))
 
+    def close(self) -> None:
+        """Let go of what others may wait on, as the end of an actor's process would."""
+
 
 def timed(method: F) -> F:
     """Count a method's time as work."""

@@ -1,8 +1,12 @@
 """The actors of one command: waiting for them, replacing the lost, and adding up their work."""
 
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
+from queue import Empty, SimpleQueue
+from threading import TIMEOUT_MAX
 
 from ruler_dist.core.errors import RunError
 from ruler_dist.runtime.cluster import Actor, ActorPlace, Cluster, LostError, Needs, Ref
@@ -14,109 +18,121 @@ ActorSetup = Callable[[Actor], Ref[str]]
 
 @dataclass
 class ActorRecord:
-    """One actor. It has a ``place`` once it has started, and ``work`` as last heard."""
+    """One actor. It has a ``place`` once it has started, and ``work`` as last heard.
+
+    Work does not begin without one that ``is_awaited``. Any other joins in when it has started.
+    """
 
     kind: type
     needs: Needs
     actor: Actor
-    first_call: Ref[ActorPlace]
+    is_awaited: bool
+    started: Future[ActorPlace]
     place: ActorPlace | None = None
     ready: Ref[str] | None = None
     lost: bool = False
     work: Work = field(default_factory=Work)
-    asked: Ref[Work] | None = None
+    asked: Future[Work] | None = None
 
 
 class ActorSupervisor:
-    def __init__(self, cluster: Cluster, patience: float) -> None:
-        """``patience`` is the seconds to wait while no actor starts."""
+    def __init__(self, cluster: Cluster, patience: float, workers: type) -> None:
+        """``patience`` is the seconds to wait while no actor starts.
+
+        One of the ``workers`` is enough to go on after a loss. Actors of another kind need each
+        other.
+        """
         self.members: list[ActorRecord] = []
-        self._cluster, self._patience = cluster, patience
+        self._cluster, self._patience, self._workers = cluster, patience, workers
         self._setups: dict[type, ActorSetup] = {}
+        self._arrivals = SimpleQueue[ActorRecord]()
+        self._placed = defaultdict[type, list[ActorRecord]](list)
         #: What the actors of each kind replied to their set-up.
         self.replies: dict[type, str] = {}
 
-    def start(self, kind: type, needs: Needs) -> None:
+    def start(self, kind: type, needs: Needs, *, awaited: bool = True) -> None:
         actor = self._cluster.spawn(kind, needs)
-        self.members.append(ActorRecord(kind, needs, actor, actor.place()))
+        member = ActorRecord(kind, needs, actor, awaited, self._cluster.future(actor.place()))
+        self.members.append(member)
+        member.started.add_done_callback(lambda _: self._arrivals.put(member))
 
     def set_up(self, kind: type, set_up: ActorSetup) -> None:
         """Prepare each actor of a kind, now and when it is replaced."""
         self._setups[kind] = set_up
-        for member in self._living():
-            if member.kind is kind and member.place is not None:
-                member.ready = set_up(member.actor)
+        for member in self._placed[kind]:
+            member.ready = set_up(member.actor)
 
-    def actors(self, kind: type) -> list[Actor]:
-        """Those that have started. A replacement that was waiting for room joins once it has."""
-        while self._await_one(0):
-            pass
-        return [each.actor for each in self._living() if each.kind is kind and each.place]
+    def placed(self, kind: type) -> Sequence[ActorRecord]:
+        """Those that have started. Until the next loss, the list only grows."""
+        while not self._arrivals.empty():
+            self._admit(self._arrivals.get())
+        return self._placed[kind]
 
-    def gather(self, *, everyone: bool) -> None:
-        """Wait for every actor, or only until there is one of each kind."""
-        while waiting := [each for each in self._living() if each.place is None]:
-            started = {each.kind for each in self._living() if each.place}
-            if not everyone and all(each.kind in started for each in waiting):
-                break
-            if not self._await_one(self._patience):
-                raise self._no_room(waiting)
+    def gather(self) -> None:
+        """Wait for the actors that are awaited, and for a worker."""
+        awaited = [each for each in self._living() if each.is_awaited]
+        while awaited or not self._placed[self._workers]:
+            if awaited and awaited[-1].place is not None:
+                awaited.pop()
+                continue
+            try:
+                self._admit(self._arrivals.get(timeout=min(self._patience, TIMEOUT_MAX)))
+            except Empty:
+                raise self._no_room([e for e in self._living() if e.place is None]) from None
         for member in self._living():
             if member.ready is not None:
-                self.replies[member.kind] = self._cluster.get(member.ready)
+                self.replies[member.kind], member.ready = self._cluster.get(member.ready), None
 
     def replace_lost(self) -> list[str]:
-        """Replace each actor that does not answer, and return the names of their roles."""
-        lost = []
-        for member, answer in [(m, m.actor.place()) for m in self._living() if m.place]:
-            try:
-                self._cluster.get(answer)
-            except LostError:
-                lost.append(member)
-        for member in self._living():
-            if member.place is None and self._cluster.first_done([member.first_call], 0):
-                try:
-                    self._cluster.get(member.first_call)
-                except LostError:
-                    lost.append(member)
+        """Replace each actor that does not answer, and return the names of their roles.
+
+        Actors that need each other may be stuck in waiting, so they are replaced unasked.
+        """
+        sizes = Counter(each.kind for each in self._living() if each.kind is not self._workers)
+        lost = [each for each in self._living() if sizes[each.kind] > 1]
+        answers = [
+            (each, self._cluster.future(each.actor.place()) if each.place else each.started)
+            for each in self._living()
+            if sizes[each.kind] <= 1 and (each.place or each.started.done())
+        ]
+        lost += [each for each, answer in answers if isinstance(answer.exception(), LostError)]
         for member in lost:
             member.lost = True
             member.actor.end()
-            self.start(member.kind, member.needs)
-        return [member.kind.__name__.lower() for member in lost]
+        for kind, members in self._placed.items():
+            self._placed[kind] = [each for each in members if not each.lost]
+        for member in lost:
+            self.start(member.kind, member.needs, awaited=member.kind is not self._workers)
+        return list(dict.fromkeys(member.kind.__name__.lower() for member in lost))
 
     def note_work(self, *, wait: bool) -> None:
         """Ask each actor for its counts, which would be lost with it. Else hear them next time."""
         started = [member for member in self._living() if member.place]
         for member in started:
-            if member.asked is not None and self._cluster.first_done([member.asked], 0):
-                self._hear(member, member.asked)
-            member.asked = member.actor.call(Role.work)
+            if member.asked is not None and member.asked.done():
+                self._hear(member)
+            member.asked = self._cluster.future(member.actor.call(Role.work))
         for member in started if wait else ():
-            assert member.asked is not None
-            self._hear(member, member.asked)
+            self._hear(member)
 
     def stop(self) -> None:
         for member in self._living():
             member.actor.end()
 
-    def _hear(self, member: ActorRecord, answer: Ref[Work]) -> None:
+    def _hear(self, member: ActorRecord) -> None:
         with suppress(LostError):
-            member.work = self._cluster.get(answer)
+            member.work = member.asked.result() if member.asked else member.work
 
     def _living(self) -> list[ActorRecord]:
         return [member for member in self.members if not member.lost]
 
-    def _await_one(self, seconds: float) -> bool:
-        waiting = {each.first_call: each for each in self._living() if each.place is None}
-        first_call = self._cluster.first_done(list(waiting), seconds) if waiting else None
-        if first_call is None:
-            return False
-        member = waiting[first_call]
-        member.place = self._cluster.get(first_call)
+    def _admit(self, member: ActorRecord) -> None:
+        if member.lost:
+            return
+        member.place = member.started.result()
+        self._placed[member.kind].append(member)
         if member.kind in self._setups:
             member.ready = self._setups[member.kind](member.actor)
-        return True
 
     def _no_room(self, waiting: list[ActorRecord]) -> RunError:
         total, free = self._cluster.resources(), self._cluster.resources(free=True)

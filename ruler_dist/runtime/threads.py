@@ -3,13 +3,14 @@
 import math
 import os
 import socket
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from ruler_dist.runtime.cluster import Actor, ActorPlace, InProcess, Needs, Ref
+from ruler_dist.runtime.role import Role
 
 T = TypeVar("T")
 
@@ -45,13 +46,12 @@ class Threads(InProcess):
     def get(self, ref: Ref[T]) -> T:
         return cast(T, ref.result()) if isinstance(ref, Future) else super().get(ref)
 
-    def first_done(self, refs: Sequence[Ref[T]], seconds: float | None = None) -> Ref[T] | None:
-        done, _ = wait(cast(Sequence[Future[T]], refs), seconds, FIRST_COMPLETED)
-        return next((each for each in refs if cast(Future[T], each) in done), None)
+    def future(self, ref: Ref[T]) -> Future[T]:
+        return ref if isinstance(ref, Future) else super().future(ref)
 
 
 class _Thread:
-    def __init__(self, target: object) -> None:
+    def __init__(self, target: Role) -> None:
         self._target, self._executor = target, ThreadPoolExecutor(1, type(target).__name__)
 
     def call(self, method: Callable[..., T], *args: object) -> Ref[T]:
@@ -65,3 +65,4 @@ class _Thread:
 
     def end(self) -> None:
         self._executor.shutdown(cancel_futures=True)
+        self._target.close()

@@ -9,7 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from ruler_dist.backends.objectives import Adam
 from ruler_dist.config.resolved import ResolvedRepair
@@ -25,6 +25,8 @@ from ruler_dist.training.generator import Generator
 from ruler_dist.training.methods.base import Method
 from ruler_dist.training.trainer import Trainer, TrainStats, as_divergence
 from ruler_dist.training.validation import Epoch, Score, Validator
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,7 @@ class TrainingData:
         else:  # A partition stays with the generator that has it on disk.
             hands = [(n := each.number % len(shared), shared[n], [each]) for each in blocks]
         return [
-            workers[turn % len(workers)].call(Generator.search, *arguments, rows, hand)
+            workers[turn % len(workers)].actor.call(Generator.search, *arguments, rows, hand)
             for turn, rows, hand in hands
         ]
 
@@ -89,7 +91,7 @@ class _PendingRound(NamedTuple):
 
     round: Round
     version: int
-    stats: Ref[TrainStats]
+    stats: list[Ref[TrainStats]]
     versions: tuple[Ref[State], ...]
     optimiser: Ref[State] | None
 
@@ -124,7 +126,7 @@ class TrainingLoop:
             self._submit(round_, version)
             # The next epoch needs this one's multipliers, if there are any.
             waits = self.method.constraints is not None and round_.ends_epoch
-            self._collect(leave=0 if waits else self.method.settings.lag)
+            self._collect(leave=0 if waits else self._ahead())
             if self._stops:
                 break
             if waits:
@@ -137,7 +139,16 @@ class TrainingLoop:
     def _restore(self, state: TrainState) -> None:
         pool, method, score = self.data.pool, self.method, self.validator.score
         self._cluster, self._stops = pool.cluster, False
-        (self._fusion,), (self._trainer,) = map(pool.supervisor.actors, (Fusion, Trainer))
+        (fusion,), trainers = map(pool.supervisor.placed, (Fusion, Trainer))
+        self._fusion, self._trainers = fusion.actor, [each.actor for each in trainers]
+        if (size := len(trainers)) > 1:
+            board = pool.cluster.board()
+            pool.together(
+                [
+                    each.actor.call(Trainer.join, board, rank, size, each.started.result().address)
+                    for rank, each in enumerate(trainers)
+                ]
+            )
         self._rounds, self._epochs = deque[_PendingRound](), deque[_PendingEpoch]()
         self._best = None if state.best is None else Epoch(*state.best, score(state.best[1]))
         self._multipliers = state.multipliers
@@ -147,15 +158,24 @@ class TrainingLoop:
         self._stats, self._since = state.stats, time.perf_counter() - state.seconds
         self._versions = deque(map(pool.cluster.share, state.versions), method.settings.lag + 1)
         saved = self._versions[-1], state.optimiser, state.rounds
-        pool.cluster.get(self._trainer.call(Trainer.begin, method.objective, self.adam, *saved))
+        pool.together(self._to_trainers(Trainer.begin, method.objective, self.adam, *saved))
+
+    def _ahead(self) -> int:
+        """The rounds in flight. A search that reads no weights runs ahead to fill the workers."""
+        settings, workers = self.method.settings, len(self.data.pool.workers)
+        filling = 0 if self.method.reads_weights else 2 * workers // settings.blocks_per_round
+        return max(settings.lag, filling)
+
+    def _to_trainers(self, method: Callable[..., T], *arguments: object) -> list[Ref[T]]:
+        return [each.call(method, *arguments) for each in self._trainers]
 
     def _submit(self, round_: Round, version: int) -> None:
-        settings, trainer = self.method.settings, self._trainer
+        settings, trainer = self.method.settings, self._trainers[0]
         weights = self._versions[0] if self.method.reads_weights else None
         searched = self.data.search(round_.blocks, weights, self._shared)
         batches = self._fusion.call(Fusion.fuse, settings.batch_rows, settings.eta, *searched)
         rate = settings.learning_rate * self.method.lr_schedule(round_.progress)
-        stats = trainer.call(Trainer.train, batches, rate)
+        stats = self._to_trainers(Trainer.train, batches, rate)
         self._versions.append(trainer.call(Trainer.publish, version))
         is_saving = any(each.optimiser is not None for each in self._rounds)
         saves = not is_saving and self.callback.checkpoint_is_due()
@@ -166,7 +186,7 @@ class TrainingLoop:
         """Wait for the oldest rounds. An epoch is judged late, to overlap its validation."""
         while len(self._rounds) > leave and not self._stops:
             done = self._rounds.popleft()
-            self._stats += self._cluster.get(done.stats)
+            self._stats += self.data.pool.together(done.stats)
             if done.round.ends_epoch:
                 self._judge_epochs()
                 weights, now = done.versions[-1], time.perf_counter()

@@ -1,8 +1,9 @@
-"""The trainer: the one replica whose weights change."""
+"""The trainer: the replica whose weights change. Several take a slice of each batch."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,7 +13,11 @@ from ruler_dist.backends.placement import BUILDING, build_replica
 from ruler_dist.core.errors import InputError, RunError
 from ruler_dist.models.mlp import State
 from ruler_dist.models.spec import ModelSpec
+from ruler_dist.runtime.cluster import Board
 from ruler_dist.runtime.role import Role, timed
+
+if TYPE_CHECKING:
+    from ruler_dist.backends.torch.group import Group
 
 
 @dataclass(frozen=True)
@@ -30,11 +35,23 @@ class TrainStats:
 class Trainer(Role):
     """Version v of the weights is what v rounds of training leave."""
 
+    _group: "Group | None" = None
+
     def setup(self, spec: ModelSpec) -> str:
         """Build the replica, and return its device."""
         with BUILDING:
             self._replica = require(build_replica(spec), Learner)
         return self._replica.spec.placement.device
+
+    def join(self, board: Board, rank: int, size: int, address: str) -> None:
+        """Meet the other trainers."""
+        from ruler_dist.backends.torch.group import Group
+
+        self._group = self._replica.group = Group(board, rank, size, address)
+
+    def close(self) -> None:
+        if self._group is not None:
+            self._group.leave()
 
     def begin(
         self, objective: Objective, adam: Adam, weights: State, optimiser: State, version: int
@@ -54,9 +71,12 @@ class Trainer(Role):
         self._version += 1
         if batches is None:
             return TrainStats()
-        return TrainStats(
-            len(batches.instances), self._replica.train(batches, rate), len(batches.rows)
-        )
+        try:
+            loss = self._replica.train(batches, rate)
+        except BaseException:
+            self.close()
+            raise
+        return TrainStats(len(batches.instances), loss, len(batches.rows))
 
     @timed
     def publish(self, version: int) -> State:

@@ -75,7 +75,9 @@ class Validator:
         generators = self._pool.workers
         counted = [
             [
-                generators[next(self._turns) % len(generators)].call(Evaluator.tally, weights, task)
+                generators[next(self._turns) % len(generators)].actor.call(
+                    Evaluator.tally, weights, task
+                )
                 for task in tasks
             ]
             for tasks in (self._rows, self._draws)

@@ -133,7 +133,10 @@ def test_weights_do_not_depend_on_the_number_of_generators(method, engine):
     for generators in (1, 3, 11):
         watcher, pool = train(case, generators, engine, method=method, sampled_variants=4)
         states.append(weights_of(watcher.epochs[-1]))
-        assert min(pool.cluster.get(each.call(Generator.work)).blocks for each in pool.workers) > 0
+        assert (
+            min(pool.cluster.get(each.actor.call(Generator.work)).blocks for each in pool.workers)
+            > 0
+        )
     assert states[0] == states[1] == states[2]
     assert states[0]["0.weight"] != case.state["0.weight"].tobytes()
 

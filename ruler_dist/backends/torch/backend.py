@@ -178,7 +178,9 @@ class TorchBackend(Differentiable, Inspectable, Learner):
             fused.start_training(objective, adam, saved)
             saved = fused.optimiser_for_torch()
         scales = [(self._parameters[k].detach(), self._tensor(v)) for k, v in adam.scales.items()]
-        self._steps = TrainingSteps(self._module, objective, adam.weight_decay, scales, self._run)
+        self._steps = TrainingSteps(
+            self._module, objective, adam.weight_decay, scales, self._run, self.group
+        )
         self._steps.restore({name: self._tensor(array) for name, array in saved.items()})
 
     def optimiser(self) -> State:
@@ -187,7 +189,9 @@ class TorchBackend(Differentiable, Inspectable, Learner):
     @within_memory("repair.batch_rows, or repair.blocks_per_round")
     @torch.enable_grad()
     def train(self, batches: Batches, rate: float) -> float:
-        if self.stays_on_device:
+        if self.group is not None:  # Its sums pass through the host, so no graph can hold them.
+            batches = batches.slice(self.group.rank, self.group.size)
+        elif self.stays_on_device:
             rows, *rest = map(self._tensor, padded_batches(batches))
             return float(fetch(self._steps.masked(self._feed(rows), *rest, rate=rate))[0])
         fed, targets, weights = (

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from ruler_dist.backends.objectives import Batches, Objective
 from ruler_dist.backends.torch.graphs import Graphed
+from ruler_dist.backends.torch.group import Group
 from ruler_dist.backends.torch.losses import LOSSES
 from ruler_dist.core.arrays import Floats
 from ruler_dist.models.modules import rows_of
@@ -25,10 +26,11 @@ class TrainingSteps:
         weight_decay: float,
         scales: list[tuple[Tensor, Tensor]],
         run: Callable[[Any, int], Tensor],
+        group: Group | None,
     ) -> None:
         self._losses, self._scales, self._run = [*map(LOSSES.__getitem__, objective)], scales, run
         self._learning = [each for each in module.parameters() if each.requires_grad]
-        device = self._learning[0].device
+        device, self._group = self._learning[0].device, group
         # A graph reads its rate from a tensor.
         rate = torch.zeros((), device=device) if (is_cuda := device.type == "cuda") else 0.0
         self._adam = torch.optim.Adam(
@@ -88,11 +90,24 @@ class TrainingSteps:
     def _step(self, loss: Tensor) -> Tensor:
         self._adam.zero_grad()
         torch.autograd.backward(loss)
+        if self._group is not None:
+            loss = self._added_up(loss.detach(), self._group)
         earlier = [parameter.clone() for parameter, _ in self._scales]
         self._adam.step()
         for (parameter, scale), was in zip(self._scales, earlier, strict=True):
             torch.lerp(was, parameter, scale, out=parameter)
         return loss.detach()
+
+    def _added_up(self, loss: Tensor, group: Group) -> Tensor:
+        """The whole batch's loss. Its gradients take the place of this slice's."""
+        parts = [
+            torch.zeros_like(each) if each.grad is None else each.grad for each in self._learning
+        ]
+        group.add_up(flat := torch.cat([*(each.flatten() for each in parts), loss[None]]))
+        *sums, loss = torch.split(flat, [*(each.numel() for each in parts), 1])
+        for parameter, gradient in zip(self._learning, sums, strict=True):
+            parameter.grad = gradient.view_as(parameter)
+        return loss[0]
 
     def _set_rate(self, rate: float) -> None:
         group = self._adam.param_groups[0]

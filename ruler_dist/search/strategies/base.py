@@ -24,15 +24,23 @@ _MOST_ROWS, _VARIANTS_PER_STEP, _CELLS_PER_STEP = 2048, 1 << 17, 1 << 16
 
 @dataclass(frozen=True)
 class Strategy:
-    """One that can ``arrange`` data rows starts from them in that order, and follows gradients.
+    """One that can ``arrange`` data rows starts from them in that order.
 
     One that ``revisits`` the points of earlier searches gains by remembering which were fair.
     """
 
     search: Callable[["SearchContext"], None]
     arrange: Callable[[Rows, Domain, Stream], Ints] | None = None
+    follows_gradient: bool = False
     needs_torch: bool = False
     revisits: bool = False
+
+    def seeds(self, rows: Rows, domain: Domain, stream: Stream) -> Rows:
+        """The rows to start from, on the grid and in their order."""
+        if self.arrange is None:
+            return rows[:0]
+        seeds = Rows(domain.snap(rows.features), rows.labels)
+        return seeds[self.arrange(seeds, domain, stream)]
 
 
 class SearchResult(NamedTuple):
@@ -86,10 +94,10 @@ class SearchContext:
         remembers = spec.strategy.revisits and FairPoints.suit(replica)
         self._fair = FairPoints(replica, spec.state) if remembers else None
 
-    def seeds(self) -> Rows:
-        """A batch of the data rows: this search's turn of them."""
-        seeds, first = self._spec.seeds, self._number * self.batch_rows
-        return seeds[np.arange(first, first + self.batch_rows) % len(seeds)]
+    def seeds(self, count: int | None = None) -> Rows:
+        """This search's turn of the data rows: by default a whole batch."""
+        seeds, count = self._spec.seeds, count or self.batch_rows
+        return seeds[(self._number * count + np.arange(count)) % len(seeds)]
 
     def draws(self) -> Floats:
         return self.domain.draw(Stream(int(self.random.integers(2**63))), 0, self.batch_rows)

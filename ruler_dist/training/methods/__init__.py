@@ -1,6 +1,7 @@
 """The repair methods. A new one is a file here, a line in METHODS and a name in the schema."""
 
 from ruler_dist.config.schema import MethodName
+from ruler_dist.training.methods.augment import Augment
 from ruler_dist.training.methods.base import Method
 from ruler_dist.training.methods.blind import Blind
 from ruler_dist.training.methods.frl import FairRobustLearning
@@ -14,6 +15,7 @@ METHODS: dict[MethodName, type[Method]] = {
     "ruler-plus": RulerPlus,
     "ruler": Ruler,
     "blind": Blind,
+    "augment": Augment,
     "pgd": Pgd,
     "frl": FairRobustLearning,
 }

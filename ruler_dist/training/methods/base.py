@@ -61,6 +61,8 @@ class Method:
     aims: tuple[Population, ...] = ("domain", "data")
     #: Whether the measured rows are attacked too, for robust errors.
     is_adversarial = False
+    #: Whether it has a purpose without a sensitive attribute.
+    is_robust_training = False
     #: Whether ``rank`` reads the domain rates, which must then come from many draws.
     ranks_on_draws = False
     #: Whether ``search`` needs the weights that are being trained.
@@ -97,7 +99,7 @@ class Method:
             refuse(f"{given.method} needs labels. Set data.label, or use --method neutral.")
         if not situation.has_weights:
             raise no_gradient()
-        if not any(situation.reached):
+        if situation.reached and not any(situation.reached):
             refuse(
                 f"Every sensitive feature has input = false, so {given.method} has nothing to "
                 "repair. Use --method neutral, or tie features that restate one with [[linked]]."

@@ -22,7 +22,7 @@ from ruler_dist.training.validation import Epoch, Score
 
 class Trades(Method):
     objective, aims, is_adversarial = Objective(originals=Loss.TRADES), (), True
-    follows_gradient = True
+    follows_gradient = is_robust_training = True
     # A copy that was made for old weights no longer lies where the new ones are weakest.
     most_batches_per_block, blocks_per_round = 8, 2
 

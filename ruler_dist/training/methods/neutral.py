@@ -39,7 +39,7 @@ _STEPS, _RATE, _SAMPLE_ROWS = 5000, 2e-3, 500_000
 # Candidates for each place in a batch, the share of them drawn from the domain, and the share of
 # a row's features that one near it takes from other rows.
 _CANDIDATES, _DRAWN, _SWAPPED = 4, 0.25, 0.25
-_SCORED_AT_ONCE, _TRIAL_ROWS = 16_384, 32
+_SCORED_AT_ONCE, _SIZING_ROWS, _TRIAL_ROWS = 2048, 1024, 32
 _PAIR_WEIGHT = 5
 
 
@@ -107,9 +107,7 @@ class Neutral(RulerPlus):
         scales = self.optimiser(state, cut.frozen).scales
         if (entry := network.architecture.entry) is not None:
             # Adam's steps are of one size, which would shake the weights of an unscaled input.
-            inputs = spec.encoding.encode(
-                sample.sample(_SCORED_AT_ONCE // 16, self.stream).features
-            )
+            inputs = spec.encoding.encode(sample.sample(_SIZING_ROWS, self.stream).features)
             sizes = np.maximum(1, np.sqrt(np.square(inputs, dtype=np.float64).mean(axis=0)))
             scale = scales.get(entry.weight, np.ones((entry.outputs, 1))) / sizes
             scales[entry.weight] = scale.astype(np.float32)

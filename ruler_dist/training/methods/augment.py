@@ -1,0 +1,99 @@
+"""``augment``: how ADF, EIDIG and NeuronFair repair. IDIs are found once, and voted on."""
+
+import functools
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from msgspec.structs import replace
+
+from ruler_dist.backends.ascent import Budget
+from ruler_dist.backends.base import Predictor
+from ruler_dist.backends.idis import Pairs
+from ruler_dist.config.schema import Repair, StrategyName
+from ruler_dist.core.arrays import Floats, Ints
+from ruler_dist.core.errors import refuse
+from ruler_dist.core.progress import Progress
+from ruler_dist.core.randomness import Stream
+from ruler_dist.domain.rows import Rows
+from ruler_dist.evaluation.evaluator import Evaluator
+from ruler_dist.evaluation.reference import TRAINING_ROWS, bounded, reference_for, train_reference
+from ruler_dist.evaluation.spec import default_samples
+from ruler_dist.models.loading import Network
+from ruler_dist.models.mlp import State
+from ruler_dist.models.spec import ModelSpec
+from ruler_dist.runtime.pool import WorkerPool
+from ruler_dist.search.collector import Collector
+from ruler_dist.search.strategies import STRATEGIES
+from ruler_dist.search.strategies.base import SearchSpec
+from ruler_dist.search.strategies.real_rows import ListRealRows
+from ruler_dist.training.blocks import SearchedBlock
+from ruler_dist.training.methods.base import Situation, Start, room_for
+from ruler_dist.training.methods.schedules import CosineSchedule
+
+_IDIS, _MOST_SEARCHES, _VOTERS = 50_000, 256, 5
+# A search finds its IDIs close together, so none may supply more than this.
+_IDIS_PER_SEARCH = 5000
+_USUAL_STRATEGY: StrategyName = "adf"
+
+
+class Augment(CosineSchedule):
+    instance_size, aims, reads_weights = 1, ("domain",), False
+
+    @classmethod
+    def accept(cls, given: Repair, situation: Situation) -> Repair:
+        if situation.is_regression:
+            refuse("augment labels its IDIs by a vote on their class. Use --method neutral.")
+        strategy = STRATEGIES.get(name := given.strategy or _USUAL_STRATEGY)
+        given = replace(super().accept(given, situation), strategy=name)
+        return replace(given, engine="torch") if strategy and strategy.needs_torch else given
+
+    def check(self, network: Network, spec: ModelSpec, sample: Rows) -> None:
+        super().check(network, spec, sample)
+        self._strategy = STRATEGIES.get(self.settings.strategy or _USUAL_STRATEGY)
+        if self._strategy is not None and self._strategy.follows_gradient:
+            spec.check_gradient()
+
+    def prepare(
+        self, network: Network, spec: ModelSpec, state: State, sample: Rows, pool: WorkerPool
+    ) -> Start:
+        idis, few = self._find(spec, state, sample, pool), sample.sample(TRAINING_ROWS, self.stream)
+        vote = pool.cluster.share(functools.partial(_vote, few, idis))
+        voters = (self.stream.child("voter", number) for number in range(_VOTERS))
+        votes = np.eye(spec.classes, dtype=np.int8)[list(pool.map(Evaluator.perform, vote, voters))]
+        self._idis = Rows(idis, votes.sum(axis=0).argmax(axis=1))
+        return super().prepare(network, spec, state, sample, pool)
+
+    def search(self, replica: Predictor, originals: Rows, stream: Stream) -> SearchedBlock:
+        """The originals that head a batch each bring one of the IDIs, at random."""
+        room = room_for(self.settings, 1) * bool(len(self._idis))
+        found = np.arange(len(originals)) % (self.settings.batch_rows - room) < room
+        picks = (stream.uniform(0, int(found.sum())) * len(self._idis)).astype(np.int64)
+        return SearchedBlock(self.labelled(originals), found, self.labelled(self._idis[picks]))
+
+    def remarks(self) -> Iterator[str]:
+        yield (
+            f"The network was retrained with IDIs from the {self.settings.strategy} search, which "
+            f"{_VOTERS} networks without the sensitive attributes labelled by a vote."
+        )
+
+    def _find(self, spec: ModelSpec, state: State, sample: Rows, pool: WorkerPool) -> Floats:
+        variants, stream = spec.variants, self.stream.child("search")
+        if self._strategy is None:
+            results = pool.map(Evaluator.perform, ListRealRows(state), [[sample]])
+        else:
+            seeds = self._strategy.seeds(sample, variants.domain, stream)
+            budget = Budget(self.settings.search_steps, self.settings.epsilon)
+            search = SearchSpec(
+                self._strategy, state, seeds, budget, stream, _IDIS_PER_SEARCH, math.inf
+            )
+            most = range(_MOST_SEARCHES)
+            results = pool.map(Evaluator.perform, pool.cluster.share(search), most)
+        collector = Collector(variants, _IDIS, math.inf, default_samples(variants))
+        return Pairs.join(list(collector.gather(results, Progress()))).rows
+
+
+def _vote(training: Rows, idis: Floats, replica: Predictor, stream: Stream) -> Ints:
+    network = reference_for(replica, training, blind=True)
+    voter = network.replica(train_reference(network, training, stream))
+    return np.asarray(voter.predict(bounded(idis, replica.domain)))
