@@ -231,3 +231,18 @@ def method_of(config, counts, **settings):
 def stats_of(counts):
     sample = Rows.unlabelled(np.zeros((sum(counts), 1)))
     return SplitStats(len(sample), np.array(counts), Flaws(), "", sample)
+
+
+def counted(measurement):
+    """What two files of one model must agree on, though they round their scores differently."""
+    entries = [{**each, "score_gap": None} for each in measurement["unfairness"]]
+    return entries, measurement["accuracy"], measurement["groups"]
+
+
+def unsplit(measurement):
+    """As an estimate gives it, which splits no gap unless it is asked to."""
+    parts = dict.fromkeys(("proxy", "proxy_low", "proxy_high", "remaining")) | {"carriers": []}
+    return measurement | {
+        "gaps": [gap | parts for gap in measurement["gaps"]],
+        "predictability": {},
+    }

@@ -28,3 +28,10 @@ def test_the_roles_of_a_fused_repair_need_neither_torch_nor_ray(loans, tmp_path)
     imported = imported_by("repair", loans, *QUICK, "--device=cpu", "--out=run", cwd=tmp_path)
     assert imported - {"pandas"} == {"numba", "pyarrow"}
     assert (tmp_path / "run" / "report.html").exists()
+
+
+def test_a_worker_imports_no_arrow():
+    roles = "ruler_dist.training.loop, ruler_dist.training.methods, ruler_dist.evaluation.gaps"
+    code = f"import sys, {roles}; print(*sys.modules)"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert HEAVY & set(done.stdout.split()) == {"numba"}

@@ -354,8 +354,8 @@ class Repair(Struct, frozen=True, kw_only=True):
         Count | None,
         doc(
             "The originals that a generator searches at once. Default: whole batches near 1/32 "
-            "of the rows; at most 64 batches, or 5 for `ruler` and `pgd`, or 8 for `frl` and "
-            "`neutral`."
+            "of the rows; at most 64 batches, or 5 for `ruler` and `pgd`, or 8 for `frl`. "
+            "For `neutral`, 8 batches."
         ),
     ] = None
     blocks_per_round: Annotated[

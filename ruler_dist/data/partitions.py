@@ -16,13 +16,8 @@ import numpy as np
 
 from ruler_dist.core.errors import RunError
 from ruler_dist.core.randomness import Stream
-from ruler_dist.data.reader import Reader
-from ruler_dist.data.shards import Part
-from ruler_dist.data.splits import Selection
 from ruler_dist.domain.rows import Rows
 
-# More stripes mix the data better, but have more partitions decode the same row group.
-_STRIPES_PER_PARTITION = 32
 _RUN_ROWS = 32
 
 
@@ -41,20 +36,6 @@ class Partition:
     features: int
     dtype: np.dtype[Any]
     stream: Stream
-
-
-def partition_parts(selection: Selection, reader: Reader, partitions: int) -> list[list[Part]]:
-    stripe = math.ceil(selection.source.rows / (partitions * _STRIPES_PER_PARTITION))
-    parts: list[list[Part]] = [[] for _ in range(partitions)]
-    for shard in selection.source.shards:
-        first, spans = shard.first_in_source, dict[int, list[range]]()
-        for number in range(first // stripe, (first + shard.rows - 1) // stripe + 1):
-            start = number * stripe - first
-            span = range(max(0, start), min(shard.rows, start + stripe))
-            spans.setdefault(number % partitions, []).append(span)
-        for partition, own in spans.items():
-            parts[partition].append(Part(shard, tuple(own), reader, selection.share))
-    return parts
 
 
 class Spool:

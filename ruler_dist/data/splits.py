@@ -22,6 +22,8 @@ SplitName = Literal["train", "validation", "test"]
 # Taken from `train` for the test split, then from the rest for validation: 64, 16 and 20 percent.
 _HELD_OUT = 0.2
 _MOST_PARTS = 16
+# More stripes mix the data better, but have more partitions decode the same row group.
+_STRIPES_PER_PARTITION = 32
 _ENOUGH_TASKS, _TASK_ROWS = 16, 16_384
 
 
@@ -43,6 +45,20 @@ class Selection:
             starts = range(0, shard.rows, max(LONG_SHARD, math.ceil(shard.rows / _MOST_PARTS)))
             spans = (range(start, min(start + starts.step, shard.rows)) for start in starts)
             parts += [Part(shard, (span,), reader, self.share) for span in spans]
+        return parts
+
+    def stripes(self, reader: Reader, partitions: int) -> list[list[Part]]:
+        """Short stripes of the rows, dealt to some partitions in turn."""
+        stripe = math.ceil(self.source.rows / (partitions * _STRIPES_PER_PARTITION))
+        parts: list[list[Part]] = [[] for _ in range(partitions)]
+        for shard in self.source.shards:
+            first, spans = shard.first_in_source, dict[int, list[range]]()
+            for number in range(first // stripe, (first + shard.rows - 1) // stripe + 1):
+                start = number * stripe - first
+                span = range(max(0, start), min(shard.rows, start + stripe))
+                spans.setdefault(number % partitions, []).append(span)
+            for partition, own in spans.items():
+                parts[partition].append(Part(shard, tuple(own), reader, self.share))
         return parts
 
     @property

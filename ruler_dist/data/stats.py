@@ -4,17 +4,20 @@ import dataclasses
 import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ruler_dist.core.arrays import Ints
 from ruler_dist.core.randomness import seeded
-from ruler_dist.data.reader import Reader
-from ruler_dist.data.shards import Part
-from ruler_dist.data.splits import Selection
 from ruler_dist.domain.axes import Domain
 from ruler_dist.domain.fills import fill_gaps, fit_fills
 from ruler_dist.domain.rows import Flaws, Rows
+
+if TYPE_CHECKING:  # Arrow is slow to import, and most workers need none.
+    from ruler_dist.data.reader import Reader
+    from ruler_dist.data.shards import Part
+    from ruler_dist.data.splits import Selection
 
 _SAMPLE_ROWS = 100_000
 _SAMPLE_CELLS, _MOST_PARTS = 10_000_000, 64
@@ -42,14 +45,14 @@ class SplitStats:
         )
 
 
-def sample_share(selection: Selection, features: int, *, streams: bool = False) -> float:
+def sample_share(selection: "Selection", features: int, *, streams: bool = False) -> float:
     """The share of a selection that the driver holds: all of a small one, unless it is streamed."""
     if selection.source.is_small(features) and not streams:
         return 1
     return min(_SAMPLE_ROWS, _SAMPLE_CELLS / features) / selection.expected_rows
 
 
-def scan_part(share: float, part: Part) -> SplitStats:
+def scan_part(share: float, part: "Part") -> SplitStats:
     """``share`` of the rows, in their order, go into the sample."""
     stream = seeded(0, "sample").child(part.shard.first_in_source, part.spans[0].start)
     digest, flaws, sample = hashlib.sha256(), Flaws(), []
@@ -67,7 +70,7 @@ def scan_part(share: float, part: Part) -> SplitStats:
     return SplitStats(count, classes, flaws, digest.hexdigest(), Rows.join(sample))
 
 
-def sample_rows(selection: Selection, reader: Reader, *, streams: bool = False) -> Rows:
+def sample_rows(selection: "Selection", reader: "Reader", *, streams: bool = False) -> Rows:
     """A bounded sample, from parts that are spread over the selection."""
     parts = selection.parts(reader)
     stride = -(-len(parts) // _MOST_PARTS)
@@ -75,7 +78,7 @@ def sample_rows(selection: Selection, reader: Reader, *, streams: bool = False) 
     return Rows.join([scan_part(share, each).sample for each in parts[::stride]])
 
 
-def filled_sample(selection: Selection, reader: Reader) -> Rows:
+def filled_sample(selection: "Selection", reader: "Reader") -> Rows:
     """A small sample, in which a feature without a fill takes one from the sample itself."""
     rows = sample_rows(selection, dataclasses.replace(reader, gaps=True), streams=True)
     fill_gaps(rows.features, Domain(fit_fills(reader.domain.features, rows.features)))

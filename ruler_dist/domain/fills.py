@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from ruler_dist.config.schema import Feature
 from ruler_dist.core.arrays import Floats
-from ruler_dist.domain.axes import Domain
+from ruler_dist.domain.axes import ABSENT, Axis, Domain
 
 MISSING = "(missing)"
 
@@ -46,3 +46,14 @@ def fit_fills(
 def fill_gaps(rows: Floats, domain: Domain) -> None:
     """Replace each NaN in ``rows`` by its feature's fill."""
     np.copyto(rows, np.array([axis.fill for axis in domain.axes], rows.dtype), where=np.isnan(rows))
+
+
+def without_gaps(rows: Floats, domain: Domain) -> Floats:
+    return np.where(rows == np.array([*map(gap_of, domain.axes)]), domain.low, rows)
+
+
+def gap_of(axis: Axis) -> float:
+    """What stands in a row for a missing value that reaches the model, or NaN if none does."""
+    if axis.feature.fill == MISSING:
+        return axis.fill or 0
+    return ABSENT if axis.may_be_absent else np.nan

@@ -1,16 +1,18 @@
 """The worker that measures: it holds a replica, and counts what it is handed."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from ruler_dist.backends.base import Predictor
 from ruler_dist.backends.placement import BUILDING, build_replica
-from ruler_dist.data.shards import Part
 from ruler_dist.data.stats import SplitStats, scan_part
 from ruler_dist.evaluation.counts import Counts, CountTask
 from ruler_dist.models.mlp import State
 from ruler_dist.models.spec import ModelSpec
 from ruler_dist.runtime.role import Role, timed
+
+if TYPE_CHECKING:  # Arrow is slow to import, and most workers need none.
+    from ruler_dist.data.shards import Part
 
 A = TypeVar("A")
 T = TypeVar("T")
@@ -19,7 +21,7 @@ T = TypeVar("T")
 class Evaluator(Role):
     """Each call brings its own weights, so its result never depends on the calls before it."""
 
-    def scan(self, share: float, part: Part) -> SplitStats:
+    def scan(self, share: float, part: "Part") -> SplitStats:
         return scan_part(share, part)
 
     def setup(self, spec: ModelSpec) -> str:

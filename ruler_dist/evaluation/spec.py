@@ -2,14 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from ruler_dist.config.schema import Value
 from ruler_dist.core.errors import refuse
-from ruler_dist.data.splits import Tasks
 from ruler_dist.domain.axes import Lookup
 from ruler_dist.domain.task import Task
 from ruler_dist.domain.variants import Variants
 from ruler_dist.models.mlp import State
+
+if TYPE_CHECKING:  # Arrow is slow to import, and most workers need none.
+    from ruler_dist.data.splits import Tasks
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,7 @@ class EvaluationSpec:
     focus: int
     seed: int
     samples: int
-    rows: Tasks
+    rows: "Tasks"
     prove: Callable[[State], tuple[bool, ...]]
     exact: bool = False
     attacks: bool = False

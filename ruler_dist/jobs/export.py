@@ -27,7 +27,7 @@ from ruler_dist.models.user_code import blamed
 from ruler_dist.models.weights import fingerprint
 from ruler_dist.models.wrapper import NeutralScore
 from ruler_dist.models.wrapper_module import Wrapper
-from ruler_dist.reports.folder import to_json
+from ruler_dist.reports.folder import RunFolder, to_json
 from ruler_dist.reports.ownership import claim_companion
 
 
@@ -41,6 +41,7 @@ def export(
     output = context.claim(output)
     described = context.claim(output.with_suffix(".json"))
     claim_companion(Location(described), ("format", "fingerprint", "standalone"))
+    _check_traced(context.config)
     context = resolve_features(context)
     loaded = LoadedModel.load(context, BackendOptions("torch", "cpu"), progress)
     if (cause := loaded.network.untraceable) is not None:
@@ -85,6 +86,19 @@ def export(
             _write(_program(loaded, progress, standalone=standalone), model_file, kind, outputs)
         description_file.write_bytes(to_json(description))
     return described
+
+
+def _check_traced(config: Config) -> None:
+    """A run whose module could not be traced says why in its report."""
+    program = Location(config.model.model or "")
+    if (
+        program.suffix == ".pt2"
+        and not program.is_file()
+        and (run := RunFolder(program.parent)).report.is_file()
+    ):
+        for notice in run.read_report().warnings:
+            if notice.code == "no_program":
+                raise InputError("missing_file", f"It cannot be exported. {notice.message}")
 
 
 def _program(loaded: LoadedModel, progress: Progress, *, standalone: bool) -> ExportedProgram:

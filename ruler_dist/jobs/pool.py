@@ -1,8 +1,10 @@
 """The pool that suits a job's model."""
 
 import dataclasses
+import importlib
 
 from ruler_dist.core.progress import Progress
+from ruler_dist.core.randomness import Stream
 from ruler_dist.jobs.context import JobContext
 from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.runtime.resources import Resources
@@ -23,3 +25,10 @@ def open_pool(
         )
     uses_gpus, others = engine != "fused" and context.blackbox is None, trainers and trainers + 1
     return WorkerPool(Generator, resources, progress, uses_gpus=uses_gpus, others=others)
+
+
+def load_libraries() -> None:
+    """Those that a job imports or starts only on first use."""
+    Stream(0).uniform(0, 1)
+    for name in ("scipy.special", "scipy.sparse.linalg", "jinja2"):
+        importlib.import_module(name)

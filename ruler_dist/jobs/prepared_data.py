@@ -12,7 +12,7 @@ from ruler_dist.config.schema import Feature, Value
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.progress import Progress
 from ruler_dist.core.randomness import seeded
-from ruler_dist.data.partitions import Partition, partition_parts
+from ruler_dist.data.partitions import Partition
 from ruler_dist.data.reader import Reader
 from ruler_dist.data.splits import Selection, SplitName
 from ruler_dist.data.stats import SplitStats, sample_share, scan_part
@@ -65,7 +65,7 @@ class PreparedData:
         blocks = math.ceil(self.train.stats.rows / count / settings.block_rows)
         stream, width = seeded(settings.seed, "lanes"), len(self.features)
         dtype = self.train.reader.domain.dtype
-        cut = partition_parts(self.train.selection, self.train.reader, count)
+        cut = self.train.selection.stripes(self.train.reader, count)
         pickled = enumerate(tuple(map(pickle.dumps, parts)) for parts in cut)
         return [
             Partition(n, count, blocks, own, width, dtype, stream.child(n)) for n, own in pickled

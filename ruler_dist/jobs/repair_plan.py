@@ -22,6 +22,7 @@ from ruler_dist.evaluation.spec import EvaluationSpec, default_samples, focus_cl
 from ruler_dist.jobs.context import JobContext
 from ruler_dist.jobs.features import resolve_features
 from ruler_dist.jobs.loaded_model import LoadedModel
+from ruler_dist.jobs.pool import load_libraries
 from ruler_dist.jobs.prepared_data import PreparedData, prepare_data
 from ruler_dist.models.encoding import Encoding, fit_encoding
 from ruler_dist.models.loading import Network
@@ -91,7 +92,7 @@ def plan_repair(context: JobContext, pool: WorkerPool, progress: Progress) -> Re
     # The actors start while the rows are read. Only a trainer that may need a GPU has to wait.
     trains = supplied is None or given.repair.form != "wrapper"
     trainers, is_early = given.repair.trainers * trains, not pool.gpus
-    pool.start()
+    pool.start(meanwhile=load_libraries)
     pool.add(Fusion, int(trains))
     pool.add(Trainer, trainers * is_early)
     data = prepare_data(context, classes, pool, progress)

@@ -58,10 +58,14 @@ def _entries(network: Network, state: State, columns: Columns) -> list[Entry] | 
         mask = np.broadcast_to(columns.marked, (layer.outputs, layer.inputs))
         entry = Entry("linear", layer.weight, mask, layer.bias, columns.inputs)
         return None if columns.linked.any() else [entry]
-    if network.program is None:
+    if network.own is None or network.is_prepared:
         return None
     from ruler_dist.models.dataflow import follow
+    from ruler_dist.models.lookups import looked_up
+    from ruler_dist.models.signature import Adapter
 
+    if network.program is None:
+        return looked_up(Adapter(network.module(state), network.own.signature), columns)
     return follow(network.program, state, columns, cutting=True)
 
 

@@ -84,13 +84,13 @@ def load_into(module: nn.Module, state: State | None) -> None:
         module.load_state_dict({key: torch.tensor(value) for key, value in state.items()})
 
 
-def mlp_module(mlp: MLP) -> tuple[nn.Sequential, dict[str, Tensor]]:
+def mlp_module(mlp: MLP, device: str = "cpu") -> tuple[nn.Sequential, dict[str, Tensor]]:
     """A module with no weights yet, and its parameters under the MLP's own keys."""
     modules: list[nn.Module] = []
     parameters: dict[str, Tensor] = {}
     for layer in mlp.layers:
         linear = nn.Linear(layer.inputs, layer.outputs, layer.bias is not None, "meta")
-        modules += [linear.to_empty(device="cpu"), nn.ReLU()]
+        modules += [linear.to_empty(device=device), nn.ReLU()]
         keys = filter(None, (layer.weight, layer.bias))
         parameters.update(zip(keys, linear.parameters(), strict=True))
     return nn.Sequential(*modules[:-1]), parameters

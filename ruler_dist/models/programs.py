@@ -6,7 +6,7 @@ import logging
 import re
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, redirect_stderr
+from contextlib import contextmanager, redirect_stderr, suppress
 from io import StringIO
 from typing import Any, cast
 
@@ -25,15 +25,26 @@ _IDLE = {"dropout", "flatten", "squeeze", "view", "reshape"}
 
 def export_program(module: nn.Module, arguments: Arguments) -> ExportedProgram:
     """For any batch size. The ``arguments`` are a few rows that the module takes."""
-    with blamed("torch.export cannot trace the model for any batch size"), quietly():
+
+    def traced(*, strict: bool) -> ExportedProgram:
         given, named = copy.deepcopy(arguments)
         shapes = torch.export.ShapesCollection()  # type: ignore[no-untyped-call]
         for each in (*given, *named.values()):
             if each is not None:
                 shapes[each] = {0: torch.export.Dim.DYNAMIC}
         return torch.export.export(
-            module, given, named, dynamic_shapes=cast(Any, shapes), strict=False
+            module, given, named, dynamic_shapes=cast(Any, shapes), strict=strict
         )
+
+    with blamed("torch.export cannot trace the model for any batch size"), quietly():
+        try:
+            return traced(strict=False)
+        except Exception as error:
+            # ``len(x)`` fixes the batch size, but for the slower tracer that reads the bytecode.
+            with suppress(Exception):
+                if "specialized" in str(error):
+                    return traced(strict=True)
+            raise
 
 
 def own_keys(names: Mapping[str, str]) -> dict[str, str]:

@@ -13,8 +13,8 @@ from ruler_dist.config.schema import Model, Value, spell
 from ruler_dist.core.arrays import Doubles, Floats, Ints
 from ruler_dist.core.errors import InputError, RulerError, RunError, refuse
 from ruler_dist.data.own_values import OwnColumns, padded
-from ruler_dist.domain.axes import ABSENT, Axis, Domain, Lookup
-from ruler_dist.domain.fills import MISSING
+from ruler_dist.domain.axes import ABSENT, Lookup
+from ruler_dist.domain.fills import gap_of, without_gaps
 from ruler_dist.domain.task import Task, gives_probabilities, margin, not_finite
 from ruler_dist.models.blackbox import BlackBoxModel, Call
 from ruler_dist.models.mlp import State
@@ -265,21 +265,10 @@ def _read_scores(scorer: Scorer, call: Call, rows: Floats) -> Scorer | None:
     return read
 
 
-def _gap(axis: Axis) -> float:
-    """What stands in a row for a missing value that reaches the model, or NaN if none does."""
-    if axis.feature.fill == MISSING:
-        return axis.fill or 0
-    return ABSENT if axis.may_be_absent else np.nan
-
-
-def without_gaps(rows: Floats, domain: Domain) -> Floats:
-    return np.where(rows == np.array([*map(_gap, domain.axes)]), domain.low, rows)
-
-
 def _check_gaps(scorer: Scorer, rows: Floats) -> None:
     """Refuse a model that cannot take a missing value which the rows hold, and name the column."""
     for place, axis in enumerate(scorer.own.domain.axes):
-        if np.isnan(gap := _gap(axis)):
+        if np.isnan(gap := gap_of(axis)):
             continue
         gappy = rows[:16].copy()
         gappy[:, place] = gap

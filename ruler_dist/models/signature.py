@@ -174,8 +174,12 @@ def _part(matrix: Tensor, group: Group) -> Tensor | None:
     """By slices, since a list of columns would be copied to the device at each call."""
     if not group.columns:
         return None
-    runs = np.split(group.columns, np.flatnonzero(np.diff(group.columns) != 1) + 1)
-    part = torch.cat([matrix[:, int(run[0]) : int(run[-1]) + 1] for run in runs], dim=1)
+    runs: list[list[int]] = []
+    for column in group.columns:
+        if not runs or runs[-1][1] != column:
+            runs.append([column, column])
+        runs[-1][1] += 1
+    part = torch.cat([matrix[:, start:stop] for start, stop in runs], dim=1)
     return part.long() if group.is_index else part
 
 

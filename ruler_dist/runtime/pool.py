@@ -4,7 +4,7 @@ import functools
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import FIRST_EXCEPTION, wait
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from typing import Any, Self, TypeVar
 
@@ -60,8 +60,11 @@ class WorkerPool(ExitStack):
             self.size, self._next_look = self._room(), 0
         return self
 
-    def start(self) -> None:
-        """Start the workers, and any private Ray, unless that has been done."""
+    def start(self, meanwhile: Callable[[], object] = tuple) -> None:
+        """Start the workers, and any private Ray, unless that has been done.
+
+        Ray spends much of its start in waiting, and a thread does ``meanwhile`` in that time.
+        """
         if self._is_started:
             return
         self._is_started, joined = True, self.resources.joins_a_cluster
@@ -69,7 +72,9 @@ class WorkerPool(ExitStack):
             from ruler_dist.runtime.local import local_ray
 
             self._progress.stage(f"Starting Ray with {self.size} workers")
-            self.cluster = self.enter_context(local_ray(self.size + self._others, self.gpus))
+            with ThreadPoolExecutor(1) as helper:
+                helper.submit(meanwhile)
+                self.cluster = self.enter_context(local_ray(self.size + self._others, self.gpus))
         threads = 1 if self.gpus and self._uses_gpus else self.resources.threads or usable_cores()
         if not self.size and threads > 1:
             self.cluster = Threads()

@@ -1,5 +1,6 @@
 """The generator: a replica that searches blocks for a repair, and counts for an estimate."""
 
+import time
 from collections.abc import Sequence
 
 from ruler_dist.core.randomness import Stream
@@ -18,6 +19,11 @@ class Generator(Evaluator):
     def __init__(self) -> None:
         super().__init__()
         self._spools: dict[int, Spool] = {}
+        self._pace = 0.0
+
+    def pace(self) -> float:
+        """The seconds that its last block took."""
+        return self._pace
 
     @timed
     def search(
@@ -30,6 +36,7 @@ class Generator(Evaluator):
         """What the method finds in each block, by block number."""
         results = {}
         for block in blocks:
+            started = time.perf_counter()
             if weights is not None:
                 self._replica.load(weights)
             epoch = method.stream.child(block.epoch)
@@ -37,6 +44,7 @@ class Generator(Evaluator):
                 stream = epoch.child(block.number)
                 results[block.number] = method.search(self._replica, originals, stream)
             self._work.blocks += 1
+            self._pace = time.perf_counter() - started
         return results
 
     def _originals(self, training: Rows | Partition, epoch: Stream, block: Block) -> Rows:

@@ -5,9 +5,11 @@ rounds before it train. At most lag + 1 rounds are in flight: a slow trainer hol
 """
 
 import itertools
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -27,6 +29,9 @@ from ruler_dist.training.trainer import Trainer, TrainStats, as_divergence
 from ruler_dist.training.validation import Epoch, Score, Validator
 
 T = TypeVar("T")
+
+# A call on Ray costs some milliseconds in all, so it must bring more work than that.
+_LEAST_SECONDS_A_CALL, _ROUNDS_PER_PACE = 0.01, 16
 
 
 @dataclass(frozen=True)
@@ -64,6 +69,8 @@ class TrainingData:
         self.pool, self._training, self._turns = pool, training, itertools.count()
         sources = [training] if isinstance(training, Rows) else training
         self._shared: list[Ref[object]] = [pool.cluster.share(each) for each in sources]
+        self._rounds, self._pace = itertools.count(), math.inf
+        self._asked: Future[float] | None = None
 
     def schedule(self, settings: ResolvedRepair) -> Schedule:
         rows = len(self._training)
@@ -76,7 +83,7 @@ class TrainingData:
         """Deal some blocks to the generators, each with the same first ``arguments``."""
         workers, shared = self.pool.workers, self._shared
         if isinstance(self._training, Rows):
-            count = min(len(workers), len(blocks))
+            count = min(len(workers), len(blocks), self._worthwhile_hands(len(blocks)))
             hands = [(next(self._turns), shared[0], blocks[n::count]) for n in range(count)]
         else:  # A partition stays with the generator that has it on disk.
             hands = [(n := each.number % len(shared), shared[n], [each]) for each in blocks]
@@ -84,6 +91,14 @@ class TrainingData:
             workers[turn % len(workers)].actor.call(Generator.search, *arguments, rows, hand)
             for turn, rows, hand in hands
         ]
+
+    def _worthwhile_hands(self, blocks: int) -> int:
+        """Quick blocks go to few generators. Who searches a block changes nothing in it."""
+        if self._asked is not None and self._asked.done():
+            self._pace, self._asked = self._asked.result() or math.inf, None
+        if self.pool.size and next(self._rounds) % _ROUNDS_PER_PACE == 2:
+            self._asked = self.pool.cluster.future(self.pool.workers[0].actor.call(Generator.pace))
+        return max(1, int(min(blocks, blocks * self._pace / _LEAST_SECONDS_A_CALL)))
 
 
 class _PendingRound(NamedTuple):

@@ -81,4 +81,7 @@ def test_an_attribute_that_is_no_input_has_no_rate(cli, loans, tmp_path):
     link = '--set=linked=[{attribute="sex", feature="debts", values={Female=0, Male=9}}]'
     assert cli(*estimate, link, "--json").json["unfairness"][0]["rate"] > 0.05
     assert cli("repair", loans, *QUICK, "--json").json["after"]["unfairness"][0]["rate"] is None
-    assert "nothing to repair" in cli("repair", loans, '--set=data.sensitive=["sex"]').err
+    assert (
+        "nothing to repair"
+        in cli("repair", loans, '--set=data.sensitive=["sex"]', "--method=ruler-plus").err
+    )

@@ -73,7 +73,7 @@ def test_a_gate_on_an_exact_count(cli, domain, limit, status):
 
 
 def test_a_sample_that_is_too_small_says_how_large_it_must_be(cli, domain, tmp_path):
-    write_linear(tmp_path / "tiny.safetensors", [0, 0, 1], -4.5)
+    write_linear(tmp_path / "tiny.safetensors", [1e-3, 1e-3, 1], -4.5)  # Fair, but not provably so.
     small = cli(*domain, "--fail-above=0.001", "--samples=3687")
     (gate,) = small.json["gates"]
     assert (small.status, gate["status"], gate["needed"]) == (3, "inconclusive", 3688)

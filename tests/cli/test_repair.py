@@ -14,7 +14,7 @@ import pytest
 import torch
 from safetensors.numpy import load_file
 
-from tests.cases import COMMAND, QUICK, loans_table, write_linear, write_loans
+from tests.cases import COMMAND, QUICK, loans_table, unsplit, write_linear, write_loans
 
 
 def rate(measurement, population):
@@ -59,7 +59,7 @@ def test_a_run_folder_repeats_and_measures_itself_after_a_move(cli, loans, biase
     history = [json.loads(line) for line in (run / "history.jsonl").read_text().splitlines()]
     assert [line["epoch"] for line in history] == [1, 2, 3]
 
-    assert cli("estimate", run, "--seed=4", "--json").json == report["after"]
+    assert cli("estimate", run, "--seed=4", "--json").json == unsplit(report["after"])
     # Another seed makes other draws, but must not let training rows into the test split.
     assert cli("estimate", run, "--json").json["fingerprints"] == report["after"]["fingerprints"]
     cli("repair", run / "config.toml", "--out=again")

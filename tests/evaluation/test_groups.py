@@ -81,7 +81,7 @@ def test_a_ratios_interval_covers_the_truth():
     rng = np.random.default_rng(0)
     means = (
         [(count / 150, *interval(count, 150)) for count in pair]
-        for pair in rng.binomial(150, [0.1, 0.4], (400, 2))
+        for pair in rng.binomial(150, [0.1, 0.4], (4000, 2))
     )
     covered = [low <= 0.25 <= high for _, low, high in itertools.starmap(ratio_interval, means)]
     assert 0.94 < np.mean(covered) < 0.995

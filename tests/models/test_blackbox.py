@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import ruler_dist
-from tests.cases import QUICK, loans_table
+from tests.cases import QUICK, counted, loans_table
 
 SENSITIVE = {"sensitive": ["sex", "age"], "samples": 3000}
 
@@ -78,7 +78,7 @@ def test_what_needs_a_gradient_says_so(boosted, people):
     for work, options in [
         (ruler_dist.generate, {"strategy": "adf"}),
         (ruler_dist.estimate, {"robust": True}),
-        (ruler_dist.repair, {}),
+        (ruler_dist.repair, {"method": "ruler-plus"}),
     ]:
         with pytest.raises(ruler_dist.InputError, match="no gradient"):
             work(labelled, label="approved", sensitive=["sex"], model=boosted, **options)
@@ -107,6 +107,4 @@ def test_an_onnx_pipeline_with_named_inputs(cli, people, tmp_path):
 def test_an_exported_file_measures_as_its_run_does(cli, loans, options):
     after = cli("repair", loans, *QUICK, "--out=run", "--json").json["after"]
     cli("export", "run", "--output=m.onnx", *options)
-    assert (
-        cli("estimate", "run", "--model=m.onnx", "--json").json["unfairness"] == after["unfairness"]
-    )
+    assert counted(cli("estimate", "run", "--model=m.onnx", "--json").json) == counted(after)

@@ -12,8 +12,9 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from torch import nn
 
 from ruler_dist.models.programs import as_mlp, entry_layer, export_program
+from ruler_dist.models.signature import Adapter, Signature
 from tests import networks
-from tests.cases import QUICK, loans_table
+from tests.cases import QUICK, loans_table, unsplit
 
 FILE = networks.__file__
 
@@ -40,7 +41,7 @@ def test_any_module_is_repaired_and_its_run_needs_no_source(cli, loans, tmp_path
 
     (tmp_path / "net.py").unlink()
     (tmp_path / "a").rename("b")
-    assert cli("estimate", "b", "--json").json == report["after"]
+    assert cli("estimate", "b", "--json").json == unsplit(report["after"])
     assert cli("predict", "b", "--input=loans.parquet", "--output=o.parquet").status == 0
     model.load_state_dict(load_file("b/model.safetensors"))
     inputs, _ = networks.loans_tensors()
@@ -58,8 +59,8 @@ def test_every_form_of_a_model_measures_the_same(cli, loans, tmp_path):
     def measured(*options):
         return cli("estimate", loans, "--samples=2000", "--json", *options).json
 
-    assert measured("--model=tests.networks:normed", "--weights=w.pt") == report["before"]
-    assert measured("--model=a/model.pt2") == measured("--model=a") == report["after"]
+    assert measured("--model=tests.networks:normed", "--weights=w.pt") == unsplit(report["before"])
+    assert measured("--model=a/model.pt2") == measured("--model=a") == unsplit(report["after"])
     again = cli("repair", "a/config.toml", "--out=b", "--json").json
     assert again["after"] == report["after"]
 
@@ -73,13 +74,15 @@ def test_ruler_moves_an_embedded_attribute(cli, loans):
         assert '"instance_rows":0,' not in history.read()
 
 
-def test_blind_needs_a_first_linear_layer(cli, loans):
-    saved("Residual")
+def test_blind_needs_a_layer_at_which_to_cut(cli, loans, tmp_path):
     blind = ("repair", loans, *QUICK, "--method=blind", "--json")
-    assert rows_rate(cli(*blind, f"--model={FILE}:Residual", "--weights=w.pt").json["after"]) == 0
-    assert (
-        "Use ruler-plus" in cli(*blind, f"--model={FILE}:Embedded", "--set=model.output=logits").err
-    )
+    for name in ("Residual", "Embedded"):
+        saved(name)
+        after = cli(*blind, f"--model={FILE}:{name}", "--weights=w.pt").json["after"]
+        assert after["unfairness"][-1]["proven"]
+    net = "from torch import nn\nnet = nn.Sequential(nn.LayerNorm(4), nn.Linear(4, 2))"
+    (tmp_path / "net.py").write_text(net)
+    assert "Use neutral or ruler-plus" in cli(*blind, "--model=net.py:net").err
 
 
 def test_a_module_that_cannot_be_exported_is_still_repaired(cli, loans, tmp_path):
@@ -88,7 +91,7 @@ def test_a_module_that_cannot_be_exported_is_still_repaired(cli, loans, tmp_path
     report = cli("repair", loans, *options, *QUICK, "--out=a", "--json").json
     assert "no_program" in [each["code"] for each in report["warnings"]]
     assert not (tmp_path / "a/model.pt2").exists()
-    assert cli("estimate", "a", "--json").json == report["after"]
+    assert cli("estimate", "a", "--json").json == unsplit(report["after"])
 
 
 def test_the_scikit_learn_user(cli, loans, tmp_path):
@@ -160,7 +163,11 @@ def test_the_scikit_learn_user(cli, loans, tmp_path):
         ("def make(): return nn.Linear(4, 1).requires_grad_(False)", [], "requires_grad"),
         ("def make(): return nn.Linear(4, 1)", ["--set=model.output=probabilities"], "gives"),
         ("def make(): return nn.BatchNorm1d(4, track_running_stats=False)", [], "other rows"),
-        ("def make(): return nn.BatchNorm1d(4)", ["--engine=fused"], "--engine torch"),
+        (
+            "def make(): return nn.Sequential(nn.LayerNorm(4), nn.Linear(4, 1))",
+            ["--engine=fused"],
+            "--engine torch",
+        ),
     ],
 )
 def test_a_bad_model_is_named(cli, loans, tmp_path, code, options, cause):
@@ -187,7 +194,9 @@ def test_a_bad_model_is_named(cli, loans, tmp_path, code, options, cause):
     ],
 )
 def test_only_a_plain_stack_goes_to_the_fused_engine(layers, probabilities, is_mlp):
-    program = export_program(nn.Sequential(*layers).eval(), torch.ones(8, 4))
+    program = export_program(
+        Adapter(nn.Sequential(*layers).eval(), Signature()), ((torch.ones(8, 4),), {})
+    )
     assert (as_mlp(program, probabilities=probabilities) is not None) == is_mlp
     if layers[0] is not layers[-1]:
         assert entry_layer(program).inputs == 4

@@ -21,7 +21,7 @@ from sklearn.svm import SVC
 from xgboost import XGBClassifier
 
 import ruler_dist
-from tests.cases import QUICK, write_linear
+from tests.cases import QUICK, counted, write_linear
 
 ROWS = 300
 
@@ -211,7 +211,7 @@ def test_a_standalone_export_keeps_its_threshold(cli, loans):
     )
     cli("export", "run", "--standalone", "--output=m.onnx")
     measured = cli("estimate", loans, "--model=m.onnx", "--samples=2000", "--json").json
-    assert measured["unfairness"] == run.json["after"]["unfairness"]
+    assert counted(measured) == counted(run.json["after"])
 
 
 def test_a_module_whose_predict_differs_from_its_scores(people):

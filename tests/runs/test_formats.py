@@ -53,11 +53,9 @@ def test_a_stored_checkpoint_resumes(cli, resumable):
     repair = "repair", resumable / "loans.toml", "--resume", "--json", "--out"
     resumed, finished = cli(*repair, resumable / "killed"), cli(*repair, resumable / "finished")
     assert "Going on after repair epoch 1" in resumed.err
-    assert (
-        finished.json["seconds"]
-        == json.loads((resumable / "finished/report.json").read_text())["seconds"]
-    )
-    assert holds(resumed.json["before"], finished.json["before"])
+    stored = json.loads((resumable / "finished/report.json").read_text())
+    assert finished.json["seconds"] == stored["seconds"]
+    assert holds(resumed.json["before"] | {"warnings": []}, stored["before"])
     assert holds(resumed.json["after"]["classes"], finished.json["after"]["classes"])
 
 

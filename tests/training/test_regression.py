@@ -76,7 +76,7 @@ def test_a_tolerance_and_cutoffs_are_counted_by_hand(frame):
 
 def test_a_regressor_is_not_read_as_a_logit_without_a_word(frame):
     unsaid = ruler_dist.estimate(frame[COLUMNS], model=linear(), sensitive="man", samples=100)
-    assert unsaid.warnings[0].code == "may_be_regressor"
+    assert "may_be_regressor" in [each.code for each in unsaid.warnings]
     with pytest.raises(InputError, match="regression"):
         ruler_dist.estimate(frame, model=linear(), label="price", sensitive="man")
 

@@ -130,7 +130,7 @@ class FusedBackend(Differentiable, Learner):
             getattr(self._adam, name)[...] = array
 
     def optimiser_for_torch(self) -> State:
-        saved = {name: view[..., np.argsort(order)] for name, view, order in self._moments()}
+        saved = {name: view.take(np.argsort(order), -1) for name, view, order in self._moments()}
         steps = np.array(self._adam.steps[0], np.float32)
         return saved | {f"{place}.step": steps for place in range(len(self._views))}
 

@@ -76,8 +76,7 @@ class TorchBackend(Differentiable, Inspectable, Learner):
         self._module: torch.nn.Module
         self._prepare: Callable[[Floats], Any] | None = None
         if isinstance(architecture, MLP):
-            self._module, self._parameters = modules.mlp_module(architecture)
-            self._module.to(self._device)
+            self._module, self._parameters = modules.mlp_module(architecture, self._device)
         else:
             own = modules.build(architecture.builder, device=self._device)
             self._module, self._parameters = Adapter(own, architecture.signature), own.state_dict()

@@ -70,7 +70,7 @@ class Method:
     #: Whether its search needs the gradient of a class by the inputs.
     follows_gradient = False
     #: The default size of a round, which sets how stale the searched weights get.
-    most_batches_per_block, blocks_per_round = 64, 8
+    least_batches_per_block, most_batches_per_block, blocks_per_round = 1, 64, 8
 
     def __init__(self, config: ResolvedConfig, stats: SplitStats) -> None:
         """``stats`` are those of the training rows."""
@@ -115,7 +115,7 @@ class Method:
         size = cls.instance_size
         originals = given.batch_rows - (size and size * room_for(given, size))
         # A block of whole batches wastes no step on a short one.
-        batches = max(1, round(rows / _BLOCKS_PER_EPOCH / originals))
+        batches = max(cls.least_batches_per_block, round(rows / _BLOCKS_PER_EPOCH / originals))
         on_draws = cls.ranks_on_draws or given.max_accuracy_drop is not None
         on_draws |= given.class_constraint and bool(cls.aims)
         epochs, learning_rate, weight_decay = cls.default_length(given, rows)

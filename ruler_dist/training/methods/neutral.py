@@ -18,6 +18,7 @@ from ruler_dist.config.schema import Repair
 from ruler_dist.core.arrays import Array, Floats, Mask, namespace, take
 from ruler_dist.core.errors import refuse
 from ruler_dist.core.randomness import Stream
+from ruler_dist.domain.fills import without_gaps
 from ruler_dist.domain.rows import Rows
 from ruler_dist.evaluation.evaluator import Evaluator
 from ruler_dist.evaluation.neutral_score import SAMPLE_ROWS, fit_averaging
@@ -26,7 +27,6 @@ from ruler_dist.models.cutting import cut_off
 from ruler_dist.models.loading import Network
 from ruler_dist.models.mlp import State
 from ruler_dist.models.proof import prove
-from ruler_dist.models.scorer import without_gaps
 from ruler_dist.models.spec import BlackBoxSpec, ModelSpec
 from ruler_dist.models.wrapper import Averaging, NeutralScore, wrap
 from ruler_dist.runtime.pool import WorkerPool
@@ -40,14 +40,14 @@ _STEPS, _RATE, _SAMPLE_ROWS = 5000, 2e-3, 500_000
 # a row's features that one near it takes from other rows.
 _CANDIDATES, _DRAWN, _SWAPPED = 4, 0.25, 0.25
 _SCORED_AT_ONCE, _SIZING_ROWS, _TRIAL_ROWS = 2048, 1024, 32
-_PAIR_WEIGHT = 5
 
 
 class Neutral(RulerPlus):
     """Where an attribute cannot be cut off, its instances are the pairs of ``ruler-plus``."""
 
     objective, instance_size = Objective(Loss.SOFT_TARGETS, Loss.SOFT_TARGETS), 1
-    most_batches_per_block, blocks_per_round = 8, 32
+    least_batches_per_block, most_batches_per_block, blocks_per_round = 8, 8, 32
+    pair_gain = 5
 
     @classmethod
     def accept(cls, given: Repair, situation: Situation) -> Repair:
@@ -114,7 +114,8 @@ class Neutral(RulerPlus):
         if cut.whole and not self.settings.proxies and prove(network, spec, state)[-1]:
             # The model is its own neutral score, so nothing needs to change.
             return Start(state, Adam(0, {key: 0 * each for key, each in state.items()}), True)
-        return Start(cut.state, Adam(self.settings.weight_decay, scales), cut.whole)
+        is_proven = cut.whole and prove(network, spec, cut.state)[-1]
+        return Start(cut.state, Adam(self.settings.weight_decay, scales), is_proven)
 
     def with_targets(self, rows: Rows, pool: WorkerPool) -> Rows:
         parts = (
@@ -126,8 +127,7 @@ class Neutral(RulerPlus):
     def search(self, replica: Predictor, originals: Rows, stream: Stream) -> SearchedBlock:
         if self.reads_weights:
             block = super().search(replica, originals, stream)
-            instances = block.instances._replace(weights=_PAIR_WEIGHT * block.instances.weights)
-            found = block.found
+            found, instances = block.found, block.instances
         else:
             found, instances = self._idis(replica, originals, stream)
         targets = (

@@ -10,9 +10,14 @@ from ruler_dist.search.pairs import widest_pairs
 from ruler_dist.training.blocks import Examples, SearchedBlock
 from ruler_dist.training.methods.schedules import CosineSchedule
 
+# A class changes only near its boundary, and an amount everywhere, so its gaps must close further.
+_REGRESSION_GAIN = 10
+
 
 class RulerPlus(CosineSchedule):
     objective, instance_size = Objective(instances=Loss.PAIR_GAP), 2
+    #: Multiplies ``pair_weight``.
+    pair_gain = 1
 
     def search(self, replica: Predictor, originals: Rows, stream: Stream) -> SearchedBlock:
         # Every seed gives a pair, so only the originals that head a batch need one.
@@ -25,8 +30,8 @@ class RulerPlus(CosineSchedule):
         pairs = widest_pairs(
             replica, seeds, self.settings.sampled_variants, stream.child("variants")
         )
-        weights = np.full(
-            pairs.shape[:2], self.settings.pair_weight / max(1, self.pairs) / self.scale, np.float32
-        )
+        is_regression = self.objective.originals == Loss.SQUARED_ERROR
+        weight = self.settings.pair_weight * (_REGRESSION_GAIN if is_regression else self.pair_gain)
+        weights = np.full(pairs.shape[:2], weight / max(1, self.pairs) / self.scale, np.float32)
         instances = Examples(pairs, np.zeros_like(weights)[..., None], weights)
         return SearchedBlock(self.labelled(originals), found, instances)
