@@ -1,4 +1,4 @@
-"""Fair Robust Learning: two Gaussians, Adult, three classes of COMPAS, and Bank's rare class."""
+"""Fair Robust Learning: digits, two Gaussians, three classes of COMPAS, Adult, and Bank."""
 
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 import ruler_dist
 from benchmarks import paper
-from benchmarks.tables import SUMMARY, print_table, spread, summary
+from benchmarks.tables import SUMMARY, after, print_table, rate, spread, summary
 
 SEEDS = 5
 DIMENSIONS, THETA, HARD_SIGMA, EASY_SIGMA, RADIUS, SPAN = 4, 1.0, 2.0, 1.0, 0.6, 24
@@ -45,17 +45,13 @@ def print_errors(title, reports, first=None):
         "FRL": [each.after for each in reports],
     }
     rows = [[name, *errors(each)] for name, each in ((first or {}) | models).items()]
-    met = sum(
-        gate.status == "pass"
-        for each in reports
-        for gate in each.gates
-        if gate.name == "class_constraints"
+    print_table(
+        f"{title}. The constraints were met in {met(reports)} of {SEEDS} runs", header, rows
     )
-    print_table(f"{title}. The constraints were met in {met} of {SEEDS} runs", header, rows)
 
 
 def gaussians(seed):
-    """A linear model, as on the slides. A repair needs a sensitive attribute, so one is a coin."""
+    """A linear model, as on the slides."""
     rng = np.random.default_rng(seed)
     hard = rng.random(60_000) < 0.5
     points = np.where(hard, THETA, -THETA) + np.where(hard, HARD_SIGMA, EASY_SIGMA) * rng.normal(
@@ -63,10 +59,7 @@ def gaussians(seed):
     )
     columns = {f"x{n}": each.clip(-SPAN / 2, SPAN / 2) for n, each in enumerate(points)}
     features = {name: {"type": "real", "min": -SPAN / 2, "max": SPAN / 2} for name in columns}
-    features["coin"] = {"type": "integer", "min": 0, "max": 1}
-    table = pa.table(
-        {**columns, "coin": rng.integers(2, size=len(hard)), "y": np.where(hard, "hard", "easy")}
-    )
+    table = pa.table({**columns, "y": np.where(hard, "hard", "easy")})
     frl = {"epsilon": RADIUS / SPAN, "beta": 6, "tau1": 0.02, "tau2": 0.02}
     with tempfile.TemporaryDirectory() as scratch:
         pq.write_table(table, path := f"{scratch}/rows.parquet")
@@ -74,16 +67,63 @@ def gaussians(seed):
             "features": features,
             "hidden": [],
             "frl": frl,
-            "samples": 1000,
             "device": "cpu",
+            "threads": 1,
         }
-        run = ruler_dist.repair(
-            path, label="y", sensitive=["coin"], method="frl", seed=seed, **settings
-        )
+        run = ruler_dist.repair(path, label="y", method="frl", seed=seed, **settings)
         natural = ruler_dist.estimate(
             config=run, weights=run.path / "original.safetensors", robust=True, device="cpu"
         )
     return natural, run.report
+
+
+def digits(seed):
+    """scikit-learn's 8 by 8 images, and a small convolutional network, untrained."""
+    import torch
+    from sklearn.datasets import load_digits
+    from torch import nn
+
+    torch.manual_seed(seed)
+    convolutions = nn.Conv2d(1, 8, 3), nn.ReLU(), nn.Conv2d(8, 16, 3), nn.ReLU()
+    model = nn.Sequential(
+        nn.Unflatten(1, (1, 8, 8)), *convolutions, nn.Flatten(), nn.Linear(256, 10)
+    )
+    images = load_digits(as_frame=True)
+    pixels = {name: {"type": "real", "min": 0, "max": 16, "scale": 16} for name in images.data}
+    settings = {
+        "frl": {"epsilon": 0.1, "pretrain_epochs": 40, "tau1": 0.05, "tau2": 0.1},
+        "epochs": 30,
+    }
+    return ruler_dist.repair(
+        images.frame,
+        label="target",
+        model=model,
+        features=pixels,
+        method="frl",
+        seed=seed,
+        threads=1,
+        **settings,
+    ).report
+
+
+def print_digits(reports):
+    sides = [each.before for each in reports], after(reports)
+    kinds = [(side, kind) for kind in ("natural_error", "robust_error") for side in sides]
+    by_seed = [
+        np.array([[getattr(c, kind) for c in m.classes] for m in side]) for side, kind in kinds
+    ]
+    rows = [[digit, *(spread(each[:, digit]) for each in by_seed)] for digit in range(10)]
+    rows += [
+        [name, *(spread(of(each, axis=1)) for each in by_seed)]
+        for name, of in (("Mean", np.mean), ("Worst", np.max))
+    ]
+    header = ["Digit", "Natural, before", "After", "Robust, before", "After"]
+    print_table(f"Digits. The constraints were met in {met(reports)} of {SEEDS} runs", header, rows)
+
+
+def met(reports):
+    gates = (gate for each in reports for gate in each.gates if gate.name == "class_constraints")
+    return sum(gate.status == "pass" for gate in gates)
 
 
 def compas(seed):
@@ -94,7 +134,12 @@ def compas(seed):
             for name in [*COMPAS, "score_text"]
         }
     )
-    settings = {"classes": ["Low", "Medium", "High"], "samples": 1000, "device": "cpu"}
+    settings = {
+        "classes": ["Low", "Medium", "High"],
+        "samples": 1000,
+        "threads": 1,
+        "gap_parts": False,
+    }
     return ruler_dist.repair(
         table, label="score_text", sensitive=["race"], method="frl", seed=seed, **settings
     ).report
@@ -107,9 +152,12 @@ def main():
         "With `class_constraint`": paper.Trial("bank", {"repair.class_constraint": True}),
     }
     with ProcessPoolExecutor(2) as pool:
+        print_digits(list(pool.map(digits, range(SEEDS))))
         natural, reports = zip(*pool.map(gaussians, range(SEEDS)), strict=True)
         print_errors("Two Gaussians", reports, {"Natural training": natural})
-        print_errors("COMPAS, score_text", list(pool.map(compas, range(SEEDS))))
+        print_errors("COMPAS, score_text", reports := list(pool.map(compas, range(SEEDS))))
+        before = [each.before for each in reports]
+        print(f"\nIDIs among rows: {rate(before, 'data')}, then {rate(after(reports), 'data')}")
         runs = paper.run_all(pool, trials, SEEDS)
     print_errors("Adult", runs.pop("adult"))
     models = {"Original": [each.before for each in runs["`ruler-plus`"]]}

@@ -13,7 +13,7 @@ from ruler_dist.config.files import load_config
 
 
 def trial(dataset, seed, on_validation):
-    overrides = {"repair.method": "neutral"} | (
+    overrides = {"repair.method": "neutral", "estimate.gap_parts": False} | (
         paper.on_validation(dataset) if on_validation else {}
     )
     with paper.Trial(dataset, overrides).finished(seed) as run:

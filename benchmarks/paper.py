@@ -83,7 +83,7 @@ def torch_model(config):
 class Trial:
     dataset: str
     overrides: dict = field(default_factory=dict)
-    resources: Resources = field(default_factory=lambda: Resources(device="cpu"))
+    resources: Resources = field(default_factory=lambda: Resources(device="cpu", threads=1))
 
     def run(self, seed):
         with self.finished(seed) as run:

@@ -2,14 +2,21 @@
 
 import argparse
 from concurrent.futures import ProcessPoolExecutor
-from importlib.util import find_spec
 
 from benchmarks import paper
 from benchmarks.tables import SUMMARY, after, print_table, rate, spread, summary
-from ruler_dist.evaluation.measurement import improvement
 
-METHODS = ["ruler-plus", "ruler", "blind", "pgd"]
-FROM_SCRATCH = {"model.weights": None, "warmup.enabled": False}
+METHODS = {
+    **{
+        f"`{name}`": {"repair.method": name} for name in ("neutral", "ruler-plus", "blind", "ruler")
+    },
+    "`ruler`, NT": {"repair.method": "ruler", "model.weights": None, "warmup.enabled": False},
+    **{
+        f"`augment`, {name}": {"repair.method": "augment", "repair.strategy": name}
+        for name in ("adf", "eidig", "neuronfair")
+    },
+    "`pgd`": {"repair.method": "pgd"},
+}
 LINK = {"attribute": "sex", "feature": "relationship", "values": {"0": 0, "1": 2}}
 
 # The paper's figures for RULER and RULER-NT: accuracy, then each attribute's domain unfairness.
@@ -25,20 +32,20 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--datasets", nargs="+", choices=PRINTED, default=list(PRINTED))
+    parser.add_argument("--sensei", action="store_true", help="Needs '.[benchmarks]'.")
     options = parser.parse_args()
     with ProcessPoolExecutor() as pool:
         for dataset in options.datasets:
-            print_dataset(pool, dataset, options.seeds)
+            print_dataset(pool, dataset, options.seeds, options.sensei)
         if "adult" in options.datasets:
             print_linked(pool, options.seeds)
 
 
-def print_dataset(pool, dataset, seeds):
-    """Table 4 is the domain columns, Table 5 the accuracy, and Table 9 the rows marked NT."""
+def print_dataset(pool, dataset, seeds, with_sensei):
+    """Table 4 is the domain columns, Table 5 the accuracy, and Table 9 the row marked NT."""
     trials = {
-        f"`{method}`{mark}": paper.Trial(dataset, {"repair.method": method, **start})
-        for mark, start in (("", {}), (", NT", FROM_SCRATCH))
-        for method in METHODS
+        name: paper.Trial(dataset, {**settings, "estimate.gap_parts": False})
+        for name, settings in METHODS.items()
     }
     reports = paper.run_all(pool, trials, seeds)
     attributes = paper.config_of(dataset).data.sensitive
@@ -56,36 +63,24 @@ def print_dataset(pool, dataset, seeds):
     rows = [row("Unrepaired", [report.before for report in reports["`ruler`"]])]
     for name, runs in reports.items():
         rows.append(row(name, after(runs), sum(not report.passed for report in runs)))
-    if dataset == "adult" and find_spec("inFairness"):
+    if dataset == "adult" and with_sensei:
         from benchmarks import sensei
 
         (rho, eps), measurements = sensei.run_all(pool, seeds)
         rows.append(row(f"SenSeI, rho {rho:g}, eps {eps:g}", measurements))
-    elif dataset == "adult":
-        print("SenSeI is left out. To add it: pip install '.[benchmarks]'")
     for name, (accuracy, *rates) in zip(("RULER", "RULER-NT"), PRINTED[dataset], strict=True):
         rows.append([f"Paper: {name}", f"{accuracy:.2f}", "", *(f"{r:.2f}" for r in rates), "", ""])
     domain = [f"Domain: {name}" for name in attributes]
     header = ["", "Accuracy", "Balanced", *domain, "Rows, together", "Exits 3"]
     print_table(f"{dataset}: percent, over {seeds} seeds", header, rows)
-    print(f"\nThe worst seeds of `ruler`: {worst(reports['`ruler`'])}.")
-
-
-def worst(reports):
-    falls = [
-        improvement(old, new)
-        for report in reports
-        for old, new in zip(report.before.unfairness, report.after.unfairness, strict=True)
-        if old.population == "domain" and old.count
-    ]
-    accuracy = min(report.after.accuracy for report in reports)
-    return f"accuracy {accuracy:.2%}, and an improvement of {min(falls):.1%} in a domain rate"
 
 
 def print_linked(pool, seeds):
+    settings = {name: METHODS[name] for name in ("`neutral`", "`ruler-plus`", "`blind`")}
+    settings["`neutral`, wrapper"] = METHODS["`neutral`"] | {"repair.form": "wrapper"}
     trials = {
-        f"`{method}`": paper.Trial("adult", {"repair.method": method, "linked": [LINK]})
-        for method in ("ruler-plus", "blind")
+        name: paper.Trial("adult", {**each, "linked": [LINK], "estimate.gap_parts": False})
+        for name, each in settings.items()
     }
     reports = paper.run_all(pool, trials, seeds)
     rows = [["Unrepaired", *summary([report.before for report in reports["`blind`"]])]]

@@ -77,7 +77,7 @@ class World:
         self.merit, self.group = merit[held], group[held]
 
     def repair(self, **settings):
-        settings = {"samples": 20_000, "seed": self.seed, "device": "cpu", **settings}
+        settings = {"samples": 20_000, "seed": self.seed, "device": "cpu", "threads": 1, **settings}
         return ruler_dist.repair(
             self.train, test=self.test, label="y", sensitive=["group"], **settings
         )
@@ -108,6 +108,12 @@ class World:
             agreement,
             np.mean(decisions == self.test["y"]),
         )
+
+    def proxy_part(self, run):
+        """As reported and in truth, for a model without IDIs, and whether it was warned of."""
+        (gap,), codes = run.report.after.gaps, [each.code for each in run.report.after.warnings]
+        part = gap.proxy if gap.group == "favoured" else -gap.proxy
+        return part, self.excess(self.decisions(run)), "proxy_gap" in codes
 
     def unaware_features(self, run):
         """Those of a network that is not given the attribute."""
@@ -144,7 +150,7 @@ def fairlearn_rows(world, biased):
 
 
 def trial(name, seed, everything):
-    world, rows = World(name, seed), {}
+    world, rows, parts = World(name, seed), {}, {}
     for method in METHODS if everything else METHODS[:1]:
         run = world.repair(method=method)
         if not rows:
@@ -154,7 +160,7 @@ def trial(name, seed, everything):
                 run.report.before.unfairness[-1].rate,
                 True,
             )
-        after = run.report.after.unfairness[-1]
+        after, parts[f"`{method}`"] = run.report.after.unfairness[-1], world.proxy_part(run)
         rows[f"`{method}`"] = (
             *world.scores(world.decisions(run), biased),
             after.rate,
@@ -163,7 +169,12 @@ def trial(name, seed, everything):
     run = world.repair(method="neutral", features=features)
     rows["Never saw the attribute"] = *world.scores(world.original_decisions(run), biased), 0, False
     rows["The same, after `neutral`"] = *world.scores(world.decisions(run), biased), 0, False
-    return rows | (dict(fairlearn_rows(world, biased)) if everything else {})
+    if everything:
+        unbiased = World(name, seed, bias=0)
+        parts["`blind`, no bias planted"] = unbiased.proxy_part(unbiased.repair(method="blind"))
+        rows |= dict(fairlearn_rows(world, biased))
+    parts.pop("`ruler`", None)  # It leaves a direct part, so its excess is not its proxy part.
+    return rows, parts
 
 
 def main():
@@ -175,12 +186,22 @@ def main():
     with ProcessPoolExecutor(2) as pool:
         for name in WORLDS:
             one = functools.partial(trial, name, everything=not arguments.neutral_only)
-            trials, lines = list(pool.map(one, range(arguments.seeds))), []
+            (trials, parts), lines = zip(*pool.map(one, range(arguments.seeds)), strict=True), []
             for method in trials[0]:
                 *shares, needs = np.array([each[method] for each in trials], float).T
                 cells = [f"{100 * each.mean():.1f} ± {100 * each.std():.1f}" for each in shares]
                 lines.append([method, *cells, "yes" if needs.any() else "no"])
             print_table(f"{name}, in percent, over {arguments.seeds} seeds", header, lines)
+            print_parts(name, parts)
+
+
+def print_parts(name, trials):
+    lines = []
+    for method in trials[0]:
+        part, truth, warned = 100 * np.array([each[method] for each in trials], float).T
+        cells = (f"{each:.1f}" for each in (part.mean(), truth.mean(), abs(part - truth).max()))
+        lines.append([method, *cells, f"{np.count_nonzero(warned)} of {len(trials)}"])
+    print_table(f"{name}, in points", ["", "Proxy part", "Truth", "Worst error", "Warned"], lines)
 
 
 if __name__ == "__main__":

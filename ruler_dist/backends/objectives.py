@@ -51,21 +51,23 @@ class Batches(NamedTuple):
         """One trainer's part of each batch. The losses of all ``size`` parts sum to the batch's.
 
         Rows are dealt two at a time, which keeps pairs and perturbed copies whole. A trainer that
-        would get no original holds the first ones, at no weight.
+        would get no row of a batch holds its first, at no weight.
         """
         batch = np.repeat(np.arange(len(self.instances)), np.diff(self.starts))
         place = np.arange(len(batch)) - (self.starts[:-1] + self.instances)[batch]
         is_instance = place < 0
         turn = (place + is_instance * self.instances[batch]) // 2
         is_own = turn % size == rank
-        has_none = np.diff(self.starts) - self.instances <= 2 * rank
-        kept = np.flatnonzero(is_own | (has_none[batch] & ~is_instance & (turn == 0)))
+        has_none = np.bincount(batch, is_own) == 0
+        is_first = (turn == 0) & (is_instance == (self.instances[batch] > 0))
+        is_kept = is_own | (has_none[batch] & is_first)
+        kept = np.flatnonzero(is_kept)
         return Batches(
             self.rows[kept],
             self.targets[kept],
             (self.weights * is_own)[kept],
             np.searchsorted(kept, self.starts),
-            np.bincount(batch[is_own & is_instance], minlength=len(self.instances)),
+            np.bincount(batch[is_kept & is_instance], minlength=len(self.instances)),
         )
 
 

@@ -1,5 +1,7 @@
 """The entry point: it turns every way that a command can end into a message and an exit status."""
 
+import atexit
+import gc
 import json
 import sys
 import traceback
@@ -17,6 +19,8 @@ FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    # Python's last collections would walk all that Numba and torch have built, to no purpose.
+    atexit.register(gc.freeze)
     try:
         status = app(arguments, prog_name="ruler-dist", standalone_mode=False) or 0
         # Typer reports Ctrl-C as this status.

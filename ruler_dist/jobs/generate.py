@@ -120,10 +120,9 @@ def generate(
     context = resolve_features(context, given.source if given else None)
     written, notices = Variants(context.config, double=context.double), [*context.notices]
     context = dataclasses.replace(context, config=_narrowed(context.config, options.attributes))
-    engine = "torch" if strategy and strategy.needs_torch else options.engine
-    with open_pool(context, resources, progress, engine) as pool:
+    with open_pool(context, resources, progress, options.engine) as pool:
         loaded = LoadedModel.load(
-            context, BackendOptions(engine, resources.device, pool.gpus), progress
+            context, BackendOptions(options.engine, resources.device, pool.gpus), progress
         )
         loaded, _ = loaded.with_tolerance(
             context.config.model, lambda: context.some_rows(given or context.any_rows())

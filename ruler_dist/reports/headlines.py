@@ -79,6 +79,7 @@ def of_repair(report: Report) -> Verdict:
         for old, new in pairs
     ]
     sentences = wording.proof(after) + sentences + _ratios(after, before)
+    sentences += [_UNMEASURED] * (not after.unfairness)
     if before.accuracy is not None:
         sentences.append(f"Accuracy went from {before.accuracy:.2%} to {after.accuracy:.2%}.")
     if before.rmse is not None and after.rmse is not None:
@@ -105,7 +106,6 @@ def of_repair(report: Report) -> Verdict:
         headline = "met its limits on each class's errors"
         headline += ", but added to individual discrimination" if rose else ""
         sentences.append('"Before" is the adversarially pre-trained model.')
-        sentences += [_UNMEASURED] * (not after.unfairness)
     elif rose:
         tone, headline = "bad", f"added to individual discrimination on {' and '.join(rose)}"
     elif not any(old.count for old, _ in pairs):

@@ -112,8 +112,11 @@ class Rig:
         pages = (Request(f"http://127.0.0.1:{n.metrics_export_port}", None, token) for n in nodes)
         return "".join(urlopen(page).read().decode() for page in pages)
 
-    def kill_at_work(self, command, work, *, whole_node=False):
-        """Kill an actor that is frozen inside ``work``, so that the kill cannot miss."""
+    def kill_at_work(self, command, work, *, nodes=()):
+        """Kill an actor that is frozen inside ``work``, so that the kill cannot miss.
+
+        If it is looked for on some ``nodes``, its whole node goes with it.
+        """
 
         def caught():
             assert command.process.poll() is None, "the command ended before the kill"
@@ -127,7 +130,7 @@ class Rig:
             return None
 
         role = f"ray::{work.partition('.')[0]}"
-        nodes = self.nodes if whole_node else self._cluster.list_all_nodes()
+        whole_node, nodes = bool(nodes), nodes or self._cluster.list_all_nodes()
         candidates = until(
             lambda: [(n, p) for n in nodes for p in self.actors(n) if _title(p).startswith(role)]
         )

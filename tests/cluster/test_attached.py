@@ -6,6 +6,7 @@ import socket
 import subprocess
 from pathlib import Path
 
+import psutil
 import pyarrow.parquet as pq
 import pytest
 
@@ -41,15 +42,23 @@ def unbroken(tmp_path_factory):
     return result(folder / "run")
 
 
-def test_a_submitted_job_spreads_over_the_nodes(rig, loans, tmp_path, unbroken):
-    job = ["job", "submit", f"--address=http://127.0.0.1:{rig.dashboard_port}", "--"]
-    repair = [COMMAND, "repair", loans, *LONG, f"--out={tmp_path / 'run'}"]
-    ray = Path(COMMAND).with_name("ray")
-    done = subprocess.run([ray, *job, *repair], capture_output=True, text=True, timeout=300)
+def test_a_submitted_job_resumes_from_another_copy_of_its_folder(rig, tmp_path, unbroken):
+    (folder := tmp_path / "project").mkdir()
+    write_loans(folder)
+    job = [Path(COMMAND).with_name("ray"), "job", "submit", f"--working-dir={folder}"]
+    job += [f"--address=http://127.0.0.1:{rig.dashboard_port}", "--"]
+    job += [COMMAND, "repair", "loans.toml", *LONG, f"--out={tmp_path / 'run'}", "--resume"]
+    with subprocess.Popen(job, stdout=subprocess.DEVNULL):
+        history = tmp_path / "run" / "history.jsonl"
+        until(lambda: history.exists() and '"repair"' in history.read_text())
+        (driver,) = (p for p in psutil.Process().children(True) if p.name() == "ruler-dist")
+        driver.kill()
+    until(lambda: not rig.actors())
+    (folder / "notes.txt").write_text("Ray unpacks a changed folder at another path.")
+    done = subprocess.run(job, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert re.search(r"^\d{4}-\d\d-\d\dT[\d:+-]+ Repairing 40/40 .* rows/s", done.stdout, re.M)
+    assert re.search(r"^\d{4}-\d\d-\d\dT[\d:+-]+ Going on after repair epoch", done.stdout, re.M)
     assert result(tmp_path / "run") == unbroken
-
     report = json.loads((tmp_path / "run" / "report.json").read_text())
     searched = {node["node"] for node in report["nodes"] if node["blocks"]}
     assert (report["workers"], searched) == (2, {node.node_id for node in rig.nodes})
@@ -59,13 +68,36 @@ def test_a_submitted_job_spreads_over_the_nodes(rig, loans, tmp_path, unbroken):
     assert report["bottleneck"] in (*WORK, "driver")
 
 
+def test_two_trainers_outlive_the_loss_of_one(rig, loans, tmp_path):
+    repair = ("repair", loans, *LONG, "--epochs=20", "--trainers=2")
+    run(*repair, "--out=alone", cwd=tmp_path)
+    command = Command(*repair, "--address", rig.address, "--out=run", cwd=tmp_path)
+    command.wait_for("Repairing")
+    rig.kill_at_work(command, WORK["trainer"])
+    command.wait_for("Lost trainer")
+    assert command.finish()[1]["time"][-1]["actors"] == 2
+    assert result(tmp_path / "run") == result(tmp_path / "alone")
+
+
+def test_a_node_that_joins_gets_work(rig, loans, tmp_path):
+    weights = write_linear(tmp_path / "w.safetensors", [0.4, 2, 1 / 6, -1], -5.8)
+    options = ("--weights", weights, "--samples=1e12", "--device=cpu", "--address", rig.address)
+    command = Command("estimate", loans, *options, cwd=tmp_path)
+    command.wait_for("Measuring")
+    rig.add_node(num_gpus=1)
+    command.wait_for("grown, to 3 workers")
+    rig.kill_at_work(command, "Generator.tally", nodes=rig.nodes[-1:])
+    command.process.kill()
+    command.process.communicate()
+
+
 def test_a_repair_outlives_each_role_and_a_node(rig, loans, tmp_path, unbroken):
     command = Command("repair", loans, *LONG, "--address", rig.address, "--out=run", cwd=tmp_path)
     command.wait_for("Repairing")
     for role, work in WORK.items():
         rig.kill_at_work(command, work)
         command.wait_for(f"Lost {role}")
-    rig.kill_at_work(command, WORK["generator"], whole_node=True)
+    rig.kill_at_work(command, WORK["generator"], nodes=rig.nodes)
     _, report = command.finish()
     assert result(tmp_path / "run") == unbroken
     assert report["recoveries"] >= 4
@@ -81,7 +113,7 @@ def test_an_estimate_outlives_a_generator_and_a_node(rig, loans, tmp_path, monke
     command.wait_for("Measuring")
     rig.kill_at_work(command, "Generator.tally")
     command.wait_for("Lost generator")
-    rig.kill_at_work(command, "Generator.tally", whole_node=True)
+    rig.kill_at_work(command, "Generator.tally", nodes=rig.nodes)
     assert command.finish() == alone
     assert json.loads((tmp_path / "out" / "workload.json").read_text())["recoveries"] >= 2
 

@@ -14,9 +14,12 @@ import psutil
 import pyarrow.parquet as pq
 import pytest
 
+from ruler_dist.core.progress import Progress
 from ruler_dist.runtime.cluster import Needs
 from ruler_dist.runtime.local import local_ray
-from ruler_dist.runtime.resources import share_of
+from ruler_dist.runtime.pool import WorkerPool
+from ruler_dist.runtime.resources import Resources, share_of
+from ruler_dist.training.fusion import Fusion
 from tests.cases import COMMAND, QUICK, loans_table, with_cell, write_linear
 from tests.cluster.rig import run
 
@@ -146,3 +149,14 @@ def test_ctrl_c_leaves_no_process(loans, tmp_path, moment, send):
     assert not marked(mark)
     assert not [p for p in started if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
     assert (tmp_path / "a").exists() == (moment == "training")
+
+
+def test_each_generator_gets_a_gpu_of_its_own(monkeypatch):
+    class Idle:
+        """It only takes its place."""
+
+    monkeypatch.setattr("ruler_dist.runtime.pool.count_gpus", lambda: 3)
+    with WorkerPool(Idle, Resources(3), Progress(), uses_gpus=True, others=1) as pool:
+        pool.add(Fusion, on_gpu=True)
+        pool.setup({})
+        assert sorted(each.place.gpus for each in pool.workers) == [("0",), ("1",), ("2",)]

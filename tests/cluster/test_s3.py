@@ -1,23 +1,13 @@
 """Data and runs on a real S3 server: SeaweedFS, on loopback."""
 
-import json
-import os
-import shutil
-import subprocess
-import sys
-from contextlib import suppress
-
 import pytest
-from pyarrow import fs
 
+from ruler_dist.core import retrying
 from ruler_dist.core.storage import Location
 from ruler_dist.reports import checkpoint
 from tests.cases import QUICK
-from tests.cluster.rig import is_isolated, run, until
-
-WEED = shutil.which("weed", path=f"{sys.prefix}/seaweed/bin{os.pathsep}{os.environ['PATH']}")
-# The network is the tests' own, so the server's usual ports are free.
-ENDPOINT = "http://127.0.0.1:8333"
+from tests.cluster.rig import is_isolated, run
+from tests.cluster.store import WEED, s3_server
 
 pytestmark = pytest.mark.skipif(
     not (WEED and is_isolated()), reason="needs SeaweedFS, and a network of loopback alone"
@@ -26,33 +16,8 @@ pytestmark = pytest.mark.skipif(
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("s3")
-    keys = {"accessKey": "tester", "secretKey": "very-secret"}
-    user = {"name": "tester", "credentials": [keys], "actions": ["Admin", "Read", "Write", "List"]}
-    (folder / "users.json").write_text(json.dumps({"identities": [user]}))
-    options = ["-ip=127.0.0.1", "-master.volumeSizeLimitMB=16", "-s3.config=users.json"]
-    process = subprocess.Popen(
-        [WEED, "server", "-s3", "-dir=.", *options], cwd=folder, stderr=subprocess.DEVNULL
-    )
-
-    def make_bucket():
-        with suppress(OSError):
-            store = fs.S3FileSystem(endpoint_override=ENDPOINT, allow_bucket_creation=True)
-            store.create_dir("bank")
-            return True
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AWS_ACCESS_KEY_ID", keys["accessKey"])
-        patch.setenv("AWS_SECRET_ACCESS_KEY", keys["secretKey"])
-        patch.setenv("AWS_ENDPOINT_URL", ENDPOINT)
-        patch.setenv("AWS_REGION", "us-east-1")
-        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        try:
-            until(make_bucket, seconds=60)
-            yield
-        finally:
-            process.kill()
-            process.wait()
+    with s3_server(tmp_path_factory.mktemp("s3")) as relay:
+        yield relay
 
 
 @pytest.fixture
@@ -98,3 +63,20 @@ def test_a_wrong_key_is_a_clear_error_that_does_not_show_it(cli, repair):
     outcome = cli(*repair, "--set=data.train=s3://tester:not-this@bank/loans", "--json")
     assert (outcome.status, outcome.json["error"]["code"]) == (2, "bad_file")
     assert "not-this" not in outcome.out + outcome.err
+
+
+@pytest.mark.parametrize("method", ["HEAD", "GET", "PUT", "DELETE"])
+def test_a_store_that_answers_503_is_waited_for(cli, repair, server, method):
+    short, refused = (*repair, "--set=warmup.max_epochs=2", "--json"), server.refused
+    local = cli(*short, "--out=local").json
+    server.fail(2, method)
+    remote = cli(*short, "--set=data.train=s3://bank/loans", f"--out=s3://bank/{method}").json
+    assert (remote["after"], server.refused > refused) == (local["after"], True)
+
+
+def test_a_store_that_stays_down_is_no_damaged_file(cli, repair, server, monkeypatch):
+    monkeypatch.setattr(retrying, "PATIENCE_SECONDS", 0.5)
+    server.fail(60, "GET")
+    outcome = cli(*repair, "--set=data.train=s3://bank/loans/0.parquet", "--json")
+    server.fail(0)
+    assert (outcome.status, outcome.json["error"]["code"]) == (1, "store_unavailable")

@@ -1,3 +1,6 @@
+import dataclasses
+from types import SimpleNamespace
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.dataset as ds
@@ -99,3 +102,22 @@ def test_splits_share_no_row_and_lose_none(loans, reader, tmp_path):
     assert listed(Catalog(data).select("test", 1), reader) != splits[2]
     pq.write_table(loans_table(), tmp_path / "loans.parquet", row_group_size=123)
     assert listed(Catalog(data).select("test", 0), reader) == splits[2]
+
+
+def test_a_shard_that_fails_midway_gives_each_row_once(monkeypatch):
+    monkeypatch.setattr("ruler_dist.core.retrying._FIRST_PAUSE", 0)
+    table, failures = pa.table({"id": range(9)}), [2, 1]
+
+    def to_batches(**_):
+        for number, batch in enumerate(table.to_batches(3)):
+            if failures and number == failures[-1]:
+                raise OSError(f"AWS Error SLOW_DOWN during GetObject {failures.pop()}")
+            yield batch
+
+    (shard,) = Source.of_table(table, "the rows").shards
+    read = dataclasses.replace(shard, fragment=SimpleNamespace(to_batches=to_batches)).batches(None)
+    assert [(b["id"][0].as_py(), origin.first_row) for b, origin in read] == [
+        (0, 0),
+        (3, 3),
+        (6, 6),
+    ]

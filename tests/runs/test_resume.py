@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from ruler_dist.reports import checkpoint
-from tests.cases import loans_table, result, with_cell, write_linear
+from tests.cases import loans_table, result, with_cell, write_linear, write_loans
 
 SHORT = ("--epochs=2", "--samples=2000", "--set=warmup.max_epochs=2", "--device=cpu", "--json")
 FRL = ("--method=frl", "--set=frl={pretrain_epochs=1, tau1=0, tau2=0, mode='both'}")
@@ -167,3 +167,19 @@ def test_an_estimate_refuses_a_changed_file_or_option(cli, estimate, remains, tm
     pq.write_table(loans_table(10), tmp_path / "rows" / "2.parquet")
     _, code, message = error_of(cli(*estimate, killed[3]))
     assert (code, "2.parquet has changed" in message) == ("data_changed", True)
+
+
+@pytest.mark.parametrize("command", ["repair", "estimate"])
+def test_work_goes_on_from_a_copy_of_its_folder(cli, tmp_path, monkeypatch, command):
+    def run_in(name, rows):
+        (folder := tmp_path / name).mkdir()
+        write_loans(folder, loans_table(rows))
+        write_linear(folder / "w.safetensors", [0.4, 2, 1 / 6, -1], -5.8)
+        monkeypatch.chdir(folder)
+        options = "--weights=w.safetensors", "--samples=100", "--set=repair.epochs=1", "--resume"
+        return cli(command, "loans.toml", *options, f"--out={tmp_path / 'out'}", "--json").json
+
+    first = run_in("first", 500)
+    shutil.rmtree(tmp_path / "first")
+    assert run_in("copy", 500) == first
+    assert run_in("changed", 501)["error"]["code"] == "data_changed"

@@ -11,6 +11,7 @@ from ruler_dist.search.strategies import STRATEGIES, walk
 from ruler_dist.search.strategies.adf import Adf, from_clusters
 from ruler_dist.search.strategies.base import SearchContext, SearchSpec
 from ruler_dist.search.strategies.eidig import Eidig
+from ruler_dist.search.strategies.sg import negated_paths
 from tests.cases import plain_logits, plain_predictions, plain_variants, random_case
 
 
@@ -90,3 +91,11 @@ def test_seen_is_a_set():
     new = np.concatenate([at + seen.add(rows[at : at + 1000]) for at in range(0, 40_000, 1000)])
     assert new.tolist() == sorted(np.unique(rows[:, [0, 1, 3]], axis=0, return_index=True)[1])
     assert seen.count == len(new)
+
+
+def test_sg_negates_each_test_of_a_seeds_path():
+    """The answer changes where x is over 6 or y under 3."""
+    grid = np.stack(np.meshgrid(np.arange(10), np.arange(10)), -1).reshape(1, -1, 2)
+    differs = (grid[..., 0] > 6) | (grid[..., 1] < 3)
+    found = negated_paths(np.array([[2.0, 8]]), grid.astype(float), differs)
+    assert sorted(found.tolist()) == [[2, 2], [7, 8]]

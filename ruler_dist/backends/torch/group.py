@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any, cast
 
+import torch
 from torch import Tensor, distributed
 from torch._C._distributed_c10d import Store
 
@@ -28,6 +29,7 @@ class Group:
             self._gloo = gloo(self._store, rank, size, options)
         except RuntimeError as error:
             raise LostError(f"The trainers could not connect to each other: {error}") from None
+        self.add_up(torch.zeros(1))  # Once all have come this far, none reads the board again.
         for name in self._store.written:
             del board[name]
 

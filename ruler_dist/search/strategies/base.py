@@ -3,14 +3,15 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from ruler_dist.backends.ascent import Budget
-from ruler_dist.backends.base import Predictor
+from ruler_dist.backends.base import Inspectable, Predictor
 from ruler_dist.backends.idis import Pairs, pair_up, rows_for
+from ruler_dist.backends.placement import BUILDING, build_replica
 from ruler_dist.core.arrays import Floats, Ints
 from ruler_dist.core.randomness import Stream
 from ruler_dist.domain.axes import Domain
@@ -66,6 +67,10 @@ class SearchSpec:
     deadline: float
 
     def __call__(self, replica: Predictor, number: int) -> SearchResult:
+        if self.strategy.needs_torch and not isinstance(replica, Inspectable):
+            in_torch = replace(replica.spec.placement, engine="torch")
+            with BUILDING:
+                replica = build_replica(replace(replica.spec, placement=in_torch))
         replica.load(self.state)
         context = SearchContext(self, replica, number)
         with suppress(_EnoughError):

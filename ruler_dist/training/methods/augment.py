@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Iterator
+from typing import cast
 
 import numpy as np
 from msgspec.structs import replace
@@ -34,7 +35,6 @@ from ruler_dist.training.methods.schedules import CosineSchedule
 _IDIS, _MOST_SEARCHES, _VOTERS = 50_000, 256, 5
 # A search finds its IDIs close together, so none may supply more than this.
 _IDIS_PER_SEARCH = 5000
-_USUAL_STRATEGY: StrategyName = "adf"
 
 
 class Augment(CosineSchedule):
@@ -44,13 +44,11 @@ class Augment(CosineSchedule):
     def accept(cls, given: Repair, situation: Situation) -> Repair:
         if situation.is_regression:
             refuse("augment labels its IDIs by a vote on their class. Use --method neutral.")
-        strategy = STRATEGIES.get(name := given.strategy or _USUAL_STRATEGY)
-        given = replace(super().accept(given, situation), strategy=name)
-        return replace(given, engine="torch") if strategy and strategy.needs_torch else given
+        return replace(super().accept(given, situation), strategy=given.strategy or "adf")
 
     def check(self, network: Network, spec: ModelSpec, sample: Rows) -> None:
         super().check(network, spec, sample)
-        self._strategy = STRATEGIES.get(self.settings.strategy or _USUAL_STRATEGY)
+        self._strategy = STRATEGIES.get(cast(StrategyName, self.settings.strategy))
         if self._strategy is not None and self._strategy.follows_gradient:
             spec.check_gradient()
 
