@@ -1,14 +1,24 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: demo test lint install
+.PHONY: demo test test-slow gpu lint install
 
 demo: install
 	$(BIN)/ruler-dist repair --demo --workers 2
 
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(PYTEST) -m "not ray and not slow"
+	@echo "The deselected tests start Ray or a store, or train a library's model: make test-slow"
+
+test-slow: install
+	$(PYTEST) -m "ray or slow"
+
+gpu: install
+	$(BIN)/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and "No GPU is found.")'
+	$(BIN)/pytest -m gpu
+	$(BIN)/python -m benchmarks.speed --device cuda original embedded search step
 
 lint: install
 	$(BIN)/ruff check .

@@ -5,7 +5,6 @@ Memory is the PSS summed over the command and all its descendants, which counts 
 
 import json
 import subprocess
-import sys
 import tempfile
 import time
 from contextlib import suppress
@@ -28,11 +27,8 @@ def summed_pss(root):
 
 def repair(method, workers):
     with tempfile.TemporaryDirectory() as out:
-        command = [
-            *(Path(sys.executable).with_name("ruler-dist"), "repair", "--device=cpu"),
-            *(paper.folder("adult") / "config.toml", "--weights", paper.published("adult")),
-            *(f"--method={method}", f"--workers={workers}", f"--out={out}"),
-        ]
+        options = f"--method={method}", f"--workers={workers}", f"--out={out}"
+        command = paper.adult_command("repair", *options)
         start, peak = time.perf_counter(), 0
         process = psutil.Popen(command, stdout=subprocess.DEVNULL)
         while process.poll() is None:

@@ -1,6 +1,8 @@
 """The paper's data, and repairs on it. docs/results.md says where the files come from."""
 
+import inspect
 import os
+import statistics
 import sys
 import tempfile
 from contextlib import contextmanager
@@ -79,6 +81,29 @@ def torch_model(config):
     return model
 
 
+@contextmanager
+def trained(kind):
+    """One of the ``networks``, trained on Adult, with the overrides that name it."""
+    torch.manual_seed(0)
+    model, rows = kind(), training_rows(config_of("adult"))
+    features, labels = torch.tensor(rows.features), torch.tensor(rows.labels).float()
+    optimiser = torch.optim.Adam(model.parameters(), 2e-3)
+    for batch in torch.cat([torch.randperm(len(labels)) for _ in range(3)]).split(256):
+        optimiser.zero_grad()
+        nn.BCEWithLogitsLoss()(model(features[batch])[:, 0], labels[batch]).backward()
+        optimiser.step()
+    with tempfile.TemporaryDirectory() as scratch:
+        torch.save(model.state_dict(), weights := f"{scratch}/weights.pt")
+        code = f"{inspect.getfile(kind)}:{kind.__name__}"
+        yield model.eval(), {"model.model": code, "model.weights": weights}
+
+
+def adult_command(name, *options):
+    program = Path(sys.executable).with_name("ruler-dist")
+    source = folder("adult") / "config.toml", "--weights", published("adult")
+    return [*map(str, (program, name, *source, "--device=cpu", *options))]
+
+
 @dataclass
 class Trial:
     dataset: str
@@ -105,3 +130,11 @@ def run_all(pool, trials, seeds):
         for key, trial in trials.items()
     }
     return {key: [future.result() for future in each] for key, each in futures.items()}
+
+
+def epoch_seconds(resources, overrides, epochs=4):
+    """The median epoch of a real repair, with its validation, but for the first and the last."""
+    overrides = {"repair.epochs": epochs, "estimate.samples": 1000, **overrides}
+    with Trial("adult", overrides, resources).finished() as run:
+        rows, lines = run.read_report().rows["train"], run.read_history()[-epochs:]
+    return statistics.median(rows / each.rows_per_second for each in lines[1:-1])

@@ -1,4 +1,4 @@
-"""The baselines: what a competent torch user would write, for a one-logit Linear/ReLU stack."""
+"""The baselines: what a competent torch user would write, for a network with one logit."""
 
 import itertools
 import math
@@ -21,9 +21,12 @@ class Plain:
         )
         self.reach = torch.ones_like(self.low)
         self.reach[self.columns] = math.inf
-        self.layers = [(each.weight, each.bias) for each in model[::2]]
+        is_stack = isinstance(model, torch.nn.Sequential)
+        self.layers = [(each.weight, each.bias) for each in model[::2]] if is_stack else None
 
     def logits(self, x):
+        if self.layers is None:
+            return self.model(x.reshape(-1, x.shape[-1])).view(x.shape[:-1])
         for weight, bias in self.layers[:-1]:
             x = functional.linear(x, weight, bias).relu_()
         return functional.linear(x, *self.layers[-1])[..., 0]
@@ -53,7 +56,7 @@ class Plain:
         return bool(answers.any()) and not answers.all()
 
     def optimiser(self):
-        return torch.optim.Adam(self.model.parameters(), lr=3e-3, weight_decay=5e-4)
+        return torch.optim.Adam(self.model.parameters(), lr=3e-3, weight_decay=5e-4, fused=True)
 
     def train_step(self, optimiser, rows, labels):
         optimiser.zero_grad()
@@ -76,6 +79,20 @@ class Plain:
             if answer != first:
                 return
 
+    def batched_algorithm_1(self, rows, labels, steps=10):
+        """Where each row's search ends, and whether its answer has changed there."""
+        low, high = self.low.maximum(rows - self.reach), self.high.minimum(rows + self.reach)
+        first = None
+        for steps_left in reversed(range(steps + 1)):
+            logits = self.logits(rows := rows.detach().requires_grad_())
+            first = logits > 0 if first is None else first
+            flipped = (logits > 0) != first
+            if steps_left:
+                loss = functional.binary_cross_entropy_with_logits(logits, labels, reduction="sum")
+                moved = (rows + torch.autograd.grad(loss, rows)[0].sign()).clamp(low, high)
+                rows = rows.where(flipped[:, None], moved)
+        return rows.detach().cpu(), flipped.cpu()
+
     def instance(self, row, label):
         return next((point for point, _, flipped in self.algorithm_1(row, label) if flipped), None)
 
@@ -92,7 +109,7 @@ class Plain:
                 self.train_step(optimiser, *map(torch.stack, zip(*batch, strict=True)))
                 batch, instances = [], 0
 
-    def context(self, rows, labels, seconds, restarts=32):
+    def search(self, rows, labels, seconds, restarts=32):
         """The ``ruler`` strategy, a row at a time: its distinct IDIs."""
         found, deadline = set(), time.perf_counter() + seconds
         free = [column for column in range(rows.shape[1]) if column not in self.columns]

@@ -1,70 +1,84 @@
 """What more workers would give, worked out from costs that are measured here. Not a cluster run.
 
-Roles overlap, so an epoch takes as long as its slowest: the search, shared among the generators
-that can be in flight; fusion; the trainer; or the driver's calls. Transfers and the
-validation, which is small beside large data, are left out.
+Roles overlap, so a repair takes as long as its slowest: the search, shared among the generators
+that can be in flight; fusion; the trainers; or the driver's calls. A step of several trainers takes
+its share of one trainer's, plus an all-reduce. The network between the nodes is left out.
 """
 
 import math
+import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pyarrow.parquet as pq
+import torch
 
 from benchmarks import paper
 from benchmarks.tables import print_table
+from benchmarks.timing import call, seconds
+from ruler_dist.backends.torch.group import Group
 from ruler_dist.config.schema import Repair
+from ruler_dist.core.progress import Progress
 from ruler_dist.domain.variants import Variants
 from ruler_dist.evaluation.counts import draw_starts
-from ruler_dist.runtime.cluster import Needs
-from ruler_dist.runtime.local import local_ray
+from ruler_dist.runtime.pool import WorkerPool
+from ruler_dist.runtime.resources import Resources
 from ruler_dist.training.generator import Generator
 from ruler_dist.training.methods import METHODS
 
-WORKERS = (8, 64, 512)
-NETWORKS = {"1,600": ([30, 20, 15, 15, 10], 20, 10**6), "1 million": ([1000, 1000], 1, 20_000)}
+WORKERS, BATCH_ROWS = (8, 64, 512), 1024
+NETWORKS = {
+    "1,600": ([30, 20, 15, 15, 10], 20, 10**6, [1]),
+    "1 million": ([700] * 3, 1, 2000, [1, 8]),
+}
 
 
-def ray_costs():
-    """The seconds to start and end Ray with two generators, and of one small call."""
-    start = time.perf_counter()
-    with local_ray(2, 0) as cluster:
-        actors = [cluster.spawn(Generator, Needs(1)) for _ in range(2)]
-        for actor in actors:
-            cluster.get(actor.place())
-        ready, spent = time.perf_counter(), time.process_time()
-        for _ in range(500):
-            for answer in [actor.call(Generator.work) for actor in actors * 4]:
-                cluster.get(answer)
-        call, calling = (time.process_time() - spent) / 4000, time.perf_counter() - ready
-    return time.perf_counter() - start - calling, call
+def start_up():
+    """What two workers add to a command that has next to no work."""
+    with tempfile.TemporaryDirectory() as out:
+        quick = paper.adult_command("repair", "--epochs=1", "--samples=100", "--out")
+        alone, on_ray = (
+            seconds(lambda n=n: call([*quick, f"{out}/{n}", f"--workers={n}"])) for n in (0, 2)
+        )
+    return on_ray - alone
 
 
-def repair_row(method, hidden, epochs, call):
+def call_seconds(tasks=4000):
+    """The driver's processor time for a task on real actors."""
+    with WorkerPool(Generator, Resources(2, "cpu"), Progress(), uses_gpus=False, others=0) as pool:
+        pool.setup({Generator: paper.replica_of(paper.config_of("adult")).spec})
+        spent = time.process_time()
+        sum(pool.map(Generator.perform, lambda _, task: task, range(tasks)))
+        return (time.process_time() - spent) / tasks
+
+
+def all_reduce_seconds(board, rank, repeats=100):
+    """Of a million numbers between two members. A long ring takes about twice that."""
+    group, numbers = Group(board, rank, 2, "127.0.0.1"), torch.zeros(10**6)
+    return seconds(lambda: [group.add_up(numbers) for _ in range(repeats)]) / repeats
+
+
+def measured(hidden, epochs, draws):
+    """The seconds of each role for a row of `ruler-plus`, and those of a draw."""
     settings = {"model.weights": None, "model.hidden": hidden, "warmup.enabled": False}
-    settings |= {"repair.method": method, "repair.epochs": epochs, "estimate.samples": 64}
-    report = paper.Trial("adult", settings | {"repair.validation_draws": 64}).run(0)
-    rows, busy = report.rows["train"] * epochs, {t.role: t.busy_seconds for t in report.time}
-    busy["generator"] = report.generators[0].search_seconds
-    large = METHODS[method].resolve(Repair(), 10**7, 1)
-    calls = rows / large.block_rows * (1 + 3 / large.blocks_per_round) * call
-    in_flight = large.blocks_per_round * (large.lag + 1)
-    limits = {**busy, "generator": busy["generator"] / in_flight, "driver": calls}
-    alone = sum(busy.values())
-
-    def seconds(workers):
-        return max(busy["generator"] / workers, *limits.values())
-
-    speeds = [f"{alone / seconds(workers):.1f}" for workers in WORKERS]
-    return rows / alone, speeds, max(limits, key=limits.get), (alone - seconds(8)) / rows
-
-
-def estimate_row(hidden, draws, call):
-    settings = {"model.weights": None, "model.hidden": hidden, "warmup.enabled": False}
-    settings |= {"repair.method": "blind", "repair.epochs": 1, "estimate.samples": draws}
-    (work,) = paper.Trial("adult", settings | {"repair.validation_draws": 64}).run(0).generators
-    each = work.measure_seconds / work.measured_rows
-    calling = call / draw_starts(Variants(paper.config_of("adult")), 10**9).step
-    speeds = [f"{each / max(each / workers, calling):.0f}" for workers in WORKERS]
-    limit = "driver" if calling > each / WORKERS[-1] else "generator"
-    return 1 / each, speeds, limit, each - max(each / 8, calling)
+    settings |= {
+        "repair.epochs": epochs,
+        "repair.batch_rows": BATCH_ROWS,
+        "repair.validation_draws": 64,
+    }
+    settings |= {"estimate.samples": draws, "estimate.gap_parts": False}
+    with tempfile.TemporaryDirectory() as scratch:  # Measuring is not what is timed.
+        for split in ("validation", "test"):
+            settings[f"data.{split}"] = path = f"{scratch}/{split}.parquet"
+            pq.write_table(pq.read_table(paper.folder("adult") / f"{split}.parquet")[:64], path)
+        report = paper.Trial("adult", settings).run(0)
+    (work,), rows = report.generators, report.rows["train"] * epochs
+    busy = {each.role: each.busy_seconds for each in report.time} | {
+        "generator": work.search_seconds
+    }
+    return {
+        role: each / rows for role, each in busy.items()
+    }, work.measure_seconds / work.measured_rows
 
 
 def rounded(number):
@@ -72,16 +86,38 @@ def rounded(number):
 
 
 def main():
-    (start_up, call), rows = ray_costs(), []
-    print(f"Ray starts and ends in {start_up:.1f} s. A call costs the driver {1e3 * call:.2f} ms.")
-    for weights, (hidden, epochs, draws) in NETWORKS.items():
-        works = {f"`{m}`": repair_row(m, hidden, epochs, call) for m in ("ruler-plus", "ruler")}
-        works["Estimate"] = estimate_row(hidden, draws, call)
-        for work, (speed, speeds, limit, saved) in works.items():
-            even = rounded(start_up / saved) if saved > 0 else "never"
-            rows.append([weights, work, rounded(speed), *speeds, limit, even])
-    header = ["Weights", "Work", "Rows/s, one process", *map(str, WORKERS), "Limit", "Break-even"]
-    print_table("Projected speed, as a multiple of one process", header, rows)
+    fixed, each_call, board, rows = start_up(), call_seconds(), {}, []
+    with ThreadPoolExecutor(2) as pool:
+        exchange = max(pool.map(all_reduce_seconds, [board] * 2, range(2)))
+    print(
+        f"Ray adds {fixed:.1f} s. A call: {1e3 * each_call:.2f} ms. "
+        f"An all-reduce: {1e3 * exchange:.1f} ms."
+    )
+    large = METHODS["ruler-plus"].resolve(Repair(batch_rows=BATCH_ROWS), 10**7, 1)
+    in_flight, originals = large.blocks_per_round * (large.lag + 1), BATCH_ROWS * (1 - large.eta)
+    task_draws = draw_starts(Variants(paper.config_of("adult")), 10**9).step
+
+    def add(weights, work, alone, shared, limits):
+        spans = [max(shared / workers, *limits.values()) for workers in WORKERS]
+        limit = max(limits, key=limits.get) if spans[-1] > shared / WORKERS[-1] else "generator"
+        speeds = (f"{alone / each:.3g}" for each in spans)
+        rows.append(
+            [weights, work, rounded(1 / alone), *speeds, limit, rounded(fixed / (alone - spans[0]))]
+        )
+
+    for weights, (hidden, epochs, draws, counts) in NETWORKS.items():
+        busy, draw = measured(hidden, epochs, draws)
+        add(weights, "Estimate", draw, draw, {"driver": each_call / task_draws})
+        for count in counts:
+            limits = busy | {
+                "generator": busy["generator"] / in_flight,
+                "trainer": busy["trainer"] / count + 2 * (count - 1) / count * exchange / originals,
+                "driver": each_call * (1 + (2 + count) / large.blocks_per_round) / large.block_rows,
+            }
+            work = f"`ruler-plus`, {count} trainer{'s' * (count > 1)}"
+            add(weights, work, sum(busy.values()), busy["generator"], limits)
+    header = ["Weights", "Work", "Rows/s, one core", *map(str, WORKERS), "Limit", "Break-even"]
+    print_table("Projected speed, as a multiple of one core", header, rows)
 
 
 if __name__ == "__main__":

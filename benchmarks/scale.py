@@ -1,9 +1,8 @@
-"""A repair epoch and a data estimate at 2 and 20 million rows, on two Ray workers. Linux only.
+"""Repairs and a data estimate at 2 and 20 million rows, on two Ray workers. Linux only.
 
 The rows are Adult's, drawn again and again, and sorted by label. Private memory is the USS.
 """
 
-import json
 import tempfile
 import time
 from collections import defaultdict
@@ -33,9 +32,13 @@ def write_rows(path, rows):
 
 def commands(data):
     given = (paper.folder("adult") / "config.toml", "--weights", paper.published("adult"))
-    repair = ("repair", *given, f"--set=data.train={data}", "--epochs=1", "--samples=1e4")
+    repair = ("repair", *given, f"--set=data.train={data}")
+    label, sensitive = (settings := paper.config_of("adult").data).label, list(settings.sensitive)
+    alone = f"--set=data={{train = '{data}', label = '{label}', sensitive = {sensitive}}}"
     return {
-        "Repair": repair,
+        "`neutral`": (*repair, "--method=neutral"),
+        "`neutral`, testing on a fifth of them": (*repair, alone, "--method=neutral"),
+        "A streamed epoch of `ruler-plus`": (*repair, "--epochs=1", "--samples=1e4"),
         "Estimate": ("estimate", *given, f"--data={data}", "--population=data"),
     }
 
@@ -81,15 +84,18 @@ def main():
             write_rows(data := Path(folder, f"{size}.parquet"), size)
             for name, arguments in commands(data).items():
                 result, seconds, peaks = watch(arguments, folder)
-                epoch = ""
-                if name == "Repair":
-                    line = json.loads(Path(folder, result["run"], "history.jsonl").read_text())
-                    epoch = f"{size / line['rows_per_second']:.1f} s"
+                quality = "", ""
+                if "neutral" in name:
+                    assert result["after"]["unfairness"][-1]["proven"]
+                    needless = result["changes"]["needless"] / result["changes"]["rows"]
+                    quality = f"{result['after']['accuracy']:.2%}", f"{needless:.3%}"
                 memory = [f"{peaks[role] / 1e6:.0f} MB" if peaks[role] else "" for role in ROLES]
-                rows.append([name, f"{size:,}", f"{seconds:.0f} s", epoch, *memory])
-        header = ["Work", "Rows", "Command", "Epoch", *ROLES]
+                rows.append([name, f"{size:,}", f"{seconds:.0f} s", *quality, *memory])
+        header = ["Work", "Rows", "Command", "Accuracy", "Needless", *ROLES]
         print_table("Time and peak private memory", header, sorted(rows, key=lambda row: row[0]))
-        early, late = store_behind_a_frozen_trainer(commands(data)["Repair"], folder)
+        early, late = store_behind_a_frozen_trainer(
+            commands(data)["A streamed epoch of `ruler-plus`"], folder
+        )
     print(
         f"\nBehind a frozen trainer: {early / 1e6:.1f} MB after 5 s, {late / 1e6:.1f} after 20 s."
     )

@@ -1,19 +1,23 @@
-"""Fifty seeded kills during repairs on a head and two nodes, against the unbroken runs' bytes.
+"""Seeded mishaps during repairs on a head and two nodes, against the unbroken runs' bytes.
 
-An actor or a node is killed inside a call. A driver is killed a moment later, and then resumed.
+An actor, one of two trainers or a node is killed inside a call. A driver is killed a moment later,
+and then resumed. A node joins. The store that holds the data and the run answers 503 for 30 s.
 """
 
+import argparse
 import random
 import tempfile
 import time
-from collections import Counter
 from pathlib import Path
 
+from ruler_dist.core.storage import Location
 from tests.cases import result, write_loans
 from tests.cluster.rig import WORK, Command, run, two_nodes, until
+from tests.cluster.store import s3_server
 
-RUNS, KILLS_PER_RUN = 10, 5
-EPOCHS = 500  # A run must outlast its kills.
+MISHAPS = [*WORK, "node", "driver", "join", "store"]
+# A run must outlast its mishaps. Two trainers are slower, on so small a network.
+EPOCHS = {1: 700, 2: 250}
 
 
 def wait_for_training(rig, command):
@@ -24,44 +28,54 @@ def wait_for_training(rig, command):
     until(trains, pause=0)
 
 
-def broken_run(rig, repair, chance, kills, folder):
+def broken_run(rig, store, repair, chance, folder):
     options = ("--address", rig.address, "--resume")
     command = Command(*repair, *options, cwd=folder)
-    for _ in range(KILLS_PER_RUN):
-        victim, losses = chance.choice([*WORK, "node", "driver"]), command.log.count("Lost")
+    for mishap in chance.sample(MISHAPS, len(MISHAPS)):
         command.wait_for("Waiting for")
         wait_for_training(rig, command)
         time.sleep(chance.uniform(0, 1.5))
-        if victim == "driver":
-            assert command.process.poll() is None, command.log
-            assert rig.actors(), command.log
+        assert command.process.poll() is None, command.log
+        if mishap == "driver":
             command.process.kill()
             command.process.communicate()
             until(lambda: not rig.actors())
-            command = Command(*repair, *options, f"--workers={chance.choice([1, 2])}", cwd=folder)
+            command = Command(*repair, *options, cwd=folder)
+        elif mishap == "join":
+            rig.add_node()
+            command.wait_for("has grown")
+        elif mishap == "store":
+            refused = store.refused
+            store.fail(30)
+            time.sleep(30)
+            assert store.refused > refused
         else:
-            work = WORK.get(victim, WORK["generator"])
-            rig.kill_at_work(command, work, whole_node=victim == "node")
-            if victim == "node":
-                rig.add_node()
+            losses, work = command.log.count("Lost"), WORK.get(mishap, WORK["generator"])
+            rig.kill_at_work(command, work, nodes=rig.nodes if mishap == "node" else ())
             command.wait_for("Lost", losses + 1)
-        kills[victim] += 1
+            if mishap == "node":
+                rig.add_node()
     command.finish()
 
 
 def main():
-    chance, kills, matched = random.Random(0), Counter(), 0
-    with tempfile.TemporaryDirectory() as scratch, two_nodes() as rig:
-        config = write_loans(folder := Path(scratch))
-        for seed in range(RUNS):
-            method = chance.choice(["ruler", "ruler-plus"])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=4)
+    runs, chance, matched = parser.parse_args().runs, random.Random(0), 0
+    with tempfile.TemporaryDirectory() as scratch, s3_server(folder := Path(scratch)) as store:
+        config = write_loans(folder)
+        Location("s3://bank/loans.parquet").write((folder / "loans.parquet").read_bytes())
+        for seed in range(runs):
+            method, trainers = ("ruler-plus", "neutral", "ruler")[seed % 3], 1 + seed % 2
             repair = ("repair", config, f"--method={method}", f"--seed={seed}", "--device=cpu")
-            repair += (f"--epochs={EPOCHS}", "--samples=1e4")
+            repair += (f"--epochs={EPOCHS[trainers]}", f"--trainers={trainers}", "--samples=1e4")
+            repair += ("--set=data.train=s3://bank/loans.parquet",)
             run(*repair, f"--out=whole{seed}", cwd=folder)
-            broken_run(rig, (*repair, f"--out=broken{seed}"), chance, kills, folder)
-            matched += result(folder / f"broken{seed}") == result(folder / f"whole{seed}")
-    print(f"{matched} of {RUNS} runs matched, after {kills.total()} kills: {dict(kills)}")
-    return matched < RUNS
+            with two_nodes() as rig:
+                broken_run(rig, store, (*repair, f"--out=s3://bank/{seed}"), chance, folder)
+            matched += result(f"s3://bank/{seed}") == result(folder / f"whole{seed}")
+    print(f"{matched} of {runs} runs matched, each after: {', '.join(MISHAPS)}")
+    return matched < runs
 
 
 if __name__ == "__main__":

@@ -1,25 +1,24 @@
-"""Every speed ratio, side by side with its baseline. Name some rows to run only those."""
+"""The backends, side by side with plain torch. Name some rows to run only those."""
 
 import argparse
-import json
+import functools
 import os
-import statistics
-import subprocess
-import sys
-import tempfile
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from contextlib import nullcontext
+
+from benchmarks.timing import chosen, line
+from ruler_dist.evaluation.counts import Draws
 
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
+from importlib.util import find_spec
+
 import numpy as np
-import pyarrow.parquet as pq
 import torch
 
-from benchmarks import paper
+from benchmarks import networks, paper
 from benchmarks.plain_torch import Plain
 from benchmarks.tables import print_table
-from benchmarks.timing import one_core, race, seconds, shown, timed
+from benchmarks.timing import RATIOS, one_core, race, seconds, timed
 from ruler_dist.backends.ascent import Budget, ascend
 from ruler_dist.backends.objectives import Adam, Batches, Objective
 from ruler_dist.core.progress import Progress
@@ -28,66 +27,93 @@ from ruler_dist.jobs.context import JobContext
 from ruler_dist.jobs.estimate import EstimateOptions, estimate
 from ruler_dist.runtime.resources import Resources
 
-COMMAND = str(Path(sys.executable).with_name("ruler-dist"))
-BATCH, STEPS, DRAWS, SLOW_ROWS, SHARDED_DRAWS = 128, 240, 500_000, 1024, 200_000_000
-MILLION_WEIGHTS = [700, 700, 700]
-
-
-def line(work, baseline, target, ours, theirs):
-    return [
-        work,
-        shown(ours),
-        baseline,
-        shown(theirs),
-        f"{theirs / ours:,.{2 if theirs < 3 * ours else 1}f}",
-        target,
-    ]
+BATCH, STEPS, DRAWS, SLOW_ROWS = 128, 240, 500_000, 1024
 
 
 def plain_of(config, device):
     return Plain(paper.torch_model(config), paper.replica_of(config).variants, device)
 
 
-def adult_command(name, *options):
-    source = [str(paper.folder("adult") / "config.toml"), "--weights", paper.published("adult")]
-    return [COMMAND, name, *source, "--device", "cpu", *map(str, options)]
-
-
-def call(command, **environment):
-    done = subprocess.run(command, check=True, capture_output=True, env=os.environ | environment)
-    return done.stdout
-
-
-def domain_estimate(device, name, target, overrides):
-    """Our time is the whole job's, draws included. Torch is given the same draws ready made."""
-    config = paper.config_of("adult", {"estimate.samples": DRAWS, **overrides})
-    plain, domain = plain_of(config, device), paper.replica_of(config).domain
-    draws = torch.tensor(domain.draw(seeded(0, "measure"), 0, DRAWS), device=device)
-
-    def ours():
-        measured = estimate(
-            JobContext.of(config), EstimateOptions("domain"), Resources(device=device), Progress()
-        )
-        return [entry.count for entry in measured.unfairness]
+def against_batches(work, ours, plain, draws, repeats=3):
+    """Torch is given the same draws ready made, and its best batch."""
+    draws = torch.tensor(draws, device=plain.device)
+    few = draws[: len(draws) // 16]
 
     def trial(batch):
-        return min(seconds(lambda: plain.count_idis(draws[:32_768], batch)) for _ in range(2))
+        return min(seconds(lambda: plain.count_idis(few, batch)) for _ in range(2))
 
-    best = min((2**power for power in range(5, 16)), key=trial)
-    np.testing.assert_allclose(ours(), plain.count_idis(draws, best), atol=5)
-    times = race(timed(ours), timed(lambda: plain.count_idis(draws, best)), repeats=3)
-    return line(
-        f"{DRAWS:,} draws, {name} model", f"Batched torch, {best} draws a batch", target, *times
+    best = min(
+        (2**power for power in range(16) if len(few) / 2048 <= 2**power <= len(few)), key=trial
     )
+    counts = []
+    times = race(
+        timed(lambda: counts.append(ours())),
+        timed(lambda: counts.append(plain.count_idis(draws, best))),
+        repeats=repeats,
+    )
+    np.testing.assert_allclose(*counts[:2], atol=5)
+    return line(work, f"Batched torch, {best} draws a batch", *times)
+
+
+def estimated(config, resources):
+    measured = estimate(JobContext.of(config), EstimateOptions("domain"), resources, Progress())
+    return [entry.count for entry in measured.unfairness]
+
+
+def of_adult(device, name, overrides):
+    """Our time is the whole job's, draws included."""
+    config = paper.config_of("adult", {"estimate.samples": DRAWS, **overrides})
+    draws = paper.replica_of(config).domain.draw(seeded(0, "measure"), 0, DRAWS)
+    ours = functools.partial(estimated, config, Resources(device=device))
+    ours()
+    return against_batches(f"{DRAWS:,} draws, {name}", ours, plain_of(config, device), draws)
 
 
 def original(device):
-    return domain_estimate(device, "original", 6, {})
+    return of_adult(device, "Adult's model", {})
 
 
 def repaired(device):
     with paper.Trial("adult").finished() as run:
-        return domain_estimate(device, "repaired", 25, {"model.weights": run.model.text})
+        return of_adult(device, "after `ruler-plus`", {"model.weights": run.model.text})
+
+
+def of_module(device, kind, name, count):
+    """Loading is apart: tracing a module takes some seconds, once."""
+    with paper.trained(kind) as (model, overrides):
+        replica = paper.replica_of(paper.config_of("adult", overrides), device=device)
+    task, plain = Draws(seeded(0, "measure"), 0, count), Plain(model, replica.variants, device)
+    draws = replica.domain.draw(task.stream, 0, count)
+    return against_batches(f"{count:,} draws, {name}", lambda: task(replica).idis, plain, draws)
+
+
+def embedded(device):
+    return of_module(device, networks.Embedded, "embedding network", 32_768)
+
+
+def transformer(device):
+    return of_module(device, networks.Transformer, "FT-Transformer", 512)
+
+
+def threads(device):
+    config = paper.config_of("adult", {"estimate.samples": 4 * DRAWS})
+    jobs = (
+        functools.partial(estimated, config, Resources(device=device, threads=n)) for n in (2, 1)
+    )
+    return line(f"{4 * DRAWS:,} draws, two threads", "One thread", *race(*map(timed, jobs)))
+
+
+def search(device):
+    config = paper.config_of("adult")
+    replica, plain = paper.replica_of(config, device=device), plain_of(config, device)
+    block = paper.training_rows(config)[:4096]
+    rows, labels = (torch.tensor(a, device=device).float() for a in (block.features, block.labels))
+    works = (
+        lambda: ascend(replica, block, Budget(10, 1)),
+        lambda: plain.batched_algorithm_1(rows, labels),
+    )
+    assert np.mean(works[0]()[1] == works[1]()[1].numpy()) > 0.995
+    return line("Algorithm 1, 4,096 rows", "Batched torch", *race(*map(timed, works), repeats=9))
 
 
 def forward(device):
@@ -104,7 +130,7 @@ def forward(device):
     ours = 2 * replica.spec.architecture.weights * 40 * len(rows) / ours / 1e9
     theirs = 2 * len(matrix) ** 3 / theirs / 1e9
     speeds = f"{ours:.0f} GFLOP/s", "NumPy's float32 matrix product", f"{theirs:.0f} GFLOP/s"
-    return ["Forward pass", *speeds, f"{ours / theirs:.2f}", 0.55]
+    return ["Forward pass", *speeds, f"{ours / theirs:.2f}"]
 
 
 def step(device):
@@ -134,16 +160,8 @@ def step(device):
     np.testing.assert_allclose(engine.train(batches, 3e-3), eager(), rtol=0.01)
     ours, theirs = race(timed(lambda: engine.train(batches, 3e-3)), timed(eager), repeats=9)
     return line(
-        f"Training step, {BATCH} rows", "Eager torch with Adam", 40, ours / STEPS, theirs / STEPS
+        f"Training step, {BATCH} rows", "Eager torch with fused Adam", ours / STEPS, theirs / STEPS
     )
-
-
-def epoch_seconds(resources, overrides, epochs=4):
-    """The median epoch of a real repair, with its validation, but for the first and the last."""
-    overrides = {"repair.epochs": epochs, "estimate.samples": 1000, **overrides}
-    with paper.Trial("adult", overrides, resources).finished() as run:
-        rows, lines = run.read_report().rows["train"], run.read_history()[-epochs:]
-    return statistics.median(rows / each.rows_per_second for each in lines[1:-1])
 
 
 def ruler(device):
@@ -166,115 +184,53 @@ def ruler(device):
     with paper.Trial("adult", {"repair.method": "ruler", "repair.epochs": 3}).finished() as run:
         later = paper.config_of("adult", {"model.weights": run.model.text})
         ours, theirs = race(
-            lambda: epoch_seconds(Resources(device=device), {"repair.method": "ruler"}, 6),
+            lambda: paper.epoch_seconds(Resources(device=device), {"repair.method": "ruler"}, 6),
             lambda: seconds(lambda: plain_of(later, device).algorithm_2(rows, labels)),
             repeats=3,
         )
-    return line(
-        "A `ruler` epoch", "Row by row in torch", "1,000", ours, theirs * len(training) / SLOW_ROWS
-    )
+    return line("A `ruler` epoch", "Row by row in torch", ours, theirs * len(training) / SLOW_ROWS)
 
 
 def ruler_plus(device):
     ours, theirs = race(
-        lambda: epoch_seconds(Resources(device=device), {}, 8),
-        lambda: epoch_seconds(Resources(device=device), {"repair.engine": "torch"}),
+        lambda: paper.epoch_seconds(Resources(device=device), {}, 8),
+        lambda: paper.epoch_seconds(Resources(device=device), {"repair.engine": "torch"}),
         repeats=3,
     )
-    return line("A `ruler-plus` epoch", "The torch engine", 8, ours, theirs)
+    return line("A `ruler-plus` epoch", "The torch engine", ours, theirs)
 
 
-def whole(device):
+def sensei(device):
     """Ours includes both measurements and the report. SenSeI only trains."""
-    from benchmarks import sensei
+    from benchmarks.sensei import SETTINGS, train
 
     trial = paper.Trial("adult", resources=Resources(device=device))
-    times = race(
-        timed(lambda: trial.run(0)), timed(lambda: sensei.train(sensei.SETTINGS[0], 0)), repeats=3
-    )
-    return line("A whole default repair", "inFairness SenSeI, 10 epochs", 10, *times)
-
-
-def sharded(device, repeats):
-    def command(draws, *more):
-        return adult_command(
-            "estimate", "--population", "domain", "--json", "--samples", draws, *more
-        )
-
-    def apart():
-        halves = [command(SHARDED_DRAWS // 2, "--seed", seed) for seed in (0, 1)]
-        with ThreadPoolExecutor(2) as pool:
-            counts.append(sum(map(idis, pool.map(call, halves))))
-
-    def idis(output):
-        return json.loads(output)["unfairness"][-1]["count"]
-
-    counts = []
-    on_ray = timed(lambda: counts.append(idis(call(command(SHARDED_DRAWS, "--workers", 2)))))
-    times = race(on_ray, timed(apart), repeats=repeats)
-    np.testing.assert_allclose(counts, counts[0], rtol=1e-3)
-    return line(
-        f"{SHARDED_DRAWS:,} draws, two Ray workers", "Two independent processes", 0.85, *times
-    )
-
-
-def wide(device, repeats):
-    """Validation is cut down to a few rows, since it shards perfectly and would flatter Ray."""
-    with tempfile.TemporaryDirectory() as scratch:
-        overrides = {
-            "model.weights": None,
-            "model.hidden": MILLION_WEIGHTS,
-            "warmup.enabled": False,
-        }
-        overrides |= {"repair.method": "ruler", "repair.validation_draws": 256}
-        for split, rows in (("train", 8192), ("validation", 256), ("test", 256)):
-            overrides[f"data.{split}"] = path = f"{scratch}/{split}.parquet"
-            pq.write_table(pq.read_table(paper.folder("adult") / f"{split}.parquet")[:rows], path)
-
-        def alone():
-            with one_core():
-                return epoch_seconds(Resources(device=device), overrides)
-
-        times = race(lambda: epoch_seconds(Resources(2, device), overrides), alone, repeats=repeats)
-    work = "A `ruler` epoch of 8,192 rows, a million weights, two Ray workers"
-    return line(work, "`--workers 0` on one core", 1.5, *times)
-
-
-def fixed_costs():
-    with tempfile.TemporaryDirectory() as cache:
-        quick = adult_command("repair", "--epochs", 1, "--samples", 1000, "--out")
-        cold, warm = (
-            seconds(lambda name=name: call([*quick, f"{cache}/{name}"], NUMBA_CACHE_DIR=cache))
-            for name in ("cold", "warm")
-        )
-    (asking,) = race(timed(lambda: call([COMMAND, "--help"])))
-    rows = [["`--help`", asking], ["A repair of one epoch", warm], ["Compiling, once", cold - warm]]
-    print_table("Fixed costs", ["Work", "Time"], [[work, shown(span)] for work, span in rows])
-
-
-ONE_CORE = [original, repaired, forward, step, ruler, ruler_plus, whole]
-ROWS = {row.__name__: row for row in (*ONE_CORE, sharded, wide)}
+    times = race(timed(lambda: trial.run(0)), timed(lambda: train(SETTINGS[0], 0)), repeats=3)
+    return line("A whole `ruler-plus` repair", "inFairness SenSeI, 10 epochs", *times)
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="*", help=f"Of: {', '.join(ROWS)}, fixed.")
+    parser = argparse.ArgumentParser()
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--ray-turns", type=int, default=3, help="The repeats of a row on Ray.")
-    arguments = parser.parse_args()
+    rows = [
+        original,
+        repaired,
+        embedded,
+        transformer,
+        threads,
+        forward,
+        search,
+        step,
+        ruler,
+        ruler_plus,
+    ]
+    arguments, lines = chosen(__doc__, rows + [sensei] * bool(find_spec("inFairness")), parser), []
     torch.set_num_threads(1)
-    names, lines = arguments.rows or [*ROWS, "fixed"], []
-    for row in (ROWS[name] for name in names if name != "fixed"):
-        if row in ONE_CORE:
-            with one_core():
-                lines.append(row(arguments.device))
-        else:
-            lines.append(row(arguments.device, arguments.ray_turns))
-        print(*lines[-1], sep=" | ", file=sys.stderr)
-    header = ["Work", "ruler-dist", "Baseline", "Its figure", "Ratio", "Target"]
-    print_table(f"On {arguments.device}", header, lines)
-    if "fixed" in names:
-        fixed_costs()
+    for row in arguments.rows:
+        with nullcontext() if row is threads else one_core():
+            lines.append(row(arguments.device))
+    on = torch.cuda.get_device_name() if arguments.device == "cuda" else "the CPU"
+    print_table(f"On {on}", RATIOS, lines)
 
 
 if __name__ == "__main__":

@@ -30,7 +30,7 @@ CELLS = [
     ("statlog", "age"),
     ("statlog", "status_sex"),
 ]
-RADII, SAMPLE, SUSTAINED = (0.005, 0.01, 0.02), 2000, 30
+RADII, SAMPLE, SUSTAINED = (0.005, 0.01, 0.02), 2000, 10
 
 
 def search(config, order):
@@ -41,7 +41,7 @@ def search(config, order):
             JobContext.of(config),
             order,
             functools.partial(write_table, path),
-            Resources(device="cpu"),
+            Resources(device="cpu", threads=1),
             Progress(),
         )
         chosen = np.random.default_rng(0).permutation(made.count)[:SAMPLE]
@@ -94,7 +94,7 @@ def against_a_loop():
         paper.training_rows(config),
     )
     random.seed(0)
-    found = plain.context(
+    found = plain.search(
         torch.tensor(training.features), torch.tensor(training.labels).float(), SUSTAINED
     )
     groups = len(np.unique(np.delete([*found], plain.columns, axis=1), axis=0))
@@ -119,7 +119,8 @@ def against_a_loop():
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=5, help="For each cell. 0 skips them.")
-    seconds = parser.parse_args().seconds
+    parser.add_argument("--repaired", action="store_true", help="Also search repaired models.")
+    seconds = (options := parser.parse_args()).seconds
     torch.set_num_threads(1)
     originals = {dataset: paper.config_of(dataset) for dataset, _ in CELLS}
     with one_core(), ExitStack() as runs:
@@ -128,6 +129,7 @@ def main():
         against_a_loop()
         if seconds:
             compare("Original models", originals, seconds)
+        if seconds and options.repaired:
             weights = {
                 name: runs.enter_context(paper.Trial(name).finished()).model.text
                 for name in originals

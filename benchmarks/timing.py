@@ -1,9 +1,14 @@
 """Timing two ways of doing one thing, side by side."""
 
+import argparse
 import os
 import statistics
+import subprocess
+import sys
 import time
 from contextlib import contextmanager
+
+RATIOS = ["Work", "ruler-dist", "Baseline", "Its figure", "Ratio"]
 
 
 def seconds(work):
@@ -42,3 +47,33 @@ def one_core():
         yield
     finally:
         os.sched_setaffinity(0, cores)
+
+
+def line(work, baseline, ours, theirs):
+    """A row under ``RATIOS``."""
+    row = [
+        work,
+        shown(ours),
+        baseline,
+        shown(theirs),
+        f"{theirs / ours:,.{2 if theirs < 3 * ours else 1}f}",
+    ]
+    print(*row, sep=" | ", file=sys.stderr)
+    return row
+
+
+def call(command, **environment):
+    return subprocess.run(
+        command, check=True, capture_output=True, env=os.environ | environment
+    ).stdout
+
+
+def chosen(description, rows, parser=None):
+    """The command line, whose ``rows`` are those that it names, or all."""
+    parser = parser or argparse.ArgumentParser()
+    parser.description = description
+    known = {row.__name__: row for row in rows}
+    parser.add_argument("rows", nargs="*", help=f"Of: {', '.join(known)}. Default: all.")
+    arguments = parser.parse_args()
+    arguments.rows = [known[name] for name in arguments.rows or known]
+    return arguments

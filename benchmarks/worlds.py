@@ -6,6 +6,7 @@ decision selects by merit alone, at the model's own rate.
 
 import argparse
 import functools
+import logging
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
@@ -182,6 +183,7 @@ def main():
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--neutral-only", action="store_true")
     arguments = parser.parse_args()
+    logging.getLogger("ruler_dist").setLevel(logging.ERROR)
     header = ["", "Bias left", "Agrees with fair", "Accuracy", "IDIs", "Needs the attribute"]
     with ProcessPoolExecutor(2) as pool:
         for name in WORLDS:

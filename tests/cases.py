@@ -21,6 +21,7 @@ from ruler_dist.jobs.loaded_model import LoadedModel
 from ruler_dist.models.encoding import Encoding
 from ruler_dist.models.loading import Network
 from ruler_dist.models.mlp import MLP
+from ruler_dist.reports.folder import RunFolder
 from ruler_dist.training.methods import METHODS
 from ruler_dist.training.methods.base import Situation
 
@@ -198,10 +199,13 @@ def read_all(selection, reader):
 
 def result(folder):
     """All of a run that must not depend on how or where it ran."""
-    report = json.loads((folder / "report.json").read_text())
-    history = [json.loads(line) for line in (folder / "history.jsonl").read_text().splitlines()]
+    run = RunFolder(folder)
+    report, history = (
+        json.loads(run.report.read()),
+        map(json.loads, run.history.read().splitlines()),
+    )
     epochs = [{**line, "rows_per_second": None} for line in history]
-    return (folder / "model.safetensors").read_bytes(), report["before"], report["after"], epochs
+    return run.model.read(), report["before"], report["after"], epochs
 
 
 def with_cell(table, name, row, value):

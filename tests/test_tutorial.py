@@ -2,6 +2,17 @@ import re
 import shlex
 
 import pandas as pd
+import pytest
+
+
+@pytest.mark.slow
+def test_the_recipes_as_written(request):
+    """Each ends with its own assertion."""
+    page = (request.config.rootpath / "docs" / "recipes.md").read_text()
+    recipes, names = re.findall(r"```python\n(.*?)```", page, re.DOTALL), {}
+    for code in recipes:
+        exec(code, names)
+    assert all("assert " in code for code in recipes[1:])
 
 
 def test_the_tutorial_as_written(cli, raw, tmp_path, request):

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from ruler_dist.backends.placement import BackendOptions
 from ruler_dist.backends.torch_threads import callers_threads
 from ruler_dist.config.parsing import parse_config
-from ruler_dist.config.schema import fold
 from ruler_dist.core.arrays import Floats, Ints
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.progress import Progress
+from ruler_dist.core.spelling import fold
 from ruler_dist.data.sources import Source
 from ruler_dist.domain.task import log_probabilities
 from ruler_dist.jobs.context import JobContext

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from ruler_dist.config.schema import Config, Data, Feature, Limits, Link, Value, spell
+from ruler_dist.config.schema import Config, Data, Feature, Limits, Link, Value
 from ruler_dist.core.errors import InputError, refuse, suggest
+from ruler_dist.core.spelling import spell
 
 MAX_FEATURES = 5_000
 MAX_VALUES = 10_000

@@ -1,7 +1,5 @@
 """Every setting, with its type and its meaning. ``None`` is a default that follows the data."""
 
-import unicodedata
-from decimal import Decimal
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -25,25 +23,6 @@ Fraction = Annotated[float, Meta(ge=0, le=1)]
 
 def doc(text: str) -> Meta:
     return Meta(description=text)
-
-
-def spell(value: object) -> str:
-    """The text by which a label or category is matched, so that 1, 1.0 and "1" are one value."""
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, Decimal):
-        return spell(int(value) if value == value.to_integral_value() else float(value))
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value))
-    return str(value)
-
-
-def fold(text: str) -> str:
-    """``text`` without what people vary freely: letter case, spaces and a closing full stop."""
-    return (
-        " ".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(".")
-        or text.strip()
-    )
 
 
 class Csv(Struct, frozen=True, kw_only=True):

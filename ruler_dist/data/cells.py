@@ -11,9 +11,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ruler_dist.config.schema import Value, fold, spell
+from ruler_dist.config.schema import Value
 from ruler_dist.core.arrays import Doubles, Ints, Mask
 from ruler_dist.core.errors import InputError, suggest
+from ruler_dist.core.spelling import fold, spell
 
 #: A number as a program writes it, and as people do, with commas, a currency or a percent sign.
 NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"

@@ -21,9 +21,10 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ruler_dist.config.checks import check_feature_count
-from ruler_dist.config.schema import Csv, Data, fold, spell
+from ruler_dist.config.schema import Csv, Data
 from ruler_dist.core.arrays import Ints
 from ruler_dist.core.errors import InputError
+from ruler_dist.core.spelling import fold, spell
 from ruler_dist.data.cells import NUMBER, Notation, grouped_number
 from ruler_dist.data.shards import BATCH_ROWS
 

@@ -12,9 +12,10 @@ import pyarrow.compute as pc
 from msgspec.structs import replace
 
 from ruler_dist.config.checks import MAX_VALUES
-from ruler_dist.config.schema import Feature, Value, spell
+from ruler_dist.config.schema import Feature, Value
 from ruler_dist.core.arrays import Floats
 from ruler_dist.core.errors import InputError
+from ruler_dist.core.spelling import spell
 from ruler_dist.data import cells
 from ruler_dist.data.cells import Origin
 from ruler_dist.data.schemas import as_frame

@@ -8,9 +8,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ruler_dist.config.schema import Value, spell
+from ruler_dist.config.schema import Value
 from ruler_dist.core.arrays import Doubles, Mask
 from ruler_dist.core.errors import InputError, suggest
+from ruler_dist.core.spelling import spell
 from ruler_dist.data import cells
 from ruler_dist.data.cells import Origin
 from ruler_dist.domain.axes import ABSENT, Axis, Domain, Lookup

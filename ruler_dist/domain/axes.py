@@ -14,9 +14,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ruler_dist.config.schema import Feature, Value, fold, spell
+from ruler_dist.config.schema import Feature, Value
 from ruler_dist.core.arrays import Doubles, Floats
 from ruler_dist.core.randomness import Stream
+from ruler_dist.core.spelling import fold, spell
 
 #: In a row, a number that is missing. NaN would equal nothing, and has its own use in a setting.
 ABSENT = math.inf

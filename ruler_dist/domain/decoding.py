@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ruler_dist.config.schema import Value, spell
+from ruler_dist.config.schema import Value
 from ruler_dist.core.arrays import Floats
+from ruler_dist.core.spelling import spell
 from ruler_dist.domain.axes import ABSENT, Axis
 from ruler_dist.domain.fills import MISSING
 

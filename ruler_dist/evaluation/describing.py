@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 import ruler_dist
-from ruler_dist.config.schema import spell
 from ruler_dist.core.notices import Notice
+from ruler_dist.core.spelling import spell
 from ruler_dist.domain.task import Regression
 from ruler_dist.domain.variants import Variants
 from ruler_dist.evaluation import flaws

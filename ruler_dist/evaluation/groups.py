@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from ruler_dist.config.schema import spell
 from ruler_dist.core.arrays import Doubles, Floats, Ints
+from ruler_dist.core.spelling import spell
 from ruler_dist.domain.axes import ABSENT, Axis
 from ruler_dist.domain.fills import MISSING
 from ruler_dist.domain.variants import Variants

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from ruler_dist.config.schema import spell
 from ruler_dist.core.notices import Notice
+from ruler_dist.core.spelling import spell
 from ruler_dist.evaluation.measurement import (
     POPULATIONS,
     Gate,

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ruler_dist.config.schema import spell
+from ruler_dist.core.spelling import spell
 from ruler_dist.evaluation.measurement import GroupRate, Measurement, Unfairness, improvement
 
 _POPULATIONS = {"domain": "Domain", "data": "Rows"}

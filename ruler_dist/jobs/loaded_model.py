@@ -11,12 +11,13 @@ from ruler_dist.backends.base import Differentiable, Learner, require
 from ruler_dist.backends.objectives import Adam, Batches, Objective
 from ruler_dist.backends.placement import BackendOptions, build_replica, place
 from ruler_dist.config.resolved import with_defaults
-from ruler_dist.config.schema import Config, Frl, Model, Value, spell
+from ruler_dist.config.schema import Config, Frl, Model, Value
 from ruler_dist.core.arrays import Floats
 from ruler_dist.core.errors import InputError, refuse
 from ruler_dist.core.notices import Notice
 from ruler_dist.core.progress import Progress
 from ruler_dist.core.randomness import Stream
+from ruler_dist.core.spelling import spell
 from ruler_dist.core.storage import Location
 from ruler_dist.data.sources import Source
 from ruler_dist.domain.axes import Domain

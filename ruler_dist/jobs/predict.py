@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from ruler_dist.backends.placement import BackendOptions, build_replica
-from ruler_dist.config.schema import spell
 from ruler_dist.core.arrays import Floats, Ints
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.notices import Notice
 from ruler_dist.core.progress import Progress
+from ruler_dist.core.spelling import spell
 from ruler_dist.data.reader import Reader
 from ruler_dist.data.sources import Source
 from ruler_dist.data.tables import write_table

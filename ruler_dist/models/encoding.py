@@ -7,8 +7,9 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import DTypeLike
 
-from ruler_dist.config.schema import Feature, spell
+from ruler_dist.config.schema import Feature
 from ruler_dist.core.arrays import Doubles, Floats, Ints, Mask
+from ruler_dist.core.spelling import spell
 from ruler_dist.domain.axes import Domain
 
 NOT_HOT = -1

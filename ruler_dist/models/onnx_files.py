@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ruler_dist.config.schema import fold
 from ruler_dist.core.errors import InputError, suggest
+from ruler_dist.core.spelling import fold
 from ruler_dist.core.storage import Location
 from ruler_dist.models.blackbox import BlackBoxModel
 

@@ -9,9 +9,10 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from ruler_dist.config.schema import Model, Value, spell
+from ruler_dist.config.schema import Model, Value
 from ruler_dist.core.arrays import Doubles, Floats, Ints
 from ruler_dist.core.errors import InputError, RulerError, RunError, refuse
+from ruler_dist.core.spelling import spell
 from ruler_dist.data.own_values import OwnColumns, padded
 from ruler_dist.domain.axes import ABSENT, Lookup
 from ruler_dist.domain.fills import gap_of, without_gaps

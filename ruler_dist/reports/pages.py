@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 
-from ruler_dist.config.schema import spell
 from ruler_dist.core.errors import InputError
+from ruler_dist.core.spelling import spell
 from ruler_dist.core.storage import replacing
 from ruler_dist.evaluation import wording
 from ruler_dist.evaluation.audit_record import Audit

@@ -9,9 +9,12 @@ from tests.cases import QUICK
 from tests.cluster.rig import is_isolated, run
 from tests.cluster.store import WEED, s3_server
 
-pytestmark = pytest.mark.skipif(
-    not (WEED and is_isolated()), reason="needs SeaweedFS, and a network of loopback alone"
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(
+        not (WEED and is_isolated()), reason="needs SeaweedFS, and a network of loopback alone"
+    ),
+]
 
 
 @pytest.fixture(scope="module")

@@ -8,9 +8,10 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from ruler_dist.config.checks import check_config, check_feature_count
-from ruler_dist.config.schema import Config, Feature, Link, fold
+from ruler_dist.config.schema import Config, Feature, Link
 from ruler_dist.core.errors import InputError, refuse
 from ruler_dist.core.notices import Notice
+from ruler_dist.core.spelling import fold
 from ruler_dist.data.cells import find_column
 from ruler_dist.data.schema_inference import hints, kinds
 from ruler_dist.data.schema_inference.hints import Coded

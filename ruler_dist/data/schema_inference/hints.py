@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ruler_dist.config.schema import Link, fold, spell
+from ruler_dist.config.schema import Link
 from ruler_dist.core.arrays import Ints
 from ruler_dist.core.notices import Notice
+from ruler_dist.core.spelling import fold, spell
 from ruler_dist.data.schema_inference.profile import Column
 
 # A column tells another if it spares this share of the errors of always guessing the commonest.

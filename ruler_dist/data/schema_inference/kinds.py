@@ -7,8 +7,9 @@ from decimal import Decimal
 import pyarrow as pa
 
 from ruler_dist.config.checks import MAX_VALUES
-from ruler_dist.config.schema import Feature, Value, fold, spell
+from ruler_dist.config.schema import Feature, Value
 from ruler_dist.core.errors import InputError
+from ruler_dist.core.spelling import fold, spell
 from ruler_dist.data.cells import LOOSE_NUMBER, NUMBER, usual_spellings
 from ruler_dist.data.schema_inference.profile import Column
 from ruler_dist.domain.fills import with_missing_value

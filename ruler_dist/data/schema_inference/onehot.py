@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ruler_dist.config.schema import Feature, fold
+from ruler_dist.config.schema import Feature
 from ruler_dist.core.arrays import Ints
+from ruler_dist.core.spelling import fold
 from ruler_dist.data.schema_inference.profile import Column
 
 _SEPARATOR = re.compile(r"[_=:. -]+")

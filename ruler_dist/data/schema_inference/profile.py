@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from ruler_dist.config.checks import MAX_VALUES
-from ruler_dist.config.schema import fold, spell
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.randomness import seeded
+from ruler_dist.core.spelling import fold, spell
 from ruler_dist.data import cells
 from ruler_dist.data.cells import Origin
 from ruler_dist.data.sources import Source

@@ -11,10 +11,11 @@ import numpy as np
 from ruler_dist.backends.base import Predictor
 from ruler_dist.backends.objectives import Adam, Loss, Objective
 from ruler_dist.config.resolved import ResolvedConfig, ResolvedRepair, with_defaults
-from ruler_dist.config.schema import Repair, spell
+from ruler_dist.config.schema import Repair
 from ruler_dist.core.arrays import Doubles, Ints, Mask
 from ruler_dist.core.errors import InputError, refuse, suggest
 from ruler_dist.core.randomness import Stream, seeded
+from ruler_dist.core.spelling import spell
 from ruler_dist.data.stats import SplitStats
 from ruler_dist.domain.rows import Rows
 from ruler_dist.evaluation import guards
