@@ -111,10 +111,11 @@ class World:
         )
 
     def proxy_part(self, run):
-        """As reported and in truth, for a model without IDIs, and whether it was warned of."""
+        """As reported; in truth, which is the excess that is not direct; and if it was warned of."""
         (gap,), codes = run.report.after.gaps, [each.code for each in run.report.after.warnings]
-        part = gap.proxy if gap.group == "favoured" else -gap.proxy
-        return part, self.excess(self.decisions(run)), "proxy_gap" in codes
+        sign = 1 if gap.group == "favoured" else -1
+        truth = self.excess(self.decisions(run)) - sign * gap.direct
+        return sign * gap.proxy, truth, "proxy_gap" in codes
 
     def unaware_features(self, run):
         """Those of a network that is not given the attribute."""
@@ -174,7 +175,6 @@ def trial(name, seed, everything):
         unbiased = World(name, seed, bias=0)
         parts["`blind`, no bias planted"] = unbiased.proxy_part(unbiased.repair(method="blind"))
         rows |= dict(fairlearn_rows(world, biased))
-    parts.pop("`ruler`", None)  # It leaves a direct part, so its excess is not its proxy part.
     return rows, parts
 
 

@@ -216,3 +216,8 @@ def test_ruler_plus_on_adult(cli, paper):
     assert after["accuracy"] >= 0.84
     assert rate(after, "domain") <= 0.0002
     assert rate(after, "data") <= 0.001
+
+
+def test_pgd_reports_robust_errors(cli, loans):
+    after = cli("repair", loans, *QUICK, "--method=pgd", "--json").json["after"]
+    assert after["robust_error"] >= 1 - after["accuracy"] > 0

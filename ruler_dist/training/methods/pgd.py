@@ -9,7 +9,7 @@ from ruler_dist.training.methods.schedules import PaperSchedule
 
 
 class Pgd(PaperSchedule):
-    aims = ()
+    aims, is_adversarial = (), True
 
     def search(self, replica: Predictor, originals: Rows, stream: Stream) -> SearchedBlock:
         budget = Budget(self.settings.search_steps, self.settings.epsilon, bound_sensitive=True)
