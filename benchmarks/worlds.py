@@ -111,7 +111,7 @@ class World:
         )
 
     def proxy_part(self, run):
-        """As reported; in truth, which is the excess that is not direct; and if it was warned of."""
+        """As reported; in truth, which is the excess less the direct part; and if it warned."""
         (gap,), codes = run.report.after.gaps, [each.code for each in run.report.after.warnings]
         sign = 1 if gap.group == "favoured" else -1
         truth = self.excess(self.decisions(run)) - sign * gap.direct

@@ -78,10 +78,10 @@ class Command:
 class Rig:
     """The head has no CPU, so generators go to the other nodes."""
 
-    def __init__(self, dashboard):
+    def __init__(self, dashboard, folder):
         from ray.cluster_utils import Cluster
 
-        self.dashboard_port = free_port()
+        self.dashboard_port, self._folder = free_port(), folder
         head = {
             "num_cpus": 0,
             "include_dashboard": dashboard,
@@ -93,6 +93,8 @@ class Rig:
         self.address, self.nodes = self._cluster.address, []
 
     def add_node(self, **options):
+        # In one folder, each node would unpack a job's files over those that another is reading.
+        options["temp_dir"] = tempfile.mkdtemp(prefix="", dir=self._folder)
         self.nodes.append(self._cluster.add_node(**self._options(), num_cpus=1, **options))
 
     def actors(self, node=None):
@@ -152,9 +154,9 @@ class Rig:
 def two_nodes(*, dashboard=False, **options):
     assert is_isolated()
     earlier = set(psutil.Process().children(recursive=True))
-    with private_home() as home, using(SETTINGS | home):
+    with private_home() as home, using(SETTINGS | home), tempfile.TemporaryDirectory() as folder:
         try:
-            rig = Rig(dashboard)
+            rig = Rig(dashboard, folder)
             rig.add_node(**options)
             rig.add_node(**options)
             yield rig

@@ -48,9 +48,9 @@ def test_a_submitted_job_resumes_from_another_copy_of_its_folder(rig, tmp_path, 
     job = [Path(COMMAND).with_name("ray"), "job", "submit", f"--working-dir={folder}"]
     job += [f"--address=http://127.0.0.1:{rig.dashboard_port}", "--"]
     job += [COMMAND, "repair", "loans.toml", *LONG, f"--out={tmp_path / 'run'}", "--resume"]
-    with subprocess.Popen(job, stdout=subprocess.DEVNULL):
+    with subprocess.Popen(job) as first:
         history = tmp_path / "run" / "history.jsonl"
-        until(lambda: history.exists() and '"repair"' in history.read_text())
+        until(lambda: first.poll() or (history.exists() and '"repair"' in history.read_text()))
         (driver,) = (p for p in psutil.Process().children(True) if p.name() == "ruler-dist")
         driver.kill()
     until(lambda: not rig.actors())
