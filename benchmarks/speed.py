@@ -5,9 +5,6 @@ import functools
 import os
 from contextlib import nullcontext
 
-from benchmarks.timing import chosen, line
-from ruler_dist.evaluation.counts import Draws
-
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 from importlib.util import find_spec
@@ -18,11 +15,12 @@ import torch
 from benchmarks import networks, paper
 from benchmarks.plain_torch import Plain
 from benchmarks.tables import print_table
-from benchmarks.timing import RATIOS, one_core, race, seconds, timed
+from benchmarks.timing import RATIOS, chosen, line, one_core, race, seconds, timed
 from ruler_dist.backends.ascent import Budget, ascend
 from ruler_dist.backends.objectives import Adam, Batches, Objective
 from ruler_dist.core.progress import Progress
 from ruler_dist.core.randomness import seeded
+from ruler_dist.evaluation.counts import Draws
 from ruler_dist.jobs.context import JobContext
 from ruler_dist.jobs.estimate import EstimateOptions, estimate
 from ruler_dist.runtime.resources import Resources
@@ -92,7 +90,7 @@ def embedded(device):
 
 
 def transformer(device):
-    return of_module(device, networks.Transformer, "FT-Transformer", 512)
+    return of_module(device, networks.Transformer, "FT-Transformer", 2048)
 
 
 def threads(device):

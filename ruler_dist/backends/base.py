@@ -76,6 +76,12 @@ class Predictor(ABC):
         """Shape (variants, rows), perhaps in a narrow type."""
         return self.decide(self.variant_logits(rows, table))
 
+    def shifted_predictions(self, rows: Array, table: Floats) -> Array:
+        """The same, for a table of ``Variants.shifts``."""
+        own = table if isinstance(rows, np.ndarray) else self.constant(table)
+        varied = self.variants.shifted(rows, own).reshape(-1, rows.shape[1])
+        return self.predict(varied).reshape(len(table), len(rows))
+
     def variant_outputs(self, rows: Array, table: Floats) -> tuple[Array, Array]:
         logits = self.variant_logits(rows, table)
         return logits, self.variant_predictions(rows, table) if self.has_own_rule else self.decide(

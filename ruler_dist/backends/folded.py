@@ -53,6 +53,11 @@ class FoldedBackend(TorchBackend):
             return self._fused.variant_predictions(rows, table)
         return super().variant_predictions(rows, table)
 
+    def shifted_predictions(self, rows: Array, table: Floats) -> Array:
+        if self._fits(rows):
+            return self._fused.shifted_predictions(rows, table)
+        return super().shifted_predictions(rows, table)
+
     def proven_predictions(self, rows: Array) -> Array:
         if self._fits(rows):
             return self._fused.proven_predictions(rows)

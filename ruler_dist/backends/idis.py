@@ -1,7 +1,7 @@
 """Definition 1: a row is an IDI if one of its variants gets another answer."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,16 +45,21 @@ def rows_for(most: int) -> int:
     return max(64, most - most % 64)
 
 
-def find_idis(replica: Predictor, rows: Array, *, proven: bool = False) -> tuple[Ints, Mask]:
+def find_idis(
+    replica: Predictor, rows: Array, *, proven: bool = False, drawn: bool = False
+) -> tuple[Ints, Mask]:
     """Each row's own prediction, and whether it is an IDI: (attribute sets, rows).
 
-    No variant is tried for a model that is ``proven`` to have none.
+    No variant is tried for a model that is ``proven`` to have none. Rows that were ``drawn`` lie
+    on the grid, which lets each variant be tried just once.
     """
-    own, found = replica.run(_find_idis, rows, proven=proven)
+    own, found = replica.run(_find_idis, rows, proven=proven, drawn=drawn)
     return own, found
 
 
-def _find_idis(replica: Predictor, rows: Array, *, proven: bool) -> tuple[Array, Array]:
+def _find_idis(
+    replica: Predictor, rows: Array, *, proven: bool, drawn: bool
+) -> tuple[Array, Array]:
     variants, differ, xp = replica.variants, replica.task.differ, namespace(rows)
     found = xp.zeros((len(variants.attribute_sets), len(rows)), dtype=bool, device=rows.device)
     if proven:
@@ -62,18 +67,21 @@ def _find_idis(replica: Predictor, rows: Array, *, proven: bool) -> tuple[Array,
     own = replica.proven_predictions(rows)
     doubtful = replica.select(xp.arange(len(rows), device=rows.device), lambda _: own < 0)
     # Each attribute alone comes first. It shows most IDIs, which then need no other variant.
-    tables = variants.single_tables or [variants.full_table]
+    tables, joint = variants.single_tables or [variants.full_table], variants.full_table
+    ask, first = replica.variant_predictions, variants.with_itself(np.concatenate(tables))
+    # A regression's span needs all the variants side by side.
+    if drawn and variants.shifts is not None and not replica.task.is_regression:
+        (tables, joint), ask = variants.shifts, replica.shifted_predictions
+        first = np.concatenate([*tables, 0 * tables[0][:1]])
     cuts = list(itertools.pairwise(itertools.accumulate(map(len, tables), initial=0)))
-    for which, tried in _tried(
-        replica, rows, doubtful, variants.with_itself(np.concatenate(tables))
-    ):
+    for which, tried in _tried(replica, ask, rows, doubtful, first):
         own[which] = xp.asarray(tried[-1], dtype=own.dtype)
         for place, (start, stop) in enumerate(cuts):
             found[place, which] = differ(tried[-1], tried[start:stop])
     if variants.single_tables:
         found[-1] = found.any(0)
         doubtful = replica.select(doubtful, lambda which: ~found[-1, which])
-        for which, tried in _tried(replica, rows, doubtful, variants.full_table):
+        for which, tried in _tried(replica, ask, rows, doubtful, joint):
             found[-1, which] |= differ(xp.asarray(own[which], dtype=tried.dtype), tried)
     return own, found
 
@@ -122,7 +130,9 @@ def pair_up(
     doubtful = doubtful[replica.proven_predictions(rows.take(doubtful, axis=0)) < 0]
     movable, varying = variants.movable(rows), np.array(variants.varying)
     for table in filter(len, (variants.singles, variants.full_table)):
-        for which, predictions in _tried(replica, rows, doubtful, table):
+        for which, predictions in _tried(
+            replica, replica.variant_predictions, rows, doubtful, table
+        ):
             marks = replica.task.counterparts(own[which].astype(predictions.dtype), predictions)
             _take_first(
                 predictions, marks, table, movable, which, varying, len(variants.sensitive), pairs
@@ -132,12 +142,16 @@ def pair_up(
 
 
 def _tried(
-    replica: Predictor, rows: Array, places: Array, table: Floats
+    replica: Predictor,
+    ask: Callable[[Array, Floats], Array],
+    rows: Array,
+    places: Array,
+    table: Floats,
 ) -> Iterator[tuple[Array, Array]]:
     """Some of the places at a time, with their rows' answers under each setting."""
     size = rows_for(replica.variants_per_call // len(table))
     for which in (places[at : at + size] for at in range(0, len(places), size)):
-        yield which, replica.variant_predictions(take(rows, which), table)
+        yield which, ask(take(rows, which), table)
 
 
 @kernel

@@ -55,6 +55,13 @@ class WrapperBackend(Predictor):
             return np.repeat(self.predict(rows)[None], len(table), axis=0)
         return self.varied(self.predict, rows, table, self.variants_per_call)
 
+    def shifted_predictions(self, rows: Floats, table: Floats) -> Array:
+        if self.score is None:
+            return self.inner.shifted_predictions(rows, table)
+        if self._ignores_all:
+            return self.variant_predictions(rows, table)
+        return super().shifted_predictions(rows, table)
+
     def proven_predictions(self, rows: Floats) -> Array:
         return (
             self.inner.proven_predictions(rows)

@@ -206,7 +206,7 @@ class Model(Struct, frozen=True, kw_only=True):
     ] = None
     chunk_rows: Annotated[
         Count | None,
-        doc("The rows in one forward pass in torch. Default: 4,096, or 262,144 on a GPU."),
+        doc("The rows in one forward pass in torch. Default: up to 4,096; 262,144 on a GPU."),
     ] = None
 
     @property

@@ -13,9 +13,10 @@ from ruler_dist.config.schema import Config, Data, Feature, Link, Value
 from ruler_dist.core.arrays import Array, Floats, Mask, namespace
 from ruler_dist.core.errors import InputError, refuse
 from ruler_dist.core.randomness import seeded
-from ruler_dist.domain.axes import ABSENT, Domain
+from ruler_dist.domain.axes import ABSENT, Axis, Domain
 
 MAX_COMBINATIONS = 100_000
+_MOST_SHIFTS = 16
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,30 @@ class Variants:
     def singles(self) -> Floats:
         """``single_tables``, end to end."""
         return np.concatenate([self.full_table[:0], *self.single_tables])
+
+    @cached_property
+    def shifts(self) -> tuple[list[Floats], Floats] | None:
+        """The other variants of a row on the grid, as the steps by which its attributes move.
+
+        Those that move each attribute alone, and those that move several. A table also holds the
+        row's own values, several times over. None where steps do not apply, or would save little.
+        """
+        axes = [self.domain.axes[place] for place in self.sensitive]
+        if self.links or not axes or not all(map(_has_few_whole_values, axes)):
+            return None
+        steps = np.array([*np.ndindex(*(axis.size for axis in axes))], self.domain.dtype)
+        moved = np.count_nonzero(steps, axis=1)
+        return [steps[(moved == 1) & (each > 0)] for each in steps.T], steps[moved > 1]
+
+    def shifted(self, rows: Array, shifts: Array) -> Array:
+        """Shape (variants, rows, features). A value that passes its end comes round again."""
+        varied = namespace(rows).tile(rows, (len(shifts), 1, 1))
+        for slot, place in enumerate(self.sensitive):
+            axis = self.domain.axes[place]
+            varied[..., place] = (
+                rows[:, place] - axis.low + shifts[:, slot, None]
+            ) % axis.size + axis.low
+        return varied
 
     def reach_the_model(self, attributes: Sequence[int]) -> bool:
         """Whether the model is given any of the attributes, or a feature that follows one."""
@@ -193,6 +218,11 @@ class Variants:
                 f"limit is {MAX_COMBINATIONS:,}. Bin a number with a longer step, or drop an "
                 "attribute from data.sensitive.",
             )
+
+
+def _has_few_whole_values(axis: Axis) -> bool:
+    is_plain = not (axis.may_be_absent or axis.needs_double or axis.feature.transform)
+    return is_plain and axis.grid_is_complete and axis.size <= _MOST_SHIFTS
 
 
 def _resolve(link: Link, domain: Domain) -> _Link:

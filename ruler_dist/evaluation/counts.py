@@ -126,7 +126,7 @@ class Draws:
         total, step = Counts.zero(replica), replica.draws_per_call
         for start in range(self.start, self.stop, step):
             rows = replica.draw(self.stream, start, min(start + step, self.stop))
-            own, found = find_idis(replica, rows, proven=self.proven)
+            own, found = find_idis(replica, rows, proven=self.proven, drawn=True)
             total += count_predictions(replica, own, found.sum(axis=1))
         return total
 

@@ -105,6 +105,7 @@ def _load_own(
     outputs = modules.probe(adapter, tried, signature.described(encoding)).numpy()
     probabilities = gives_probabilities(outputs, settings)
     mlp = entry = untraceable = graph = folding = None
+    widest = 1
     try:
         few = modules.rows_of(tried, slice(8))
         if prepare is None:
@@ -121,7 +122,7 @@ def _load_own(
                 )
         else:
             program = programs.export_program(module, signature.arguments(few))
-        code = programs.graph_digest(program)
+        code, widest = programs.graph_digest(program), programs.widest(program)
     except InputError as error:
         untraceable, code = error.message, modules.source_digest(module)
     if prepare is not None:  # What the step does is known only by its results.
@@ -129,5 +130,7 @@ def _load_own(
     elif settings.threshold is None and not settings.is_regression:
         modules.check_own_decision(adapter, tried, probabilities=probabilities)
     learns = any(parameter.requires_grad for parameter in module.parameters())
-    own = ModuleSpec(builder, outputs.shape[1], probabilities, entry, learns, signature, folding)
+    own = ModuleSpec(
+        builder, outputs.shape[1], probabilities, entry, learns, signature, folding, widest
+    )
     return Network(mlp or own, state, probabilities, own, untraceable, code, graph)

@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import logging
+import math
 import re
 import warnings
 from collections.abc import Iterator, Mapping
@@ -154,3 +155,10 @@ def readable(program: ExportedProgram, module: nn.Module) -> ExportedProgram | N
         return program
     with blamed("torch.export cannot trace the model"), quietly():
         return cast(ExportedProgram, program.run_decompositions({}))
+
+
+def widest(program: ExportedProgram) -> int:
+    values = (node.meta.get("val") for node in program.graph.nodes)
+    shapes = [each.shape for each in values if isinstance(each, Tensor)]
+    by_row = (each for each in shapes if not all(isinstance(size, int) for size in each))
+    return max((math.prod(n for n in each if isinstance(n, int)) for each in by_row), default=1)

@@ -38,7 +38,8 @@ class ModuleSpec:
     """Any ``nn.Module``, of which ``builder`` makes a copy.
 
     ``entry`` is the Linear layer through which alone its input passes, if it has one.
-    With a ``folding``, the fused backend can score it.
+    With a ``folding``, the fused backend can score it. ``widest`` is the most numbers that one of
+    its operations gives for a row, if that is known.
     """
 
     builder: Callable[[], Any]
@@ -48,6 +49,7 @@ class ModuleSpec:
     learns: bool
     signature: "Signature"
     folding: "Folding | None" = None
+    widest: int = 1
 
 
 @dataclass(frozen=True)

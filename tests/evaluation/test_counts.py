@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
+from msgspec.structs import replace
 from scipy import stats
 
 from ruler_dist.backends.idis import find_idis
 from ruler_dist.core.randomness import Stream
 from ruler_dist.evaluation.counts import Draws, count_rows, draw_tasks
-from tests.cases import plain_predictions, plain_variants, random_case
+from tests.cases import Case, plain_predictions, plain_variants, random_case
 
 
 @pytest.mark.parametrize("engine", ["fused", "torch"])
@@ -66,3 +67,17 @@ def test_a_task_counts_the_same_in_slices():
     tally = Draws(Stream(1), 100, 20_000)(replica)
     assert np.array_equal(tally.idis, found.sum(axis=1))
     assert np.array_equal(tally.predicted, np.bincount(own, minlength=replica.classes))
+
+
+@pytest.mark.parametrize("engine", ["fused", "torch"])
+@pytest.mark.parametrize("seed", [3, 4, 8, 9, 12, 13, 17, 23, 24, 27])
+def test_shifts_find_the_idis_that_tables_do(seed, engine):
+    case = random_case(seed)
+    features = case.config.features | {"age": replace(case.config.features["age"], step=1, max=24)}
+    replica = Case(replace(case.config, features=features), case.state, case.rows).replica(engine)
+    draws = replica.domain.draw(Stream(seed), 0, 1000)
+    assert replica.variants.shifts is not None
+    for shifted, plain in zip(
+        *(find_idis(replica, draws, drawn=way) for way in (True, False)), strict=True
+    ):
+        assert np.array_equal(shifted, plain)

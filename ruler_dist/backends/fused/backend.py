@@ -89,8 +89,21 @@ class FusedBackend(Differentiable, Learner):
         return out.transpose(1, 2, 0)[:, : len(rows)]
 
     def variant_predictions(self, rows: Floats, table: Floats) -> Array:
+        return self._narrowly_decided(self.variant_logits(rows, table))
+
+    def shifted_predictions(self, rows: Floats, table: Floats) -> Array:
+        sources = [self.variants.sensitive[slot] for slot in self._slots]
+        ranges = np.array([self.domain.high[sources], self.domain.sizes[sources]], np.float32)
+        steps = _frozen(table[:, self._slots].astype(np.float32))
+        out = np.empty((self._outputs, len(table), _padded(rows)), np.float32)
+        inference.shifted_logits(
+            self._net, self._encoding, self._rows(rows), steps, ranges, out.ravel()
+        )
+        return self._narrowly_decided(out.transpose(1, 2, 0)[:, : len(rows)])
+
+    def _narrowly_decided(self, logits: Floats) -> Array:
         """Two classes are told in a type that is narrow, and so quick to compare."""
-        if (logits := self.variant_logits(rows, table)).shape[-1] > 2 or self.task.is_regression:
+        if logits.shape[-1] > 2 or self.task.is_regression:
             return self.decide(logits)
         chosen = np.empty(logits.shape[:-1], np.int8)
         if not inference.above(margin(logits).ravel(), np.float32(self.task.cut), chosen.ravel()):

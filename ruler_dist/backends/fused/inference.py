@@ -20,7 +20,15 @@ from ruler_dist.backends.fused.network import (
     weight_and_bias,
 )
 from ruler_dist.backends.fused.tiles import FROM_BIAS, FROM_TILE, PLAIN, TILE, product
-from ruler_dist.backends.fused.vector import LANES, broadcast, constant, load, store, where_positive
+from ruler_dist.backends.fused.vector import (
+    LANES,
+    broadcast,
+    constant,
+    load,
+    magnitude,
+    store,
+    where_positive,
+)
 from ruler_dist.core.arrays import Floats, Ints
 from ruler_dist.core.compiling import inlined, kernel, subroutine
 from ruler_dist.models.encoding import NOT_HOT, Encoding
@@ -142,6 +150,57 @@ def variant_logits(
             finish(net, 0)
             forward(net, np.int64(1))
             _emit(net, out[variant * padded + start :], len(settings) * padded)
+
+
+@kernel
+def shifted_logits(
+    net: PackedMLP, encoding: Encoding, rows: Floats, shifts: Floats, ranges: Floats, out: Floats
+) -> None:
+    """As ``variant_logits``, where each of the input's last columns moves by some steps.
+
+    ``shifts`` is (variants, those columns). ``ranges`` has their features' ends, then their sizes.
+    """
+    (units, columns), count = shape_of(net, 0), shifts.shape[1]
+    fixed, padded = columns - count, len(out) // net.widths[-1] // len(shifts)
+    weight, bias = weight_and_bias(net, net.parameters, 0)
+    shared = np.empty(units * TILE, np.float32)
+    own, varied = np.empty(count * TILE, np.float32), np.empty(count * TILE, np.float32)
+    for start in range(0, len(rows), TILE):
+        encode(net, encoding, rows[start : start + TILE])
+        product(weight, (columns, 1), (units, fixed), net.values, shared, FROM_BIAS, bias, PLAIN)
+        for at in range(count * TILE):
+            own[at] = rows[
+                min(start + at % TILE, len(rows) - 1), encoding.source[fixed + at // TILE]
+            ]
+        for variant in range(len(shifts)):
+            for i in range(count):
+                hot, mean, scale = (
+                    encoding.hot[fixed + i],
+                    encoding.mean[fixed + i],
+                    encoding.scale[fixed + i],
+                )
+                for at in range(i * TILE, (i + 1) * TILE, LANES):
+                    x = load(own, at) + constant(shifts[variant, i])
+                    x = where_positive(x - constant(ranges[0, i]), x - constant(ranges[1, i]), x)
+                    if hot == NOT_HOT:
+                        x = (x - constant(mean)) / constant(scale)
+                    else:
+                        x = where_positive(magnitude(x - constant(hot)), constant(0), constant(1))
+                    store(varied, at, x)
+            first, ending = level(net, 1), activation(net, 0)
+            product(
+                weight[fixed:],
+                (columns, 1),
+                (units, count),
+                varied,
+                first,
+                FROM_TILE,
+                shared,
+                ending,
+            )
+            finish(net, 0)
+            forward(net, np.int64(1))
+            _emit(net, out[variant * padded + start :], len(shifts) * padded)
 
 
 @kernel

@@ -29,6 +29,7 @@ from ruler_dist.models.standalone import Encoder
 
 # Torch's rounding depends on the batch size and the thread count, so both are fixed.
 _CHUNK_ROWS, _DEVICE_CHUNK_ROWS = 4096, 262_144
+_CHUNK_CELLS = 1 << 21
 # Each graph keeps its own memory.
 _MOST_GRAPHS = 6
 
@@ -62,7 +63,7 @@ class TorchBackend(Differentiable, Inspectable, Learner):
         use_one_thread()
         self._device, self._architecture = spec.placement.device, architecture
         self._chunk = spec.placement.chunk_rows or (
-            _CHUNK_ROWS if self._device == "cpu" else _DEVICE_CHUNK_ROWS
+            _chunk_rows(architecture) if self._device == "cpu" else _DEVICE_CHUNK_ROWS
         )
         self.stays_on_device = self._device != "cpu"
         if self.stays_on_device:
@@ -221,6 +222,16 @@ class TorchBackend(Differentiable, Inspectable, Learner):
         with _blaming("The model"), self._without_cudnn():
             outputs = modules.outputs_of(self._module, fed)
         return modules.as_logits(outputs) if architecture.probabilities else outputs
+
+
+def _chunk_rows(architecture: MLP | ModuleSpec) -> int:
+    """Fewer for a module whose activations would outgrow the cache, such as a transformer."""
+    widest = architecture.widest if isinstance(architecture, ModuleSpec) else 1
+    return (
+        _CHUNK_ROWS
+        if widest <= _CHUNK_CELLS // _CHUNK_ROWS
+        else max(256, _CHUNK_CELLS // widest // 64 * 32)
+    )
 
 
 @contextmanager
