@@ -67,7 +67,7 @@ def embedded():
 
 
 def awkward():
-    """Each is a default `neutral` repair, with inferred features."""
+    """Each is a default `neutral` repair. A child's peak is at least this process's own size."""
     rng, lines = np.random.default_rng(0), []
 
     def repair(name, rows, columns, files=1):

@@ -52,7 +52,12 @@ class Task:
 
     def scores(self, logits: Array) -> Array:
         """What is averaged over variants: the probability of each class."""
-        return namespace(logits).exp(log_probabilities(logits))
+        xp = namespace(logits)
+        if logits.shape[-1] > 2:
+            return xp.exp(log_probabilities(logits))
+        # Sums over so short an axis would take most of the time.
+        odds = xp.exp(xp.clip(margin(xp.asarray(logits, dtype=xp.float64)), -700, 700))
+        return xp.stack([1 / (1 + odds), odds / (1 + odds)], -1)
 
     def logits_of(self, scores: Array) -> Array:
         """The inverse of ``scores``: one logit for two classes, and else centred ones."""

@@ -48,7 +48,7 @@ class Validator:
     def __init__(
         self, validation: ValidationSet, pool: WorkerPool, *, proven: bool = False
     ) -> None:
-        """No variants are tried if the weights are ``proven`` to have no IDI."""
+        """No variants or draws are tried if the weights are ``proven`` to have no IDI."""
         self._pool, self._turns = pool, itertools.count()
         self._cluster = cluster = pool.cluster
         starts = task_starts(validation.variants, len(validation.rows))
@@ -60,11 +60,10 @@ class Validator:
             )
             for at in starts
         ]
+        draws = 1 if proven else validation.draws
         self._draws = [
             cluster.share(task)
-            for task in draw_tasks(
-                validation.variants, validation.stream, validation.draws, proven=proven
-            )
+            for task in draw_tasks(validation.variants, validation.stream, draws, proven=proven)
         ]
 
     def score(self, state: State) -> Score:
