@@ -89,12 +89,12 @@ def plan_repair(context: JobContext, pool: WorkerPool, progress: Progress) -> Re
         classes = ()
     else:
         classes = given.data.classes or source.labels(str(given.data.label))
-    # The actors start while the rows are read. Only a trainer that may need a GPU has to wait.
     trains = supplied is None or given.repair.form != "wrapper"
-    trainers, is_early = given.repair.trainers * trains, not pool.gpus
-    pool.start(meanwhile=load_libraries)
-    pool.add(Fusion, int(trains))
-    pool.add(Trainer, trainers * is_early)
+    trainers = given.repair.trainers * trains
+    # Actors start while large data is read, unless a trainer may need a GPU. Small data is checked
+    # first, so that a fault in it costs no start-up.
+    if is_early := not (pool.gpus or source.is_small(len(given.features))):
+        _start(pool, trainers)
     data = prepare_data(context, classes, pool, progress)
     given, training = replace(given, features=data.features), data.train.stats
     if context.blackbox is None and classes:  # These would overrule such a model's own decision.
@@ -118,7 +118,6 @@ def plan_repair(context: JobContext, pool: WorkerPool, progress: Progress) -> Re
     variants, placement = loaded.spec.variants, loaded.spec.placement
     wish = dataclasses.replace(options, device=pool.resources.trainer_device)
     trainer = place_trainer(wish, placement, network.architecture, trainers)
-    pool.add(Trainer, trainers * (not is_early), on_gpu=trainer.device == "cuda")
 
     # Where a trainer on the CPU has another engine than generators on GPUs, only "auto" repeats it.
     same = trainer.engine == placement.engine or trainer.device == placement.device
@@ -134,6 +133,8 @@ def plan_repair(context: JobContext, pool: WorkerPool, progress: Progress) -> Re
     idle = _idle_trainers(settings, network.state if trains else {})
     for notice in idle:
         progress.note(notice.message)
+    if not is_early:
+        _start(pool, trainers, on_gpu=trainer.device == "cuda")
     draws, samples = settings.validation_draws, config.estimate.samples
     return RepairPlan(
         config=config,
@@ -157,6 +158,12 @@ def plan_repair(context: JobContext, pool: WorkerPool, progress: Progress) -> Re
         ),
         notices=(*context.notices, *(supplied.notices() if supplied else ()), *idle),
     )
+
+
+def _start(pool: WorkerPool, trainers: int, *, on_gpu: bool = False) -> None:
+    pool.start(meanwhile=load_libraries)
+    pool.add(Fusion, min(1, trainers))
+    pool.add(Trainer, trainers, on_gpu=on_gpu)
 
 
 def _with_method(context: JobContext) -> JobContext:

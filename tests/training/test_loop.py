@@ -131,7 +131,9 @@ def test_round_r_is_searched_with_the_weights_of_lag_rounds_before(lag):
 def test_weights_do_not_depend_on_the_number_of_generators(method, engine):
     case, states = random_case(10), []
     for generators in (1, 3, 11):
-        watcher, pool = train(case, generators, engine, method=method, sampled_variants=4)
+        watcher, pool = train(
+            case, generators, engine, method=method, sampled_variants=4, block_rows=24
+        )
         states.append(weights_of(watcher.epochs[-1]))
         assert (
             min(pool.cluster.get(each.actor.call(Generator.work)).blocks for each in pool.workers)
