@@ -71,6 +71,8 @@ def sleepers():
             method, sample = plan.methods["repair"], plan.data.train.stats.sample
             method.prepare(model.network, model.spec, model.state, sample, pool)
             draws = dataclasses.replace(plan.evaluation, rows=Tasks(), samples=4 * 65_536 * workers)
+            # An actor's first task loads its libraries, which is start-up.
+            Estimator(draws, pool, Progress()).measure(model.state, "")
             rows = sample[np.arange(32 * 2048 * workers) % len(sample)]
             return (
                 seconds(lambda: Estimator(draws, pool, Progress()).measure(model.state, "")),
