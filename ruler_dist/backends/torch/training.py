@@ -41,7 +41,6 @@ class TrainingSteps:
             capturable=is_cuda,
         )
         self._graphs: dict[object, Graphed] = {}
-        self._flat = torch.empty(0, device=device)
 
     def restore(self, saved: Mapping[str, Tensor]) -> None:
         for name, tensor in saved.items():
@@ -104,8 +103,7 @@ class TrainingSteps:
         parts = [
             torch.zeros_like(each) if each.grad is None else each.grad for each in self._learning
         ]
-        flat = torch.cat([*(each.flatten() for each in parts), loss[None]], out=self._flat)
-        group.add_up(flat)
+        group.add_up(flat := torch.cat([*(each.flatten() for each in parts), loss[None]]))
         *sums, loss = torch.split(flat, [*(each.numel() for each in parts), 1])
         for parameter, gradient in zip(self._learning, sums, strict=True):
             parameter.grad = gradient.view_as(parameter)
