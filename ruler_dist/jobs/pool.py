@@ -9,7 +9,9 @@ from ruler_dist.jobs.context import JobContext
 from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.runtime.resources import Resources
 from ruler_dist.runtime.threads import usable_cores
+from ruler_dist.training.fusion import Fusion
 from ruler_dist.training.generator import Generator
+from ruler_dist.training.trainer import Trainer
 
 
 def open_pool(
@@ -27,7 +29,15 @@ def open_pool(
     return WorkerPool(Generator, resources, progress, uses_gpus=uses_gpus, others=others)
 
 
-def load_libraries() -> None:
+def start_actors(pool: WorkerPool, trainers: int, *, on_gpu: bool = False) -> None:
+    """Those of a repair, unless they have been started."""
+    pool.start(meanwhile=_load_libraries)
+    if trainers and not any(each.kind is Fusion for each in pool.supervisor.members):
+        pool.add(Fusion)
+        pool.add(Trainer, trainers, on_gpu=on_gpu)
+
+
+def _load_libraries() -> None:
     """Those that a job imports or starts only on first use."""
     Stream(0).uniform(0, 1)
     for name in ("scipy.special", "scipy.sparse.linalg", "jinja2"):

@@ -23,7 +23,7 @@ from ruler_dist.evaluation.measurement import Measurement
 from ruler_dist.jobs import repair_verdict
 from ruler_dist.jobs.checkpointer import Notes, Phase, RepairCheckpointer
 from ruler_dist.jobs.context import JobContext
-from ruler_dist.jobs.pool import open_pool
+from ruler_dist.jobs.pool import open_pool, start_actors
 from ruler_dist.jobs.repair_plan import RepairPlan, plan_repair
 from ruler_dist.jobs.subject import subject_of
 from ruler_dist.models.blackbox import BlackBoxModel
@@ -70,6 +70,8 @@ def repair(context: JobContext, run: RunFolder, resources: Resources, progress: 
             if earlier.version != ruler_dist.__version__:
                 progress.note(f"Resuming a run of release {earlier.version}; its bytes may differ.")
             saved.restore(earlier)
+        on_gpu = plan.trainer is not None and plan.trainer.device == "cuda"
+        start_actors(pool, asked.trainers if plan.trainer else 0, on_gpu=on_gpu)
         plan.loaded.setup(pool, progress, plan.trainer)
         saved.save()
         _save_config(plan, run, context.blackbox)

@@ -22,18 +22,16 @@ from ruler_dist.evaluation.spec import EvaluationSpec, default_samples, focus_cl
 from ruler_dist.jobs.context import JobContext
 from ruler_dist.jobs.features import resolve_features
 from ruler_dist.jobs.loaded_model import LoadedModel
-from ruler_dist.jobs.pool import load_libraries
+from ruler_dist.jobs.pool import start_actors
 from ruler_dist.jobs.prepared_data import PreparedData, prepare_data
 from ruler_dist.models.encoding import Encoding, fit_encoding
 from ruler_dist.models.loading import Network
 from ruler_dist.models.mlp import MLP, PAPER_HIDDEN, State, new_state, rescaled
 from ruler_dist.models.spec import Placement
 from ruler_dist.runtime.pool import WorkerPool
-from ruler_dist.training.fusion import Fusion
 from ruler_dist.training.methods import DEFAULT_METHODS, METHODS
 from ruler_dist.training.methods.base import Method, Situation
 from ruler_dist.training.methods.warm_up import WarmUp
-from ruler_dist.training.trainer import Trainer
 from ruler_dist.training.validation import ValidationSet
 
 _TOLERANCE_ROWS = 100_000
@@ -93,8 +91,8 @@ def plan_repair(context: JobContext, pool: WorkerPool, progress: Progress) -> Re
     trainers = given.repair.trainers * trains
     # Actors start while large data is read, unless a trainer may need a GPU. Small data is checked
     # first, so that a fault in it costs no start-up.
-    if is_early := not (pool.gpus or source.is_small(len(given.features))):
-        _start(pool, trainers)
+    if not (pool.gpus or source.is_small(len(given.features))):
+        start_actors(pool, trainers)
     data = prepare_data(context, classes, pool, progress)
     given, training = replace(given, features=data.features), data.train.stats
     if context.blackbox is None and classes:  # These would overrule such a model's own decision.
@@ -133,8 +131,6 @@ def plan_repair(context: JobContext, pool: WorkerPool, progress: Progress) -> Re
     idle = _idle_trainers(settings, network.state if trains else {})
     for notice in idle:
         progress.note(notice.message)
-    if not is_early:
-        _start(pool, trainers, on_gpu=trainer.device == "cuda")
     draws, samples = settings.validation_draws, config.estimate.samples
     return RepairPlan(
         config=config,
@@ -158,12 +154,6 @@ def plan_repair(context: JobContext, pool: WorkerPool, progress: Progress) -> Re
         ),
         notices=(*context.notices, *(supplied.notices() if supplied else ()), *idle),
     )
-
-
-def _start(pool: WorkerPool, trainers: int, *, on_gpu: bool = False) -> None:
-    pool.start(meanwhile=load_libraries)
-    pool.add(Fusion, min(1, trainers))
-    pool.add(Trainer, trainers, on_gpu=on_gpu)
 
 
 def _with_method(context: JobContext) -> JobContext:

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from ruler_dist.reports import checkpoint
-from tests.cases import loans_table, result, with_cell, write_linear, write_loans
+from tests.cases import QUICK, loans_table, result, with_cell, write_linear, write_loans
 
 SHORT = ("--epochs=2", "--samples=2000", "--set=warmup.max_epochs=2", "--device=cpu", "--json")
 FRL = ("--method=frl", "--set=frl={pretrain_epochs=1, tau1=0, tau2=0, mode='both'}")
@@ -183,3 +183,10 @@ def test_work_goes_on_from_a_copy_of_its_folder(cli, tmp_path, monkeypatch, comm
     shutil.rmtree(tmp_path / "first")
     assert run_in("copy", 500) == first
     assert run_in("changed", 501)["error"]["code"] == "data_changed"
+
+
+def test_a_finished_run_is_repeated_without_starting_ray(cli, loans, monkeypatch):
+    repair = "repair", loans, *QUICK, "--out=run", "--resume", "--json"
+    first = cli(*repair).json
+    monkeypatch.setattr("ruler_dist.runtime.local.local_ray", lambda *_: pytest.fail("Ray started"))
+    assert cli(*repair, "--workers=2").json == first

@@ -45,3 +45,10 @@ def test_a_regression_has_no_vote():
     settings = {"label": "income", "sensitive": "sex", "task": "regression", "method": "augment"}
     with pytest.raises(ruler_dist.InputError, match="vote"):
         ruler_dist.repair(loans_table(), **settings)
+
+
+def test_a_model_without_idis_is_only_retrained(cli, loans, tmp_path):
+    weights = write_linear(tmp_path / "w.safetensors", [0, 0, 1 / 6, -1], -3.8)
+    options = "--method=augment", "--set=repair.strategy=data", "--epochs=1", "--samples=100"
+    assert cli("repair", loans, "--weights", weights, *options, "--out=a").status == 0
+    assert result(tmp_path / "a")[-1][0]["instance_rows"] == 0
