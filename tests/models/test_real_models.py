@@ -244,7 +244,7 @@ def test_derived_columns_follow_their_variants(cli):
     assert (
         reopened.model.predict(rows) == wrapped.predict(rows)["prediction"].to_numpy(False)
     ).all()
-    taught = ruler_dist.repair(raw, method="neutral", form="weights", epochs=60, **settings)
+    taught = ruler_dist.repair(raw, method="neutral", form="weights", **settings)
     assert not taught.report.after.unfairness[-1].proven
     assert unfair(functools.partial(predict, taught.model)) <= 0.002
     with pytest.raises(InputError, match=r"model\.prepare hides"):

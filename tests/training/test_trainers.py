@@ -48,6 +48,7 @@ def test_one_trainers_error_ends_the_repair_with_its_own_message():
     """Of a batch of six, the second trainer gets two rows."""
     rows = loans_table(300).select(["age", "income", "approved"])
     settings = {"method": "ruler-plus", "eta": 0, "batch_rows": 6, "trainers": 2, "samples": 100}
+    torch.manual_seed(0)
     model = nn.Sequential(FailsInOneTrainer(2, 3), nn.Tanh(), nn.Linear(3, 2))
     with pytest.raises(ruler_dist.RunError, match="too few"):
         ruler_dist.repair(rows, label="approved", sensitive="age", model=model, **settings)
