@@ -20,7 +20,7 @@ from benchmarks.timing import RATIOS, call, chosen, line, one_core, race, second
 from ruler_dist.api.arguments import context_of
 from ruler_dist.core.progress import Progress
 from ruler_dist.data.splits import Tasks
-from ruler_dist.evaluation.estimation import Estimator
+from ruler_dist.evaluation.estimation import Estimation
 from ruler_dist.jobs.pool import open_pool
 from ruler_dist.jobs.repair_plan import plan_repair
 from ruler_dist.runtime.pool import WorkerPool
@@ -72,10 +72,10 @@ def sleepers():
             method.prepare(model.network, model.spec, model.state, sample, pool)
             draws = dataclasses.replace(plan.evaluation, rows=Tasks(), samples=4 * 65_536 * workers)
             # An actor's first task loads its libraries, which is start-up.
-            Estimator(draws, pool, Progress()).measure(model.state, "")
+            Estimation(draws, pool, Progress()).measure(model.state, "")
             rows = sample[np.arange(32 * 2048 * workers) % len(sample)]
             return (
-                seconds(lambda: Estimator(draws, pool, Progress()).measure(model.state, "")),
+                seconds(lambda: Estimation(draws, pool, Progress()).measure(model.state, "")),
                 seconds(lambda: method.with_targets(rows, pool)),
             )
 

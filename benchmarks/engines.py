@@ -14,9 +14,9 @@ from ruler_dist.config.schema import Feature
 from ruler_dist.core.randomness import seeded
 from ruler_dist.evaluation.counts import Draws
 from ruler_dist.jobs.loaded_model import LoadedModel
-from ruler_dist.models.encoding import Encoding, fit_encoding
 from ruler_dist.models.loading import Network
-from ruler_dist.models.mlp import MLP, new_state
+from ruler_dist.networks.encoding import Encoding, fit_encoding
+from ruler_dist.networks.mlp import MLP, new_state
 
 HIDDEN = [(24, 16, 16), (216, 216, 216), (360, 360, 360), (700, 700, 700)]
 BATCH = 128

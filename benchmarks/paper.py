@@ -23,9 +23,9 @@ from ruler_dist.domain.rows import Rows
 from ruler_dist.jobs.context import JobContext
 from ruler_dist.jobs.loaded_model import LoadedModel
 from ruler_dist.jobs.repair import repair
-from ruler_dist.models.mlp import MLP
-from ruler_dist.models.weights import load_state
-from ruler_dist.reports.ownership import claim_run
+from ruler_dist.networks.mlp import MLP
+from ruler_dist.networks.weights import load_state
+from ruler_dist.runs.ownership import claim_run
 from ruler_dist.runtime.resources import Resources
 
 

@@ -11,7 +11,7 @@ from ruler_dist.core.progress import Progress
 from ruler_dist.core.storage import Location
 from ruler_dist.jobs.context import JobContext
 from ruler_dist.jobs.estimate import EstimateOptions, estimate
-from ruler_dist.models.weights import save_state
+from ruler_dist.networks.weights import save_state
 from ruler_dist.runtime.resources import Resources
 
 # (rho, eps): the weight of the fairness term, and the budget of the fair distance.

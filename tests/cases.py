@@ -18,10 +18,10 @@ from ruler_dist.config.schema import Config
 from ruler_dist.data.stats import SplitStats
 from ruler_dist.domain.rows import Flaws, Rows
 from ruler_dist.jobs.loaded_model import LoadedModel
-from ruler_dist.models.encoding import Encoding
 from ruler_dist.models.loading import Network
-from ruler_dist.models.mlp import MLP
-from ruler_dist.reports.folder import RunFolder
+from ruler_dist.networks.encoding import Encoding
+from ruler_dist.networks.mlp import MLP
+from ruler_dist.runs.folder import RunFolder
 from ruler_dist.training.methods import METHODS
 from ruler_dist.training.methods.base import Situation
 

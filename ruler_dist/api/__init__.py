@@ -3,6 +3,6 @@
 from ruler_dist.api.functions import estimate, generate, load_run, repair
 from ruler_dist.api.run import Run
 from ruler_dist.evaluation.measurement import Measurement
-from ruler_dist.reports.report import Report
+from ruler_dist.runs.report import Report
 
 __all__ = ["Measurement", "Report", "Run", "estimate", "generate", "load_run", "repair"]

@@ -16,7 +16,7 @@ from ruler_dist.data.splits import SplitName
 from ruler_dist.jobs.context import JobContext
 from ruler_dist.jobs.earlier_run import inherit, open_source
 from ruler_dist.models.libraries import held_module
-from ruler_dist.models.wrapper import Averaging
+from ruler_dist.neutral.score import Averaging
 
 #: The attribute in which a run's module carries the description of its inputs, as plain tables.
 DESCRIPTION = "ruler_dist_config"

@@ -18,7 +18,7 @@ from ruler_dist.data.sources import Source
 from ruler_dist.domain.task import log_probabilities
 from ruler_dist.jobs.context import JobContext
 from ruler_dist.jobs.predict import Predictions
-from ruler_dist.models.wrapper import Averaging
+from ruler_dist.neutral.score import Averaging
 
 
 class NeutralEstimator:

@@ -19,7 +19,7 @@ from ruler_dist.jobs import estimate as estimating
 from ruler_dist.jobs import generate as generating
 from ruler_dist.jobs import repair as repairing
 from ruler_dist.jobs.context import JobContext
-from ruler_dist.reports.ownership import claim_run
+from ruler_dist.runs.ownership import claim_run
 from ruler_dist.runtime.resources import DeviceName, Resources
 
 if TYPE_CHECKING:

@@ -24,11 +24,11 @@ from ruler_dist.jobs.earlier_run import open_source
 from ruler_dist.jobs.loaded_model import LoadedModel
 from ruler_dist.jobs.predict import Predictions
 from ruler_dist.models.libraries import held_module
-from ruler_dist.models.weights import load_state
-from ruler_dist.models.wrapper import unwrap
-from ruler_dist.reports.folder import RunFolder
-from ruler_dist.reports.ownership import claim_run
-from ruler_dist.reports.report import HistoryLine, Report
+from ruler_dist.networks.weights import load_state
+from ruler_dist.neutral.score import unwrap
+from ruler_dist.runs.folder import RunFolder
+from ruler_dist.runs.ownership import claim_run
+from ruler_dist.runs.report import HistoryLine, Report
 
 
 class Run:
@@ -86,7 +86,7 @@ class Run:
         if self._template is None or averaging is not None:
             module = self._loaded(context).module()
         else:
-            from ruler_dist.models import modules
+            from ruler_dist.networks import modules
 
             module = copy.deepcopy(self._template)
             inner = module if (held := held_module(module)) is None else held.module

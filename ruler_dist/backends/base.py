@@ -16,8 +16,8 @@ from ruler_dist.backends.objectives import Adam, Batches, Objective
 from ruler_dist.core.arrays import Array, Floats, namespace
 from ruler_dist.core.randomness import Stream
 from ruler_dist.domain.task import not_finite
-from ruler_dist.models.mlp import State
-from ruler_dist.models.spec import ModelSpec, no_gradient
+from ruler_dist.networks.mlp import State
+from ruler_dist.networks.spec import ModelSpec, no_gradient
 
 if TYPE_CHECKING:
     from ruler_dist.backends.torch.group import Group

@@ -4,8 +4,8 @@ import numpy as np
 
 from ruler_dist.backends.base import Predictor
 from ruler_dist.core.arrays import Array, Floats, Ints
-from ruler_dist.models.mlp import State
-from ruler_dist.models.spec import BlackBoxSpec, ModelSpec
+from ruler_dist.networks.mlp import State
+from ruler_dist.networks.spec import BlackBoxSpec, ModelSpec
 
 _CHUNK_ROWS = 65_536
 

@@ -8,9 +8,9 @@ from ruler_dist.backends.fused.backend import FusedBackend
 from ruler_dist.backends.torch.backend import TorchBackend
 from ruler_dist.core.arrays import Array, Floats
 from ruler_dist.domain.variants import trial_rows
-from ruler_dist.models.folding import Folding
-from ruler_dist.models.mlp import State
-from ruler_dist.models.spec import ModelSpec, ModuleSpec
+from ruler_dist.networks.folding import Folding
+from ruler_dist.networks.mlp import State
+from ruler_dist.networks.spec import ModelSpec, ModuleSpec
 
 _CHECKED_ROWS = 128
 

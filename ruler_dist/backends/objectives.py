@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ruler_dist.core.arrays import Floats, Ints
-from ruler_dist.models.mlp import State
+from ruler_dist.networks.mlp import State
 
 
 class Loss(IntEnum):

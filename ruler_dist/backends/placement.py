@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 from ruler_dist.backends.base import Predictor
 from ruler_dist.backends.blackbox import BlackBoxBackend
-from ruler_dist.backends.wrapper import WrapperBackend
 from ruler_dist.config.schema import EngineName
 from ruler_dist.core.errors import InputError
-from ruler_dist.models.mlp import MLP
-from ruler_dist.models.spec import Architecture, BlackBoxSpec, ModelSpec, ModuleSpec, Placement
+from ruler_dist.networks.mlp import MLP
+from ruler_dist.networks.spec import Architecture, BlackBoxSpec, ModelSpec, ModuleSpec, Placement
+from ruler_dist.neutral.backend import WrapperBackend
 from ruler_dist.runtime.resources import DeviceName, count_gpus
 
 _SMALL_MLP = 100_000

@@ -13,14 +13,14 @@ from ruler_dist.config.schema import Config
 from ruler_dist.core.progress import Progress
 from ruler_dist.core.randomness import Stream, seeded
 from ruler_dist.domain.rows import Rows
+from ruler_dist.evaluation.associations import associations
 from ruler_dist.evaluation.audit_record import Attribute, Audit, Example, Subject
 from ruler_dist.evaluation.evaluator import Evaluator
 from ruler_dist.evaluation.examples import ExampleSearch, people
 from ruler_dist.evaluation.measurement import Measurement
 from ruler_dist.evaluation.outcomes import CountOutcomes, groups
-from ruler_dist.evaluation.proxies import proxies
 from ruler_dist.evaluation.spec import EvaluationSpec, default_samples
-from ruler_dist.models.mlp import State
+from ruler_dist.networks.mlp import State
 from ruler_dist.runtime.pool import WorkerPool
 
 
@@ -66,7 +66,7 @@ class Auditor:
             Attribute(
                 axes[place].name,
                 groups(axes[place], table),
-                proxies(variants, place, sample.features),
+                associations(variants, place, sample.features),
             )
             for place, table in zip(variants.sensitive, tables, strict=True)
         )

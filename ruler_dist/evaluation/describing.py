@@ -25,8 +25,8 @@ from ruler_dist.evaluation.measurement import (
     Unfairness,
 )
 from ruler_dist.evaluation.spec import EvaluationSpec
-from ruler_dist.models.mlp import State
-from ruler_dist.models.weights import fingerprint
+from ruler_dist.networks.mlp import State
+from ruler_dist.networks.weights import fingerprint
 
 
 def describe(

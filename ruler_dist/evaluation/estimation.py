@@ -23,7 +23,7 @@ from ruler_dist.evaluation.measurement import (
 )
 from ruler_dist.evaluation.row_counts import CountRows
 from ruler_dist.evaluation.spec import EvaluationSpec
-from ruler_dist.models.mlp import State
+from ruler_dist.networks.mlp import State
 from ruler_dist.runtime.cluster import Ref
 from ruler_dist.runtime.pool import WorkerPool
 
@@ -41,7 +41,7 @@ class EstimateState:
     changed: Callable[["EstimateState"], None] = lambda _: None
 
 
-class Estimator:
+class Estimation:
     """Runs one evaluation, for any weights, on the generators."""
 
     def __init__(self, evaluation: EvaluationSpec, pool: WorkerPool, progress: Progress) -> None:

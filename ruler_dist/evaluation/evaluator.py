@@ -7,8 +7,8 @@ from ruler_dist.backends.base import Predictor
 from ruler_dist.backends.placement import BUILDING, build_replica
 from ruler_dist.data.stats import SplitStats, scan_part
 from ruler_dist.evaluation.counts import Counts, CountTask
-from ruler_dist.models.mlp import State
-from ruler_dist.models.spec import ModelSpec
+from ruler_dist.networks.mlp import State
+from ruler_dist.networks.spec import ModelSpec
 from ruler_dist.runtime.role import Role, timed
 
 if TYPE_CHECKING:  # Arrow is slow to import, and most workers need none.

@@ -15,8 +15,8 @@ from ruler_dist.domain.decoding import predictions_of, values_of
 from ruler_dist.domain.variants import Variants
 from ruler_dist.evaluation.audit_record import Example
 from ruler_dist.evaluation.counts import task_starts
-from ruler_dist.evaluation.reference import bounded
-from ruler_dist.models.mlp import State
+from ruler_dist.networks.mlp import State
+from ruler_dist.neutral.references import bounded
 
 _PER_MODEL, _FIRST_LOOK = 3, 512
 # Rows are blended from so many IDIs, each with its nearest neighbours among so many rows.

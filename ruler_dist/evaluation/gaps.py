@@ -24,8 +24,10 @@ from ruler_dist.evaluation.evaluator import Evaluator
 from ruler_dist.evaluation.group_warnings import proxy_notices, scale_of
 from ruler_dist.evaluation.groups import group_names, group_of
 from ruler_dist.evaluation.measurement import Gap, Measurement
-from ruler_dist.evaluation.neutral_score import averaged, representative_settings
-from ruler_dist.evaluation.reference import (
+from ruler_dist.evaluation.score_sketch import ScoreSketch
+from ruler_dist.evaluation.spec import EvaluationSpec
+from ruler_dist.networks.mlp import State
+from ruler_dist.neutral.references import (
     TRAINING_ROWS,
     SmallNetwork,
     bounded,
@@ -33,10 +35,8 @@ from ruler_dist.evaluation.reference import (
     reference_for,
     train_reference,
 )
-from ruler_dist.evaluation.score_sketch import ScoreSketch
-from ruler_dist.evaluation.spec import EvaluationSpec
-from ruler_dist.models.mlp import State
-from ruler_dist.models.wrapper import complete
+from ruler_dist.neutral.score import complete
+from ruler_dist.neutral.weighting import averaged, representative_settings
 from ruler_dist.runtime.pool import WorkerPool
 
 _REFERENCES, _MOST_TOLD_GROUPS, _CARRIERS = 5, 12, 3

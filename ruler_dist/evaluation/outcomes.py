@@ -13,7 +13,7 @@ from ruler_dist.domain.axes import Axis
 from ruler_dist.domain.rows import Rows
 from ruler_dist.evaluation.audit_record import Group, Outcomes
 from ruler_dist.evaluation.groups import group_names, group_of
-from ruler_dist.models.mlp import State
+from ruler_dist.networks.mlp import State
 
 _MOST_GROUPS, _SCORE_BINS = 30, 20
 _SHARED, _PER_MODEL = 7, 5 + _SCORE_BINS

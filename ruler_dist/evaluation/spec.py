@@ -9,7 +9,7 @@ from ruler_dist.core.errors import refuse
 from ruler_dist.domain.axes import Lookup
 from ruler_dist.domain.task import Task
 from ruler_dist.domain.variants import Variants
-from ruler_dist.models.mlp import State
+from ruler_dist.networks.mlp import State
 
 if TYPE_CHECKING:  # Arrow is slow to import, and most workers need none.
     from ruler_dist.data.splits import Tasks

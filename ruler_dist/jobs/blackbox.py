@@ -10,12 +10,12 @@ from ruler_dist.domain.task import task_of
 from ruler_dist.domain.variants import Variants, trial_rows
 from ruler_dist.jobs.context import JobContext
 from ruler_dist.models.blackbox import BlackBoxModel
-from ruler_dist.models.encoding import Encoding
 from ruler_dist.models.loading import Network
-from ruler_dist.models.mlp import State
 from ruler_dist.models.scorer import Scorer, fit_scorer
-from ruler_dist.models.spec import BlackBoxSpec
-from ruler_dist.models.wrapper import Averaging
+from ruler_dist.networks.encoding import Encoding
+from ruler_dist.networks.mlp import State
+from ruler_dist.networks.spec import BlackBoxSpec
+from ruler_dist.neutral.score import Averaging
 
 
 def load_blackbox(

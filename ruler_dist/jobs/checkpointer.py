@@ -12,10 +12,10 @@ from msgspec.structs import replace
 from ruler_dist.core.progress import Progress
 from ruler_dist.evaluation.measurement import Measurement
 from ruler_dist.jobs.repair_plan import RepairPlan
-from ruler_dist.models.mlp import State
-from ruler_dist.reports.checkpoint import Checkpoints, Identity, Manifest
-from ruler_dist.reports.folder import RunFolder
-from ruler_dist.reports.report import HistoryLine
+from ruler_dist.networks.mlp import State
+from ruler_dist.runs.checkpoint import Checkpoints, Identity, Manifest
+from ruler_dist.runs.folder import RunFolder
+from ruler_dist.runs.report import HistoryLine
 from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.training.constraints import Multipliers
 from ruler_dist.training.loop import TrainState

@@ -25,10 +25,10 @@ from ruler_dist.domain.axes import Domain
 from ruler_dist.domain.variants import Variants, trial_rows
 from ruler_dist.jobs.earlier_run import following_runs, open_source
 from ruler_dist.models.blackbox import BlackBoxModel, open_blackbox
-from ruler_dist.models.user_code import looking_up
-from ruler_dist.models.weights import load_state
-from ruler_dist.models.wrapper import Averaging, unwrap
-from ruler_dist.reports.ownership import claim_file
+from ruler_dist.networks.user_code import looking_up
+from ruler_dist.networks.weights import load_state
+from ruler_dist.neutral.score import Averaging, unwrap
+from ruler_dist.runs.ownership import claim_file
 from ruler_dist.training.methods import DEFAULT_METHODS
 
 

@@ -11,7 +11,7 @@ from ruler_dist.config.files import load_config
 from ruler_dist.config.schema import Config, Feature
 from ruler_dist.core.errors import InputError, refuse
 from ruler_dist.core.storage import Location
-from ruler_dist.reports.folder import RunFolder
+from ruler_dist.runs.folder import RunFolder
 
 
 def open_source(source: Path | str, overrides: Mapping[str, object]) -> Config:

@@ -22,7 +22,7 @@ from ruler_dist.data.stats import filled_sample
 from ruler_dist.domain.rows import Rows
 from ruler_dist.domain.variants import Variants
 from ruler_dist.evaluation.audit import Auditor
-from ruler_dist.evaluation.estimation import EstimateState, Estimator
+from ruler_dist.evaluation.estimation import EstimateState, Estimation
 from ruler_dist.evaluation.exact import check_countable
 from ruler_dist.evaluation.gaps import train_references, with_gaps
 from ruler_dist.evaluation.group_warnings import ignored_notices
@@ -36,7 +36,7 @@ from ruler_dist.jobs.loaded_model import LoadedModel
 from ruler_dist.jobs.pool import open_pool
 from ruler_dist.jobs.subject import subject_of
 from ruler_dist.reports import pages
-from ruler_dist.reports.workload import workload
+from ruler_dist.runs.workload import workload
 from ruler_dist.runtime.resources import Resources
 
 _FINEST = 1e-7
@@ -126,11 +126,11 @@ def estimate(
             return finished
         loaded.setup(pool, progress)
         if (width := options.precision) is not None and finished is None:
-            draws = Estimator(evaluation, pool, progress).draws_for(loaded.state, width)
+            draws = Estimation(evaluation, pool, progress).draws_for(loaded.state, width)
             evaluation = dataclasses.replace(evaluation, samples=draws)
-        estimator = Estimator(evaluation, pool, progress)
-        measured = finished or estimator.measure(loaded.state, "Measuring", counted)
-        sample, references = estimator.sample(measured), None
+        estimation = Estimation(evaluation, pool, progress)
+        measured = finished or estimation.measure(loaded.state, "Measuring", counted)
+        sample, references = estimation.sample(measured), None
         wants_proxies = options.proxies or config.gate.proxy is not None
         training = (
             _training_rows(context, options, reader) if sample and (wants_proxies or page) else None

@@ -19,10 +19,10 @@ from ruler_dist.evaluation.counts import Counts
 from ruler_dist.evaluation.estimation import EstimateState
 from ruler_dist.evaluation.measurement import Measurement, Population
 from ruler_dist.evaluation.score_sketch import ScoreSketch
-from ruler_dist.reports.checkpoint import Checkpoints, Identity, check_inputs, check_settings
-from ruler_dist.reports.folder import RunFolder, to_json
-from ruler_dist.reports.ownership import claim_estimate
-from ruler_dist.reports.workload import Workload
+from ruler_dist.runs.checkpoint import Checkpoints, Identity, check_inputs, check_settings
+from ruler_dist.runs.folder import RunFolder, to_json
+from ruler_dist.runs.ownership import claim_estimate
+from ruler_dist.runs.workload import Workload
 
 # The most that Ray uploads as a job's working folder.
 _WORKING_FOLDER_BYTES = 512 * 2**20

@@ -17,18 +17,18 @@ from ruler_dist.domain.variants import trial_rows
 from ruler_dist.jobs.context import JobContext
 from ruler_dist.jobs.features import resolve_features
 from ruler_dist.jobs.loaded_model import LoadedModel
-from ruler_dist.models.encoding import NOT_HOT, Encoding
-from ruler_dist.models.programs import export_program, quietly
 from ruler_dist.models.scorer import Scorer
-from ruler_dist.models.signature import Adapter
-from ruler_dist.models.spec import BlackBoxSpec, no_gradient
-from ruler_dist.models.standalone import Standalone
-from ruler_dist.models.user_code import blamed
-from ruler_dist.models.weights import fingerprint
-from ruler_dist.models.wrapper import NeutralScore
-from ruler_dist.models.wrapper_module import Wrapper
-from ruler_dist.reports.folder import RunFolder, to_json
-from ruler_dist.reports.ownership import claim_companion
+from ruler_dist.networks.encoding import NOT_HOT, Encoding
+from ruler_dist.networks.programs import export_program, quietly
+from ruler_dist.networks.signature import Adapter
+from ruler_dist.networks.spec import BlackBoxSpec, no_gradient
+from ruler_dist.networks.standalone import Standalone
+from ruler_dist.networks.user_code import blamed
+from ruler_dist.networks.weights import fingerprint
+from ruler_dist.neutral.score import NeutralScore
+from ruler_dist.neutral.torch_module import Wrapper
+from ruler_dist.runs.folder import RunFolder, to_json
+from ruler_dist.runs.ownership import claim_companion
 
 
 def export(
@@ -120,7 +120,7 @@ def _program(loaded: LoadedModel, progress: Progress, *, standalone: bool) -> Ex
 def _wrapped_onnx(
     loaded: LoadedModel, scorer: Scorer, classes: tuple[Value, ...], *, is_plain: bool
 ) -> bytes:
-    from ruler_dist.models.onnx_wrapper import wrap_onnx
+    from ruler_dist.neutral.onnx_graph import wrap_onnx
 
     if loaded.averaging is None or scorer.box.file is None:
         raise no_gradient()

@@ -32,7 +32,7 @@ from ruler_dist.jobs.context import JobContext
 from ruler_dist.jobs.features import resolve_features
 from ruler_dist.jobs.loaded_model import LoadedModel
 from ruler_dist.jobs.pool import open_pool
-from ruler_dist.models.spec import BlackBoxSpec
+from ruler_dist.networks.spec import BlackBoxSpec
 from ruler_dist.runtime.resources import Resources
 from ruler_dist.search.collector import Collector, Ending
 from ruler_dist.search.pair_table import PairTable

@@ -15,7 +15,7 @@ from ruler_dist.data.schema_inference.draft import draft
 from ruler_dist.data.schema_inference.features import InferredConfig, infer_features
 from ruler_dist.data.sources import Source
 from ruler_dist.domain.variants import Variants
-from ruler_dist.reports.ownership import claim_file
+from ruler_dist.runs.ownership import claim_file
 
 
 def init(config: Config, output: Path) -> InferredConfig:

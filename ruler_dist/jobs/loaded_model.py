@@ -27,14 +27,14 @@ from ruler_dist.domain.variants import Variants, trial_rows
 from ruler_dist.evaluation.counts import count_rows
 from ruler_dist.jobs.blackbox import load_blackbox
 from ruler_dist.jobs.context import JobContext
-from ruler_dist.models.encoding import Encoding
 from ruler_dist.models.loading import Network, load_network
-from ruler_dist.models.mlp import MLP, State
 from ruler_dist.models.proof import prove
-from ruler_dist.models.spec import BlackBoxSpec, ModelSpec, Placement
-from ruler_dist.models.weights import fingerprint, load_state
-from ruler_dist.models.wrapper import Averaging, NeutralScore, unwrap, wrap
-from ruler_dist.reports.checkpoint import CODE
+from ruler_dist.networks.encoding import Encoding
+from ruler_dist.networks.mlp import MLP, State
+from ruler_dist.networks.spec import BlackBoxSpec, ModelSpec, Placement
+from ruler_dist.networks.weights import fingerprint, load_state
+from ruler_dist.neutral.score import Averaging, NeutralScore, unwrap, wrap
+from ruler_dist.runs.checkpoint import CODE
 from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.training.generator import Generator
 from ruler_dist.training.trainer import Trainer
@@ -42,7 +42,7 @@ from ruler_dist.training.trainer import Trainer
 if TYPE_CHECKING:
     from torch import nn
 
-    from ruler_dist.models.signature import Arguments, Signature
+    from ruler_dist.networks.signature import Arguments, Signature
 
 _LARGE_LOGIT = 30
 
@@ -149,7 +149,7 @@ class LoadedModel:
 
     def module(self) -> "nn.Module":
         """The model as a new torch module."""
-        from ruler_dist.models.wrapper_module import Wrapper
+        from ruler_dist.neutral.torch_module import Wrapper
 
         module = self.network.module(self.network.state)
         if self.averaging is None:
@@ -203,7 +203,7 @@ class LoadedModel:
             learner.train(Batches(row.features, zero, zero[0], np.arange(2), row.labels), 0)
 
     def signature(self) -> "Signature":
-        from ruler_dist.models.signature import Signature
+        from ruler_dist.networks.signature import Signature
 
         return Signature() if self.network.own is None else self.network.own.signature
 
@@ -218,7 +218,7 @@ class LoadedModel:
         """The content of a .pt2 file, with these weights."""
         import torch
 
-        from ruler_dist.models.programs import export_program
+        from ruler_dist.networks.programs import export_program
 
         program = export_program(self.network.module(state), self.example_arguments())
         file = io.BytesIO()

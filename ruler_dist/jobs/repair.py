@@ -16,7 +16,7 @@ from ruler_dist.domain.rows import Rows
 from ruler_dist.evaluation import flaws
 from ruler_dist.evaluation.audit import Auditor
 from ruler_dist.evaluation.audit_record import Audit
-from ruler_dist.evaluation.estimation import Estimator
+from ruler_dist.evaluation.estimation import Estimation
 from ruler_dist.evaluation.gaps import LEAST_ROWS, train_references, with_gaps
 from ruler_dist.evaluation.limits import limit_gates
 from ruler_dist.evaluation.measurement import Measurement
@@ -27,20 +27,20 @@ from ruler_dist.jobs.pool import open_pool, start_actors
 from ruler_dist.jobs.repair_plan import RepairPlan, plan_repair
 from ruler_dist.jobs.subject import subject_of
 from ruler_dist.models.blackbox import BlackBoxModel
-from ruler_dist.models.mlp import MLP, State
-from ruler_dist.models.weights import save_state
-from ruler_dist.models.wrapper import unwrap
+from ruler_dist.networks.mlp import MLP, State
+from ruler_dist.networks.weights import save_state
+from ruler_dist.neutral.score import unwrap
 from ruler_dist.reports import pages
-from ruler_dist.reports.checkpoint import Checkpoints, Identity, check_inputs, check_settings
-from ruler_dist.reports.folder import RunFolder, to_json
-from ruler_dist.reports.report import Changes, Report
-from ruler_dist.reports.workload import workload
+from ruler_dist.runs.checkpoint import Checkpoints, Identity, check_inputs, check_settings
+from ruler_dist.runs.folder import RunFolder, to_json
+from ruler_dist.runs.report import Changes, Report
+from ruler_dist.runs.workload import workload
 from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.runtime.resources import Resources
 from ruler_dist.training.generator import Generator
 from ruler_dist.training.loop import TrainingData, TrainingLoop, TrainState
 from ruler_dist.training.trainer import Trainer
-from ruler_dist.training.validation import Score, Validator
+from ruler_dist.training.validation import EpochScore, Validator
 
 
 def repair(context: JobContext, run: RunFolder, resources: Resources, progress: Progress) -> Report:
@@ -129,10 +129,10 @@ def repair(context: JobContext, run: RunFolder, resources: Resources, progress: 
 
 def _run_phases(
     plan: RepairPlan, saved: RepairCheckpointer, pool: WorkerPool, progress: Progress
-) -> tuple[list[tuple[State, Measurement]], list[Score]]:
+) -> tuple[list[tuple[State, Measurement]], list[EpochScore]]:
     """Go on from the last checkpoint, to the weights before and after, measured and scored."""
     validator = Validator(plan.validation, pool)
-    estimator = Estimator(plan.evaluation, pool, progress)
+    estimation = Estimation(plan.evaluation, pool, progress)
 
     def train(phase: Phase, weights: State) -> tuple[int, State]:
         """The number and the weights of the epoch that is kept."""
@@ -159,14 +159,14 @@ def _run_phases(
     start = saved.weights.get("pretrained", saved.weights["original"])
     before = saved.notes.before
     if before is None or not before.groups:  # The first release saved none.
-        before = estimator.measure(start, "Measuring before")
+        before = estimation.measure(start, "Measuring before")
     if saved.notes.phase == "before":
         saved.end_phase({}, before=before)
     if saved.notes.phase == "repair":
         number, chosen = train("repair", start)
         saved.end_phase({"best": chosen}, best_epoch=number)
     repaired = saved.weights["best"]
-    after = estimator.measure(repaired, "Measuring after")
+    after = estimation.measure(repaired, "Measuring after")
     return [(start, before), (repaired, after)], [*map(validator.score, (start, repaired))]
 
 
@@ -180,7 +180,7 @@ def _audit(
     """The measurements with the parts of their gaps, and the audit of both models."""
     config, evaluation, data = plan.config, plan.evaluation, plan.data
     training, references = data.train.stats.sample, None
-    sample = Estimator(evaluation, pool, progress).sample(models[0][1])
+    sample = Estimation(evaluation, pool, progress).sample(models[0][1])
     is_wanted = config.estimate.gap_parts and np.count_nonzero(training.labelled) >= LEAST_ROWS
     if sample and (is_wanted or config.gate.proxy is not None):
         progress.stage("Training reference networks")

@@ -24,10 +24,10 @@ from ruler_dist.jobs.features import resolve_features
 from ruler_dist.jobs.loaded_model import LoadedModel
 from ruler_dist.jobs.pool import start_actors
 from ruler_dist.jobs.prepared_data import PreparedData, prepare_data
-from ruler_dist.models.encoding import Encoding, fit_encoding
 from ruler_dist.models.loading import Network
-from ruler_dist.models.mlp import MLP, PAPER_HIDDEN, State, new_state, rescaled
-from ruler_dist.models.spec import Placement
+from ruler_dist.networks.encoding import Encoding, fit_encoding
+from ruler_dist.networks.mlp import MLP, PAPER_HIDDEN, State, new_state, rescaled
+from ruler_dist.networks.spec import Placement
 from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.training.methods import DEFAULT_METHODS, METHODS
 from ruler_dist.training.methods.base import Method, Situation

@@ -8,11 +8,15 @@ from ruler_dist.evaluation.audit_record import Audit
 from ruler_dist.evaluation.group_warnings import CAUTIONS, change_notices
 from ruler_dist.evaluation.measurement import Gate, Measurement
 from ruler_dist.jobs.repair_plan import RepairPlan
-from ruler_dist.training.validation import Score
+from ruler_dist.training.validation import EpochScore
 
 
 def gates(
-    plan: RepairPlan, before: Measurement, after: Measurement, baseline: Score, kept: Score
+    plan: RepairPlan,
+    before: Measurement,
+    after: Measurement,
+    baseline: EpochScore,
+    kept: EpochScore,
 ) -> Iterator[Gate]:
     yield guards.answers_gate(after)
     method = plan.methods["repair"]
@@ -23,7 +27,7 @@ def gates(
 
 
 def notices(
-    plan: RepairPlan, before: Measurement, after: Measurement, baseline: Score, audit: Audit
+    plan: RepairPlan, before: Measurement, after: Measurement, baseline: EpochScore, audit: Audit
 ) -> Iterator[Notice]:
     yield from plan.notices
     yield from flaws.notices(plan.data.flaws)

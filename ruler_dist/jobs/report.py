@@ -5,8 +5,8 @@ from pathlib import Path
 
 from ruler_dist.core.storage import Location
 from ruler_dist.reports import pages
-from ruler_dist.reports.folder import RunFolder
-from ruler_dist.reports.ownership import claim_file
+from ruler_dist.runs.folder import RunFolder
+from ruler_dist.runs.ownership import claim_file
 
 
 def report(locations: Sequence[str], output: Path) -> None:

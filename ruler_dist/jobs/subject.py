@@ -7,8 +7,8 @@ from ruler_dist.evaluation.audit_record import Subject
 from ruler_dist.evaluation.wording import amount, listed
 from ruler_dist.jobs.context import JobContext
 from ruler_dist.jobs.loaded_model import LoadedModel
-from ruler_dist.models.spec import BlackBoxSpec
-from ruler_dist.reports.folder import RunFolder
+from ruler_dist.networks.spec import BlackBoxSpec
+from ruler_dist.runs.folder import RunFolder
 
 
 def subject_of(context: JobContext, loaded: LoadedModel, rows: Source | None) -> Subject:

@@ -1,1 +1,1 @@
-"""Loading a model, describing it, and exporting it."""
+"""The kinds of model, each behind the one interface in ``base.py``."""

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ruler_dist.core.arrays import Floats, Mask
-from ruler_dist.models.entries import Columns, Entry, columns_for
 from ruler_dist.models.loading import Network
-from ruler_dist.models.mlp import State
-from ruler_dist.models.spec import ModelSpec
+from ruler_dist.networks.entries import Columns, Entry, columns_for
+from ruler_dist.networks.mlp import State
+from ruler_dist.networks.spec import ModelSpec
 
 
 class Cut(NamedTuple):
@@ -60,9 +60,9 @@ def _entries(network: Network, state: State, columns: Columns) -> list[Entry] | 
         return None if columns.linked.any() else [entry]
     if network.own is None or network.is_prepared:
         return None
-    from ruler_dist.models.dataflow import follow
-    from ruler_dist.models.lookups import looked_up
-    from ruler_dist.models.signature import Adapter
+    from ruler_dist.networks.dataflow import follow
+    from ruler_dist.networks.lookups import looked_up
+    from ruler_dist.networks.signature import Adapter
 
     if network.program is None:
         return looked_up(Adapter(network.module(state), network.own.signature), columns)

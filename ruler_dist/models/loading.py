@@ -13,9 +13,9 @@ from ruler_dist.core.errors import InputError, refuse
 from ruler_dist.domain.axes import Domain
 from ruler_dist.domain.task import gives_probabilities
 from ruler_dist.domain.variants import Variants, trial_rows
-from ruler_dist.models.encoding import Encoding
-from ruler_dist.models.mlp import MLP, State
-from ruler_dist.models.spec import Architecture, ModuleSpec, no_gradient
+from ruler_dist.networks.encoding import Encoding
+from ruler_dist.networks.mlp import MLP, State
+from ruler_dist.networks.spec import Architecture, ModuleSpec, no_gradient
 
 if TYPE_CHECKING:
     from torch import nn
@@ -47,7 +47,7 @@ class Network:
         """A new module in eval mode, with these weights, that gives what the user's does."""
         import torch
 
-        from ruler_dist.models import modules
+        from ruler_dist.networks import modules
 
         if self.own is not None:
             return modules.build(self.own.builder, state)
@@ -87,9 +87,9 @@ def load_network(
 def _load_own(
     model: object, weights: State | None, config: Config, prepare: Callable[[Floats], Any] | None
 ) -> Network:
-    from ruler_dist.models import modules, programs
-    from ruler_dist.models.folding import find_folding
-    from ruler_dist.models.signature import Adapter, Signature
+    from ruler_dist.networks import modules, programs
+    from ruler_dist.networks.folding import find_folding
+    from ruler_dist.networks.signature import Adapter, Signature
 
     settings, variants = config.model, Variants(config, double=prepare is not None)
     builder = modules.builder_of(model, config.repair.seed)

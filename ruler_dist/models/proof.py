@@ -4,11 +4,11 @@ An attribute is proven if every path from its columns, and from those of its lin
 weights that are exactly zero or in rows that are exactly equal. No sample plays a part.
 """
 
-from ruler_dist.models.entries import columns_for
 from ruler_dist.models.loading import Network
-from ruler_dist.models.mlp import MLP, State
-from ruler_dist.models.spec import ModelSpec
-from ruler_dist.models.wrapper import NeutralScore, unwrap
+from ruler_dist.networks.entries import columns_for
+from ruler_dist.networks.mlp import MLP, State
+from ruler_dist.networks.spec import ModelSpec
+from ruler_dist.neutral.score import NeutralScore, unwrap
 
 
 def prove(network: Network, spec: ModelSpec, state: State) -> tuple[bool, ...]:
@@ -21,7 +21,7 @@ def prove(network: Network, spec: ModelSpec, state: State) -> tuple[bool, ...]:
             return score.ignores(variants, attribute)
         columns = columns_for(spec, [attribute], variants.domain.low, links=True)
         if network.program is not None:
-            from ruler_dist.models.dataflow import follow
+            from ruler_dist.networks.dataflow import follow
 
             return follow(network.program, own, columns, cutting=False) is not None
         if network.own is not None or not isinstance(network.architecture, MLP):

@@ -18,7 +18,7 @@ from ruler_dist.domain.axes import ABSENT, Lookup
 from ruler_dist.domain.fills import gap_of, without_gaps
 from ruler_dist.domain.task import Task, gives_probabilities, margin, not_finite
 from ruler_dist.models.blackbox import BlackBoxModel, Call
-from ruler_dist.models.mlp import State
+from ruler_dist.networks.mlp import State
 
 # A column of floats with more whole values than this, and no labels to match, is a score.
 _MOST_UNNAMED_CLASSES = 10

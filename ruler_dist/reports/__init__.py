@@ -1,1 +1,1 @@
-"""What a command leaves behind: records, checkpoints, pages and the run folder."""
+"""Results as people read them: the verdict in words, and the HTML pages."""

@@ -7,7 +7,7 @@ from ruler_dist.evaluation import wording
 from ruler_dist.evaluation.intervals import interval
 from ruler_dist.evaluation.measurement import Measurement, Population, Unfairness
 from ruler_dist.evaluation.wording import percent
-from ruler_dist.reports.report import Report
+from ruler_dist.runs.report import Report
 
 Tone = Literal["good", "caution", "bad", "plain"]
 

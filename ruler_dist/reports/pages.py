@@ -13,7 +13,7 @@ from ruler_dist.evaluation.audit_record import Audit
 from ruler_dist.evaluation.group_warnings import CAUTIONS
 from ruler_dist.evaluation.measurement import Measurement
 from ruler_dist.reports import charts, headlines
-from ruler_dist.reports.report import HistoryLine, Report
+from ruler_dist.runs.report import HistoryLine, Report
 
 # The page's own words for those of the terminal and the config.
 _PLAIN = {

@@ -8,8 +8,8 @@ from ruler_dist.backends.base import Predictor
 from ruler_dist.backends.idis import Pairs, pair_up
 from ruler_dist.core.arrays import Floats, Ints
 from ruler_dist.core.randomness import row_hashes
-from ruler_dist.models.mlp import State
-from ruler_dist.models.weights import fingerprint
+from ruler_dist.networks.mlp import State
+from ruler_dist.networks.weights import fingerprint
 from ruler_dist.search.seen import Hashes
 
 _SLOTS = 1 << 22

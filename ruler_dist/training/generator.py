@@ -7,7 +7,7 @@ from ruler_dist.core.randomness import Stream
 from ruler_dist.data.partitions import Partition, Spool
 from ruler_dist.domain.rows import Rows
 from ruler_dist.evaluation.evaluator import Evaluator
-from ruler_dist.models.mlp import State
+from ruler_dist.networks.mlp import State
 from ruler_dist.runtime.role import timed
 from ruler_dist.training.blocks import Block, SearchedBlock
 from ruler_dist.training.methods.base import Method

@@ -17,7 +17,7 @@ from ruler_dist.backends.objectives import Adam
 from ruler_dist.config.resolved import ResolvedRepair
 from ruler_dist.data.partitions import Partition
 from ruler_dist.domain.rows import Rows
-from ruler_dist.models.mlp import State
+from ruler_dist.networks.mlp import State
 from ruler_dist.runtime.cluster import Ref
 from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.training.blocks import Block, Round, Schedule
@@ -26,7 +26,7 @@ from ruler_dist.training.fusion import Fusion
 from ruler_dist.training.generator import Generator
 from ruler_dist.training.methods.base import Method
 from ruler_dist.training.trainer import Trainer, TrainStats, as_divergence
-from ruler_dist.training.validation import Epoch, Score, Validator
+from ruler_dist.training.validation import Epoch, EpochScore, Validator
 
 T = TypeVar("T")
 
@@ -116,7 +116,7 @@ class _PendingEpoch(NamedTuple):
 
     number: int
     weights: Ref[State]
-    score: Callable[[], Score]
+    score: Callable[[], EpochScore]
     stats: TrainStats
     seconds: float
 
@@ -129,7 +129,7 @@ class TrainingLoop:
     validator: Validator
     method: Method
     adam: Adam
-    start: Score
+    start: EpochScore
     callback: Callback
 
     @as_divergence()

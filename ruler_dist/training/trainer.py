@@ -11,8 +11,8 @@ from ruler_dist.backends.base import Learner, require
 from ruler_dist.backends.objectives import Adam, Batches, Objective
 from ruler_dist.backends.placement import BUILDING, build_replica
 from ruler_dist.core.errors import InputError, RunError
-from ruler_dist.models.mlp import State
-from ruler_dist.models.spec import ModelSpec
+from ruler_dist.networks.mlp import State
+from ruler_dist.networks.spec import ModelSpec
 from ruler_dist.runtime.cluster import Board
 from ruler_dist.runtime.role import Role, timed
 

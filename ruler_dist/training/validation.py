@@ -13,13 +13,13 @@ from ruler_dist.domain.rows import Rows
 from ruler_dist.domain.variants import Variants
 from ruler_dist.evaluation.counts import Counts, count_rows, draw_tasks, task_starts
 from ruler_dist.evaluation.evaluator import Evaluator
-from ruler_dist.models.mlp import State
+from ruler_dist.networks.mlp import State
 from ruler_dist.runtime.cluster import Ref
 from ruler_dist.runtime.pool import WorkerPool
 
 
 @dataclass(frozen=True)
-class Score:
+class EpochScore:
     """How some weights do on the validation rows and on the validation draws."""
 
     data: Counts
@@ -31,7 +31,7 @@ class Epoch(NamedTuple):
 
     number: int
     weights: State
-    score: Score
+    score: EpochScore
 
 
 @dataclass(frozen=True)
@@ -66,10 +66,10 @@ class Validator:
             for task in draw_tasks(validation.variants, validation.stream, draws, proven=proven)
         ]
 
-    def score(self, state: State) -> Score:
+    def score(self, state: State) -> EpochScore:
         return self.submit(self._cluster.share(state))()
 
-    def submit(self, weights: Ref[State]) -> Callable[[], Score]:
+    def submit(self, weights: Ref[State]) -> Callable[[], EpochScore]:
         """Set the generators to work, and return a function that waits for their score."""
         generators = self._pool.workers
         counted = [
@@ -81,4 +81,4 @@ class Validator:
             ]
             for tasks in (self._rows, self._draws)
         ]
-        return lambda: Score(*(reduce(add, map(self._cluster.get, refs)) for refs in counted))
+        return lambda: EpochScore(*(reduce(add, map(self._cluster.get, refs)) for refs in counted))

@@ -15,10 +15,10 @@ from ruler_dist.core.errors import RunError
 from ruler_dist.core.progress import Progress
 from ruler_dist.core.randomness import Stream, seeded
 from ruler_dist.evaluation.counts import Draws
-from ruler_dist.models import modules
 from ruler_dist.models.loading import Network
-from ruler_dist.models.mlp import MLP, new_state
-from ruler_dist.models.spec import Placement
+from ruler_dist.networks import modules
+from ruler_dist.networks.mlp import MLP, new_state
+from ruler_dist.networks.spec import Placement
 from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.runtime.resources import Resources
 from ruler_dist.training.fusion import cut

@@ -4,7 +4,7 @@ import pytest
 
 from ruler_dist.core import retrying
 from ruler_dist.core.storage import Location
-from ruler_dist.reports import checkpoint
+from ruler_dist.runs import checkpoint
 from tests.cases import QUICK
 from tests.cluster.rig import is_isolated, run
 from tests.cluster.store import WEED, s3_server

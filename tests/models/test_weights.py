@@ -10,9 +10,9 @@ from ruler_dist.backends.placement import BackendOptions, place
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.randomness import Stream
 from ruler_dist.core.storage import Location
-from ruler_dist.models.mlp import MLP, Layer, new_state
-from ruler_dist.models.modules import fitted, state_of
-from ruler_dist.models.weights import load_state, save_state
+from ruler_dist.networks.mlp import MLP, Layer, new_state
+from ruler_dist.networks.modules import fitted, state_of
+from ruler_dist.networks.weights import load_state, save_state
 from tests.networks import Plain
 
 

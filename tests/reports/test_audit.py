@@ -10,9 +10,9 @@ from ruler_dist.config.parsing import parse_config
 from ruler_dist.config.schema import Feature
 from ruler_dist.domain.axes import Axis
 from ruler_dist.domain.variants import Variants
+from ruler_dist.evaluation.associations import associations
 from ruler_dist.evaluation.groups import group_of
 from ruler_dist.evaluation.outcomes import groups
-from ruler_dist.evaluation.proxies import proxies
 from tests.cases import QUICK, loans_table
 
 
@@ -92,5 +92,5 @@ def test_a_proxy_is_found_and_chance_is_not():
     sample = np.column_stack(
         [sex, telling * (1 + sex), rng.random(20_000), rng.integers(300, size=20_000)]
     )
-    (proxy,) = proxies(variants, 0, sample.astype(np.float32))
+    (proxy,) = associations(variants, 0, sample.astype(np.float32))
     assert (proxy.feature, proxy.share) == ("half", pytest.approx(0.5, abs=0.01))

@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
-from ruler_dist.reports import checkpoint
+from ruler_dist.runs import checkpoint
 from tests.cases import QUICK, loans_table, result, with_cell, write_linear, write_loans
 
 SHORT = ("--epochs=2", "--samples=2000", "--set=warmup.max_epochs=2", "--device=cpu", "--json")

@@ -6,7 +6,7 @@ from ruler_dist.config.resolved import resolve
 from ruler_dist.config.schema import Warmup
 from ruler_dist.evaluation.counts import Counts
 from ruler_dist.training.methods.warm_up import WarmUp
-from ruler_dist.training.validation import Epoch, Score
+from ruler_dist.training.validation import Epoch, EpochScore
 from tests.cases import method_of, random_case, stats_of
 
 
@@ -17,7 +17,7 @@ def score(correct, domain=(0, 0), data=0, collapsed=False):
     def tally(idis):
         return Counts(np.array(idis), predicted, np.array([500, 500]), np.array([correct, 0]), 0)
 
-    return Score(tally([data]), tally(domain))
+    return EpochScore(tally([data]), tally(domain))
 
 
 def choose(method, scores):

@@ -18,7 +18,7 @@ from ruler_dist.config.files import load_config, to_tables
 from ruler_dist.core.errors import InputError
 from ruler_dist.domain.rows import Rows
 from ruler_dist.jobs.context import JobContext
-from ruler_dist.models.encoding import Encoding
+from ruler_dist.networks.encoding import Encoding
 from tests import networks
 from tests.cases import loans_table, write_linear, write_loans
 

@@ -13,7 +13,7 @@ from ruler_dist.backends.fused.vector import (
 )
 from ruler_dist.core.arrays import Floats
 from ruler_dist.core.compiling import inlined, subroutine
-from ruler_dist.models.mlp import Activation
+from ruler_dist.networks.mlp import Activation
 
 
 @inlined

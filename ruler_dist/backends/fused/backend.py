@@ -16,9 +16,9 @@ from ruler_dist.backends.fused.vector import LANES
 from ruler_dist.backends.objectives import Adam, Batches, Objective
 from ruler_dist.core.arrays import Array, Floats, Ints
 from ruler_dist.domain.task import margin, not_finite
-from ruler_dist.models.encoding import NOT_HOT
-from ruler_dist.models.mlp import MLP, Activation, State
-from ruler_dist.models.spec import ModelSpec
+from ruler_dist.networks.encoding import NOT_HOT
+from ruler_dist.networks.mlp import MLP, Activation, State
+from ruler_dist.networks.spec import ModelSpec
 
 A = TypeVar("A", bound=NDArray[Any])
 

@@ -31,7 +31,7 @@ from ruler_dist.backends.fused.vector import (
 )
 from ruler_dist.core.arrays import Floats, Ints
 from ruler_dist.core.compiling import inlined, kernel, subroutine
-from ruler_dist.models.encoding import Encoding
+from ruler_dist.networks.encoding import Encoding
 
 # A slope below this is moved into the error, since subnormal numbers are slow. It also covers
 # whatever underflows.

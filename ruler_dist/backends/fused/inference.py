@@ -31,7 +31,7 @@ from ruler_dist.backends.fused.vector import (
 )
 from ruler_dist.core.arrays import Floats, Ints
 from ruler_dist.core.compiling import inlined, kernel, subroutine
-from ruler_dist.models.encoding import NOT_HOT, Encoding
+from ruler_dist.networks.encoding import NOT_HOT, Encoding
 
 
 @subroutine

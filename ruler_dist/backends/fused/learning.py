@@ -16,7 +16,7 @@ from ruler_dist.backends.fused.tiles import TILE
 from ruler_dist.backends.objectives import Batches, Loss
 from ruler_dist.core.arrays import Floats, Ints
 from ruler_dist.core.compiling import inlined, kernel, subroutine
-from ruler_dist.models.encoding import Encoding
+from ruler_dist.networks.encoding import Encoding
 
 _BETA1, _BETA2, _EPSILON = 0.9, 0.999, 1e-8
 

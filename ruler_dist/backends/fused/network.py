@@ -18,8 +18,8 @@ from ruler_dist.backends.fused.tiles import (
 )
 from ruler_dist.core.arrays import Floats, Ints
 from ruler_dist.core.compiling import inlined, subroutine, view
-from ruler_dist.models.encoding import NOT_HOT, Encoding
-from ruler_dist.models.mlp import Activation
+from ruler_dist.networks.encoding import NOT_HOT, Encoding
+from ruler_dist.networks.mlp import Activation
 
 
 class PackedMLP(NamedTuple):

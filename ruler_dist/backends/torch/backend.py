@@ -21,11 +21,11 @@ from ruler_dist.core.arrays import Array, Floats
 from ruler_dist.core.errors import RunError
 from ruler_dist.core.randomness import Stream
 from ruler_dist.domain.task import not_finite, per_class
-from ruler_dist.models import modules
-from ruler_dist.models.mlp import MLP, State
-from ruler_dist.models.signature import Adapter, as_tensors
-from ruler_dist.models.spec import ModelSpec, ModuleSpec
-from ruler_dist.models.standalone import Encoder
+from ruler_dist.networks import modules
+from ruler_dist.networks.mlp import MLP, State
+from ruler_dist.networks.signature import Adapter, as_tensors
+from ruler_dist.networks.spec import ModelSpec, ModuleSpec
+from ruler_dist.networks.standalone import Encoder
 
 # Torch's rounding depends on the batch size and the thread count, so both are fixed.
 _CHUNK_ROWS, _DEVICE_CHUNK_ROWS = 4096, 262_144

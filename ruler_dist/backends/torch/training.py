@@ -13,7 +13,7 @@ from ruler_dist.backends.torch.graphs import Graphed
 from ruler_dist.backends.torch.group import Group
 from ruler_dist.backends.torch.losses import LOSSES
 from ruler_dist.core.arrays import Floats
-from ruler_dist.models.modules import rows_of
+from ruler_dist.networks.modules import rows_of
 
 
 class TrainingSteps:

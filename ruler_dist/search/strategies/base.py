@@ -16,7 +16,7 @@ from ruler_dist.core.arrays import Floats, Ints
 from ruler_dist.core.randomness import Stream
 from ruler_dist.domain.axes import Domain
 from ruler_dist.domain.rows import Rows
-from ruler_dist.models.mlp import State
+from ruler_dist.networks.mlp import State
 from ruler_dist.search.fair_points import FairPoints
 from ruler_dist.search.seen import Seen
 

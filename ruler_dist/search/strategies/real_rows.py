@@ -8,7 +8,7 @@ import numpy as np
 from ruler_dist.backends.base import Predictor
 from ruler_dist.backends.idis import pair_up
 from ruler_dist.domain.rows import Rows
-from ruler_dist.models.mlp import State
+from ruler_dist.networks.mlp import State
 from ruler_dist.search.strategies.base import SearchResult
 
 

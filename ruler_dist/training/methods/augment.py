@@ -18,11 +18,11 @@ from ruler_dist.core.progress import Progress
 from ruler_dist.core.randomness import Stream
 from ruler_dist.domain.rows import Rows
 from ruler_dist.evaluation.evaluator import Evaluator
-from ruler_dist.evaluation.reference import TRAINING_ROWS, bounded, reference_for, train_reference
 from ruler_dist.evaluation.spec import default_samples
 from ruler_dist.models.loading import Network
-from ruler_dist.models.mlp import State
-from ruler_dist.models.spec import ModelSpec
+from ruler_dist.networks.mlp import State
+from ruler_dist.networks.spec import ModelSpec
+from ruler_dist.neutral.references import TRAINING_ROWS, bounded, reference_for, train_reference
 from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.search.collector import Collector
 from ruler_dist.search.strategies import STRATEGIES

@@ -21,12 +21,12 @@ from ruler_dist.domain.rows import Rows
 from ruler_dist.evaluation import guards
 from ruler_dist.evaluation.measurement import Gate, Population
 from ruler_dist.models.loading import Network
-from ruler_dist.models.mlp import State
-from ruler_dist.models.spec import ModelSpec, no_gradient
+from ruler_dist.networks.mlp import State
+from ruler_dist.networks.spec import ModelSpec, no_gradient
 from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.training.blocks import Examples, PhaseName, SearchedBlock
 from ruler_dist.training.constraints import Constraints, Multipliers
-from ruler_dist.training.validation import Epoch, Score
+from ruler_dist.training.validation import Epoch, EpochScore
 
 _BLOCKS_PER_EPOCH = 32
 
@@ -194,7 +194,7 @@ class Method:
         targets = rows.labels.astype(np.float32)[:, None, None]
         return Examples(rows.features[:, None], targets, weights[:, None].astype(np.float32))
 
-    def choose(self, best: Epoch, epoch: Epoch, start: Score) -> tuple[Epoch, bool]:
+    def choose(self, best: Epoch, epoch: Epoch, start: EpochScore) -> tuple[Epoch, bool]:
         """From the epoch kept so far and a new one: the one to keep, and whether to stop.
 
         Of the epochs nearest to meeting any constraints, it is the fairest within the accuracy
@@ -211,20 +211,20 @@ class Method:
 
         return max(best, epoch, key=key), False
 
-    def rank(self, score: Score, start: Score) -> tuple[float, ...]:
+    def rank(self, score: EpochScore, start: EpochScore) -> tuple[float, ...]:
         return ()
 
-    def excess(self, score: Score) -> float:
+    def excess(self, score: EpochScore) -> float:
         """By how much any constraints are violated."""
         if self.constraints is None:
             return 0
         return math.inf if score.data.collapsed else self.constraints.excess(score.data)
 
-    def within_budget(self, score: Score, start: Score) -> bool:
+    def within_budget(self, score: EpochScore, start: EpochScore) -> bool:
         budget = self.settings.max_accuracy_drop
         return budget is None or (not score.data.collapsed and _drop(score, start) <= budget)
 
-    def gates(self, start: Score, kept: Score) -> Iterator[Gate]:
+    def gates(self, start: EpochScore, kept: EpochScore) -> Iterator[Gate]:
         """The method's own conditions, on validation rows."""
         if (budget := self.settings.max_accuracy_drop) is not None:
             yield guards.budget_gate(_drop(kept, start), budget, self.within_budget(kept, start))
@@ -241,7 +241,7 @@ def room_for(settings: Repair, size: int) -> int:
     )
 
 
-def _drop(score: Score, start: Score) -> float:
+def _drop(score: EpochScore, start: EpochScore) -> float:
     return float((start.data.correct.sum() - score.data.correct.sum()) / score.data.total)
 
 

@@ -4,9 +4,9 @@ from ruler_dist.core.errors import refuse
 from ruler_dist.domain.rows import Rows
 from ruler_dist.models.cutting import cut_off
 from ruler_dist.models.loading import Network
-from ruler_dist.models.mlp import State
 from ruler_dist.models.proof import prove
-from ruler_dist.models.spec import ModelSpec
+from ruler_dist.networks.mlp import State
+from ruler_dist.networks.spec import ModelSpec
 from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.training.methods.base import Start
 from ruler_dist.training.methods.schedules import CosineSchedule

@@ -17,7 +17,7 @@ from ruler_dist.training.blocks import Examples, SearchedBlock
 from ruler_dist.training.constraints import Constraints, Multipliers
 from ruler_dist.training.methods.base import Method
 from ruler_dist.training.methods.schedules import CosineSchedule
-from ruler_dist.training.validation import Epoch, Score
+from ruler_dist.training.validation import Epoch, EpochScore
 
 
 class Trades(Method):
@@ -50,7 +50,7 @@ class Pretraining(Trades, CosineSchedule):
 
     phase = "pre-training"
 
-    def choose(self, best: Epoch, epoch: Epoch, start: Score) -> tuple[Epoch, bool]:
+    def choose(self, best: Epoch, epoch: Epoch, start: EpochScore) -> tuple[Epoch, bool]:
         """The last epoch that beats the commonest class or, if none does, the last."""
         return max(epoch, best, key=lambda e: e.score.data.accuracy > e.score.data.majority), False
 
@@ -79,7 +79,7 @@ class FairRobustLearning(Trades):
         method.radii = self.constraints.radii(multipliers).astype(np.float32)
         return method
 
-    def choose(self, best: Epoch, epoch: Epoch, start: Score) -> tuple[Epoch, bool]:
+    def choose(self, best: Epoch, epoch: Epoch, start: EpochScore) -> tuple[Epoch, bool]:
         """It stops once the constraints are met."""
         is_met = self.within_budget(epoch.score, start) and not self.excess(epoch.score)
         return super().choose(best, epoch, start)[0], is_met

@@ -13,7 +13,6 @@ from msgspec.structs import replace
 
 from ruler_dist.backends.base import Predictor
 from ruler_dist.backends.objectives import Adam, Loss, Objective
-from ruler_dist.backends.wrapper import WrapperBackend
 from ruler_dist.config.schema import Repair
 from ruler_dist.core.arrays import Array, Floats, Mask, namespace, take
 from ruler_dist.core.errors import refuse
@@ -21,17 +20,18 @@ from ruler_dist.core.randomness import Stream
 from ruler_dist.domain.fills import without_gaps
 from ruler_dist.domain.rows import Rows
 from ruler_dist.evaluation.evaluator import Evaluator
-from ruler_dist.evaluation.neutral_score import SAMPLE_ROWS, fit_averaging
-from ruler_dist.evaluation.reference import TRAINING_ROWS
 from ruler_dist.models.cutting import cut_off
 from ruler_dist.models.loading import Network
-from ruler_dist.models.mlp import State
 from ruler_dist.models.proof import prove
-from ruler_dist.models.spec import BlackBoxSpec, ModelSpec
-from ruler_dist.models.wrapper import Averaging, NeutralScore, wrap
+from ruler_dist.networks.mlp import State
+from ruler_dist.networks.spec import BlackBoxSpec, ModelSpec
+from ruler_dist.neutral.backend import WrapperBackend
+from ruler_dist.neutral.correction import fit_correction
+from ruler_dist.neutral.references import TRAINING_ROWS
+from ruler_dist.neutral.score import Averaging, NeutralScore, wrap
+from ruler_dist.neutral.weighting import SAMPLE_ROWS, fit_averaging
 from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.training.blocks import Examples, SearchedBlock
-from ruler_dist.training.correction import fit_correction
 from ruler_dist.training.methods.base import Situation, Start, room_for
 from ruler_dist.training.methods.ruler_plus import RulerPlus
 

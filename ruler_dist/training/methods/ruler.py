@@ -6,7 +6,7 @@ from ruler_dist.core.randomness import Stream
 from ruler_dist.domain.rows import Rows
 from ruler_dist.training.blocks import SearchedBlock
 from ruler_dist.training.methods.schedules import PaperSchedule
-from ruler_dist.training.validation import Score
+from ruler_dist.training.validation import EpochScore
 
 # Two points above a fall of 90%, so that sampling error does not undo it on other draws.
 _WANTED_FALL = 0.92
@@ -21,7 +21,7 @@ class Ruler(PaperSchedule):
         instances = self.labelled(Rows(ends[flipped], originals.labels[flipped]))
         return SearchedBlock(self.labelled(originals), flipped, instances)
 
-    def rank(self, score: Score, start: Score) -> tuple[float, ...]:
+    def rank(self, score: EpochScore, start: EpochScore) -> tuple[float, ...]:
         """The most accurate epoch that is fair enough, else the fairest that has not collapsed.
 
         This training is unsteady, so its last epoch is often a poor one.

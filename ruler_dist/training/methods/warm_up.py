@@ -6,7 +6,7 @@ from ruler_dist.config.resolved import ResolvedConfig
 from ruler_dist.config.schema import Repair
 from ruler_dist.data.stats import SplitStats
 from ruler_dist.training.methods.base import Method
-from ruler_dist.training.validation import Epoch, Score
+from ruler_dist.training.validation import Epoch, EpochScore
 
 
 class WarmUp(Method):
@@ -27,7 +27,7 @@ class WarmUp(Method):
         )
         super().__init__(replace(config, repair=self.resolve(given, rows, 1)), stats)
 
-    def choose(self, best: Epoch, epoch: Epoch, start: Score) -> tuple[Epoch, bool]:
+    def choose(self, best: Epoch, epoch: Epoch, start: EpochScore) -> tuple[Epoch, bool]:
         """The first epoch that reaches the wanted accuracy or, without one, the most accurate.
 
         Patience does not run out while the best epoch gives one answer for all.

@@ -15,10 +15,10 @@ from torch.export import ExportedProgram
 from torch.fx import Interpreter, Node
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from ruler_dist.models.entries import Columns, Entry
-from ruler_dist.models.mlp import State
-from ruler_dist.models.programs import operation, own_keys
-from ruler_dist.models.signature import ADAPTED
+from ruler_dist.networks.entries import Columns, Entry
+from ruler_dist.networks.mlp import State
+from ruler_dist.networks.programs import operation, own_keys
+from ruler_dist.networks.signature import ADAPTED
 
 CLEAN, MIXED = 0, -1
 

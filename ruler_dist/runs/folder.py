@@ -14,8 +14,8 @@ from ruler_dist.core.errors import InputError
 from ruler_dist.core.storage import Location
 from ruler_dist.evaluation.audit_record import Audit
 from ruler_dist.evaluation.measurement import Measurement
-from ruler_dist.models.weights import load_state
-from ruler_dist.reports.report import HistoryLine, Report
+from ruler_dist.networks.weights import load_state
+from ruler_dist.runs.report import HistoryLine, Report
 
 T = TypeVar("T")
 

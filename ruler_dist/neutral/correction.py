@@ -17,17 +17,17 @@ from ruler_dist.core.arrays import Doubles
 from ruler_dist.core.randomness import Stream
 from ruler_dist.domain.rows import Rows
 from ruler_dist.domain.task import per_class
-from ruler_dist.evaluation.neutral_score import FittedScore, averaged
-from ruler_dist.evaluation.reference import (
+from ruler_dist.networks.encoding import Encoding
+from ruler_dist.networks.mlp import MLP
+from ruler_dist.neutral.references import (
     SmallNetwork,
     bounded,
     neutral_table,
     reference_for,
     train_reference,
 )
-from ruler_dist.models.encoding import Encoding
-from ruler_dist.models.mlp import MLP
-from ruler_dist.models.wrapper import Averaging, Correction, NeutralScore, complete
+from ruler_dist.neutral.score import Averaging, Correction, NeutralScore, complete
+from ruler_dist.neutral.weighting import FittedScore, averaged
 
 _REFERENCES = 4
 # A tree's probabilities of 0 and 1 would put its rows beyond any correction.

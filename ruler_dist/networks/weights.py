@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ruler_dist.core.arrays import Floats
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.storage import Location
-from ruler_dist.models.mlp import State
+from ruler_dist.networks.mlp import State
 
 _USUAL_KEYS = ("state_dict", "model_state_dict", "model")
 _KINDS = {"BOOL": "?"} | {

@@ -13,7 +13,7 @@ from ruler_dist.domain.axes import ABSENT, Axis
 from ruler_dist.domain.rows import Rows
 from ruler_dist.domain.task import Task
 from ruler_dist.domain.variants import Variants
-from ruler_dist.models.wrapper import Averaging, complete
+from ruler_dist.neutral.score import Averaging, complete
 
 _MOST_SETTINGS = 48
 #: The rows that are enough to choose the weights.

@@ -14,10 +14,10 @@ from onnx import TensorProto, compose, helper, numpy_helper, version_converter
 from ruler_dist.config.schema import Feature, Value
 from ruler_dist.core.errors import InputError
 from ruler_dist.domain.fills import MISSING
-from ruler_dist.models.encoding import NOT_HOT, Encoding
 from ruler_dist.models.onnx_files import input_column, outputs_of
 from ruler_dist.models.scorer import Scorer
-from ruler_dist.models.wrapper import PREFIX, NeutralScore, encoded_settings
+from ruler_dist.networks.encoding import NOT_HOT, Encoding
+from ruler_dist.neutral.score import PREFIX, NeutralScore, encoded_settings
 
 _LEAST_OPSET = 13
 _DOUBLE, _INT64, _STRING = TensorProto.DOUBLE, TensorProto.INT64, TensorProto.STRING

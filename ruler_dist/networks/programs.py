@@ -16,9 +16,9 @@ from torch import Tensor, nn
 from torch.export import ExportedProgram
 from torch.fx import Node
 
-from ruler_dist.models.mlp import MLP, Layer
-from ruler_dist.models.signature import ADAPTED, Arguments
-from ruler_dist.models.user_code import blamed
+from ruler_dist.networks.mlp import MLP, Layer
+from ruler_dist.networks.signature import ADAPTED, Arguments
+from ruler_dist.networks.user_code import blamed
 
 # In eval mode, and between matrices of one row a person, these change no value.
 _IDLE = {"dropout", "flatten", "squeeze", "view", "reshape"}

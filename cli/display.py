@@ -11,7 +11,7 @@ from rich.console import Console
 
 from ruler_dist.core.errors import RulerError
 from ruler_dist.core.progress import Progress
-from ruler_dist.reports.folder import RunFolder, to_json
+from ruler_dist.runs.folder import RunFolder, to_json
 
 _SECONDS_BETWEEN_LINES = 2
 _WORTH_RESUMING = ("", "write_failed", "model_failed", "worker_lost", "no_room", "out_of_memory")

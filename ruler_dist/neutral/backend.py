@@ -7,8 +7,8 @@ import numpy as np
 from ruler_dist.backends.base import Predictor
 from ruler_dist.core.arrays import Array, Floats
 from ruler_dist.domain.task import not_finite
-from ruler_dist.models.mlp import State
-from ruler_dist.models.wrapper import Averaging, NeutralScore, unwrap
+from ruler_dist.networks.mlp import State
+from ruler_dist.neutral.score import Averaging, NeutralScore, unwrap
 
 
 class WrapperBackend(Predictor):

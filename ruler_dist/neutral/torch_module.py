@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from ruler_dist.domain.task import per_class
-from ruler_dist.models.modules import as_logits
-from ruler_dist.models.signature import Signature
-from ruler_dist.models.spec import ModelSpec
-from ruler_dist.models.wrapper import NeutralScore, encoded_settings
+from ruler_dist.networks.modules import as_logits
+from ruler_dist.networks.signature import Signature
+from ruler_dist.networks.spec import ModelSpec
+from ruler_dist.neutral.score import NeutralScore, encoded_settings
 
 
 class Wrapper(nn.Module):

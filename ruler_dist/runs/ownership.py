@@ -16,7 +16,7 @@ import msgspec
 
 from ruler_dist.core.errors import InputError, RulerError
 from ruler_dist.core.storage import DRAFT_PREFIX, Location
-from ruler_dist.reports.folder import RunFolder
+from ruler_dist.runs.folder import RunFolder
 
 _ARRAYS = re.compile(r"[0-9a-f]{32}\.safetensors")
 _MANIFEST = "manifest.json"

@@ -16,8 +16,8 @@ from ruler_dist.core.errors import InputError, refuse
 from ruler_dist.domain.axes import ABSENT, Axis, Domain
 from ruler_dist.domain.task import Task
 from ruler_dist.domain.variants import Variants
-from ruler_dist.models.encoding import NOT_HOT, Encoding
-from ruler_dist.models.mlp import State
+from ruler_dist.networks.encoding import NOT_HOT, Encoding
+from ruler_dist.networks.mlp import State
 
 KEY, PREFIX = "neutral", "original."
 

@@ -59,7 +59,7 @@ def repair(
     from ruler_dist.data.demo import write_demo
     from ruler_dist.jobs import repair as job
     from ruler_dist.jobs.context import JobContext
-    from ruler_dist.reports.ownership import claim_run
+    from ruler_dist.runs.ownership import claim_run
     from ruler_dist.runtime.resources import Resources
 
     from . import display, summary

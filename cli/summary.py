@@ -15,7 +15,7 @@ from ruler_dist.core.notices import Notice
 from ruler_dist.data.schema_inference.features import InferredConfig
 from ruler_dist.evaluation import wording
 from ruler_dist.evaluation.measurement import Gate, Measurement
-from ruler_dist.reports.report import Report
+from ruler_dist.runs.report import Report
 
 
 def print_measurement(measurement: Measurement) -> None:

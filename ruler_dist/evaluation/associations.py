@@ -10,7 +10,7 @@ from ruler_dist.evaluation.groups import group_of
 _SHOWN, _QUANTILES, _LEAST_SHARE = 5, 10, 0.005
 
 
-def proxies(variants: Variants, attribute: int, sample: Floats) -> tuple[Proxy, ...]:
+def associations(variants: Variants, attribute: int, sample: Floats) -> tuple[Proxy, ...]:
     """The strongest, among the model's inputs that are not sensitive themselves."""
     axes = variants.domain.axes
     groups = group_of(axes[attribute], sample[:, attribute])

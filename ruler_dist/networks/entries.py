@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ruler_dist.core.arrays import Floats, Ints, Mask
-from ruler_dist.models.encoding import NOT_HOT
-from ruler_dist.models.spec import ModelSpec
+from ruler_dist.networks.encoding import NOT_HOT
+from ruler_dist.networks.spec import ModelSpec
 
 _MOST_VALUES = 10_000
 

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from ruler_dist.domain.task import Task, per_class
-from ruler_dist.models.encoding import NOT_HOT, Encoding
-from ruler_dist.models.modules import as_logits
+from ruler_dist.networks.encoding import NOT_HOT, Encoding
+from ruler_dist.networks.modules import as_logits
 
 
 class Encoder(nn.Module):

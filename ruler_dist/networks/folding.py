@@ -18,11 +18,11 @@ from torch.overrides import TorchFunctionMode
 
 from ruler_dist.core.arrays import Doubles, Floats, Mask
 from ruler_dist.domain.axes import Domain
-from ruler_dist.models.dataflow import IGNORES, KEEPS, MOVES, NORMS
-from ruler_dist.models.encoding import NOT_HOT, Encoding
-from ruler_dist.models.mlp import MLP, Activation, Layer, State
-from ruler_dist.models.modules import outputs_of
-from ruler_dist.models.programs import operation
+from ruler_dist.networks.dataflow import IGNORES, KEEPS, MOVES, NORMS
+from ruler_dist.networks.encoding import NOT_HOT, Encoding
+from ruler_dist.networks.mlp import MLP, Activation, Layer, State
+from ruler_dist.networks.modules import outputs_of
+from ruler_dist.networks.programs import operation
 
 _ACTIVATIONS = {each.name.lower(): each for each in Activation}
 _HEADS = ("softmax", "log_softmax", "sigmoid")

@@ -12,12 +12,12 @@ from ruler_dist.core.arrays import Doubles, Floats
 from ruler_dist.core.errors import InputError, refuse
 from ruler_dist.domain.task import Task
 from ruler_dist.domain.variants import Variants
-from ruler_dist.models.encoding import Encoding
-from ruler_dist.models.mlp import MLP, Layer
+from ruler_dist.networks.encoding import Encoding
+from ruler_dist.networks.mlp import MLP, Layer
 
 if TYPE_CHECKING:
-    from ruler_dist.models.folding import Folding
-    from ruler_dist.models.signature import Signature
+    from ruler_dist.networks.folding import Folding
+    from ruler_dist.networks.signature import Signature
 
 
 @dataclass(frozen=True)

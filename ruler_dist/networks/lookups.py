@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ruler_dist.models.entries import Columns, Entry
-from ruler_dist.models.modules import outputs_of
-from ruler_dist.models.signature import Adapter
+from ruler_dist.networks.entries import Columns, Entry
+from ruler_dist.networks.modules import outputs_of
+from ruler_dist.networks.signature import Adapter
 
 
 @torch.no_grad()

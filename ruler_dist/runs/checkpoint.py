@@ -18,8 +18,8 @@ import ruler_dist
 from ruler_dist.config.schema import FORMAT
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.storage import Location
-from ruler_dist.models.mlp import State
-from ruler_dist.reports.ownership import prune_checkpoints
+from ruler_dist.networks.mlp import State
+from ruler_dist.runs.ownership import prune_checkpoints
 
 T = TypeVar("T")
 

@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from ruler_dist.config.schema import Config, Feature
 from ruler_dist.core.arrays import Floats
 from ruler_dist.core.errors import InputError
-from ruler_dist.models.encoding import Encoding
-from ruler_dist.models.user_code import blamed
+from ruler_dist.networks.encoding import Encoding
+from ruler_dist.networks.user_code import blamed
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 ADAPTED = "adapted."

@@ -21,10 +21,10 @@ from ruler_dist.domain.axes import Domain
 from ruler_dist.domain.rows import Rows
 from ruler_dist.domain.task import Task
 from ruler_dist.domain.variants import Variants
-from ruler_dist.evaluation.neutral_score import representative_settings
-from ruler_dist.models.encoding import NOT_HOT, Encoding, fit_encoding
-from ruler_dist.models.mlp import MLP, Layer, State, new_state, rescaled
-from ruler_dist.models.spec import ModelSpec, Placement
+from ruler_dist.networks.encoding import NOT_HOT, Encoding, fit_encoding
+from ruler_dist.networks.mlp import MLP, Layer, State, new_state, rescaled
+from ruler_dist.networks.spec import ModelSpec, Placement
+from ruler_dist.neutral.weighting import representative_settings
 
 _HIDDEN = (40, 15)
 _BATCH_ROWS, _MOST_STEPS, _MOST_EPOCHS, _RATES = 128, 2400, 30, 20

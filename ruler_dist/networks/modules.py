@@ -19,9 +19,9 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.storage import Location
 from ruler_dist.domain.task import Task
-from ruler_dist.models.mlp import MLP, State
-from ruler_dist.models.signature import Adapter
-from ruler_dist.models.user_code import blamed, looking_up
+from ruler_dist.networks.mlp import MLP, State
+from ruler_dist.networks.signature import Adapter
+from ruler_dist.networks.user_code import blamed, looking_up
 
 Builder = Callable[[], nn.Module]
 """Makes a new copy of a module. It can be sent to a worker."""

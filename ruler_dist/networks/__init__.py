@@ -1,0 +1,1 @@
+"""Networks as backends compute with them: their encoding, weights, graphs and torch modules."""

@@ -1,0 +1,1 @@
+"""What a command stores: the run folder, its records and checkpoints, and their formats."""
