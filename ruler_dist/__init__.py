@@ -13,7 +13,7 @@ from ruler_dist.core.progress import Progress
 if TYPE_CHECKING:
     from ruler_dist.api import Measurement, Report, Run, estimate, generate, load_run, repair
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "InputError",
     "Measurement",
