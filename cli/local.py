@@ -40,6 +40,10 @@ def init(
     data: Annotated[str, typer.Argument(metavar="DATA", help="CSV, Parquet or Arrow IPC rows.")],
     sensitive: Annotated[str, options.names("The columns that must not change a decision.")],
     label: Annotated[str | None, typer.Option(help="The column with the right answer.")] = None,
+    favourable: Annotated[
+        str | None,
+        typer.Option(help="The label that a person wants. For an amount: high or low."),
+    ] = None,
     output: Annotated[Path, typer.Option(help="The config to write.")] = Path("ruler.toml"),
     ignore: Annotated[str | None, options.names("Columns to leave out.")] = None,
     sample_weight: Annotated[str | None, typer.Option(help="The column of weights.")] = None,
@@ -61,6 +65,7 @@ def init(
     settings = {
         "data.train": data,
         "data.label": label,
+        "data.favourable": favourable,
         "data.sample_weight": sample_weight,
         "data.sensitive": options.listed(sensitive),
         "data.ignore": options.listed(ignore),

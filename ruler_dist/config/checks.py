@@ -1,5 +1,6 @@
 """The rules that span several settings."""
 
+import json
 from collections.abc import Sequence
 
 from ruler_dist.config.schema import Config, Data, Feature, Limits, Link, Value
@@ -27,6 +28,20 @@ def check_sensitive(data: Data) -> None:
             "data.sensitive is missing. List the features that must not change a decision. Only "
             "--method frl and estimate --robust need none."
         )
+
+
+def check_favourable(config: Config, needed_by: str) -> None:
+    """For work that must know which outcome is the better one."""
+    if config.data.favourable is not None:
+        return
+    if config.model.is_regression:
+        choices = '"high" or "low"'
+    else:
+        choices = " or ".join(map(json.dumps, config.data.classes or ())) or "that class"
+    refuse(
+        f"{needed_by} needs to know which outcome a person wants. Under [data], set "
+        f"favourable = {choices}."
+    )
 
 
 def check_feature_count(count: int) -> None:
@@ -133,9 +148,10 @@ def _check_task(config: Config) -> None:
         return
     if model.tolerance is not None and model.cutoffs:
         refuse("Give model.tolerance or model.cutoffs, not both.")
+    if data.favourable not in (None, "high", "low"):
+        refuse(f'In a regression data.favourable is "high" or "low", not {data.favourable!r}.')
     for_classes = {
         "data.classes": data.classes,
-        "data.favourable": data.favourable is not None,
         "model.threshold": model.threshold,
         "repair.class_weight": repair.class_weight,
         "repair.class_constraint": repair.class_constraint,
@@ -148,6 +164,8 @@ def _check_task(config: Config) -> None:
 
 def _check_data(data: Data) -> None:
     _check_distinct(data.sensitive, "data.sensitive", at_least=0)
+    for attribute in data.reference or ():
+        _check_member(attribute, data.sensitive, "data.reference", "data.sensitive")
     if data.csv is not None:
         _check_distinct(data.csv.columns or (), "data.csv.columns", at_least=0)
         if data.csv.thousands == data.csv.decimal:

@@ -74,7 +74,18 @@ class Data(Struct, frozen=True, kw_only=True):
         str | None, doc("A column, and no feature, that holds each row's weight.")
     ] = None
     favourable: Annotated[
-        Value | None, doc("The class that a person wants. The report then says who gained.")
+        Value | None,
+        doc(
+            "The class that a person wants or, in a regression, `high` or `low`. Without it, no "
+            "group is called better or worse off, and `gate.ratio` is refused."
+        ),
+    ] = None
+    reference: Annotated[
+        dict[str, Value] | None,
+        doc(
+            "By attribute, the group that ratios and gaps are against. Default: the most selected "
+            "of those with 2% of the rows and 30 rows, or else the largest."
+        ),
     ] = None
     sensitive: Annotated[
         tuple[str, ...],
@@ -420,6 +431,9 @@ class Page(Struct, frozen=True, kw_only=True):
 
     title: Annotated[str | None, doc("What the model is called, at the top of the page.")] = None
     real_examples: Annotated[bool, doc("Also show real people's rows as examples.")] = False
+    min_group_rows: Annotated[
+        Count, doc("Of a group with fewer rows, only the count is shown or saved.")
+    ] = 10
 
 
 class Config(Struct, frozen=True, kw_only=True):

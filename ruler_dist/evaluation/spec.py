@@ -42,8 +42,8 @@ def default_samples(variants: Variants) -> int:
 
 
 def focus_class(favourable: Value | None, classes: tuple[Value, ...]) -> int:
-    """The favourable class, or else the last."""
-    if favourable is None:
+    """The favourable class, or else the last. A regression has none, and gets 0."""
+    if favourable is None or not classes:
         return max(0, len(classes) - 1)
     if (place := Lookup(classes).find(favourable)) is None:
         refuse(f"data.favourable is {favourable!r}, but the classes are {classes}.")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ruler_dist.config.checks import check_sensitive
+from ruler_dist.config.checks import check_config, check_sensitive
 from ruler_dist.config.schema import Config
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.notices import Notice
@@ -15,6 +15,7 @@ from ruler_dist.data.schema_inference.draft import draft
 from ruler_dist.data.schema_inference.features import InferredConfig, infer_features
 from ruler_dist.data.sources import Source
 from ruler_dist.domain.variants import Variants
+from ruler_dist.evaluation.spec import focus_class
 from ruler_dist.runs.ownership import claim_file
 
 
@@ -41,7 +42,11 @@ def init(config: Config, output: Path) -> InferredConfig:
     if Path(train).is_relative_to(folder.parent):
         train = Path(os.path.relpath(train, folder)).as_posix()
     data = replace(inferred.config.data, train=train, classes=classes)
+    if classes is not None and data.favourable is not None:
+        # An option is text, and the config spells the class as the data does.
+        data = replace(data, favourable=classes[focus_class(data.favourable, classes)])
     inferred.config = replace(inferred.config, data=data)
+    check_config(inferred.config)
     with replacing(output) as file:
         file.write_text(draft(inferred), encoding="utf-8")
     return inferred

@@ -26,8 +26,10 @@ def _lines(inferred: InferredConfig) -> Iterator[str]:
     yield "\n[data]"
     yield from _assignments(data)
     yield '# test = "test.csv"   # Otherwise a fifth of train is held out. Likewise validation.'
-    if config.data.classes:
-        yield f"# favourable = {_value(config.data.classes[-1])}   # The class that a person wants"
+    if config.data.favourable is None:
+        choices = ("high", "low") if config.model.is_regression else config.data.classes or ()
+        listed = " or ".join(map(_value, choices[:5])) or "a class"
+        yield f"# favourable = ...   # What a person wants, to tell who is worse off: {listed}"
     usual = to_tables(Csv())
     if csv := {key: value for key, value in csv.items() if value != usual.get(key)}:
         yield "\n[data.csv]"
