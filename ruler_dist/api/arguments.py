@@ -58,7 +58,7 @@ def context_of(
     for key in ("data.sensitive", "data.ignore", "data.categorical"):
         if isinstance(names := overrides.get(key), list):
             overrides[key] = [str(name) if isinstance(name, int) else name for name in names]
-    for key in ("data.label", "data.sample_weight"):
+    for key in ("data.label", "data.sample_weight", "data.exposure"):
         if isinstance(overrides.get(key), int):
             overrides[key] = str(overrides[key])
     config = (

@@ -117,7 +117,7 @@ def _span(task: Task, own: Floats, variants: Floats) -> Doubles:
         ends = np.stack([np.minimum(own, variants.min(0)), np.maximum(own, variants.max(0))])[
             ..., None
         ]
-    return np.asarray(np.ptp(task.scores(ends), axis=0).max(axis=-1))
+    return np.asarray(np.ptp(task.shown(ends), axis=0).max(axis=-1))
 
 
 def pair_up(

@@ -138,11 +138,16 @@ def _check_category(feature: Feature, key: str) -> None:
 
 def _check_task(config: Config) -> None:
     data, model, repair = config.data, config.model, config.repair
-    if data.sample_weight is not None and data.sample_weight in (*config.features, data.label):
-        refuse(f"data.sample_weight names {data.sample_weight!r}, which is a feature or the label.")
+    for key, column in (("sample_weight", data.sample_weight), ("exposure", data.exposure)):
+        if column is not None and column in (*config.features, data.label):
+            refuse(f"data.{key} names {column!r}, which is a feature or the label.")
+    if data.exposure is not None and data.exposure == data.sample_weight:
+        refuse("data.exposure weights the rows already. Remove data.sample_weight.")
     if model.inputs is not None and model.prepare is not None:
         refuse("Give model.inputs or model.prepare, not both.")
     if not model.is_regression:
+        if data.exposure is not None:
+            refuse('data.exposure is for a model of rates. Set model.task = "regression".')
         if model.tolerance is not None or model.cutoffs is not None:
             refuse('model.tolerance and model.cutoffs need model.task = "regression".')
         return

@@ -73,6 +73,13 @@ class Data(Struct, frozen=True, kw_only=True):
     sample_weight: Annotated[
         str | None, doc("A column, and no feature, that holds each row's weight.")
     ] = None
+    exposure: Annotated[
+        str | None,
+        doc(
+            "Regression: a column, and no feature, such as years insured. The label is a total "
+            "over this much exposure, and the model gives a rate. It weights every mean."
+        ),
+    ] = None
     favourable: Annotated[
         Value | None,
         doc(
@@ -173,10 +180,11 @@ class Model(Struct, frozen=True, kw_only=True):
         doc("The hidden widths of a new network. Default: `[30, 20, 15, 15, 10]`."),
     ] = None
     output: Annotated[
-        Literal["logits", "probabilities"] | None,
+        Literal["logits", "probabilities", "log"] | None,
         doc(
             "`logits` or `probabilities`. Default: logits, but a module whose outputs all lie "
-            "in [0, 1] must declare it."
+            "in [0, 1] must declare it. `log` is a regression whose output is the logarithm of "
+            "the amount."
         ),
     ] = None
     threshold: Annotated[
@@ -222,7 +230,7 @@ class Model(Struct, frozen=True, kw_only=True):
 
     @property
     def is_regression(self) -> bool:
-        return self.task == "regression"
+        return self.task == "regression" or self.output == "log"
 
     @property
     def is_named(self) -> bool:

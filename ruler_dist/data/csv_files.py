@@ -59,6 +59,7 @@ class CsvRequest:
         cls, data: Data, features: tuple[str, ...] | None = None, *, infers: bool = False
     ) -> "CsvRequest":
         spare = len(data.ignore or ()) + bool(data.label) + bool(data.sample_weight)
+        spare += bool(data.exposure)
         return cls(
             data.csv or Csv(), data.label, data.sensitive, features, spare if infers else None
         )

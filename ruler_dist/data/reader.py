@@ -27,7 +27,7 @@ class Reader:
     A ``strict`` reader refuses values outside the domain instead. With ``gaps``, a feature that
     has no fill gets NaN. With ``labelled_only``, rows without a label are set aside.
     An ``exact`` reader refuses a number that a row would round. Without ``classes``, the
-    label is a number.
+    label is a number. With an ``exposure``, it becomes a rate, and the exposure weights its row.
     """
 
     domain: Domain
@@ -38,11 +38,12 @@ class Reader:
     labelled_only: bool = False
     exact: bool = False
     weight: str | None = None
+    exposure: str | None = None
 
     def columns(self, schema: pa.Schema, source: str) -> dict[str, str]:
         """The schema's name for each column that is read, by the config's name for it."""
         names = [name for axis in self.domain.axes for name in axis.feature.columns or [axis.name]]
-        labels = filter(None, (self.label, self.weight))
+        labels = filter(None, (self.label, self.weight, self.exposure))
         return {name: cells.find_column(schema, name, source) for name in [*names, *labels]}
 
     def read(self, batch: pa.RecordBatch, origin: Origin, keep: Mask | None = None) -> Rows:
@@ -70,6 +71,11 @@ class Reader:
         weights = None
         if self.weight is not None:
             weights = reading.weights(columns[self.weight], self.weight)[kept]
+        if self.exposure is not None:
+            exposure = reading.weights(columns[self.exposure], self.exposure)
+            # A row without exposure has no weight, so its rate need only be a number.
+            labels = labels / np.where(exposure > 0, exposure, np.inf)
+            weights = exposure[kept] if weights is None else weights * exposure[kept]
         return Rows(features[kept], labels[kept], reading.flaws, weights)
 
 

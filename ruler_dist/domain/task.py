@@ -14,6 +14,9 @@ from ruler_dist.config.schema import Model
 from ruler_dist.core.arrays import Array, Doubles, Floats, Ints, Mask, namespace
 from ruler_dist.core.errors import InputError, refuse
 
+# Its exponential still fits float32. A draw far from all real rows can make a model give more.
+_LARGEST_LOG = 80.0
+
 
 @dataclass(frozen=True)
 class Task:
@@ -58,6 +61,10 @@ class Task:
         # Sums over so short an axis would take most of the time.
         odds = xp.exp(xp.clip(margin(xp.asarray(logits, dtype=xp.float64)), -700, 700))
         return xp.stack([1 / (1 + odds), odds / (1 + odds)], -1)
+
+    def shown(self, logits: Array) -> Array:
+        """The scores in the units that a reader is shown."""
+        return self.scores(logits)
 
     def logits_of(self, scores: Array) -> Array:
         """The inverse of ``scores``: one logit for two classes, and else centred ones."""
@@ -144,12 +151,34 @@ class Regression(Task):
         return 0 * logits[:, 0]
 
 
+@dataclass(frozen=True)
+class LogRegression(Regression):
+    """The one output is the logarithm of the prediction, as in a Poisson or a gamma model.
+
+    Logits and scores are logarithms, so averages and corrections act as factors. Predictions,
+    and so the tolerance and the cutoffs, are amounts.
+    """
+
+    def decide(self, logits: Array) -> Array:
+        return self.shown(logits)[..., 0]
+
+    def shown(self, logits: Array) -> Array:
+        xp = namespace(logits)
+        return xp.exp(xp.clip(logits, None, _LARGEST_LOG))
+
+    def level(self, logits: Floats, weights: Floats | None = None) -> float:
+        """The mean amount."""
+        return float(np.average(self.decide(self.scores(logits)), weights=weights))
+
+    def shift_to(self, level: float, logits: Floats, weights: Floats | None = None) -> float:
+        return math.log(level / self.level(logits, weights))
+
+
 def task_of(settings: Model) -> Task:
     if not settings.is_regression:
         return Task(settings.threshold or 0.5)
-    return Regression(
-        tolerance=settings.tolerance or 0, cutoffs=tuple(sorted(settings.cutoffs or ()))
-    )
+    kind = LogRegression if settings.output == "log" else Regression
+    return kind(tolerance=settings.tolerance or 0, cutoffs=tuple(sorted(settings.cutoffs or ())))
 
 
 def margin(logits: Array) -> Array:

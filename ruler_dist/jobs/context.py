@@ -151,6 +151,7 @@ class JobContext:
         *,
         labelled_only: bool = False,
         weight: str | None = None,
+        exposure: str | None = None,
     ) -> Reader:
         domain = Domain(self.config.features, double=self.double)
         return Reader(
@@ -160,6 +161,7 @@ class JobContext:
             labelled_only=labelled_only,
             exact=self.gets_own_values,
             weight=weight,
+            exposure=exposure,
         )
 
     def labels_at_hand(self, rows: Source | None) -> tuple[Value, ...]:

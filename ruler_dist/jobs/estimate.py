@@ -184,7 +184,12 @@ def _evaluation(
     # Weights bear only on what needs labels, so rows without labels need none.
     weight = weight if label is not None else None
     labelled_only = options.data is None and not options.every_row
-    reader = context.reader(label, classes, labelled_only=labelled_only, weight=weight)
+    exposure = config.data.exposure
+    if label is None and not (source and exposure and source.has_column(exposure)):
+        exposure = None  # New applicants have had no exposure yet.
+    reader = context.reader(
+        label, classes, labelled_only=labelled_only, weight=weight, exposure=exposure
+    )
     draws = config.estimate.samples or default_samples(spec.variants)
     evaluation = EvaluationSpec(
         spec.variants,

@@ -121,7 +121,8 @@ class LoadedModel:
         """The model and its settings, with a regression's default tolerance for some rows."""
         if not settings.is_regression or settings.tolerance is not None or settings.cutoffs:
             return self, settings
-        settings = with_defaults(Model, settings, tolerance=default_tolerance(self.outputs(rows())))
+        amounts = self.spec.task.decide(self.outputs(rows()))
+        settings = with_defaults(Model, settings, tolerance=default_tolerance(amounts))
         return replace(self, spec=replace(self.spec, task=task_of(settings))), settings
 
     def notices(self) -> list[Notice]:

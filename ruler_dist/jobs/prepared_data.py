@@ -95,7 +95,13 @@ def prepare_data(
 
     # A model that only answers gets every value as it is, so none is refused and none is filled.
     is_own = context.gets_own_values
-    reader = context.reader(label, classes, labelled_only=True, weight=config.data.sample_weight)
+    reader = context.reader(
+        label,
+        classes,
+        labelled_only=True,
+        weight=config.data.sample_weight,
+        exposure=config.data.exposure,
+    )
     reader = replace(reader, strict=not is_own)
     train.parts(reader)  # Refuses a source without rows or columns.
     share = 1.0 if most is None else min(most, _SAMPLE_CELLS / width) / train.expected_rows

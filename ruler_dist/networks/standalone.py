@@ -1,5 +1,7 @@
 """A model with its encoding and its threshold built in."""
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 
@@ -47,6 +49,6 @@ class Standalone(nn.Module):
     def forward(self, rows: Tensor) -> Tensor | tuple[Tensor, Tensor]:
         outputs: Tensor = self.model(self.encoder(rows)).reshape(rows.shape[0], -1)
         if self._task.is_regression:
-            return outputs[:, 0]
+            return cast(Tensor, self._task.decide(outputs))
         logits = per_class(as_logits(outputs) if self._probabilities else outputs)
         return self._task.decide(logits), logits.softmax(1)

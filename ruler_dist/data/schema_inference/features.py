@@ -59,6 +59,8 @@ def infer_features(
     inferred.left_out = dict.fromkeys(map(own, data.ignore or ()), "it is ignored")
     if data.sample_weight is not None and source.has_column(data.sample_weight):
         inferred.left_out[own(data.sample_weight)] = "it is the sample weight"
+    if data.exposure is not None and source.has_column(data.exposure):
+        inferred.left_out[own(data.exposure)] = "it is the exposure"
     index = (source.schema.pandas_metadata or {}).get("index_columns", [])
     for column in source.schema:
         if column.name in index:

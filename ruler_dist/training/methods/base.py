@@ -82,6 +82,14 @@ class Method:
         counts, sample = stats.classes, stats.sample
         self.class_weights = (_class_weights(config, counts) / labelled).astype(np.float32)
         self.mean_weight, self.scale = float(sample.weights_or_ones.mean()) or 1, 1.0
+        if config.model.output == "log" and (self.phase, self.settings.method) != (
+            "repair",
+            "neutral",
+        ):
+            refuse(
+                'Only neutral can repair a model with model.output = "log", and the model must be '
+                "your own: a new network, and the other methods, learn the label itself."
+            )
         if config.model.is_regression:
             self.objective = self.objective._replace(originals=Loss.SQUARED_ERROR)
             # Errors count in standard deviations of the label.
