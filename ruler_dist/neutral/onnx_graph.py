@@ -4,62 +4,23 @@ The original graph is the body of a Scan over the settings, so it keeps its own 
 """
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, cast
 
 import numpy as np
 import onnx
-from onnx import TensorProto, compose, helper, numpy_helper, version_converter
+from onnx import TensorProto, compose, helper, version_converter
 
 from ruler_dist.config.schema import Feature, Value
 from ruler_dist.core.errors import InputError
-from ruler_dist.domain.fills import MISSING
 from ruler_dist.models.onnx_files import input_column, outputs_of
 from ruler_dist.models.scorer import Scorer
-from ruler_dist.networks.encoding import NOT_HOT, Encoding
+from ruler_dist.networks.encoding import Encoding
+from ruler_dist.neutral.onnx_correction import corrected
+from ruler_dist.neutral.onnx_nodes import DOUBLE, INT64, STRING, Graph
 from ruler_dist.neutral.score import PREFIX, NeutralScore, encoded_settings
 
 _LEAST_OPSET = 13
-_DOUBLE, _INT64, _STRING = TensorProto.DOUBLE, TensorProto.INT64, TensorProto.STRING
-
-
-class _Graph:
-    """Nodes, as they are added. An argument that is no name becomes a constant."""
-
-    def __init__(self, prefix: str) -> None:
-        self.nodes: list[onnx.NodeProto] = []
-        self._prefix = prefix
-
-    def __call__(self, kind: str, *arguments: Any, name: str = "", **attributes: Any) -> str:
-        inputs = [
-            each
-            if isinstance(each, str)
-            else self("Constant", value=numpy_helper.from_array(np.asarray(each)))
-            for each in arguments
-        ]
-        name = name or f"{self._prefix}{len(self.nodes)}"
-        domain = "ai.onnx.ml" if kind == "CategoryMapper" else None
-        self.nodes.append(helper.make_node(kind, inputs, [name], domain=domain, **attributes))
-        return name
-
-    def column(self, values: str) -> str:
-        return self("Reshape", values, [-1, 1])
-
-    def place_in(self, values: str, kind: int, listed: Sequence[Any]) -> str:
-        """Each value's place in a list, as a column of float64. One that is not there has -1."""
-        if kind == _STRING:
-            places: dict[str, Any] = {
-                "cats_strings": [*map(str, listed)],
-                "cats_int64s": [*range(len(listed))],
-            }
-            return self("Cast", self("CategoryMapper", self.column(values), **places), to=_DOUBLE)
-        numbers = np.array([np.nan if each == MISSING else float(each) for each in listed])
-        equal = self("Equal", self("Cast", self.column(values), to=_DOUBLE), numbers)
-        counts = np.arange(1.0, len(listed) + 1)[:, None]
-        return self("Sub", self("MatMul", self("Cast", equal, to=_DOUBLE), counts), 1.0)
-
-    def signed(self, function: Callable[[str], str], values: str) -> str:
-        return self("Mul", self("Sign", values), function(self("Abs", values)))
 
 
 def wrap_onnx(
@@ -71,7 +32,7 @@ def wrap_onnx(
         model = version_converter.convert_version(model, _LEAST_OPSET)
     constants = {each.name for each in model.graph.initializer}
     ports = [each for each in model.graph.input if each.name not in constants]
-    outer, body = _Graph("neutral."), _Graph("setting.")
+    outer, body = Graph("neutral."), Graph("setting.")
     if scorer.box.encodes_itself:
         encoding = Encoding.of({name: Feature(type="real") for name in score.variants.domain.names})
     vary = _vary_columns if len(ports) > 1 else _vary_matrix
@@ -82,8 +43,8 @@ def wrap_onnx(
     body.nodes += original.node
     results = _read_outputs(body, original, scorer, len(classes))
     scanned = [f"neutral.{name}" for name in ("scores", "votes")]
-    step = helper.make_tensor_value_info("setting", _INT64, [])
-    outputs = [helper.make_tensor_value_info(name, _DOUBLE, None) for name in results]
+    step = helper.make_tensor_value_info("setting", INT64, [])
+    outputs = [helper.make_tensor_value_info(name, DOUBLE, None) for name in results]
     inner = helper.make_graph(body.nodes, "setting", [step], outputs, original.initializer)
     steps = outer("Identity", np.arange(len(score.table)))
     outer.nodes.append(helper.make_node("Scan", [steps], scanned, body=inner, num_scan_inputs=1))
@@ -104,21 +65,21 @@ def wrap_onnx(
     return cast(bytes, wrapped.SerializeToString())
 
 
-def _moves(graph: _Graph, rows: str, link: Any) -> str:
+def _moves(graph: Graph, rows: str, link: Any) -> str:
     """Which rows hold one of a link's values, as a column."""
     place = graph.place_in(
-        graph("Gather", rows, [link.feature], axis=1), _DOUBLE, np.unique(link.effects).tolist()
+        graph("Gather", rows, [link.feature], axis=1), DOUBLE, np.unique(link.effects).tolist()
     )
     return graph("Greater", place, -0.5)
 
 
 def _vary_matrix(
-    outer: _Graph, body: _Graph, ports: list[Any], encoding: Any, score: NeutralScore
+    outer: Graph, body: Graph, ports: list[Any], encoding: Any, score: NeutralScore
 ) -> tuple[str, dict[str, str]]:
     """The rows that the input stands for, and the input under the body's setting."""
     name, kind = ports[0].name, ports[0].type.tensor_type.elem_type
     matrix, offset, logged, whole = encoding.inverse(score.variants.domain)
-    rows = outer("Cast", name, to=_DOUBLE)
+    rows = outer("Cast", name, to=DOUBLE)
     rows = outer("Add", outer("MatMul", _absent_as_large(outer, rows), matrix), offset)
     rows = outer(
         "Where", logged, outer.signed(lambda x: outer("Sub", outer("Exp", x), 1.0), rows), rows
@@ -133,7 +94,7 @@ def _vary_matrix(
 
 
 def _vary_columns(
-    outer: _Graph, body: _Graph, ports: list[Any], own: Any, score: NeutralScore
+    outer: Graph, body: Graph, ports: list[Any], own: Any, score: NeutralScore
 ) -> tuple[str, dict[str, str]]:
     """The same, for a file that has an input for each column."""
     variants, domain = score.variants, score.variants.domain
@@ -144,7 +105,7 @@ def _vary_columns(
     zeros = outer(
         "Cast",
         outer("Mul", outer.place_in(ports[0].name, ports[0].type.tensor_type.elem_type, [0]), 0.0),
-        to=_DOUBLE,
+        to=DOUBLE,
     )
     columns = []
     for axis in domain.axes:
@@ -156,7 +117,7 @@ def _vary_columns(
             columns.append(zeros)
         elif axis.feature.values is None:
             columns.append(
-                _absent_as_large(outer, outer("Cast", outer.column(port.name), to=_DOUBLE))
+                _absent_as_large(outer, outer("Cast", outer.column(port.name), to=DOUBLE))
             )
         else:
             columns.append(
@@ -172,7 +133,7 @@ def _vary_columns(
             kind = port.type.tensor_type.elem_type
             values = (
                 values.astype(str).astype(object)
-                if kind == _STRING
+                if kind == STRING
                 else values.astype(helper.tensor_dtype_to_np_dtype(kind))
             )
             setting = body("Expand", body("Gather", values, "setting"), body("Shape", port.name))
@@ -183,12 +144,12 @@ def _vary_columns(
     return rows, varied
 
 
-def _absent_as_large(graph: _Graph, values: str) -> str:
+def _absent_as_large(graph: Graph, values: str) -> str:
     """A correction bounds its inputs, so this stands for a missing number as ABSENT does."""
     return graph("Where", graph("IsNaN", graph("Cast", values, to=TensorProto.FLOAT)), 1e30, values)
 
 
-def _read_outputs(body: _Graph, original: Any, scorer: Scorer, classes: int) -> list[str]:
+def _read_outputs(body: Graph, original: Any, scorer: Scorer, classes: int) -> list[str]:
     """Each class's probability, and the model's own vote for it, as (rows, classes)."""
     maps = {n.output[0]: n.input[0] for n in original.node if n.op_type == "ZipMap"}
     answers, scores = (
@@ -196,14 +157,14 @@ def _read_outputs(body: _Graph, original: Any, scorer: Scorer, classes: int) -> 
     )
     kinds = {each.name: each.type.tensor_type.elem_type for each in original.output}
     if scorer.places is not None:
-        is_text = kinds[answers[0]] == _STRING
+        is_text = kinds[answers[0]] == STRING
         known = [each for each in scorer.places if is_text or each not in ("false", "true")]
         answer = body.place_in(answers[0], kinds[answers[0]], known)
         votes = np.eye(classes)[[scorer.places[each] for each in known]]
-        voted = body("Gather", votes, body("Cast", body("Reshape", answer, [-1]), to=_INT64))
+        voted = body("Gather", votes, body("Cast", body("Reshape", answer, [-1]), to=INT64))
         if scorer.scores is None:
             return [body("Identity", voted), voted]
-    parts = [body("Flatten", body("Cast", maps.get(name, name), to=_DOUBLE)) for name in scores]
+    parts = [body("Flatten", body("Cast", maps.get(name, name), to=DOUBLE)) for name in scores]
     found = body("Concat", *parts, axis=1)
     if not classes:
         return [found, body("Identity", found)]
@@ -216,7 +177,7 @@ def _read_outputs(body: _Graph, original: Any, scorer: Scorer, classes: int) -> 
 
 
 def _decide(
-    graph: _Graph,
+    graph: Graph,
     score: NeutralScore,
     rows: str,
     scanned: list[str],
@@ -233,29 +194,7 @@ def _decide(
     if size:
         centring = np.array([[-1.0], [1]]) if size == 2 else np.eye(size) - 1 / size
         logits = graph("MatMul", logits, centring)
-    if (correction := score.averaging.correction) is not None:
-        own = score.correction
-        values = graph(
-            "Min",
-            graph("Max", graph("Gather", rows, own["source"], axis=1), own["low"]),
-            own["high"],
-        )
-        logs = graph.signed(lambda x: graph("Log", graph("Add", x, 1.0)), values)
-        scaled = graph(
-            "Div",
-            graph("Sub", graph("Where", own["logged"] > 0, logs, values), own["mean"]),
-            own["scale"],
-        )
-        hot = graph("Cast", graph("Equal", values, own["hot"]), to=_DOUBLE)
-        values = graph("Where", own["hot"] == NOT_HOT, scaled, hot)
-        for depth in range(len(correction.layers)):
-            values = graph(
-                "MatMul", graph("Max", values, 0.0) if depth else values, own[f"weight{depth}"]
-            )
-            values = graph("Add", values, own[f"bias{depth}"])
-        logits = graph(
-            "Add", graph("Min", graph("Max", logits, -correction.limit), correction.limit), values
-        )
+    logits = corrected(graph, score, rows, logits)
     if not size:
         graph("Cast", logits, to=TensorProto.FLOAT, name="prediction")
         return TensorProto.FLOAT
@@ -263,10 +202,10 @@ def _decide(
         logits = graph("MatMul", logits, np.array([[0.0, 1]]))
     graph("Cast", graph("Softmax", logits, axis=1), to=TensorProto.FLOAT, name="probabilities")
     ranks = graph("Add", logits, np.array([score.task.cut, 0.0])) if size == 2 else logits
-    if keeps_votes and correction is None:
+    if keeps_votes and score.averaging.correction is None:
         agreed = graph("Greater", votes, 1 - score.weights.min() / 2)
         ranks = graph("Where", agreed, 1e300, ranks)
     is_text = isinstance(classes[0], str)
     labels = np.array(classes, object if is_text else None)
     graph("Gather", labels, graph("ArgMax", ranks, axis=1, keepdims=0), name="label")
-    return _STRING if is_text else helper.np_dtype_to_tensor_dtype(labels.dtype)
+    return STRING if is_text else helper.np_dtype_to_tensor_dtype(labels.dtype)
