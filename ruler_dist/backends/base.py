@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ruler_dist.backends.ascent import AscentStep
 from ruler_dist.backends.objectives import Adam, Batches, Objective
-from ruler_dist.core.arrays import Array, Floats, namespace
+from ruler_dist.core.arrays import Array, Floats, Ints, namespace
 from ruler_dist.core.randomness import Stream
 from ruler_dist.domain.task import not_finite
 from ruler_dist.networks.mlp import State
@@ -33,8 +33,6 @@ class Predictor(ABC):
     #: The variants to score in one call, and the draws to judge at once. Larger arrays go back to
     #: the system when freed, and are faulted in again.
     variants_per_call, draws_per_call = 1 << 17, 8192
-    #: Whether a row's logits have the same bits in any batch.
-    ignores_batch = False
     #: Whether its predictions come from a rule of the model's own, and not from its logits.
     has_own_rule = False
     #: False for a model that gives nothing but classes.
@@ -93,6 +91,16 @@ class Predictor(ABC):
         xp = namespace(rows)
         kind = xp.float64 if self.task.is_regression else xp.int64
         return xp.full((len(rows),), -1, dtype=kind, device=rows.device)
+
+    def own_idis(self, rows: Array) -> tuple[Array, Array] | None:
+        """What ``find_idis`` gives, from a backend with a quicker way than trying tables."""
+        return None
+
+    def own_draw_counts(self, stream: Stream, start: int, stop: int) -> tuple[Ints, Ints] | None:
+        """From a backend that makes and judges draws in one go: their counts by class, and those
+        of the IDIs by attribute set.
+        """
+        return None
 
     def run(
         self, work: Callable[..., tuple[Array, ...]], *arrays: Array, **fixed: Any

@@ -12,7 +12,18 @@ from ruler_dist.networks.folding import Folding
 from ruler_dist.networks.mlp import State
 from ruler_dist.networks.spec import ModelSpec, ModuleSpec
 
-_CHECKED_ROWS = 128
+_CHECKED_ROWS, _CHECKED_SETTINGS = 128, 16
+
+
+def folded_copy_agrees(spec: ModelSpec, state: State, rows: Floats) -> bool:
+    """Whether a module's folded copy, if one is used, scores some real rows as the module does."""
+    module = spec.architecture
+    if not (isinstance(module, ModuleSpec) and module.folding) or spec.placement.engine == "torch":
+        return True
+    on_cpu = replace(spec, placement=replace(spec.placement, device="cpu"))
+    replica = FoldedBackend(on_cpu, module, module.folding)
+    replica.load(state)
+    return replica.is_folded and replica.agrees_on(rows)
 
 
 class FoldedBackend(TorchBackend):
@@ -34,11 +45,17 @@ class FoldedBackend(TorchBackend):
         super().load(state)
         self._loaded = {key: each.copy() for key, each in state.items()}
         self._fused.load(self._folding.weights(self._module))
-        own, folded = (
-            self.task.scores(each)
-            for each in (super().logits(self._trial), self._fused.logits(self._trial))
-        )
-        self.is_folded = bool(abs(own - folded).max() <= 2e-5 * abs(own).max())
+        self.is_folded = self.agrees_on(self._trial)
+
+    def agrees_on(self, rows: Floats) -> bool:
+        """Whether the copy scores as the module: for some rows, and a spread of settings."""
+        rows = rows[self._folding.holds(self.domain, rows)]
+        table = self.variants.full_table
+        spread = np.unique(np.linspace(0, len(table) - 1, _CHECKED_SETTINGS).astype(np.int64))
+        table = self.variants.with_itself(table[spread])
+        own = self.task.scores(self.varied(super().logits, rows, table, self._chunk))
+        folded = self.task.scores(self._fused.variant_logits(rows, table))
+        return bool(abs(own - folded).max(initial=0) <= 2e-5 * abs(own).max(initial=0))
 
     def logits(self, rows: Array) -> Array:
         return self._fused.logits(rows) if self._fits(rows) else super().logits(rows)
@@ -63,10 +80,10 @@ class FoldedBackend(TorchBackend):
             return self._fused.proven_predictions(rows)
         return super().proven_predictions(rows)
 
+    def own_idis(self, rows: Array) -> tuple[Array, Array] | None:
+        return self._fused.own_idis(rows) if self._fits(rows) else None
+
     def _fits(self, rows: Array) -> bool:
-        """An index outside its declared range has no column in the copy."""
         if not (self.is_folded and isinstance(rows, np.ndarray)):
             return False
-        places = [place for place in self._folding.indexed if self.domain.is_number[place]]
-        values, low, high = rows[:, places], self.domain.low[places], self.domain.high[places]
-        return bool((values == np.clip(np.floor(values), low, high)).all())
+        return bool(self._folding.holds(self.domain, rows).all())

@@ -15,6 +15,7 @@ from torch.export import ExportedProgram
 from torch.fx import Interpreter, Node
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from ruler_dist.core.arrays import Floats, Mask
 from ruler_dist.networks.entries import Columns, Entry
 from ruler_dist.networks.mlp import State
 from ruler_dist.networks.programs import operation, own_keys
@@ -34,6 +35,8 @@ IGNORES = {
     "new_ones",
     "new_full",
 }
+# Variants that are scored apart would draw different numbers.
+_BY_LOT = ("rand", "bernoulli", "normal", "uniform", "multinomial", "exponential", "poisson")
 NORMS = {"batch_norm", "_native_batch_norm_legit_no_training"}
 #: Operations that only move elements, and the places of the arguments that hold them.
 MOVES: dict[str, tuple[int, ...]] = {
@@ -61,39 +64,86 @@ def follow(
 
     Without ``cutting``, only weights that are already zero, or rows that are equal, stop them.
     """
-    signature = program.graph_signature
-    keys = {**signature.inputs_to_parameters, **signature.inputs_to_buffers}
-    names = {**keys, **signature.inputs_to_lifted_tensor_constants}
-    known = {**program.constants, **program.state_dict}
-    known |= {ADAPTED + key: torch.tensor(value) for key, value in state.items()}
-    inputs = torch.tensor(columns.inputs, dtype=torch.float32)
-    holders = [node for node in program.graph.nodes if node.op == "placeholder"]
-    flow = _Flow(program, columns, own_keys(signature.inputs_to_parameters) if cutting else {})
-    labels = torch.tensor(columns.marked * np.arange(1, inputs.shape[1] + 1)).expand(inputs.shape)
-    flow.labels = {node: labels.contiguous() for node in holders if node.name not in names}
-    flow.variable = set(flow.labels)
+    cuttable = own_keys(program.graph_signature.inputs_to_parameters) if cutting else {}
+    flow = _Flow(program, columns, cuttable)
     try:
-        with torch.no_grad():
-            flow.run(*(known[names[n.name]] if n.name in names else inputs for n in holders))
+        flow.start(state, columns.inputs, columns.marked)
     except _LeakError:
         return None
     return flow.entries
 
 
-class _Flow(Interpreter):
-    """``labels`` has the nodes that are not wholly clean, and ``variable`` all that vary by row."""
+class Labelling(Interpreter):
+    """Runs a program, while a subclass gives each node's elements their labels.
 
+    ``labels`` has the nodes that are not wholly clean, and ``variable`` all that vary by row.
+    """
+
+    def __init__(self, program: ExportedProgram) -> None:
+        super().__init__(program.graph_module, garbage_collect_values=False)
+        self.extra_traceback = False
+        self._program = program
+        self.labels: dict[Node, Any] = {}
+        self.variable: set[Node] = set()
+
+    def start(self, state: State, inputs: Floats, marked: Mask) -> None:
+        """Run on ``inputs``, of which the ``marked`` columns have their numbers as labels.
+
+        ``state`` has any weights that take the place of the program's own.
+        """
+        program, signature = self._program, self._program.graph_signature
+        names = {
+            **signature.inputs_to_parameters,
+            **signature.inputs_to_buffers,
+            **signature.inputs_to_lifted_tensor_constants,
+        }
+        known = {**program.constants, **program.state_dict}
+        known |= {ADAPTED + key: torch.tensor(value) for key, value in state.items()}
+        given = torch.tensor(inputs, dtype=torch.float32)
+        holders = [node for node in program.graph.nodes if node.op == "placeholder"]
+        labels = torch.tensor(marked * np.arange(1, len(marked) + 1)).expand(given.shape)
+        self.labels = {node: labels.contiguous() for node in holders if node.name not in names}
+        self.variable = set(self.labels)
+        with torch.no_grad():
+            self.run(*(known[names[n.name]] if n.name in names else given for n in holders))
+
+    def _label(self, node: Node) -> Tensor:
+        clean = torch.zeros_like(cast(Tensor, self.env[node]), dtype=torch.int64)
+        return cast(Tensor, self.labels.get(node, clean))
+
+    def _moved(self, node: Node, places: tuple[int, ...]) -> Any:
+        """The same move of the labels, unless where things go depends on the row."""
+        steering: list[Node] = []
+        others = [each for place, each in enumerate(node.args) if place not in places]
+        torch.fx.map_arg((others, node.kwargs), steering.append)
+        held = tree_leaves([node.args[place] for place in places])
+        is_plain = all(isinstance(each, Node) for each in held) and "dtype" not in str(node.target)
+        if (
+            self.variable.intersection(steering)
+            or not is_plain
+            or (operation(node) == "index_put" and any(node.args[3:]))
+        ):
+            return None
+        arguments, named = self.fetch_args_kwargs_from_env(node)
+        labelled = [
+            torch.fx.map_arg(node.args[place], self._label) if place in places else each
+            for place, each in enumerate(arguments)
+        ]
+        return cast(Any, node.target)(*labelled, **named)
+
+
+class _Flow(Labelling):
     def __init__(
         self, program: ExportedProgram, columns: Columns, cuttable: dict[str, str]
     ) -> None:
-        super().__init__(program.graph_module, garbage_collect_values=False)
-        self.extra_traceback, self._columns, self._cuttable = False, columns, cuttable
-        self.labels: dict[Node, Any] = {}
-        self.variable: set[Node] = set()
+        super().__init__(program)
+        self._columns, self._cuttable = columns, cuttable
         self.entries: list[Entry] = []
 
     def run_node(self, node: Node) -> Any:
         name, sources = operation(node), node.all_input_nodes
+        if name.startswith(_BY_LOT):
+            raise _LeakError
         if name in IGNORES or not self.variable.intersection(sources):
             return super().run_node(node)
         self.variable.add(node)
@@ -130,30 +180,6 @@ class _Flow(Interpreter):
         if torch.Tag.pointwise in getattr(node.target, "tags", ()) and isinstance(value, Tensor):
             return self._pointwise(node, name, value)
         raise _LeakError
-
-    def _label(self, node: Node) -> Tensor:
-        clean = torch.zeros_like(cast(Tensor, self.env[node]), dtype=torch.int64)
-        return cast(Tensor, self.labels.get(node, clean))
-
-    def _moved(self, node: Node, places: tuple[int, ...]) -> Any:
-        """The same move of the labels, unless where things go depends on the row."""
-        steering: list[Node] = []
-        others = [each for place, each in enumerate(node.args) if place not in places]
-        torch.fx.map_arg((others, node.kwargs), steering.append)
-        held = tree_leaves([node.args[place] for place in places])
-        is_plain = all(isinstance(each, Node) for each in held) and "dtype" not in str(node.target)
-        if (
-            self.variable.intersection(steering)
-            or not is_plain
-            or (operation(node) == "index_put" and any(node.args[3:]))
-        ):
-            return None
-        arguments, named = self.fetch_args_kwargs_from_env(node)
-        labelled = [
-            torch.fx.map_arg(node.args[place], self._label) if place in places else each
-            for place, each in enumerate(arguments)
-        ]
-        return cast(Any, node.target)(*labelled, **named)
 
     def _pointwise(self, node: Node, name: str, value: Tensor) -> Tensor:
         variable = [each for each in node.all_input_nodes if each in self.variable]

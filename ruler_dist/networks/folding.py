@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.export import ExportedProgram
 from torch.fx import Node
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 
 from ruler_dist.core.arrays import Doubles, Floats, Mask
 from ruler_dist.domain.axes import Domain
@@ -23,6 +24,7 @@ from ruler_dist.networks.encoding import NOT_HOT, Encoding
 from ruler_dist.networks.mlp import MLP, Activation, Layer, State
 from ruler_dist.networks.modules import outputs_of
 from ruler_dist.networks.programs import operation
+from ruler_dist.networks.steps import stepped_columns
 
 _ACTIVATIONS = {each.name.lower(): each for each in Activation}
 _HEADS = ("softmax", "log_softmax", "sigmoid")
@@ -47,6 +49,12 @@ class Folding:
     probes: Floats
     base: Doubles
     steps: Doubles
+
+    def holds(self, domain: Domain, rows: Floats) -> Mask:
+        """The rows that the MLP can take. An index outside its declared range has no column."""
+        places = [place for place in self.indexed if domain.is_number[place]]
+        values, low, high = rows[:, places], domain.low[places], domain.high[places]
+        return np.asarray((values == np.clip(np.floor(values), low, high)).all(axis=1))
 
     def weights(self, adapter: nn.Module) -> State:
         """The MLP's, for the module as it is now."""
@@ -90,23 +98,22 @@ def find_folding(
     if any(operation(node) not in _ACTIVATIONS or node.kwargs for node, _ in layers):
         return None
     low, high = encoding.encode(np.stack([domain.low, domain.high]).astype(domain.dtype))
-    is_indexed = _indexed(adapter, low, np.where(encoding.hot == NOT_HOT, high, 1 - low))
+    if (is_stepped := stepped_columns(program, low)) is None:
+        return None
+    # Any function of a column of 0 and 1 is affine in it already.
+    is_hot = encoding.hot != NOT_HOT
+    is_indexed = is_stepped & ~is_hot
     columns, moves = [], []
     for column, (source, *rest) in enumerate(zip(*encoding, strict=True)):
         axis, own = domain.axes[source], encoding.take(np.array([column]))
         if not is_indexed[column]:
-            step = max(1, high[column] - low[column])
+            step = 1 - 2 * low[column] if is_hot[column] else max(1, high[column] - low[column])
             columns.append((source, *rest))
             moves.append((column, low[column] + step, low[column], step))
             continue
-        if (
-            not axis.grid_is_complete
-            or axis.size > _MOST_INDEXES
-            or axis.low < 0
-            or own.hot[0] != NOT_HOT
-        ):
+        if not axis.whole or axis.low < 0 or axis.high - axis.low >= _MOST_INDEXES:
             return None
-        for value in axis.grid()[1:]:
+        for value in np.arange(axis.low + 1, axis.high + 1):
             columns.append((source, value, 0, 1, False))
             moves.append((column, own.encode(np.full((1, source + 1), value))[0, 0], 0, 1))
     places, values, base, steps = np.array(moves, np.float64).reshape(-1, 4).T
@@ -137,7 +144,10 @@ def _chain(program: ExportedProgram) -> list[tuple[Node, int]] | None:
         )
         if not given or name in IGNORES:
             continue
-        if {*given} != {len(chain)} or name == "where" or (name in _SCALING and len(given) > 1):
+        # In x * x, one node is two of the arguments.
+        factors = [each for each in tree_leaves((node.args, node.kwargs)) if isinstance(each, Node)]
+        is_product = name in _SCALING and sum(each in stages for each in factors) > 1
+        if {*given} != {len(chain)} or name == "where" or is_product:
             return None
         if name == "div" and node.args[0] not in stages:
             return None
@@ -164,33 +174,18 @@ def _slope(node: Node) -> float:
     return float(cast(float, node.args[1])) if len(node.args) > 1 else usual
 
 
-def _indexed(adapter: nn.Module, low: Floats, high: Floats) -> Mask:
-    """The input columns that change what an embedding looks up."""
-    inputs = np.where(np.eye(len(low) + 1, len(low), -1), high, low).astype(np.float32)
-    with _Tap(0) as tap, torch.no_grad():
-        adapter(torch.tensor(inputs))
-    indexes = np.hstack([inputs[:, :0], *(each.reshape(len(inputs), -1) for each in tap.indexes)])
-    return np.asarray((indexes[1:] != indexes[0]).any(axis=1))
-
-
 class _Tap(TorchFunctionMode):
     """Keeps what goes into each activation, and has the first ``hidden`` give basis vectors."""
 
     def __init__(self, hidden: int) -> None:
         super().__init__()
-        self._hidden, self.sums, self.indexes = hidden, list[Tensor](), list[Tensor]()
+        self._hidden, self.sums = hidden, list[Tensor]()
 
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         called = getattr(function, "__name__", "").partition(".")[0]
         name, kwargs = called.rstrip("_"), kwargs or {}
-        if name in ("embedding", "one_hot"):
-            self.indexes += [
-                each
-                for each in args[:2]
-                if isinstance(each, Tensor) and not each.is_floating_point()
-            ]
         if name not in (*_ACTIVATIONS, *_HEADS):
             return function(*args, **kwargs)
         self.sums.append(args[0].clone())
