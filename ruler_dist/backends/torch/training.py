@@ -33,11 +33,14 @@ class TrainingSteps:
         device, self._group = self._learning[0].device, group
         # A graph reads its rate from a tensor.
         rate = torch.zeros((), device=device) if (is_cuda := device.type == "cuda") else 0.0
+        # The fused step walks through memory, so it would pair the elements of a transposed
+        # parameter with those of other places in its gradient and its moments.
+        is_plain = all(each.is_contiguous() for each in self._learning)
         self._adam = torch.optim.Adam(
             self._learning,
             rate,
             weight_decay=weight_decay,
-            fused=device.type != "meta",
+            fused=is_plain and device.type != "meta",
             capturable=is_cuda,
         )
         self._graphs: dict[object, Graphed] = {}
