@@ -53,6 +53,8 @@ def find_idis(
     No variant is tried for a model that is ``proven`` to have none. Rows that were ``drawn`` lie
     on the grid, which lets each variant be tried just once.
     """
+    if not proven and (judged := replica.own_idis(rows)) is not None:
+        return judged
     own, found = replica.run(_find_idis, rows, proven=proven, drawn=drawn)
     return own, found
 
@@ -120,14 +122,11 @@ def _span(task: Task, own: Floats, variants: Floats) -> Doubles:
     return np.asarray(np.ptp(task.shown(ends), axis=0).max(axis=-1))
 
 
-def pair_up(
-    replica: Predictor, rows: Floats, own: Ints | None = None, known_fair: Mask | None = None
-) -> Pairs:
+def pair_up(replica: Predictor, rows: Floats, own: Ints | None = None) -> Pairs:
     """Where one attribute is enough to change the answer, the counterpart differs in that alone."""
     variants, own = replica.variants, replica.predict(rows) if own is None else own
     pairs = Pairs(rows.copy(), own, rows.copy(), own.copy())
-    doubtful = np.arange(len(rows)) if known_fair is None else np.flatnonzero(~known_fair)
-    doubtful = doubtful[replica.proven_predictions(rows.take(doubtful, axis=0)) < 0]
+    doubtful = np.flatnonzero(replica.proven_predictions(rows) < 0)
     movable, varying = variants.movable(rows), np.array(variants.varying)
     for table in filter(len, (variants.singles, variants.full_table)):
         for which, predictions in _tried(

@@ -1,12 +1,8 @@
 """Actors as threads of this process. The kernels and torch release the GIL while they compute."""
 
-import math
-import os
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from ruler_dist.runtime.cluster import Actor, ActorPlace, InProcess, Needs, Ref
@@ -17,24 +13,9 @@ T = TypeVar("T")
 
 def usable_cores() -> int:
     """Those that the process may run on, within its container's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(
-        1, min(cores or 1, math.ceil(min(_quotas(Path("/sys/fs/cgroup")), default=cores or 1)))
-    )
+    import joblib
 
-
-def _quotas(root: Path) -> Iterator[float]:
-    """In cores: those of cgroup version 2, from the process's own group up, and of version 1."""
-    groups = [root]
-    with suppress(OSError):
-        own = Path(Path("/proc/self/cgroup").read_text().rpartition("0::/")[2].strip())
-        groups += [root / each for each in (own, *own.parents)]
-    files = [[each / "cpu.max"] for each in groups]
-    files.append([root / "cpu" / f"cpu.cfs_{name}_us" for name in ("quota", "period")])
-    for parts in files:
-        with suppress(OSError, ValueError):  # No quota is written as "max", or as -1.
-            quota, period = map(float, " ".join(each.read_text() for each in parts).split())
-            yield from [quota / period] * (quota > 0)
+    return int(joblib.cpu_count())
 
 
 class Threads(InProcess):

@@ -24,7 +24,7 @@ A = TypeVar("A", bound=NDArray[Any])
 
 
 class FusedBackend(Differentiable, Learner):
-    ascent, ignores_batch = FusedAscentStep(), True
+    ascent = FusedAscentStep()
 
     def __init__(
         self, spec: ModelSpec, mlp: MLP, activations: Sequence[tuple[Activation, float]] = ()

@@ -5,7 +5,7 @@ from ruler_dist.search.strategies import adf, aequitas, eidig, neuronfair, ruler
 from ruler_dist.search.strategies.base import Strategy
 
 STRATEGIES: dict[StrategyName, Strategy] = {
-    "ruler": Strategy(ruler.search, ruler.shuffled, follows_gradient=True, revisits=True),
+    "ruler": Strategy(ruler.search, ruler.shuffled, follows_gradient=True),
     "random": Strategy(uniform.search),
     "aequitas": Strategy(aequitas.search),
     "adf": Strategy(adf.Adf.search, adf.from_clusters, follows_gradient=True),

@@ -17,7 +17,6 @@ from ruler_dist.core.randomness import Stream
 from ruler_dist.domain.axes import Domain
 from ruler_dist.domain.rows import Rows
 from ruler_dist.networks.mlp import State
-from ruler_dist.search.fair_points import FairPoints
 from ruler_dist.search.seen import Seen
 
 _MOST_ROWS, _VARIANTS_PER_STEP, _CELLS_PER_STEP = 2048, 1 << 17, 1 << 16
@@ -25,16 +24,12 @@ _MOST_ROWS, _VARIANTS_PER_STEP, _CELLS_PER_STEP = 2048, 1 << 17, 1 << 16
 
 @dataclass(frozen=True)
 class Strategy:
-    """One that can ``arrange`` data rows starts from them in that order.
-
-    One that ``revisits`` the points of earlier searches gains by remembering which were fair.
-    """
+    """One that can ``arrange`` data rows starts from them in that order."""
 
     search: Callable[["SearchContext"], None]
     arrange: Callable[[Rows, Domain, Stream], Ints] | None = None
     follows_gradient: bool = False
     needs_torch: bool = False
-    revisits: bool = False
 
     def seeds(self, rows: Rows, domain: Domain, stream: Stream) -> Rows:
         """The rows to start from, on the grid and in their order."""
@@ -96,8 +91,6 @@ class SearchContext:
         self.checked = 0
         self._spec, self._number, self._seen = spec, number, Seen(np.arange(len(axes)))
         self._all_whole = all(axis.grid_is_complete and not axis.may_be_absent for axis in axes)
-        remembers = spec.strategy.revisits and FairPoints.suit(replica)
-        self._fair = FairPoints(replica, spec.state) if remembers else None
 
     def seeds(self, count: int | None = None) -> Rows:
         """This search's turn of the data rows: by default a whole batch."""
@@ -126,9 +119,7 @@ class SearchContext:
             points, own = self.domain.snap(points), None
         if self.replica.variants.links:
             points, own = self.replica.variants.consistent(points), None
-        pairs = (
-            self._fair.pair_up(points, own) if self._fair else pair_up(self.replica, points, own)
-        )
+        pairs = pair_up(self.replica, points, own)
         idis = np.flatnonzero(pairs.differ)
         self.finds.append(pairs.take(idis[self._seen.add(points.take(idis, axis=0))]))
         self.checked += len(points)
