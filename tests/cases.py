@@ -61,6 +61,13 @@ def random_case(seed, rows=150):
     }
     if seed % 3 == 1:
         features["count"]["transform"] = features["amount"]["transform"] = "log1p"
+    if seed in (7, 15, 19):
+        features["count"]["only"] = [-2, 1, 3]
+    if seed in (6, 7, 22):
+        features["amount"]["grid"] = [0, 0.1, 0.4, 1.5]
+        features["role"]["reserved"] = ["a"]
+    if seed in (5, 11, 16, 18):
+        features["group"]["reserved"] = ["b"]
     sensitive = [["group"], ["age", "group"], ["flag", "amount", "group"], ["count", "flag"]]
     tables = {
         "data": {"sensitive": sensitive[seed % 4]},
@@ -130,7 +137,9 @@ def plain_variants(config, row, attributes):
 
     def grid(feature):
         if feature.values:
-            return range(len(feature.values))
+            return [n for n, v in enumerate(feature.values) if v not in (feature.reserved or ())]
+        if feature.only or feature.grid:
+            return feature.only or feature.grid
         return np.arange(feature.min, feature.max + 1e-6, feature.step or 1)
 
     def number(name, value):
@@ -141,7 +150,7 @@ def plain_variants(config, row, attributes):
     for values in itertools.product(*(grid(config.features[name]) for name in attributes)):
         variant = row.copy()
         variant[[names.index(name) for name in attributes]] = values
-        for link in config.linked:
+        for link in config.linked or ():
             table = {
                 number(link.attribute, cause): number(link.feature, effect)
                 for cause, effect in link.values.items()

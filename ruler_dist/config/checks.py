@@ -69,9 +69,10 @@ def _check_features(config: Config) -> None:
         _check_member(name, list(config.features), "model.inputs", "[features]")
         if config.features[name].input is False:
             refuse(f"model.inputs names {name!r}, which has input = false.")
-    for link in config.linked:
+    links = config.linked or ()
+    for link in links:
         _check_link(link, config)
-    _check_distinct([link.feature for link in config.linked], "linked.feature", at_least=0)
+    _check_distinct([link.feature for link in links], "linked.feature", at_least=0)
 
 
 def _check_distinct(values: Sequence[Value], key: str, at_least: int) -> None:
@@ -97,7 +98,7 @@ def _forbid(feature: Feature, key: str, names: Sequence[str], kind: str) -> None
 
 
 def _check_number(feature: Feature, key: str) -> None:
-    _forbid(feature, key, ("values", "encode", "drop", "columns"), "a number")
+    _forbid(feature, key, ("values", "reserved", "encode", "drop", "columns"), "a number")
     if isinstance(feature.fill, str) or not abs(feature.fill or 0) <= 1e38:
         refuse(f"{key}.fill must be a number, not {feature.fill!r}.")
     if feature.min is None or feature.max is None:
@@ -108,10 +109,22 @@ def _check_number(feature: Feature, key: str) -> None:
         number % 1 for number in (feature.min, feature.max, feature.step or 1)
     ):
         refuse(f'{key} is an integer, so min, max and step must be whole. Or set type = "real".')
+    if feature.only is not None:
+        _forbid(feature, key, ("grid",), "a number with `only`")
+    for name in ("only", "grid", "bands"):
+        if (numbers := getattr(feature, name)) is None:
+            continue
+        _check_distinct(numbers, f"{key}.{name}", at_least=0 if name == "bands" else 1)
+        for number in numbers:
+            if not feature.min <= number <= feature.max:
+                refuse(f"{key}.{name} has {number}, which is not between min and max.")
+            if feature.type == "integer" and number % 1:
+                refuse(f'{key}.{name} has {number}, which is not whole. Or set type = "real".')
 
 
 def _check_category(feature: Feature, key: str) -> None:
-    _forbid(feature, key, ("min", "max", "step", "transform", "missing"), "a category")
+    for_numbers = "min", "max", "step", "only", "grid", "bands", "transform", "missing"
+    _forbid(feature, key, for_numbers, "a category")
     values = feature.values or ()
     _check_distinct(values, f"{key}.values", at_least=1)
     if len(values) > MAX_VALUES:
@@ -127,6 +140,10 @@ def _check_category(feature: Feature, key: str) -> None:
     for name, value in (("drop", feature.drop), ("fill", feature.fill)):
         if value is not None:
             _check_member(value, values, f"{key}.{name}", f"{key}.values")
+    for value in feature.reserved or ():
+        _check_member(value, values, f"{key}.reserved", f"{key}.values")
+    if len({*map(spell, feature.reserved or ())}) == len(values):
+        refuse(f"{key}.reserved has all of its values, so none is left for a person.")
     if feature.columns is not None:
         _check_distinct(feature.columns, f"{key}.columns", at_least=1)
         if len(feature.columns) not in (len(values), len(values) - (feature.drop is not None)):
@@ -188,5 +205,7 @@ def _check_link(link: Link, config: Config) -> None:
     _check_member(link.feature, list(config.features), "linked.feature", "[features]")
     if link.feature in config.data.sensitive:
         refuse(f"linked.feature {link.feature!r} is sensitive itself, so it cannot follow another.")
+    for group in link.also or ():
+        _check_member(group, list(link.values), "linked.also", "linked.values")
     if len(link.values) < 2:
         refuse(f"linked.values must give {link.feature!r} for two or more of {link.attribute!r}.")

@@ -45,14 +45,12 @@ def load_config(
 
 def to_tables(value: msgspec.Struct) -> dict[str, Any]:
     """A config, or a part of one, as plain tables."""
-    return _without_unset(msgspec.to_builtins(value))
+    return dict(_without_unset(msgspec.to_builtins(value)))
 
 
 def save_config(config: Config, path: Location) -> None:
     """Write every setting. Paths inside the file's folder become relative, so it can be moved."""
     tables = {"format": FORMAT, **to_tables(config)}
-    if not config.linked:
-        del tables["linked"]  # Beside `linked = []`, TOML would refuse an added [[linked]].
     folder = path.resolve().parent
     for table, key in _paths(tables):
         table[key] = Location(table[key]).inside(folder) or without_keys(table[key])
@@ -119,9 +117,9 @@ def _anchor_paths(tables: dict[str, Any], folder: Location) -> None:
             table[key] = anchored.resolve().text
 
 
-def _without_unset(table: dict[str, Any]) -> dict[str, Any]:
-    return {
-        key: _without_unset(value) if isinstance(value, dict) else value
-        for key, value in table.items()
-        if value is not None
-    }
+def _without_unset(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_unset(each) for key, each in value.items() if each is not None}
+    if isinstance(value, tuple):
+        return tuple(map(_without_unset, value))
+    return value

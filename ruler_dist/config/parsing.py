@@ -35,6 +35,7 @@ def parse_config(tables: dict[str, Any]) -> Config:
     _check_keys(tables, ["format", *Config.__struct_fields__], "")
     features = _convert(tables.get("features", {}), dict[str, Any], "features")
     links = _convert(tables.get("linked", []), list[Any], "[[linked]]")
+    has_links = "linked" in tables
     sections: dict[str, Any] = {
         name: _section(kind, tables.get(name, {}), name) for name, kind in SECTIONS.items()
     }
@@ -43,7 +44,9 @@ def parse_config(tables: dict[str, Any]) -> Config:
             name: _with_implied(_section(schema.Feature, table, f"features.{name}"))
             for name, table in features.items()
         },
-        linked=tuple(_section(schema.Link, table, "linked") for table in links),
+        linked=tuple(_section(schema.Link, table, "linked") for table in links)
+        if has_links
+        else None,
         **sections,
     )
     check_config(config)
@@ -56,6 +59,10 @@ def description(annotation: Any) -> str:
 
 
 def _with_implied(feature: schema.Feature) -> schema.Feature:
+    if (listed := feature.only or feature.grid) and feature.type != "category":
+        low = min(listed) if feature.min is None else feature.min
+        high = max(listed) if feature.max is None else feature.max
+        return msgspec.structs.replace(feature, min=low, max=high)
     if feature.columns is None or feature.type != "category":
         return feature
     dropped = () if feature.drop is None else (feature.drop,)

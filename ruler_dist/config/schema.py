@@ -120,11 +120,27 @@ class Feature(Struct, frozen=True, kw_only=True):
     step: Annotated[
         Count | Positive | None,
         doc(
-            "The grid of draws and variants, and one unit of `epsilon`. "
-            "Default: 1 for an integer, a hundredth of the range for a real."
+            "Draws and variants go from `min` in such steps, and end at `max`. It is also one unit "
+            "of `epsilon`. Default: 1 for an integer, a hundredth of the range for a real."
         ),
     ] = None
+    only: Annotated[
+        tuple[int | Number, ...] | None,
+        doc("All the values that a number takes, such as codes. They imply `min` and `max`."),
+    ] = None
+    grid: Annotated[
+        tuple[int | Number, ...] | None,
+        doc("The values to draw and try in place of even steps, for a number that has others too."),
+    ] = None
+    bands: Annotated[
+        tuple[int | Number, ...] | None,
+        doc("Where a sensitive number's groups start, after the first. Default: at quantiles."),
+    ] = None
     values: Annotated[tuple[Value, ...] | None, doc("The values of a category.")] = None
+    reserved: Annotated[
+        tuple[Value, ...] | None,
+        doc("Those `values` that only hold a place in the encoding: no variant, draw or group."),
+    ] = None
     transform: Annotated[
         Literal["log1p"] | None,
         doc("`log1p` turns a number into sign(value) * log(1 + abs(value)), before `mean`."),
@@ -162,6 +178,10 @@ class Link(Struct, frozen=True, kw_only=True):
     values: Annotated[
         dict[str, Value], doc("A table from the attribute's values to the feature's.")
     ]
+    also: Annotated[
+        dict[str, tuple[Value, ...]] | None,
+        doc("A group's further values, such as Mrs beside Ms. Variants replace them by `values`."),
+    ] = None
 
 
 class Model(Struct, frozen=True, kw_only=True):
@@ -447,7 +467,8 @@ class Page(Struct, frozen=True, kw_only=True):
 class Config(Struct, frozen=True, kw_only=True):
     data: Data
     features: dict[str, Feature] = {}
-    linked: tuple[Link, ...] = ()
+    #: None until links have been looked for in the rows.
+    linked: tuple[Link, ...] | None = None
     model: Model = Model()
     warmup: Warmup = Warmup()
     repair: Repair = Repair()

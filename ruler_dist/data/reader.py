@@ -156,7 +156,7 @@ class _Reading:
             problem = f"is not one-hot: of {', '.join(names)}, one may be 1 and the rest must be 0."
             self._origin.refuse("out_of_range", row, axis.name, problem)
         places = axis.stored_places
-        otherwise = min({*range(axis.size)} - {*places}, default=np.nan)
+        otherwise = min({*range(len(axis.feature.values or ()))} - {*places}, default=np.nan)
         values = np.where(hot.any(0), np.array(places)[hot.argmax(0)], otherwise).astype(float)
         return self._filled(values, np.isnan(values), "missing_value", axis)
 

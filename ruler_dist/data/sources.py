@@ -103,6 +103,11 @@ class Source:
 
     def labels(self, name: str) -> tuple[Value, ...]:
         """The distinct values of the label column, sorted."""
+        if name not in self._labels:
+            self._labels[name] = self._read_labels(name)
+        return self._labels[name]
+
+    def _read_labels(self, name: str) -> tuple[Value, ...]:
         column = cells.find_column(self.schema, name, self.location)
         found: Counter[Value] = Counter()
         for batch, origin in self.batches([column]):
@@ -132,6 +137,7 @@ class Source:
     ) -> None:
         """``names`` gives the files to read, and what messages call each."""
         self.notation, paths = notation, list(names)
+        self._labels: dict[str, tuple[Value, ...]] = {}
         with reading(names[paths[0]]):
             keys = pa.schema([])
             if folder:

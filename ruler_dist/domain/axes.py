@@ -7,20 +7,22 @@ a model is given. Backends encode rows for the model; nothing else sees the enco
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ruler_dist.config.schema import Feature, Value
-from ruler_dist.core.arrays import Doubles, Floats
+from ruler_dist.core.arrays import Doubles, Floats, Ints
 from ruler_dist.core.randomness import Stream
 from ruler_dist.core.spelling import fold, spell
 
 #: In a row, a number that is missing. NaN would equal nothing, and has its own use in a setting.
 ABSENT = math.inf
+
+_MOST_FILLED_IN = 10_000
 
 
 class Lookup:
@@ -40,7 +42,11 @@ class Lookup:
 
 @dataclass(frozen=True)
 class Axis:
-    """The values that one feature may take."""
+    """The values that one feature may take.
+
+    Those that are drawn and tried are its *grid*. That runs from ``low`` in even steps and ends at
+    ``high``, unless its ``points`` are listed.
+    """
 
     name: str
     feature: Feature
@@ -49,16 +55,34 @@ class Axis:
     step: float
     whole: bool
     categories: Lookup | None = None
+    points: tuple[float, ...] | None = None
 
     @classmethod
     def of(cls, name: str, feature: Feature) -> "Axis":
         if feature.values is not None:
-            return cls(name, feature, 0, len(feature.values) - 1, 1, True, Lookup(feature.values))
+            last = len(feature.values) - 1
+            axis = cls(name, feature, 0, last, 1, True, Lookup(feature.values))
+            if not (reserved := axis.reserved):
+                return axis
+            return replace(axis, points=tuple(n for n in range(last + 1) if n not in reserved))
         assert feature.min is not None
         assert feature.max is not None
         whole = feature.type == "integer"
-        usual_step = 1 if whole else (feature.max - feature.min) / 100 or 1
-        return cls(name, feature, feature.min, feature.max, feature.step or usual_step, whole)
+        listed = feature.only or feature.grid
+        points = None if listed is None else tuple(sorted(listed))
+        if points is not None and len(points) > 1:
+            usual_step = float(np.quantile(np.diff(points), 0.5, method="lower"))
+        else:
+            usual_step = 1 if whole else (feature.max - feature.min) / 100 or 1
+        step = feature.step or usual_step
+        return cls(name, feature, feature.min, feature.max, step, whole, points=points)
+
+    @property
+    def reserved(self) -> list[int]:
+        """The places of a category's values that are nobody's. A row may still hold one."""
+        names = {spell(value) for value in self.feature.reserved or ()}
+        values = self.feature.values or ()
+        return [place for place, value in enumerate(values) if spell(value) in names]
 
     @property
     def fill(self) -> float | None:
@@ -71,9 +95,10 @@ class Axis:
     @property
     def stored_places(self) -> list[int]:
         """Of a category that the table holds one-hot, the value that each column stands for."""
-        is_short = len(self.feature.columns or ()) < self.size
+        count = len(self.feature.values or ())
+        is_short = len(self.feature.columns or ()) < count
         dropped = self.number(spell(self.feature.drop)) if is_short else None
-        return [place for place in range(self.size) if place != dropped]
+        return [place for place in range(count) if place != dropped]
 
     @property
     def may_be_absent(self) -> bool:
@@ -82,8 +107,11 @@ class Axis:
 
     @property
     def size(self) -> int:
-        """The number of points on the grid. The margin keeps 0.3 on a grid of step 0.1."""
-        return math.floor((self.high - self.low) / self.step + 1e-9) + 1 + self.may_be_absent
+        """The number of points on the grid."""
+        if self.points is not None:
+            return len(self.points) + self.may_be_absent
+        # Without the margin, rounding could put a second point just below the last.
+        return math.ceil((self.high - self.low) / self.step - 1e-6) + 1 + self.may_be_absent
 
     @property
     def needs_double(self) -> bool:
@@ -93,20 +121,36 @@ class Axis:
 
     @property
     def grid_is_complete(self) -> bool:
-        """Whether every allowed value lies on the grid."""
-        return self.whole and self.step == 1
+        """Whether the grid is every whole number from ``low`` to ``high``."""
+        return self.whole and self.step == 1 and self.points is None
+
+    @property
+    def tries_every_value(self) -> bool:
+        """Whether the grid has every value that a person may have."""
+        return self.grid_is_complete or self.categories is not None or bool(self.feature.only)
+
+    @property
+    def filled_in(self) -> "Axis":
+        """With the whole numbers between listed points too, since a row may hold one of them."""
+        if self.points is None or not self.whole or self.high - self.low >= _MOST_FILLED_IN:
+            return self
+        return replace(self, step=1, points=None)
 
     def grid(self) -> Doubles:
         return self.at(np.arange(self.size))
 
     def at(self, places: NDArray[Any]) -> Doubles:
         """The grid's points at some places, as one would write them: 0.3, not 3 times 0.1."""
-        values = np.minimum(self.low + self.step * places.astype(np.float64), self.high)
-        decimals = max(
-            -int(Decimal(repr(each)).as_tuple().exponent) for each in (self.low, self.step)
-        )
-        if 0 < decimals < 15 - math.log10(max(1, -self.low, self.high)):
-            values = values.round(decimals)
+        if self.points is not None:
+            values = np.array(self.points, np.float64).take(places.astype(np.intp), mode="clip")
+        else:
+            values = self.low + self.step * places.astype(np.float64)
+            decimals = max(
+                -int(Decimal(repr(each)).as_tuple().exponent) for each in (self.low, self.step)
+            )
+            if 0 < decimals < 15 - math.log10(max(1, -self.low, self.high)):
+                values = values.round(decimals)
+            values = np.minimum(values, self.high)
         return np.where(self.may_be_absent & (places == self.size - 1), ABSENT, values)
 
     def number(self, value: Value) -> float | None:
@@ -119,6 +163,18 @@ class Axis:
             return None
         allowed = self.low <= number <= self.high and not (self.whole and number % 1)
         return number if allowed else None
+
+
+class EvenGrid(NamedTuple):
+    """Place p of each feature is min(low + p * step, high). The arrays are of shape (features,).
+
+    A feature whose points are listed counts 0, 1, 2 and so on here, to be looked up afterwards.
+    """
+
+    low: Doubles
+    step: Doubles
+    sizes: Doubles
+    high: Doubles
 
 
 class Domain:
@@ -135,25 +191,61 @@ class Domain:
         self.step = np.array([axis.step for axis in self.axes], np.float64)
         self.is_number = np.array([axis.categories is None for axis in self.axes])
         self.sizes = np.array([float(axis.size) for axis in self.axes])
+        #: By the feature's place, each grid that is not one of even steps.
+        self.listed = {n: axis.grid() for n, axis in enumerate(self.axes) if axis.points}
+        is_listed = np.array([bool(axis.points) for axis in self.axes], np.bool_)
+        self.even = EvenGrid(
+            np.where(is_listed, 0, self.low),
+            np.where(is_listed, 1, self.step),
+            self.sizes,
+            np.where(is_listed, self.sizes - 1, self.high),
+        )
+        self._last_number = self.sizes - 1 - [axis.may_be_absent for axis in self.axes]
 
     def draw(self, stream: Stream, start: int, stop: int) -> Floats:
         """Draws ``start`` to ``stop`` of a stream, uniform on the grid: (draws, features)."""
         if not self.is_double:
-            return stream.on_grid(start, stop, self.low, self.step, self.sizes, self.high)
+            return self._look_up(stream.on_grid(start, stop, *self.even))
         lots = stream.uniform(start * len(self.axes), stop * len(self.axes))
         return self.at(np.floor(lots.reshape(-1, len(self.axes)) * self.sizes))
 
     def at(self, places: NDArray[Any]) -> Floats:
         """The rows at these places of each feature's grid: (rows, features)."""
         if not self.is_double:
-            return np.asarray(np.minimum(self.low + places * self.step, self.high), np.float32)
+            low, step, _, high = self.even
+            return self._look_up(np.minimum(low + places * step, high).astype(np.float32))
         return np.column_stack(
             [axis.at(each) for axis, each in zip(self.axes, places.T, strict=True)]
         )
 
+    def places(self, rows: Floats) -> Doubles:
+        """The place of each value's nearest point on its grid: (rows, features)."""
+        places = np.clip(np.rint((rows - self.low) / self.step), 0, self._last_number)
+        # The last step may be a short one.
+        before_last = self.low + (self._last_number - 1) * self.step
+        places = np.where(rows > (before_last + self.high) / 2, self._last_number, places)
+        for feature, points in self.listed.items():
+            places[:, feature] = np.searchsorted((points[:-1] + points[1:]) / 2, rows[:, feature])
+        return np.where(rows == ABSENT, self.sizes - 1, places)
+
     def snap(self, rows: Floats) -> Floats:
         """The nearest points of the grid, exactly as ``draw`` would give them."""
-        return self.at(np.clip(np.rint((rows - self.low) / self.step), 0, self.sizes - 1))
+        return self.at(self.places(rows))
+
+    def stepped(self, rows: Floats, features: Ints, up: Ints) -> Floats:
+        """Each row moved by a step of one feature: up or down or, at an edge, the other way."""
+        moved, numbers = rows.copy(), np.arange(len(rows))
+        own, unit = rows[numbers, features], self.step[features]
+        rises = (own - unit / 2 < self.low[features]) | (
+            (up > 0) & (own + 0.999 * unit <= self.high[features])
+        )
+        moved[numbers, features] = own + np.where(rises, unit, -unit)
+        for feature, points in self.listed.items():
+            which, last = features == feature, len(points) - 1
+            place = np.searchsorted((points[:-1] + points[1:]) / 2, own[which])
+            rises = (place == 0) | ((up[which] > 0) & (place < last))
+            moved[which, feature] = points.take(place + np.where(rises, 1, -1), mode="clip")
+        return moved
 
     def box(self, rows: Floats, reach: Floats) -> tuple[Floats, Floats]:
         """The corners of all that is within reach of each row, and in the domain.
@@ -165,3 +257,9 @@ class Domain:
             np.maximum(rows - reach, np.minimum(rows, low)),
             np.minimum(rows + reach, np.maximum(rows, high)),
         )
+
+    def _look_up(self, rows: Floats) -> Floats:
+        """Replace the place of each listed feature by its point."""
+        for feature, points in self.listed.items():
+            rows[:, feature] = points.take(rows[:, feature].astype(np.intp))
+        return rows

@@ -13,7 +13,7 @@ from ruler_dist.config.schema import Config, Data, Feature, Link, Value
 from ruler_dist.core.arrays import Array, Floats, Mask, namespace
 from ruler_dist.core.errors import InputError, refuse
 from ruler_dist.core.randomness import seeded
-from ruler_dist.domain.axes import ABSENT, Axis, Domain
+from ruler_dist.domain.axes import Axis, Domain
 
 MAX_COMBINATIONS = 100_000
 _MOST_SHIFTS = 16
@@ -21,7 +21,10 @@ _MOST_SHIFTS = 16
 
 @dataclass(frozen=True)
 class _Link:
-    """Where ``attribute`` is ``causes[i]``, ``feature`` is ``effects[i]``."""
+    """Where ``attribute`` is ``causes[i]``, ``feature`` is ``effects[i]``.
+
+    Where a cause stands several times, all its effects move, and a variant gets the last.
+    """
 
     attribute: int
     feature: int
@@ -52,8 +55,8 @@ class Variants:
     def __init__(self, config: Config, *, double: bool = False) -> None:
         self.domain = domain = Domain(config.features, double=double)
         self.sensitive = tuple(domain.names.index(name) for name in config.data.sensitive)
-        self.linked = config.linked
-        self.links = tuple(_resolve(link, domain) for link in config.linked)
+        self.linked = config.linked or ()
+        self.links = tuple(_resolve(link, domain) for link in self.linked)
         self.varying = [*self.sensitive, *(link.feature for link in self.links)]
         self.combinations = math.prod(domain.axes[place].size for place in self.sensitive)
         self._check_sizes()
@@ -185,38 +188,21 @@ class Variants:
             linked = xp.where(changed, effects, own)
             rows[:, link.feature] = xp.where(link.holds(own), linked, rows[:, link.feature])
 
-    def in_full_table(self, rows: Floats) -> Mask:
-        """Which rows are unchanged by some setting of the full table: (rows,)."""
-        inside = np.ones(len(rows), np.bool_)
-        for place in self.sensitive:
-            axis, values = self.domain.axes[place], rows[:, place]
-            if axis.grid_is_complete:
-                on_grid = (
-                    (values == np.floor(values)) & (axis.low <= values) & (values <= axis.high)
-                )
-                inside &= on_grid | (values == ABSENT) if axis.may_be_absent else on_grid
-            else:
-                inside &= np.isin(values, axis.grid().astype(values.dtype))
-        for link in self.links:
-            own, effects = rows[:, link.feature], link.effect_of(rows[:, link.attribute])
-            inside &= (own == effects) | np.isnan(effects) | ~link.holds(own)
-        return inside
-
     def _check_sizes(self) -> None:
         axes = [self.domain.axes[place] for place in self.sensitive]
         for axis in axes:
             if axis.size < 2:
                 refuse(
                     f"The sensitive feature {axis.name!r} has one value to try, so every model "
-                    "would look fair. Widen its range or shorten its step."
+                    "would look fair. Give it more values, or widen its range."
                 )
         if self.combinations > MAX_COMBINATIONS:
             sizes = " x ".join(f"{axis.size:,} of {axis.name}" for axis in axes)
             raise InputError(
                 "too_large",
                 f"The sensitive attributes have {self.combinations:,} combinations ({sizes}); the "
-                f"limit is {MAX_COMBINATIONS:,}. Bin a number with a longer step, or drop an "
-                "attribute from data.sensitive.",
+                f"limit is {MAX_COMBINATIONS:,}. Bin a number with a longer step or a shorter "
+                "grid, or drop an attribute from data.sensitive.",
             )
 
 
@@ -233,11 +219,13 @@ def _resolve(link: Link, domain: Domain) -> _Link:
                 refuse(f"linked.values names {value!r}, which features.{name} does not allow.")
         return np.array([axis.number(value) for value in values], domain.dtype)
 
+    pairs = [(cause, each) for cause, more in (link.also or {}).items() for each in more]
+    pairs += link.values.items()
     return _Link(
         domain.names.index(link.attribute),
         domain.names.index(link.feature),
-        numbers(link.attribute, list(link.values)),
-        numbers(link.feature, list(link.values.values())),
+        numbers(link.attribute, [cause for cause, _ in pairs]),
+        numbers(link.feature, [effect for _, effect in pairs]),
     )
 
 

@@ -156,7 +156,7 @@ def _entries(
             count=count if is_measured else None,
             total=tally.total,
             exact=is_whole,
-            lower_bound=not (is_proven or all(axis.grid_is_complete for axis in axes)),
+            lower_bound=not (is_proven or all(axis.tries_every_value for axis in axes)),
             proven=is_proven,
             score_gap=span,
         )
@@ -175,10 +175,10 @@ def _notices(
                 "discriminate through features that stand in for it: "
                 "`estimate --proxies` measures that.",
             )
-        elif not (axis.grid_is_complete or is_proven):
+        elif not (axis.tries_every_value or is_proven):
             yield Notice(
                 "lower_bound",
-                f"{axis.name!r} was tried in steps of {axis.step:g} only, so its rates are "
+                f"{axis.name!r} was tried at {axis.size:,} values only, so its rates are "
                 "lower bounds.",
             )
     if tally.collapsed:

@@ -16,6 +16,7 @@ from ruler_dist.backends.idis import rows_for
 from ruler_dist.core.arrays import Floats, Ints
 from ruler_dist.core.compiling import kernel
 from ruler_dist.core.errors import InputError
+from ruler_dist.domain.axes import Domain
 from ruler_dist.domain.variants import Variants
 from ruler_dist.evaluation.counts import Counts, count_predictions
 
@@ -29,7 +30,7 @@ def check_countable(variants: Variants, limit: int) -> None:
     digits = str(size)  # It may be too large for a float.
     shown = f"{size:,}" if len(digits) < 16 else f"about {digits[0]}.{digits[1]}e{len(digits) - 1}"
     instead = "Sample it instead, with --samples or --precision."
-    if coarse := [axis.name for axis in axes if not axis.grid_is_complete]:
+    if coarse := [axis.name for axis in axes if not axis.tries_every_value]:
         raise InputError(
             "not_discrete",
             f"--exact needs a discrete domain, but {coarse[0]!r} is real or has a step above 1, "
@@ -66,7 +67,7 @@ class Slab:
         starts = range(self.start, self.stop, rows_for(_PER_CALL // len(block.settings)))
         for start in starts:
             bases = _count_up(block.corner, block.sizes, start, min(starts.step, self.stop - start))
-            bases = replica.domain.at(bases) if replica.domain.is_double else bases
+            bases = replica.domain.at(bases) if _counts_places(replica.domain) else bases
             predictions = replica.variant_predictions(bases, block.settings)
             found = []
             for members, group_of in block.groups:
@@ -82,7 +83,7 @@ class Slab:
 @dataclass(frozen=True)
 class _Block:
     """The points of a base, as ``settings``. The bases count up from a ``corner`` in ``sizes``:
-    as values or, for float64 rows, as places on the grid.
+    as values or, where those are not evenly spaced float32, as places on the grid.
 
     For each attribute set, points that differ in it alone form a group and have the same variants.
     ``groups`` gives those variants, (groups, variants), and each point's group.
@@ -97,7 +98,8 @@ class _Block:
 @functools.lru_cache(maxsize=1)
 def _block(variants: Variants) -> _Block:
     domain, varying = variants.domain, variants.varying
-    sizes, grids = domain.sizes.astype(np.int64), [domain.axes[each].grid() for each in varying]
+    sizes = domain.sizes.astype(np.int64)
+    grids = [domain.axes[each].grid().astype(domain.dtype) for each in varying]
     shape = tuple(sizes[varying].tolist())
     places = np.indices(shape).reshape(len(shape), -1)
     settings = np.column_stack([*map(np.take, grids, places)]).astype(domain.dtype)
@@ -113,9 +115,13 @@ def _block(variants: Variants) -> _Block:
     corner = domain.low.copy()
     for link in variants.links:
         corner[link.feature] = link.effects[0]
-    corner = corner - domain.low if domain.is_double else corner.astype(np.float32)
+    corner = domain.places(corner[None])[0] if _counts_places(domain) else corner.astype(np.float32)
     sizes[varying] = 1
     return _Block(corner, sizes, settings, groups)
+
+
+def _counts_places(domain: Domain) -> bool:
+    return domain.is_double or bool(domain.listed)
 
 
 def _settings(variants: Variants) -> int:

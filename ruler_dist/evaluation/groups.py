@@ -5,14 +5,13 @@ import math
 import numpy as np
 
 from ruler_dist.core.arrays import Doubles, Floats, Ints
-from ruler_dist.core.spelling import spell
-from ruler_dist.domain.axes import ABSENT, Axis
-from ruler_dist.domain.fills import MISSING
+from ruler_dist.domain.axes import Axis
+from ruler_dist.domain.bands import band_names, band_starts
 from ruler_dist.domain.variants import Variants
 from ruler_dist.evaluation.intervals import interval, ratio_interval
 from ruler_dist.evaluation.measurement import GroupRate
 
-_MOST_VALUES, _BANDS, _MOST_INTERSECTIONS = 12, 6, 200
+_MOST_INTERSECTIONS = 200
 #: A group with fewer rows is marked as small.
 SMALL_GROUP = 100
 
@@ -20,20 +19,12 @@ SMALL_GROUP = 100
 def group_of(axis: Axis, values: Floats) -> Ints:
     """A value outside the range joins the nearest group."""
     return np.maximum(
-        np.searchsorted(_starts(axis).astype(values.dtype), values, side="right") - 1, 0
+        np.searchsorted(band_starts(axis).astype(values.dtype), values, side="right") - 1, 0
     )
 
 
 def group_names(axis: Axis) -> list[str]:
-    if axis.feature.values is not None:
-        return [spell(value) for value in axis.feature.values]
-    starts, names = [start for start in _starts(axis).tolist() if start != ABSENT], []
-    digits = ".15g" if axis.needs_double else ".7g"
-    for start, stop in zip(starts, [*starts[1:], None], strict=True):
-        end = axis.high if stop is None else stop - axis.whole
-        joint = "to" if axis.whole or stop is None else "to under"
-        names.append(f"{start:{digits}}" + f" {joint} {end:{digits}}" * (start < end))
-    return names + [MISSING] * axis.may_be_absent
+    return band_names(axis)
 
 
 def joint_groups(variants: Variants, rows: Floats) -> tuple[Ints, int]:
@@ -94,11 +85,4 @@ def _mean(sums: Doubles, is_share: bool) -> tuple[float, float, float]:
 
 
 def _shape(variants: Variants) -> tuple[int, ...]:
-    return tuple(len(_starts(variants.domain.axes[place])) for place in variants.sensitive)
-
-
-def _starts(axis: Axis) -> Floats:
-    is_short = axis.categories is not None or (axis.grid_is_complete and axis.size <= _MOST_VALUES)
-    numbers = axis.size - axis.may_be_absent
-    starts = np.arange(0, numbers, 1 if is_short else -(-numbers // _BANDS))
-    return axis.at(np.append(starts, [numbers] * axis.may_be_absent))
+    return tuple(len(band_starts(variants.domain.axes[place])) for place in variants.sensitive)

@@ -122,6 +122,7 @@ class JobContext:
                 for key, value in tables[name].items()
                 if value != usual[name].get(key) and key != "chunk_rows"
             }
+        tables.setdefault("linked", [])
         # The first release had a fixed default here, and so saved none.
         if tables["repair"].get("method") == DEFAULT_METHODS[0]:
             del tables["repair"]["method"]

@@ -45,7 +45,8 @@ def inherit(config: Config, earlier: Config) -> Config:
     def merged(own: Feature, theirs: Feature) -> Feature:
         if "category" in (own.type, theirs.type):
             return theirs
-        return replace(theirs, type=own.type, min=own.min, max=own.max, step=own.step)
+        domain = "type", "min", "max", "step", "only", "grid", "bands"
+        return replace(theirs, **{key: getattr(own, key) for key in domain})
 
     sensitive, split_seed = config.data.sensitive, config.data.split_seed
     is_set = config.model.tolerance is not None or config.model.cutoffs
@@ -63,9 +64,10 @@ def inherit(config: Config, earlier: Config) -> Config:
             for name, feature in earlier.features.items()
         },
         linked=config.linked
-        or tuple(
+        if config.linked is not None
+        else tuple(
             link
-            for link in earlier.linked
+            for link in earlier.linked or ()
             if link.attribute in sensitive and link.feature not in sensitive
         ),
         model=replace(

@@ -31,7 +31,7 @@ from ruler_dist.evaluation.measurement import Measurement
 from ruler_dist.evaluation.spec import EvaluationSpec, default_samples, focus_class
 from ruler_dist.jobs.context import JobContext
 from ruler_dist.jobs.estimate_store import EstimateStore
-from ruler_dist.jobs.features import resolve_features
+from ruler_dist.jobs.features import resolve_features, with_findings
 from ruler_dist.jobs.loaded_model import LoadedModel
 from ruler_dist.jobs.pool import open_pool
 from ruler_dist.jobs.subject import subject_of
@@ -110,7 +110,7 @@ def estimate(
     if options.population != "domain":
         selection = context.rows_to_judge(options.data, options.seed, ", or --population domain")
     source = selection.source if selection else None
-    context = resolve_features(context, source)
+    context = with_findings(resolve_features(context, source), selection)
     config = context.config
     if options.exact:
         check_countable(Variants(config), config.estimate.exact_limit)

@@ -14,6 +14,7 @@ from ruler_dist.core.notices import Notice
 from ruler_dist.data.own_values import adopt
 from ruler_dist.data.reader import Reader
 from ruler_dist.data.schema_inference.features import InferredConfig, infer_features
+from ruler_dist.data.schema_inference.findings import Findings, find
 from ruler_dist.data.sources import Source
 from ruler_dist.data.splits import Selection
 from ruler_dist.data.stats import sample_rows
@@ -58,6 +59,37 @@ def resolve_features(context: JobContext, rows: Source | None = None, *more: Sou
             features = fit_fills(features, sample_rows(training, reader).features)
     config = replace(config, features=features)
     return dataclasses.replace(context, config=config, own=own, rows=last, notices=notices)
+
+
+def with_findings(context: JobContext, rows: Selection | None = None) -> JobContext:
+    """The context with the links, bands and warnings that a sample of rows gives.
+
+    The sample is of the training rows, or else of the ``rows`` that the command measures. Those
+    come first where no link is looked for, which spares opening the training data.
+    """
+    config, catalog = context.config, context.catalog
+    has_category = any(
+        feature.type == "category" and name not in config.data.sensitive
+        for name, feature in config.features.items()
+    )
+    wants_links = config.linked is None and has_category
+    candidates = [] if rows is None else [rows]
+    if rows is None or rows.share is not None or wants_links:
+        with suppress(InputError):
+            candidates.insert(0, catalog.select("train", config.repair.seed))
+    findings = Findings(config.linked or ())
+    for selection in candidates:
+        with suppress(InputError):  # The command itself refuses a flaw in the rows that it reads.
+            findings = find(config, selection)
+            break
+    features = {
+        name: replace(feature, bands=findings.bands[name]) if name in findings.bands else feature
+        for name, feature in config.features.items()
+    }
+    config = replace(config, features=features, linked=findings.links)
+    return dataclasses.replace(
+        context, config=config, notices=(*context.notices, *findings.notices)
+    )
 
 
 def _may_need_fills(reader: Reader, rows: Source) -> bool:

@@ -29,7 +29,7 @@ from ruler_dist.domain.variants import Variants
 from ruler_dist.evaluation.evaluator import Evaluator
 from ruler_dist.evaluation.spec import default_samples
 from ruler_dist.jobs.context import JobContext
-from ruler_dist.jobs.features import resolve_features
+from ruler_dist.jobs.features import resolve_features, with_findings
 from ruler_dist.jobs.loaded_model import LoadedModel
 from ruler_dist.jobs.pool import open_pool
 from ruler_dist.networks.spec import BlackBoxSpec
@@ -118,6 +118,7 @@ def generate(
     # Real rows are written with all their digits.
     context = dataclasses.replace(context, double=context.double or strategy is None)
     context = resolve_features(context, given.source if given else None)
+    context = with_findings(context, given)
     written, notices = Variants(context.config, double=context.double), [*context.notices]
     context = dataclasses.replace(context, config=_narrowed(context.config, options.attributes))
     with open_pool(context, resources, progress, options.engine) as pool:
@@ -184,7 +185,7 @@ def _narrowed(config: Config, attributes: tuple[str, ...]) -> Config:
         if name not in known:
             raise InputError("usage", f"{name!r} is not in data.sensitive. {suggest(name, known)}")
     kept = tuple(name for name in known if name in (attributes or known))
-    links = tuple(link for link in config.linked if link.attribute in kept)
+    links = tuple(link for link in config.linked or () if link.attribute in kept)
     return replace(config, data=replace(config.data, sensitive=kept), linked=links)
 
 

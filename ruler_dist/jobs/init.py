@@ -13,7 +13,9 @@ from ruler_dist.core.storage import replacing, without_keys
 from ruler_dist.data.csv_files import CsvRequest
 from ruler_dist.data.schema_inference.draft import draft
 from ruler_dist.data.schema_inference.features import InferredConfig, infer_features
+from ruler_dist.data.schema_inference.findings import find
 from ruler_dist.data.sources import Source
+from ruler_dist.data.splits import Selection
 from ruler_dist.domain.variants import Variants
 from ruler_dist.evaluation.spec import focus_class
 from ruler_dist.runs.ownership import claim_file
@@ -36,12 +38,18 @@ def init(config: Config, output: Path) -> InferredConfig:
     classes = None if label is None or inferred.label_is_number else source.labels(label)
     if classes is not None and len(classes) < 2:
         raise InputError("single_class", f"{train}: the label {label!r} has under two classes.")
+    inferred.config = replace(inferred.config, data=replace(inferred.config.data, classes=classes))
+    findings = find(inferred.config, Selection(source))
+    # Without the key, a later command looks again, with the features that the user has kept.
+    inferred.config = replace(inferred.config, linked=findings.links or None)
+    inferred.warnings += findings.notices
+    inferred.offered = findings.offered
     folder = output.resolve().parent
     # Data that lies near the config is likely to be moved with it.
     train = without_keys(train)
     if Path(train).is_relative_to(folder.parent):
         train = Path(os.path.relpath(train, folder)).as_posix()
-    data = replace(inferred.config.data, train=train, classes=classes)
+    data = replace(inferred.config.data, train=train)
     if classes is not None and data.favourable is not None:
         # An option is text, and the config spells the class as the data does.
         data = replace(data, favourable=classes[focus_class(data.favourable, classes)])

@@ -20,7 +20,7 @@ from ruler_dist.domain.task import default_tolerance
 from ruler_dist.domain.variants import Variants
 from ruler_dist.evaluation.spec import EvaluationSpec, default_samples, focus_class
 from ruler_dist.jobs.context import JobContext
-from ruler_dist.jobs.features import resolve_features
+from ruler_dist.jobs.features import resolve_features, with_findings
 from ruler_dist.jobs.loaded_model import LoadedModel
 from ruler_dist.jobs.pool import start_actors
 from ruler_dist.jobs.prepared_data import PreparedData, prepare_data
@@ -174,7 +174,7 @@ def _with_method(context: JobContext) -> JobContext:
     if config.data.label is None and config.gate.proxy is not None:
         refuse("gate.proxy needs labels. Set data.label.")
     splits = get_args(SplitName) if context.gets_own_values else ()
-    context = resolve_features(context, *map(catalog.source, splits))
+    context = with_findings(resolve_features(context, *map(catalog.source, splits)))
     config, variants = context.config, Variants(context.config)
     reached = tuple(variants.reach_the_model([place]) for place in variants.sensitive)
     situation = Situation(

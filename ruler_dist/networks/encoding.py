@@ -61,7 +61,8 @@ class Encoding(NamedTuple):
         is_hot, places = self.hot != NOT_HOT, np.arange(self.width)
         offset, logged = np.zeros(len(domain.axes)), np.zeros(len(domain.axes), np.bool_)
         for place in np.unique(self.source[is_hot]):  # All zeros stand for the dropped value.
-            left = {*range(domain.axes[place].size)} - {*self.hot[self.source == place].tolist()}
+            values = range(len(domain.axes[place].feature.values or ()))
+            left = {*values} - {*self.hot[self.source == place].tolist()}
             offset[place] = min(left, default=0)
         matrix = np.zeros((self.width, len(domain.axes)))
         matrix[places, self.source] = np.where(is_hot, self.hot - offset[self.source], self.scale)

@@ -48,13 +48,13 @@ def columns_for(
     The first row is the ``typical`` one. The last have each other value of a linked category.
     """
     domain, encoding = spec.variants.domain, spec.encoding
-    cycles = {place: domain.axes[place].grid()[:_MOST_VALUES] for place in attributes}
+    cycles = {place: domain.axes[place].filled_in.grid()[:_MOST_VALUES] for place in attributes}
     followers = [each for each in spec.variants.links if links and each.attribute in attributes]
     cycles |= {link.feature: np.unique(link.effects).astype(np.float64) for link in followers}
     rows = np.tile(typical.astype(domain.dtype), (1 + max(map(len, cycles.values())), 1))
     marked, sizes = np.isin(encoding.source, attributes), np.zeros(encoding.width, np.int64)
     for place, values in cycles.items():
-        rows[1:, place], axis = np.resize(values, len(rows) - 1), domain.axes[place]
+        rows[1:, place], axis = np.resize(values, len(rows) - 1), domain.axes[place].filled_in
         is_whole = place not in attributes or (axis.grid_is_complete and axis.size <= _MOST_VALUES)
         sizes[encoding.source == place] = len(values) * is_whole
     cycle, linked = len(rows), np.zeros_like(marked)
@@ -68,7 +68,7 @@ def columns_for(
         for each in followers
         if (encoding.hot[encoding.source == each.feature] != NOT_HOT).all()
     ):
-        others = np.setdiff1d(domain.axes[link.feature].grid(), link.effects)
+        others = np.setdiff1d(domain.axes[link.feature].filled_in.grid(), link.effects)
         rows = np.concatenate([rows, np.tile(rows[0], (len(others), 1))])
         rows[len(rows) - len(others) :, link.feature] = others
     return Columns(encoding.encode(rows), marked, sizes, linked, cycle)

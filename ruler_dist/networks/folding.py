@@ -105,7 +105,7 @@ def find_folding(
     is_indexed = is_stepped & ~is_hot
     columns, moves = [], []
     for column, (source, *rest) in enumerate(zip(*encoding, strict=True)):
-        axis, own = domain.axes[source], encoding.take(np.array([column]))
+        axis, own = domain.axes[source].filled_in, encoding.take(np.array([column]))
         if not is_indexed[column]:
             step = 1 - 2 * low[column] if is_hot[column] else max(1, high[column] - low[column])
             columns.append((source, *rest))

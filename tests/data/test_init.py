@@ -56,7 +56,8 @@ def test_types_reasons_and_warnings(cli, people, tmp_path, monkeypatch):
         assert line in outcome.out
         assert line in text
     assert outcome.out.count("Warning") == 2
-    assert '# values = { Female = "Wife", Male = "Husband" }' in text
+    link = {"attribute": "SEX", "feature": "role", "values": {"Female": "Wife", "Male": "Husband"}}
+    assert config["linked"] == [link]
     assert "not overwritten" in init(cli, people, "--sensitive=age")[0].err
     monkeypatch.chdir(tmp_path / "configs")
     assert cli("repair", "a.toml", *QUICK, "--json").json["rows"]["train"] > 1800
@@ -141,7 +142,7 @@ def test_a_parquet_folder_whose_types_show_late(cli, tmp_path):
         pq.write_table(pyarrow.table({"x": amounts, "late": late}), folder / "0.parquet")
     assert cli("init", "t", "--sensitive=sex").status == 0
     features = tomllib.loads((tmp_path / "ruler.toml").read_text())["features"]
-    assert (features["x"]["type"], features["x"]["min"]) == ("real", 0.5)
+    assert (features["x"]["type"], features["x"]["only"]) == ("real", [0.5, 1, 2, 3])
     assert features["late"]["values"] == ["a", "b", "(missing)"]
     assert features["sex"]["values"] == ["F", "M", "X"]
 

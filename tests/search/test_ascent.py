@@ -51,7 +51,7 @@ def test_instances_stay_in_bounds_and_flip_their_replica(seed, engine):
     ends, flipped = ascend(replica, case.rows, Budget(10, epsilon))
     assert flipped.any()
     assert np.array_equal(plain_predictions(case, ends) != plain_predictions(case, start), flipped)
-    links = {link.feature: link for link in case.config.linked}
+    links = {link.feature: link for link in case.config.linked or ()}
     for (name, feature), was, now in zip(
         case.config.features.items(), start.T, ends.T, strict=True
     ):

@@ -31,7 +31,7 @@ def test_each_find_is_a_distinct_idi_on_the_grid(name, seed, monkeypatch):
     pairs, checked = quest_of(case, replica, name)(replica, 0)
     assert 0 < len(pairs.rows) == len(np.unique(pairs.rows, axis=0)) < checked
     for axis, values in zip(replica.domain.axes, pairs.rows.T, strict=True):
-        assert np.isin(values, axis.grid()).all()
+        assert np.isin(values, axis.grid().astype(values.dtype)).all()
     assert np.array_equal(plain_predictions(case, pairs.rows), pairs.predictions)
     assert np.array_equal(plain_predictions(case, pairs.others), pairs.other_predictions)
     assert pairs.differ.all()

@@ -71,8 +71,8 @@ class TorchBackend(Differentiable, Inspectable, Learner):
         self._graphs: dict[object, Graphed] = {}
         self._constants: dict[object, Tensor] = {}
         self._finite = self._tensor(np.array(True))
-        domain = self.domain
-        self._grid = [*map(self._tensor, (domain.sizes, domain.low, domain.high, domain.step))]
+        self._grid = [*map(self._tensor, self.domain.even)]
+        self._listed = {n: self._tensor(points) for n, points in self.domain.listed.items()}
         self._encode = Encoder(spec.encoding).to(self._device)
         self._module: torch.nn.Module
         self._prepare: Callable[[Floats], Any] | None = None
@@ -164,7 +164,7 @@ class TorchBackend(Differentiable, Inspectable, Learner):
 
     def draw(self, stream: Stream, start: int, stop: int) -> Array:
         if self.stays_on_device and not self.domain.is_double:
-            return draw(self._grid, stream, start, stop)
+            return draw(self._grid, self._listed, stream, start, stop)
         return super().draw(stream, start, stop)
 
     def select(self, items: Array, needed: Callable[[Array], Array]) -> Array:

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterator, Mapping
 
 from ruler_dist.config.files import to_tables
-from ruler_dist.config.schema import Csv
+from ruler_dist.config.schema import Csv, Feature
 from ruler_dist.data.schema_inference.features import InferredConfig
 
 
@@ -36,13 +36,18 @@ def _lines(inferred: InferredConfig) -> Iterator[str]:
         yield from _assignments(csv)
     yield "\n# In the order of the model's inputs. Remove a line to leave that column out."
     yield "# A number is drawn and varied from min to max, in steps of 1 unless it says otherwise."
+    yield "# One with `only` takes no other values. One with a `grid` is tried at those."
     yield "[features]"
-    yield from _assignments({name: to_tables(each) for name, each in config.features.items()})
+    yield from _assignments({name: _feature(each) for name, each in config.features.items()})
     if inferred.left_out:
         yield "\n# Left out:"
     for name, reason in inferred.left_out.items():
         yield from _comment(f"  {name!r}: {reason}")
-    for link in inferred.links:
+    for link in config.linked or ():
+        yield "\n# This feature restates its attribute, and so changes with it. For no links,"
+        yield "# remove each of them, and write `linked = []` above [data]."
+        yield from ["[[linked]]", *_assignments(to_tables(link))]
+    for link in inferred.offered:
         yield "\n# Remove the marks below to make this feature change with its attribute."
         yield from (f"# {line}" for line in ["[[linked]]", *_assignments(to_tables(link))])
     yield "\n[repair]"
@@ -58,6 +63,12 @@ def _lines(inferred: InferredConfig) -> Iterator[str]:
     else:
         yield '# output = "logits"   # or "probabilities"'
         yield "# threshold = 0.5"
+
+
+def _feature(feature: Feature) -> dict[str, object]:
+    """Listed values imply the range."""
+    implied = ("min", "max") if feature.only or feature.grid else ()
+    return {key: value for key, value in to_tables(feature).items() if key not in implied}
 
 
 def _comment(text: str) -> list[str]:

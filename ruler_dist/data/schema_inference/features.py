@@ -13,8 +13,7 @@ from ruler_dist.core.errors import InputError, refuse
 from ruler_dist.core.notices import Notice
 from ruler_dist.core.spelling import fold
 from ruler_dist.data.cells import find_column
-from ruler_dist.data.schema_inference import hints, kinds
-from ruler_dist.data.schema_inference.hints import Coded
+from ruler_dist.data.schema_inference import kinds
 from ruler_dist.data.schema_inference.onehot import find_group
 from ruler_dist.data.schema_inference.profile import Column, profile
 from ruler_dist.data.sources import Source
@@ -28,7 +27,8 @@ class InferredConfig:
     config: Config
     left_out: dict[str, str] = field(default_factory=dict)
     warnings: list[Notice] = field(default_factory=list)
-    links: list[Link] = field(default_factory=list)
+    #: Links that are not in force, for the user to choose.
+    offered: list[Link] = field(default_factory=list)
     label_is_number: bool = False
 
     @property
@@ -114,8 +114,6 @@ def infer_features(
     data = replace(data, sensitive=sensitive, ignore=None, categorical=None)
     inferred.config = replace(config, data=data, features=features)
     check_config(inferred.config)
-    coded = {chosen[name][0]: _coded(chosen[name][1], columns[name], columns) for name in order}
-    _add_hints(inferred, coded, answers)
     inferred.label_is_number = answers is not None and kinds.is_quantity(answers)
     return inferred
 
@@ -165,21 +163,3 @@ def _check_order(
             "The one-hot columns of a sensitive attribute lie apart in the table, and a model's "
             "columns are never reordered. Put them side by side, for the model too."
         )
-
-
-def _coded(feature: Feature, column: Column, columns: dict[str, Column]) -> Coded:
-    if feature.columns is None:
-        return Coded.of(column)
-    return Coded.of_group([columns[name] for name in feature.columns], feature.values or ())
-
-
-def _add_hints(inferred: InferredConfig, coded: dict[str, Coded], answers: Column | None) -> None:
-    config = inferred.config
-    if answers is not None:
-        inferred.warnings += hints.leaks(answers.name, Coded.of(answers), coded)
-    handled = {*config.data.sensitive, *(link.feature for link in config.linked)}
-    others = {name: each for name, each in coded.items() if name not in handled}
-    for attribute in config.data.sensitive:
-        for notice, link in hints.restatements(attribute, coded[attribute], others):
-            inferred.warnings.append(notice)
-            inferred.links += [link] if link else []

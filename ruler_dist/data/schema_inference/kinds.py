@@ -3,7 +3,9 @@
 import math
 import re
 from decimal import Decimal
+from typing import Literal
 
+import numpy as np
 import pyarrow as pa
 
 from ruler_dist.config.checks import MAX_VALUES
@@ -11,10 +13,13 @@ from ruler_dist.config.schema import Feature, Value
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.spelling import fold, spell
 from ruler_dist.data.cells import LOOSE_NUMBER, NUMBER, usual_spellings
-from ruler_dist.data.schema_inference.profile import Column
+from ruler_dist.data.schema_inference.profile import MOST_NUMBERS, Column
 from ruler_dist.domain.fills import with_missing_value
 
 _FEW = 20
+# A number with up to so many values may be a code, of which a model knows no others.
+_FEW_NUMBERS = 64
+_QUANTILES = 101
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
     rf"(\d{{1,4}}([-/.])\d{{1,2}}\2\d{{2,4}}|\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d{{4}}-\d\d"
@@ -22,6 +27,23 @@ _DATE = re.compile(
     re.IGNORECASE,
 )
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|index|ssn)$|^unnamed)|[a-z](Id|ID)$")
+_POSTCODE = r"zip|zipcode|zip5|postcode|postal|postalcode|plz|fips|tract"
+_PLACE = (
+    r"district|region|county|city|town|state|area|zone|ward|borough|neighbou?rhood|branch|school"
+)
+
+
+def names_a_postcode(name: str) -> bool:
+    return any(re.fullmatch(_POSTCODE, word) for word in _words(name))
+
+
+def names_a_place(name: str) -> bool:
+    return names_a_postcode(name) or any(re.fullmatch(_PLACE, word) for word in _words(name))
+
+
+def _words(name: str) -> list[str]:
+    """The words of ``home_zip`` or of ``homeZip``, in lower case."""
+    return re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
 def reason_to_leave_out(column: Column) -> str | None:
@@ -89,12 +111,33 @@ def looks_numeric(value: object) -> bool:
 
 
 def number(column: Column, *, sensitive: bool) -> Feature:
-    """About a hundred steps, but every value of a sensitive integer, so that none is skipped."""
+    """The values that occur, if they are few. Else their quantiles if sensitive, or even steps."""
     low, high = (column.low, column.high) if column.counts else (0, 0)
-    if column.whole and max(-low, high) < 1e15:
-        fine = high - low <= (1000 if sensitive else 200)
-        step = 1 if fine else int(_round_step((high - low) / 100))
-        return Feature(type="integer", min=int(low), max=int(high), step=None if fine else step)
+    is_whole = column.whole and max(-low, high) < 1e15
+    kind: Literal["integer", "real"] = "integer" if is_whole else "real"
+    convert = int if is_whole else float
+    count, most = len(column.numbers), _FEW_NUMBERS
+    if sensitive:
+        most = MOST_NUMBERS if is_whole else _QUANTILES
+    if is_whole and high - low + 1 == count <= most:
+        return Feature(type=kind, min=int(low), max=int(high))
+    if 1 < count <= most:
+        only = tuple(map(convert, sorted(column.numbers)))
+        return Feature(type=kind, min=only[0], max=only[-1], only=only)
+    if sensitive and count > most:
+        shares = np.linspace(0, 1, _QUANTILES)
+        # Those of the distinct values matter where most rows share one, such as zero.
+        present = column.sampled_numbers or [low]
+        points = np.quantile(present, shares, method="nearest")
+        if len(np.unique(points)) < _QUANTILES / 2:
+            points = np.append(
+                points, np.quantile(np.unique(present), shares[::2], method="nearest")
+            )
+        grid = tuple(map(convert, sorted({low, *points.tolist(), high})))
+        return Feature(type=kind, min=grid[0], max=grid[-1], grid=grid)
+    if is_whole:
+        step = None if high - low <= 200 else int(_round_step((high - low) / 100))
+        return Feature(type=kind, min=int(low), max=int(high), step=step)
     unit = _round_step((high - low) / 100 or 1)
     return Feature(
         type="real",

@@ -16,6 +16,8 @@ from ruler_dist.data import cells
 from ruler_dist.data.cells import Origin
 from ruler_dist.data.sources import Source
 
+MOST_NUMBERS = 1000
+
 _SAMPLE_ROWS = 20_000
 _SAMPLE_CELLS = 4_000_000
 
@@ -26,7 +28,8 @@ class Column:
 
     ``counts`` stops growing once it is past MAX_VALUES. ``sample`` has the same rows in every
     column, with None for a blank. The range holds only where there is no ``not_a_number``, which
-    is the error that reading the column as numbers gives.
+    is the error that reading the column as numbers gives. So do the distinct ``numbers``, which
+    stop growing once they are past MOST_NUMBERS, and the ``sampled_numbers``.
     """
 
     name: str
@@ -40,6 +43,8 @@ class Column:
     low: float = math.inf
     high: float = -math.inf
     whole: bool = True
+    numbers: set[float] = field(default_factory=set)
+    sampled_numbers: list[float] = field(default_factory=list)
 
     @property
     def is_binary(self) -> bool:
@@ -73,7 +78,10 @@ class Column:
             if (endless := np.abs(numbers) > 1e38).any():
                 problem = "is too large for a model. Correct the row, or empty the cell."
                 origin.refuse("out_of_range", int(endless.argmax()), self.name, problem)
+            self.sampled_numbers += numbers[sampled][~np.isnan(numbers[sampled])].tolist()
             if len(numbers := numbers[~np.isnan(numbers)]):
+                if len(self.numbers) <= MOST_NUMBERS:
+                    self.numbers.update(np.unique(numbers)[: MOST_NUMBERS + 1].tolist())
                 self.low, self.high = min(self.low, numbers.min()), max(self.high, numbers.max())
                 self.whole &= bool((numbers == np.floor(numbers)).all())
 

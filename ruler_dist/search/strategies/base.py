@@ -102,13 +102,7 @@ class SearchContext:
 
     def step(self, points: Floats, features: Ints, up: Ints) -> Floats:
         """Each point moved by a unit of one feature: up or down or, at an edge, the other way."""
-        domain, moved, places = self.domain, points.copy(), np.arange(len(points))
-        own, unit = points[places, features], domain.step[features]
-        rises = (own - unit / 2 < domain.low[features]) | (
-            (up > 0) & (own + 0.999 * unit <= domain.high[features])
-        )
-        moved[places, features] = own + np.where(rises, unit, -unit)
-        return moved
+        return self.domain.stepped(points, features, up)
 
     def check(self, points: Floats, own: Ints | None = None) -> Pairs:
         """Apply Definition 1 to the nearest points of the grid, and keep the IDIs that are new.
