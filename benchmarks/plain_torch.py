@@ -5,6 +5,7 @@ import math
 import random
 import time
 
+import numpy as np
 import torch
 from torch.nn import functional
 
@@ -36,13 +37,20 @@ class Plain:
         x[:, :, self.columns] = self.settings
         return self.logits(x) > 0
 
+    def ready_made(self, rows):
+        """What ``count_idis`` is given, outside the timing."""
+        return torch.tensor(rows, device=self.device)
+
+    def own_places(self, rows):
+        return (rows[:, self.columns] - self.settings[0]).long().unbind(1)
+
     @torch.inference_mode()
     def count_idis(self, rows, batch):
         """For each attribute, and for all together."""
         counts = torch.zeros(len(self.columns) + 1, dtype=torch.int64, device=self.device)
         for chunk in rows.split(batch):
             answers = self.variant_predictions(chunk).view(-1, *map(len, self.grids))
-            own = (chunk[:, self.columns] - self.settings[0]).long().unbind(1)
+            own = self.own_places(chunk)
             row = torch.arange(len(chunk), device=self.device)
             # Each attribute alone is a line through the grid of answers: no second forward pass.
             lines = [answers[row, *own[:i], :, *own[i + 1 :]] for i in range(len(own))]
@@ -134,3 +142,28 @@ class Plain:
         logit = self.logits(row)
         loss = functional.binary_cross_entropy_with_logits(logit, label)
         return logit.item() > 0, torch.autograd.grad(loss, row)[0]
+
+
+class PlainEncoded(Plain):
+    """For a network on scaled and one-hot input. Its rows come encoded, with their own places."""
+
+    def __init__(self, model, spec, device="cpu"):
+        super().__init__(model, spec.variants, device)
+        self.encoding, self.variants = spec.encoding, spec.variants
+        varied = np.flatnonzero(np.isin(spec.encoding.source, self.columns))
+        rows = np.zeros((len(self.settings), len(self.low)), np.float32)
+        rows[:, self.columns] = self.settings.cpu()
+        self.varied = torch.tensor(varied, device=device)
+        self.inputs = torch.tensor(spec.encoding.encode(rows)[:, varied], device=device)
+
+    def ready_made(self, rows):
+        places = self.variants.domain.places(rows)[:, self.columns].astype(np.float32)
+        return super().ready_made(np.hstack([self.encoding.encode(rows), places]))
+
+    def own_places(self, rows):
+        return rows[:, self.encoding.width :].long().unbind(1)
+
+    def variant_predictions(self, rows):
+        x = rows[:, None, : self.encoding.width].repeat(1, len(self.inputs), 1)
+        x[:, :, self.varied] = self.inputs
+        return self.logits(x) > 0

@@ -12,37 +12,41 @@ from importlib.util import find_spec
 import numpy as np
 import torch
 
-from benchmarks import networks, paper
-from benchmarks.plain_torch import Plain
+from benchmarks import networks, paper, raw_adult
+from benchmarks.plain_torch import Plain, PlainEncoded
 from benchmarks.tables import print_table
 from benchmarks.timing import RATIOS, chosen, line, one_core, race, seconds, timed
 from ruler_dist.backends.ascent import Budget, ascend
+from ruler_dist.backends.idis import find_idis
 from ruler_dist.backends.objectives import Adam, Batches, Objective
 from ruler_dist.core.progress import Progress
 from ruler_dist.core.randomness import seeded
+from ruler_dist.domain.axes import Domain
 from ruler_dist.evaluation.counts import Draws
 from ruler_dist.jobs.context import JobContext
 from ruler_dist.jobs.estimate import EstimateOptions, estimate
 from ruler_dist.runtime.resources import Resources
 
 BATCH, STEPS, DRAWS, SLOW_ROWS = 128, 240, 500_000, 1024
+SCALED_ROWS, COPIES = {"cpu": 4096, "cuda": 32_768}, 16
 
 
 def plain_of(config, device):
     return Plain(paper.torch_model(config), paper.replica_of(config).variants, device)
 
 
+def best_batch(plain, rows):
+    def trial(batch):
+        return min(seconds(lambda: plain.count_idis(rows, batch)) for _ in range(2))
+
+    sizes = (2**power for power in range(16) if len(rows) / 2048 <= 2**power <= len(rows))
+    return min(sizes, key=trial)
+
+
 def against_batches(work, ours, plain, draws, repeats=3):
     """Torch is given the same draws ready made, and its best batch."""
-    draws = torch.tensor(draws, device=plain.device)
-    few = draws[: len(draws) // 16]
-
-    def trial(batch):
-        return min(seconds(lambda: plain.count_idis(few, batch)) for _ in range(2))
-
-    best = min(
-        (2**power for power in range(16) if len(few) / 2048 <= 2**power <= len(few)), key=trial
-    )
+    draws = plain.ready_made(draws)
+    best = best_batch(plain, draws[: len(draws) // 16])
     counts = []
     times = race(
         timed(lambda: counts.append(ours())),
@@ -53,8 +57,8 @@ def against_batches(work, ours, plain, draws, repeats=3):
     return line(work, f"Batched torch, {best} draws a batch", *times)
 
 
-def estimated(config, resources):
-    measured = estimate(JobContext.of(config), EstimateOptions("domain"), resources, Progress())
+def estimated(config, resources, population="domain"):
+    measured = estimate(JobContext.of(config), EstimateOptions(population), resources, Progress())
     return [entry.count for entry in measured.unfairness]
 
 
@@ -76,6 +80,34 @@ def repaired(device):
         return of_adult(device, "after `ruler-plus`", {"model.weights": run.model.text})
 
 
+def of_raw_adult(device, population, work, rows):
+    """Our time is the whole job's. Torch counts the first few rows, and its time is scaled up."""
+    adult = raw_adult.trained()
+    config = adult.config(draws=len(rows))
+    replica = paper.replica_of(config, device=device)
+    plain = PlainEncoded(adult.model, replica.spec, device)
+    few = rows[: SCALED_ROWS[device]]
+    given = plain.ready_made(few)
+    best = best_batch(plain, given[: len(given) // 16])
+    counts = find_idis(replica, few)[1].sum(axis=1)
+    np.testing.assert_allclose(counts, plain.count_idis(given, best), atol=2)
+    job = functools.partial(estimated, config, Resources(device=device), population)
+    assert job() == find_idis(replica, rows)[1].sum(axis=1).tolist()
+    ours, theirs = race(timed(job), timed(lambda: plain.count_idis(given, best)), repeats=3)
+    return line(work, f"Batched torch, {best} rows a batch", ours, theirs * len(rows) / len(few))
+
+
+def raw_rows(device):
+    rows = raw_adult.trained().rows
+    return of_raw_adult(device, "data", f"{len(rows):,} real rows, 740 variants", rows)
+
+
+def raw_draws(device):
+    domain = Domain(raw_adult.trained().config().features)
+    draws = domain.draw(seeded(0, "measure"), 0, DRAWS)
+    return of_raw_adult(device, "domain", f"{DRAWS:,} draws, 740 variants", draws)
+
+
 def of_module(device, kind, name, count):
     """Loading is apart: tracing a module takes some seconds, once."""
     with paper.trained(kind) as (model, overrides):
@@ -93,12 +125,29 @@ def transformer(device):
     return of_module(device, networks.Transformer, "FT-Transformer", 2048)
 
 
+def on_two_threads(work, config, population="domain"):
+    two, one = (
+        functools.partial(estimated, config, Resources(device="cpu", threads=n), population)
+        for n in (2, 1)
+    )
+    two()
+    return line(f"{work}, two threads", "One thread", *race(timed(two), timed(one), repeats=3))
+
+
 def threads(device):
     config = paper.config_of("adult", {"estimate.samples": 4 * DRAWS})
-    jobs = (
-        functools.partial(estimated, config, Resources(device=device, threads=n)) for n in (2, 1)
-    )
-    return line(f"{4 * DRAWS:,} draws, two threads", "One thread", *race(*map(timed, jobs)))
+    return on_two_threads(f"{4 * DRAWS:,} draws, 40 variants", config)
+
+
+def raw_rows_threads(device):
+    adult = raw_adult.trained()
+    work = f"{COPIES * len(adult.rows):,} real rows, 740 variants"
+    return on_two_threads(work, adult.config(copies=COPIES), "data")
+
+
+def raw_draws_threads(device):
+    config = raw_adult.trained().config(draws=2 * DRAWS)
+    return on_two_threads(f"{2 * DRAWS:,} draws, 740 variants", config)
 
 
 def search(device):
@@ -211,6 +260,10 @@ def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     rows = [
+        raw_rows,
+        raw_draws,
+        raw_rows_threads,
+        raw_draws_threads,
         original,
         repaired,
         embedded,
@@ -225,7 +278,7 @@ def main():
     arguments, lines = chosen(__doc__, rows + [sensei] * bool(find_spec("inFairness")), parser), []
     torch.set_num_threads(1)
     for row in arguments.rows:
-        with nullcontext() if row is threads else one_core():
+        with nullcontext() if row.__name__.endswith("threads") else one_core():
             lines.append(row(arguments.device))
     on = torch.cuda.get_device_name() if arguments.device == "cuda" else "the CPU"
     print_table(f"On {on}", RATIOS, lines)

@@ -8,9 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ruler_dist.backends.base import Predictor
-from ruler_dist.core.arrays import Array, Doubles, Floats, Ints, Mask, namespace, take
+from ruler_dist.core.arrays import Array, Floats, Ints, Mask, namespace, take
 from ruler_dist.core.compiling import kernel
-from ruler_dist.domain.task import Task, margin
+
+# A call has at least a tile of rows. Past this many logits, its table is cut too.
+_MOST_LOGITS = 1 << 21
 
 
 class Pairs(NamedTuple):
@@ -43,6 +45,13 @@ class Pairs(NamedTuple):
 def rows_for(most: int) -> int:
     """A whole number of the fused backend's tiles."""
     return max(64, most - most % 64)
+
+
+def call_shape(replica: Predictor, settings: int) -> tuple[int, int]:
+    """The rows, and the settings of so long a table, whose logits one call may hold."""
+    variants = replica.variants_per_call // max(1, replica.classes // 2)
+    rows = rows_for(variants // settings)
+    return rows, max(1, max(variants, _MOST_LOGITS // replica.classes) // rows)
 
 
 def find_idis(
@@ -88,40 +97,6 @@ def _find_idis(
     return own, found
 
 
-def find_spans(replica: Predictor, rows: Floats) -> tuple[Floats, Ints, Mask, Doubles]:
-    """Each row's logits, then what ``find_idis`` gives, then the span of its variants' scores.
-
-    That is the most that any class's score changes, for each attribute set. Every variant is tried.
-    """
-    variants, task = replica.variants, replica.task
-    tables = [*variants.single_tables, variants.full_table]
-    table = variants.with_itself(np.concatenate(tables))
-    cuts = list(itertools.pairwise(itertools.accumulate(map(len, tables), initial=0)))
-    cuts[-1] = 0, len(table)
-    size, parts = (
-        rows_for(replica.variants_per_call // len(table) // max(1, replica.classes // 2)),
-        [],
-    )
-    for start in range(0, max(1, len(rows)), size):
-        logits, tried = replica.variant_outputs(rows[start : start + size], table)
-        found = [task.differ(tried[-1], tried[first:stop]) for first, stop in cuts]
-        spans = [_span(task, logits[-1], logits[first:stop]) for first, stop in cuts]
-        parts.append((logits[-1], tried[-1], np.transpose(found), np.transpose(spans)))
-    logits, own, marks, widths = map(np.concatenate, zip(*parts, strict=True))
-    return logits, own, marks.T, widths.T
-
-
-def _span(task: Task, own: Floats, variants: Floats) -> Doubles:
-    if own.shape[-1] > 2:
-        ends = np.concatenate([own[None], variants])
-    else:  # The score rises with the margin, so only the two ends need one.
-        own, variants = margin(own), margin(variants)
-        ends = np.stack([np.minimum(own, variants.min(0)), np.maximum(own, variants.max(0))])[
-            ..., None
-        ]
-    return np.asarray(np.ptp(task.shown(ends), axis=0).max(axis=-1))
-
-
 def pair_up(replica: Predictor, rows: Floats, own: Ints | None = None) -> Pairs:
     """Where one attribute is enough to change the answer, the counterpart differs in that alone."""
     variants, own = replica.variants, replica.predict(rows) if own is None else own
@@ -148,9 +123,11 @@ def _tried(
     table: Floats,
 ) -> Iterator[tuple[Array, Array]]:
     """Some of the places at a time, with their rows' answers under each setting."""
-    size = rows_for(replica.variants_per_call // len(table))
+    size, settings = call_shape(replica, len(table))
     for which in (places[at : at + size] for at in range(0, len(places), size)):
-        yield which, ask(take(rows, which), table)
+        some = take(rows, which)
+        answers = [ask(some, table[at : at + settings]) for at in range(0, len(table), settings)]
+        yield which, answers[0] if len(answers) == 1 else namespace(rows).concatenate(answers)
 
 
 @kernel

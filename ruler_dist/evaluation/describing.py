@@ -126,6 +126,20 @@ def _classes(evaluation: EvaluationSpec, tally: Counts) -> Iterator[ClassErrors]
         yield ClassErrors(label, rows, *rates)
 
 
+def _rows_with_span(tally: Counts) -> int:
+    return tally.total - int(tally.sums.get("without_span", [0])[0])
+
+
+def _score_gap(tally: Counts, place: int) -> ScoreGap | None:
+    """None where answers change although no score was seen to."""
+    rows = _rows_with_span(tally)
+    widest = tally.sums["max_span"][place]
+    if not rows or (tally.idis[place] and not widest):
+        return None
+    mean = tally.sums["spans"][place] / rows
+    return ScoreGap(_rounded(mean), _rounded(widest))
+
+
 def _entries(
     variants: Variants,
     population: Population,
@@ -136,11 +150,11 @@ def _entries(
 ) -> Iterator[Unfairness]:
     if tally is None or not variants.sensitive:
         return
+    sampled = _rows_with_span(tally)
     for place, attributes in enumerate(variants.attribute_sets):
         count, is_proven, span = int(tally.idis[place]), proven[place], None
         if population == "data" and variants.reach_the_model(attributes):
-            mean, widest = tally.sums["spans"][place] / tally.total, tally.sums["max_span"][place]
-            span = ScoreGap(_rounded(mean), _rounded(widest)) if widest or not count else None
+            span = _score_gap(tally, place)
         axes = [variants.domain.axes[place] for place in attributes]
         is_measured = variants.reach_the_model(attributes)
         bounds = (
@@ -159,6 +173,7 @@ def _entries(
             lower_bound=not (is_proven or all(axis.tries_every_value for axis in axes)),
             proven=is_proven,
             score_gap=span,
+            score_gap_rows=sampled if span and sampled < tally.total else None,
         )
 
 

@@ -4,10 +4,12 @@ import functools
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ruler_dist.backends.base import Predictor
+from ruler_dist.backends.spans import span_share
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.progress import Progress
 from ruler_dist.core.randomness import Stream, row_digest, seeded
@@ -26,6 +28,9 @@ from ruler_dist.evaluation.spec import EvaluationSpec
 from ruler_dist.networks.mlp import State
 from ruler_dist.runtime.cluster import Ref
 from ruler_dist.runtime.pool import WorkerPool
+
+if TYPE_CHECKING:
+    from ruler_dist.data.shards import Part
 
 # A proof is checked against so many draws, as well as against every real row.
 _CHECKED_DRAWS = 2048
@@ -73,9 +78,12 @@ class Estimation:
         tasks = len(evaluation.rows) + len(starts) * (not skips)
         self._progress.stage(title, max(0, tasks - sum(counted.done.values())))
 
+        share = span_share(variants, sum(map(_expected_rows, evaluation.rows.parts)))
+
         def rows(done: int) -> Iterator[CountTask]:
             return (
-                CountRows(each, evaluation.focus, is_proven) for each in evaluation.rows.after(done)
+                CountRows(each, evaluation.focus, is_proven, share)
+                for each in evaluation.rows.after(done)
             )
 
         # Rows go first, so that a bad one is reported before the long wait for the draws.
@@ -133,6 +141,11 @@ class Estimation:
             self._pool.publish(speed, **{population: float(rate)})
             self._progress.advance(f"unfairness {rate:.3%} {population}, {speed:,.0f} rows/s")
         return counted.tallies.get(population)
+
+
+def _expected_rows(part: "Part") -> float:
+    share = part.share.high - part.share.low if part.share else 1
+    return share * sum(map(len, part.spans))
 
 
 def _sample_of(share: float, replica: Predictor, task: Iterable[Rows]) -> list[Rows]:

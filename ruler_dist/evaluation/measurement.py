@@ -36,6 +36,8 @@ class Unfairness(Struct, frozen=True, kw_only=True):
     lower_bound: bool
     proven: bool = False
     score_gap: ScoreGap | None = None
+    #: Where ``score_gap`` is of a sample, the rows in it.
+    score_gap_rows: int | None = None
 
 
 class Gate(Struct, frozen=True, kw_only=True):

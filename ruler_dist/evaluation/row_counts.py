@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ruler_dist.backends.base import Predictor
-from ruler_dist.backends.idis import find_idis, find_spans
+from ruler_dist.backends.idis import find_idis
+from ruler_dist.backends.spans import judge
 from ruler_dist.core.arrays import Doubles, Floats, Ints
 from ruler_dist.domain.rows import Rows
 from ruler_dist.domain.task import log_probabilities, margin
@@ -25,6 +26,7 @@ class CountRows:
     rows: Iterable[Rows]
     focus: int
     proven: bool
+    span_share: float = 1
 
     def __call__(self, replica: Predictor) -> Counts:
         counted = (self._count(replica, rows) for rows in self.rows)
@@ -36,13 +38,14 @@ class CountRows:
             (own, found), logits = find_idis(replica, rows.features), replica.logits(rows.features)
             spans = np.zeros(found.shape)
         else:
-            logits, own, found, spans = find_spans(replica, rows.features)
+            logits, own, found, spans = judge(replica, rows.features, self.span_share)
         counts, outcomes = (
             count_found(replica, rows, own, found),
             replica.task.outcomes(own, self.focus),
         )
         cells, size = joint_groups(replica.variants, rows.features)
         sums = {
+            "without_span": np.array([len(rows) - len(spans.T)], np.float64),
             "spans": spans.sum(axis=1),
             "max_span": spans.max(axis=1, initial=0),
             "groups": np.concatenate([np.bincount(cells, outcomes**n, size) for n in range(3)]),

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,10 +12,10 @@ from ruler_dist.backends.base import Differentiable, Learner
 from ruler_dist.backends.fused import bounds, inference, learning
 from ruler_dist.backends.fused.ascent import FusedAscentStep
 from ruler_dist.backends.fused.network import PackedMLP
-from ruler_dist.backends.fused.tiles import TILE
-from ruler_dist.backends.fused.vector import LANES
+from ruler_dist.backends.fused.ranged import RangedSearch, ranges_of
+from ruler_dist.backends.fused.tiles import TILE, aligned
 from ruler_dist.backends.objectives import Adam, Batches, Objective
-from ruler_dist.core.arrays import Array, Floats, Ints
+from ruler_dist.core.arrays import Array, Floats, Ints, Mask
 from ruler_dist.domain.task import margin, not_finite
 from ruler_dist.networks.encoding import NOT_HOT
 from ruler_dist.networks.mlp import MLP, Activation, State
@@ -44,8 +45,8 @@ class FusedBackend(Differentiable, Learner):
         offsets = np.cumsum([0, *((widths[:-1] + 1) * widths[1:])])
         levels = np.cumsum([0, *(widths * TILE)])
         self._net = PackedMLP(
-            _aligned(offsets[-1]),
-            _aligned(levels[-1]),
+            aligned(offsets[-1]),
+            aligned(levels[-1]),
             widths,
             offsets,
             levels,
@@ -55,7 +56,6 @@ class FusedBackend(Differentiable, Learner):
         self._outputs = int(widths[-1])
         self._views = self._by_key(self._net.parameters)
         self._first = self._layers[0].weight
-        self._prover = self._new_prover()
 
     def load(self, state: State) -> None:
         for key, view in self._views.items():
@@ -91,6 +91,10 @@ class FusedBackend(Differentiable, Learner):
     def variant_predictions(self, rows: Floats, table: Floats) -> Array:
         return self._narrowly_decided(self.variant_logits(rows, table))
 
+    def variant_outputs(self, rows: Floats, table: Floats) -> tuple[Array, Array]:
+        logits = self.variant_logits(rows, table)
+        return logits, self._narrowly_decided(logits)
+
     def shifted_predictions(self, rows: Floats, table: Floats) -> Array:
         sources = [self.variants.sensitive[slot] for slot in self._slots]
         ranges = np.array([self.domain.high[sources], self.domain.sizes[sources]], np.float32)
@@ -111,9 +115,27 @@ class FusedBackend(Differentiable, Learner):
         return chosen
 
     def proven_predictions(self, rows: Floats) -> Ints:
+        return self._proven(rows, self._prover)
+
+    def own_idis(self, rows: Floats) -> tuple[Ints, Mask] | None:
+        if self._ranged is None:
+            return None
+        # One proof for all of a row's variants is now up against ranges, which cost far less.
+        prover = self._prover
+        if prover is not None:
+            prover = prover._replace(worthwhile=(len(self._slots) + 6) / self._ranged.passes)
+        own = self._proven(rows, prover if prover and prover.worthwhile < 0.8 else None)
+        found = np.zeros((len(self.variants.attribute_sets), len(rows)), np.bool_)
+        doubtful = np.flatnonzero(own < 0)
+        rows = rows.take(doubtful, axis=0)
+        movable = self.variants.movable(rows).take(self._slots, axis=1)
+        own[doubtful], found[:, doubtful] = self._ranged.find_idis(self._rows(rows), movable)
+        return own, found
+
+    def _proven(self, rows: Floats, prover: bounds.Prover | None) -> Ints:
         predictions: Ints = super().proven_predictions(rows)
-        if self._prover is not None:
-            bounds.prove(self._net, self._encoding, self._prover, self._rows(rows), predictions)
+        if prover is not None:
+            bounds.prove(self._net, self._encoding, prover, self._rows(rows), predictions)
         return predictions
 
     def loss_gradient(self, rows: Floats, labels: Ints) -> tuple[Floats, Floats]:
@@ -126,7 +148,7 @@ class FusedBackend(Differentiable, Learner):
 
     def start_training(self, objective: Objective, adam: Adam, saved: State) -> None:
         self._losses = int(objective.instances), int(objective.originals)
-        gradient, mean, square, trainable = (_aligned(len(self._net.parameters)) for _ in range(4))
+        gradient, mean, square, trainable = (aligned(len(self._net.parameters)) for _ in range(4))
         flags = self._by_key(trainable)
         for view in flags.values():
             view[...] = 1
@@ -179,22 +201,33 @@ class FusedBackend(Differentiable, Learner):
             slots, first = [*slots, slot], stop
         return np.array(blocks, np.int64).reshape(-1, 3), slots
 
-    def _new_prover(self) -> bounds.Prover | None:
-        """None where a proof takes about as long as trying the variants."""
-        symbols, variants = len(self._slots), self.variants
-        # A proof costs a forward pass for each part of a form, and about two for the ReLUs.
-        worthwhile = (symbols + 4) / (variants.combinations + 1)
-        if worthwhile > 0.8 or self.task.is_regression or self._net.activations.any():
-            return None
-        settings = self._settings(
-            variants.full_table, self._slots
-        )  # NaN stands for a row's own value.
+    def _encode_table(self, table: Floats) -> Floats:
+        """The varying columns under each setting. NaN stands for a row's own value."""
+        settings = self._settings(table, self._slots)
         inputs = inference.encode_settings(self._encoding, settings)
+        return np.where(np.isnan(settings), settings, inputs)
+
+    @property
+    def _has_bounds(self) -> bool:
+        return not (self.task.is_regression or self._net.activations.any())
+
+    @cached_property
+    def _prover(self) -> bounds.Prover | None:
+        """None where a proof takes about as long as trying the variants."""
+        # A proof costs a forward pass for each part of a form, and about two for the ReLUs.
+        worthwhile = (len(self._slots) + 4) / (self.variants.combinations + 1)
+        if worthwhile > 0.8 or not self._has_bounds:
+            return None
+        inputs = self._encode_table(self.variants.full_table)
         low, high = np.nanmin(inputs, axis=0), np.nanmax(inputs, axis=0)
-        stride = int(self._net.widths.max() + 1) * TILE
-        live, weights = np.zeros(stride // TILE, np.int64), _aligned(2 * len(self._net.parameters))
-        forms = _aligned(2 * (symbols + 2) * stride)
-        return bounds.Prover(low, high, self.task.cut, worthwhile, live, weights, forms, stride)
+        return bounds.Prover.of(self._net, low, high, self.task.cut, worthwhile)
+
+    @cached_property
+    def _ranged(self) -> RangedSearch | None:
+        if not self._has_bounds:
+            return None
+        plan = ranges_of(self.variants, self._net, self._encoding, self._encode_table)
+        return plan and RangedSearch(self._net, self._encoding, plan, self.task.cut)
 
     def _by_key(self, flat: Floats) -> State:
         """Views of a flat vector, by state dict key. A missing bias has a place but no key."""
@@ -209,13 +242,6 @@ class FusedBackend(Differentiable, Learner):
 
 def _padded(rows: Floats) -> int:
     return -(-len(rows) // TILE) * TILE
-
-
-def _aligned(size: int) -> Floats:
-    """Zeros that start on a cache line, so that no vector straddles two."""
-    spare = np.zeros(size + LANES, np.float32)
-    skip = -spare.ctypes.data // spare.itemsize % LANES
-    return spare[skip : skip + size]
 
 
 def _frozen(array: A) -> A:

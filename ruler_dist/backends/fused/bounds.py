@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ruler_dist.backends.fused.network import PackedMLP, encode, shape_of, weight_and_bias
-from ruler_dist.backends.fused.tiles import FROM_BIAS, FROM_ZERO, PLAIN, TILE, product
+from ruler_dist.backends.fused.tiles import FROM_BIAS, FROM_ZERO, PLAIN, TILE, aligned, product
 from ruler_dist.backends.fused.vector import (
     LANES,
     Vector,
@@ -43,8 +43,9 @@ class Prover(NamedTuple):
     """``low`` and ``high`` span the settings of the varying inputs, which are the last ones.
 
     ``cut`` is the margin above which the second of two classes is chosen. Proving is given up
-    where it succeeds for less than the share ``worthwhile``. The rest is scratch space:
-    ``forms`` has the parts of two levels' forms, which lie ``stride`` apart.
+    where it succeeds for less than the share ``worthwhile``. ``constants`` has the slack, a half,
+    the least slope and the least error. The rest is scratch space: ``forms`` has the parts of two
+    levels' forms, which lie ``stride`` apart.
     """
 
     low: Floats
@@ -55,6 +56,27 @@ class Prover(NamedTuple):
     weights: Floats
     forms: Floats
     stride: int
+    constants: Floats
+    rounding: Floats
+
+    @classmethod
+    def of(
+        cls, net: PackedMLP, low: Floats, high: Floats, cut: float, worthwhile: float
+    ) -> "Prover":
+        symbols, widest = len(low), int(net.widths.max())
+        stride, slack = (widest + 1) * TILE, 8 * (widest + symbols + 8) * 2.0**-24
+        return cls(
+            low,
+            high,
+            cut,
+            worthwhile,
+            live=np.zeros(widest + 1, np.int64),
+            weights=aligned(2 * len(net.parameters)),
+            forms=aligned(2 * (symbols + 2) * stride),
+            stride=stride,
+            constants=np.array([slack, 0.5, _NEGLIGIBLE, (symbols + 1) * _NEGLIGIBLE], np.float32),
+            rounding=aligned(widest),
+        )
 
 
 @inlined
@@ -162,48 +184,59 @@ def _open(net: PackedMLP, prover: Prover, radii: Floats, errors: Floats, constan
         store(errors, at, fma(slack, magnitude(centre) + radius, broadcast(constants, 3)))
 
 
+@subroutine
+def bound_upper_layers(net: PackedMLP, prover: Prover, answers: Ints) -> None:
+    """From the first layer's forms, which open ``forms``, to the answer of each of the tile's rows.
+
+    That is -1 where no proof is found.
+    """
+    stride, constants, rounding = prover.stride, prover.constants, prover.rounding
+    errors = (len(prover.low) + 1) * stride
+    x, y = prover.forms[0:], prover.forms[errors + stride :]
+    for layer in range(1, len(net.widths) - 1):
+        live = _relax(x, net.widths[layer], prover, constants)
+        weight, bias = weight_and_bias(net, net.parameters, layer)
+        units = net.widths[layer + 1]
+        for unit in range(units):
+            rounding[unit] = constants[0] * abs(bias[unit])
+        _gather(weight, shape_of(net, layer), prover, live)
+        weight, sizes = prover.weights, prover.weights[live * units :]
+        shape, strides = (units, live), (1, units)
+        product(weight, strides, shape, x, y, FROM_BIAS, bias, PLAIN)
+        product(sizes, strides, shape, x[errors:], y[errors:], FROM_BIAS, rounding, PLAIN)
+        for at in range(stride, errors, stride):
+            product(weight, strides, shape, x[at:], y[at:], FROM_ZERO, bias, PLAIN)
+        x, y = y, x
+    for at in range(net.widths[-1] * TILE, errors + stride, stride):
+        for row in range(0, TILE, LANES):
+            store(x, at + row, zeros())
+    for row in range(len(answers)):
+        answers[row] = _answer(x, net.widths[-1], prover, row, float(constants[0]))
+
+
 @kernel
 def prove(
     net: PackedMLP, encoding: Encoding, prover: Prover, rows: Floats, predictions: Ints
 ) -> None:
     """Write the answer of each row for which a proof is found."""
-    symbols, stride, layers = len(prover.low), prover.stride, len(net.widths) - 1
-    slack, errors = 8 * (net.widths.max() + symbols + 8) * 2.0**-24, (symbols + 1) * stride
-    constants = np.array([slack, 0.5, _NEGLIGIBLE, (symbols + 1) * _NEGLIGIBLE], np.float32)
-    rounding, proven = np.empty(net.widths.max(), np.float32), 0
-    first_sizes = np.abs(net.parameters[: net.widths[0] * net.widths[1]])
+    symbols, stride, proven = len(prover.low), prover.stride, 0
+    errors = (symbols + 1) * stride
+    weight, bias = weight_and_bias(net, net.parameters, 0)
+    units, inputs = shape = shape_of(net, 0)
+    sizes, rounding = np.abs(weight[: units * inputs]), prover.constants[0] * np.abs(bias[:units])
+    sums, opened, strides = prover.forms, prover.forms[errors + stride :], (inputs, 1)
     for start in range(0, len(rows), TILE):
         if start >= _TRIAL_ROWS and proven < prover.worthwhile * start:
             return
-        x, y, live = prover.forms, prover.forms[errors + stride :], 0
         encode(net, encoding, rows[start : start + TILE])
-        _open(net, prover, x, x[errors:], constants)
-        for layer in range(layers):
-            weight, bias = weight_and_bias(net, net.parameters, layer)
-            units, inputs = shape = shape_of(net, layer)
-            for unit in range(units):
-                rounding[unit] = constants[0] * abs(bias[unit])
-            if layer:
-                _gather(weight, shape, prover, live)
-                weight, sizes = prover.weights, prover.weights[live * units :]
-                shape, strides, centres = (units, live), (1, units), x
-            else:
-                sizes, strides, centres = first_sizes, (inputs, 1), net.values
-            product(weight, strides, shape, centres, y, FROM_BIAS, bias, PLAIN)
-            product(sizes, strides, shape, x[errors:], y[errors:], FROM_BIAS, rounding, PLAIN)
-            for symbol in range(symbols):
-                at = (symbol + 1) * stride
-                if layer:
-                    product(weight, strides, shape, x[at:], y[at:], FROM_ZERO, bias, PLAIN)
-                else:
-                    column, radii = weight[inputs - symbols + symbol :], x[symbol * TILE :]
-                    product(column, strides, (units, 1), radii, y[at:], FROM_ZERO, bias, PLAIN)
-            if layer < layers - 1:
-                live = _relax(y, units, prover, constants)
-            x, y = y, x
-        for at in range(net.widths[-1] * TILE, errors + stride, stride):
-            for row in range(0, TILE, LANES):
-                store(x, at + row, zeros())
-        for row in range(min(TILE, len(rows) - start)):
-            predictions[start + row] = answer = _answer(x, net.widths[-1], prover, row, slack)
+        _open(net, prover, opened, opened[errors:], prover.constants)
+        product(weight, strides, shape, net.values, sums, FROM_BIAS, bias, PLAIN)
+        product(sizes, strides, shape, opened[errors:], sums[errors:], FROM_BIAS, rounding, PLAIN)
+        for symbol in range(symbols):
+            column, radii = weight[inputs - symbols + symbol :], opened[symbol * TILE :]
+            slopes = sums[(symbol + 1) * stride :]
+            product(column, strides, (units, 1), radii, slopes, FROM_ZERO, bias, PLAIN)
+        answers = predictions[start : start + TILE]
+        bound_upper_layers(net, prover, answers)
+        for answer in answers:
             proven += answer >= 0

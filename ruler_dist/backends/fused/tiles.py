@@ -5,6 +5,8 @@ A *tile* holds some units' values for TILE rows, unit after unit: unit u of row 
 order, so a row's result does not depend on its neighbours or on its place.
 """
 
+import numpy as np
+
 from ruler_dist.backends.fused.vector import (
     LANES,
     SUMMED,
@@ -30,6 +32,13 @@ FROM_ZERO, FROM_BIAS, FROM_TILE = range(3)
 PLAIN, RELU, GATED = range(3)
 
 _add_dot, _add_four_dots = dot_adder(1), dot_adder(4)
+
+
+def aligned(size: int) -> Floats:
+    """Zeros that start on a cache line, so that no vector straddles two."""
+    spare = np.zeros(size + LANES, np.float32)
+    skip = -spare.ctypes.data // spare.itemsize % LANES
+    return spare[skip : skip + size]
 
 
 @inlined
@@ -87,11 +96,27 @@ def product(
             _finish(finish, y, unit + 3, row, s3)
             _finish(finish, y, unit + 4, row, s4)
     for unit in range(blocked, outputs):
-        for row in range(0, TILE, LANES):
-            sums = _begin(begin, seed, unit, row)
+        if LANES == TILE:
+            sums = _begin(begin, seed, unit, 0)
             for i in range(inputs):
-                sums = fma(broadcast(w, unit * down + i * across), load(x, i * TILE + row), sums)
-            _finish(finish, y, unit, row, sums)
+                sums = fma(broadcast(w, unit * down + i * across), load(x, i * TILE), sums)
+            _finish(finish, y, unit, 0, sums)
+            continue
+        # A unit that is left over hides the latency with the tile's four vectors instead.
+        s0 = _begin(begin, seed, unit, 0)
+        s1 = _begin(begin, seed, unit, LANES)
+        s2 = _begin(begin, seed, unit, 2 * LANES)
+        s3 = _begin(begin, seed, unit, 3 * LANES)
+        for i in range(inputs):
+            weight = broadcast(w, unit * down + i * across)
+            s0 = fma(weight, load(x, i * TILE), s0)
+            s1 = fma(weight, load(x, i * TILE + LANES), s1)
+            s2 = fma(weight, load(x, i * TILE + 2 * LANES), s2)
+            s3 = fma(weight, load(x, i * TILE + 3 * LANES), s3)
+        _finish(finish, y, unit, 0, s0)
+        _finish(finish, y, unit, LANES, s1)
+        _finish(finish, y, unit, 2 * LANES, s2)
+        _finish(finish, y, unit, 3 * LANES, s3)
 
 
 @subroutine
