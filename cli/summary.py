@@ -14,7 +14,9 @@ from ruler_dist.config.schema import Limits
 from ruler_dist.core.notices import Notice
 from ruler_dist.data.schema_inference.features import InferredConfig
 from ruler_dist.evaluation import wording
+from ruler_dist.evaluation.disparities import lowest_ratios
 from ruler_dist.evaluation.measurement import Gate, Measurement
+from ruler_dist.reports import findings, headlines
 from ruler_dist.runs.report import Report
 
 
@@ -37,6 +39,7 @@ def print_measurement(measurement: Measurement) -> None:
         console.print(line, soft_wrap=True)
     _print_warnings(console, measurement.warnings)
     _print_gates(console, measurement.gates)
+    _print_verdict(console, headlines.of_measurement(measurement), measurement, None)
 
 
 def print_report(report: Report, folder: str) -> None:
@@ -62,15 +65,17 @@ def print_report(report: Report, folder: str) -> None:
         f"rows: {kept}, in {report.seconds:.0f} s"
     )
     console.print(table)
-    for draws in report.after.entries("domain")[:1]:
+    for draws in report.before.entries("domain")[:1]:
         console.print(
-            f"Domain: {draws.total:,} uniform draws. "
-            f"Rows: the {report.rows['test']:,} test rows. In brackets: 95% intervals.",
+            f"Possible applicants: {draws.total:,} uniform draws. "
+            f"Real rows: the {report.rows['test']:,} test rows. In brackets: 95% intervals.",
             soft_wrap=True,
         )
     if (changes := report.changes) is not None:
         console.print(
-            f"Changed decisions: {changes.changed:,}, of which {changes.needless:,} were no IDI."
+            f"Changed decisions: {changes.changed:,}, of which {changes.needless:,} where no "
+            "attribute had mattered.",
+            soft_wrap=True,
         )
     for line in (*wording.proof(report.after), *report.remarks):
         console.print(line, soft_wrap=True)
@@ -83,6 +88,7 @@ def print_report(report: Report, folder: str) -> None:
         )
     _print_warnings(console, report.warnings)
     _print_gates(console, report.gates)
+    _print_verdict(console, headlines.of_repair(report), report.after, report)
     console.print(f"Saved the run in {folder}. Its report.html tells more.", soft_wrap=True)
 
 
@@ -107,9 +113,9 @@ def print_written(what: str, warnings: Iterable[Notice]) -> None:
 
 
 def _group_rows(*measurements: Measurement) -> Iterator[tuple[str, ...]]:
-    """The least selected group of each attribute, and its largest proxy part, in each."""
+    """The lowest ratio of each attribute, and its largest proxy part, in each."""
     last = measurements[-1]
-    for lowest in wording.lowest_ratios(last):
+    for lowest, _, _ in lowest_ratios(last):
         rates = (each.groups[last.groups.index(lowest)] for each in measurements)
         yield f"Ratio: {lowest.attribute} {lowest.group}", *map(wording.ratio, rates)
     small = {(each.attribute, each.group) for each in last.groups if each.small}
@@ -141,6 +147,18 @@ def _table(first: str, *others: str) -> Table:
 def _print_warnings(console: Console, warnings: Iterable[Notice]) -> None:
     for warning in warnings:
         console.print(f"Warning: {warning.message}", style="yellow", soft_wrap=True)
+
+
+def _print_verdict(
+    console: Console, verdict: headlines.Verdict, measurement: Measurement, report: Report | None
+) -> None:
+    """Last, where a reader of a terminal looks first."""
+    console.print(f"\n{verdict.headline}", style="bold", soft_wrap=True)
+    warnings = report.warnings if report else measurement.warnings
+    method = report.method if report else None
+    groups = findings.groups(measurement) if measurement.comparisons else ()
+    for line in (*groups, *findings.remedies(measurement, warnings, method)):
+        console.print(line, soft_wrap=True)
 
 
 def _print_gates(console: Console, gates: Iterable[Gate]) -> None:

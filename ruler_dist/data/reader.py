@@ -28,6 +28,7 @@ class Reader:
     has no fill gets NaN. With ``labelled_only``, rows without a label are set aside.
     An ``exact`` reader refuses a number that a row would round. Without ``classes``, the
     label is a number. With an ``exposure``, it becomes a rate, and the exposure weights its row.
+    Rows tell which of their ``sensitive`` values took a fill.
     """
 
     domain: Domain
@@ -39,6 +40,7 @@ class Reader:
     exact: bool = False
     weight: str | None = None
     exposure: str | None = None
+    sensitive: tuple[str, ...] = ()
 
     def columns(self, schema: pa.Schema, source: str) -> dict[str, str]:
         """The schema's name for each column that is read, by the config's name for it."""
@@ -76,7 +78,8 @@ class Reader:
             # A row without exposure has no weight, so its rate need only be a number.
             labels = labels / np.where(exposure > 0, exposure, np.inf)
             weights = exposure[kept] if weights is None else weights * exposure[kept]
-        return Rows(features[kept], labels[kept], reading.flaws, weights)
+        unknown = reading.unknown[kept] if self.sensitive else None
+        return Rows(features[kept], labels[kept], reading.flaws, weights, unknown=unknown)
 
 
 class _Reading:
@@ -85,6 +88,7 @@ class _Reading:
     def __init__(self, reader: Reader, origin: Origin, keep: Mask) -> None:
         self.keep = keep
         self.flaws: Flaws = Counter()
+        self.unknown = np.zeros((len(keep), len(reader.sensitive)), np.bool_)
         self._reader = reader
         self._origin = origin
 
@@ -190,6 +194,8 @@ class _Reading:
                 f"features.{axis.name}.fill to what the model should get instead.",
             )
         self._count(flaw, axis.name, which)
+        if axis.name in self._reader.sensitive:
+            self.unknown[:, self._reader.sensitive.index(axis.name)] |= which
         return np.where(which, np.nan if axis.fill is None else axis.fill, values)
 
     def _first(self, which: Mask) -> int | None:

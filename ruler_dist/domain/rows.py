@@ -24,6 +24,8 @@ class Rows:
 
     ``flaws`` tells what reading them met. A slice has none. ``targets`` are what a method
     trains towards in place of the labels, if it has worked them out: (rows, targets).
+    ``unknown`` marks the sensitive values that were missing or unseen, and so took a fill:
+    (rows, attributes).
     """
 
     features: Floats
@@ -31,6 +33,7 @@ class Rows:
     flaws: Flaws = field(default_factory=Counter)
     weights: Floats | None = None
     targets: Floats | None = None
+    unknown: Mask | None = None
 
     @classmethod
     def unlabelled(cls, features: Floats) -> "Rows":
@@ -38,12 +41,12 @@ class Rows:
 
     @classmethod
     def join(cls, parts: Sequence["Rows"]) -> "Rows":
-        weights = [part.weights for part in parts if part.weights is not None]
         return cls(
             np.concatenate([part.features for part in parts]),
             np.concatenate([part.labels for part in parts]),
             sum((part.flaws for part in parts), Counter()),
-            np.concatenate(weights) if weights else None,
+            _joined([part.weights for part in parts]),
+            unknown=_joined([part.unknown for part in parts]),
         )
 
     @property
@@ -66,5 +69,11 @@ class Rows:
     def __getitem__(self, which: slice | Ints | Mask) -> "Rows":
         is_places = isinstance(which, np.ndarray) and which.dtype.kind == "i"
         features = take(self.features, which) if is_places else self.features[which]
-        weights, targets = (None if a is None else a[which] for a in (self.weights, self.targets))
-        return Rows(features, self.labels[which], weights=weights, targets=targets)
+        optional = {name: getattr(self, name) for name in ("weights", "targets", "unknown")}
+        sliced = {name: each[which] for name, each in optional.items() if each is not None}
+        return Rows(features, self.labels[which], **sliced)
+
+
+def _joined(parts: Sequence[NDArray[Any] | None]) -> NDArray[Any] | None:
+    given = [part for part in parts if part is not None]
+    return np.concatenate(given) if len(given) == len(parts) else None

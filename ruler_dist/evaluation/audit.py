@@ -10,15 +10,18 @@ from typing import Any
 import numpy as np
 
 from ruler_dist.config.schema import Config
+from ruler_dist.core.arrays import Ints
 from ruler_dist.core.progress import Progress
 from ruler_dist.core.randomness import Stream, seeded
 from ruler_dist.domain.rows import Rows
 from ruler_dist.evaluation.associations import associations
 from ruler_dist.evaluation.audit_record import Attribute, Audit, Example, Subject
+from ruler_dist.evaluation.drivers import DriverSearch
 from ruler_dist.evaluation.evaluator import Evaluator
 from ruler_dist.evaluation.examples import ExampleSearch, people
+from ruler_dist.evaluation.groups import NOT_KNOWN, groups_of
 from ruler_dist.evaluation.measurement import Measurement
-from ruler_dist.evaluation.outcomes import CountOutcomes, groups
+from ruler_dist.evaluation.outcomes import CountOutcomes, group, groups
 from ruler_dist.evaluation.spec import EvaluationSpec, default_samples
 from ruler_dist.networks.mlp import State
 from ruler_dist.runtime.pool import WorkerPool
@@ -40,36 +43,50 @@ class Auditor:
         """``models`` have been measured by the evaluation."""
         progress.stage("Auditing", len(self.evaluation.rows) or None)
         classes = self.evaluation.classes
+        attributes, everyone = tuple[Attribute, ...](), None
+        if self.sample is not None:
+            tables = self._count(models, progress)
+            attributes = tuple(self._attributes(tables, *models[-1], self.sample))
+            everyone = group("everyone", tables[0].sum(axis=0))
         return Audit(
             focus=classes[self.evaluation.focus] if classes else "",
             is_favourable=self.config.data.favourable is not None,
-            attributes=()
-            if self.sample is None
-            else self._attributes(models, self.sample, progress),
+            attributes=attributes,
             examples=self._examples(models),
             versions=dict(_versions()),
             subject=subject,
+            everyone=everyone,
         )
 
-    def _attributes(
-        self, models: list[tuple[State, Measurement]], sample: Rows, progress: Progress
-    ) -> tuple[Attribute, ...]:
-        variants, axes = self.evaluation.variants, self.evaluation.variants.domain.axes
+    def _count(self, models: list[tuple[State, Measurement]], progress: Progress) -> list[Ints]:
         states, fair = zip(*((s, not m.entries("data")[-1].count) for s, m in models), strict=True)
         work = self.pool.cluster.share(CountOutcomes(states, fair, self.evaluation.focus))
-        tables: list[Any] = [0] * len(variants.sensitive)
+        tables: list[Any] = [0] * len(self.evaluation.variants.sensitive)
         for counts in progress.counting(
             self.pool.map(Evaluator.perform, work, self.evaluation.rows.after(0))
         ):
             tables = [total + count for total, count in zip(tables, counts, strict=True)]
-        return tuple(
-            Attribute(
-                axes[place].name,
-                groups(axes[place], table),
-                associations(variants, place, sample.features),
-            )
-            for place, table in zip(variants.sensitive, tables, strict=True)
+        return tables
+
+    def _attributes(
+        self, tables: list[Ints], state: State, measurement: Measurement, sample: Rows
+    ) -> Iterator[Attribute]:
+        evaluation, variants = self.evaluation, self.evaluation.variants
+        search = DriverSearch(
+            state, measurement, sample, evaluation.focus, seeded(evaluation.seed, "drivers")
         )
+        drivers = self.pool.map(
+            Evaluator.perform, self.pool.cluster.share(search), variants.sensitive
+        )
+        for place, table, found in zip(variants.sensitive, tables, drivers, strict=True):
+            axis = variants.domain.axes[place]
+            known = sample.features[groups_of(variants, place, sample) != NOT_KNOWN]
+            yield Attribute(
+                axis.name,
+                groups(axis, table, evaluation.grouping.min_rows),
+                associations(variants, place, known),
+                found,
+            )
 
     def _examples(self, models: list[tuple[State, Measurement]]) -> tuple[Example, ...]:
         evaluation, variants, examples = self.evaluation, self.evaluation.variants, list[Example]()
@@ -84,7 +101,13 @@ class Auditor:
         draws = min(default_samples(variants) // 4, evaluation.samples or 10_000)
         states, stream = tuple(state for state, _ in models), seeded(evaluation.seed, "measure")
         search = ExampleSearch(
-            states, evaluation.classes, stream, draws, sample, np.concatenate(known)
+            states,
+            evaluation.classes,
+            stream,
+            draws,
+            sample,
+            np.concatenate(known),
+            evaluation.grouping.min_rows,
         )
         for is_real in dict.fromkeys((False, self.config.report.real_examples)):
             work = self.pool.cluster.share(replace(search, real=is_real))

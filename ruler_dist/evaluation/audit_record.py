@@ -26,18 +26,18 @@ class Group(Struct, frozen=True):
 
     ``deserving`` rows have the focus class as their label. Between the first model and the last,
     ``changed`` rows get another answer, and of these some move ``towards`` it and some ``away``.
-    ``needless`` ones were no IDI of the first.
+    ``needless`` ones were no IDI of the first. A group that is too small to show has only ``rows``.
     """
 
     name: str
     rows: int
-    labelled: int
-    deserving: int
-    changed: int
-    towards: int
-    away: int
-    outcomes: tuple[Outcomes, ...]
-    needless: int = 0
+    labelled: int | None = None
+    deserving: int | None = None
+    changed: int | None = None
+    towards: int | None = None
+    away: int | None = None
+    outcomes: tuple[Outcomes, ...] = ()
+    needless: int | None = None
 
 
 class Proxy(Struct, frozen=True):
@@ -48,10 +48,20 @@ class Proxy(Struct, frozen=True):
     linked: bool
 
 
+class Driver(Struct, frozen=True):
+    """The ``share`` of a group's gap that closes if it has the reference's values of a feature."""
+
+    feature: str
+    share: float
+
+
 class Attribute(Struct, frozen=True):
+    """``drivers`` are the newest model's, for the group whose ratio is the lowest."""
+
     name: str
     groups: tuple[Group, ...]
     proxies: tuple[Proxy, ...]
+    drivers: tuple[Driver, ...] = ()
 
 
 class Example(Struct, frozen=True):
@@ -87,3 +97,4 @@ class Audit(Struct, frozen=True, kw_only=True):
     examples: tuple[Example, ...]
     versions: dict[str, str]
     subject: Subject | None = None
+    everyone: Group | None = None

@@ -1,5 +1,6 @@
 """From the counts of an estimate to its measurement."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,22 +12,27 @@ from ruler_dist.core.spelling import spell
 from ruler_dist.domain.task import Regression
 from ruler_dist.domain.variants import Variants
 from ruler_dist.evaluation import flaws
+from ruler_dist.evaluation.comparing import Compared, compare_groups
 from ruler_dist.evaluation.counts import Counts
-from ruler_dist.evaluation.groups import group_rates
+from ruler_dist.evaluation.group_sums import EVERYONE
 from ruler_dist.evaluation.intervals import interval
 from ruler_dist.evaluation.measurement import (
     CalibrationBin,
     ClassErrors,
     Fingerprints,
-    GroupRate,
     Measurement,
     Population,
     ScoreGap,
     Unfairness,
+    rounded,
 )
+from ruler_dist.evaluation.moments import Moments
 from ruler_dist.evaluation.spec import EvaluationSpec
 from ruler_dist.networks.mlp import State
 from ruler_dist.networks.weights import fingerprint
+
+# Above this, the scores rank people whatever the threshold makes of them.
+_LEAST_AUC = 0.6
 
 
 def describe(
@@ -41,11 +47,11 @@ def describe(
     # What was measured overrules a proof.
     found = sum(each.idis for each in (domain, data) if each is not None)
     proven = tuple(np.logical_and(proven or False, np.equal(found, 0)).tolist())
-    groups, intersections = list[GroupRate](), list[GroupRate]()
+    compared, selection_rate = Compared(), None
     if data is not None and evaluation.variants.sensitive:
-        groups, intersections = group_rates(
-            evaluation.variants, data.sums["groups"], are_shares=not task.is_regression
-        )
+        compared = compare_groups(evaluation.variants, task, evaluation.grouping, data.sums)
+        everyone = Moments.of(data.sums[EVERYONE])
+        selection_rate = everyone.mean if everyone.w and not task.is_regression else None
     return Measurement(
         version=ruler_dist.__version__,
         seed=evaluation.seed,
@@ -57,8 +63,10 @@ def describe(
             *_entries(evaluation.variants, "domain", domain, proven, is_whole=evaluation.exact),
             *_entries(evaluation.variants, "data", data, proven, is_whole=False),
         ),
-        groups=tuple(groups),
-        intersections=tuple(intersections),
+        favourable=evaluation.grouping.favourable,
+        selected_class=evaluation.classes[evaluation.focus] if evaluation.classes else None,
+        selection_rate=selection_rate,
+        **compared._asdict(),
         flaws=flaws.counts(answered.flaws),
         warnings=(*flaws.notices(answered.flaws), *_notices(evaluation, answered, proven)),
     )
@@ -81,13 +89,13 @@ def _classification(evaluation: EvaluationSpec, tally: Counts) -> dict[str, Any]
         figures["robust_error"] = float(tally.broken.sum() / tally.labelled.sum())
     if "brier" in tally.sums:
         bins = tally.sums["calibration"].reshape(3, -1).T
-        figures["auc"] = (auc := tally.sketch.auc) and _rounded(auc)
-        figures["brier"] = _rounded(tally.sums["brier"][0] / weight)
-        figures["calibration_error"] = _rounded(abs(bins[:, 1] - bins[:, 2]).sum() / weight)
+        figures["auc"] = (auc := tally.sketch.auc) and rounded(auc)
+        figures["brier"] = rounded(tally.sums["brier"][0] / weight)
+        figures["calibration_error"] = rounded(abs(bins[:, 1] - bins[:, 2]).sum() / weight)
         shares = (
             (rows / weight, scores / rows, right / rows) for rows, scores, right in bins if rows
         )
-        figures["calibration"] = tuple(CalibrationBin(*map(_rounded, each)) for each in shares)
+        figures["calibration"] = tuple(CalibrationBin(*map(rounded, each)) for each in shares)
     return figures
 
 
@@ -103,17 +111,12 @@ def _regression(task: Regression, tally: Counts) -> dict[str, Any]:
         "prediction_counts": dict(zip(bands, tally.predicted.tolist(), strict=False)),
         "accuracy": None,
         "balanced_accuracy": None,
-        "rmse": tally.rmse and _rounded(tally.rmse),
-        "mae": _rounded(errors / weight) if weight else None,
-        "mean_prediction": _rounded(total / rows) if rows else None,
+        "rmse": tally.rmse and rounded(tally.rmse),
+        "mae": rounded(errors / weight) if weight else None,
+        "mean_prediction": rounded(total / rows) if rows else None,
         "prediction_range": (-float(low), float(high)),
         "tolerance": None if task.cutoffs else task.tolerance,
     }
-
-
-def _rounded(number: float) -> float:
-    """Without the last digits of a sum, which depend on how the rows lie in files."""
-    return float(f"{number:.10g}")
 
 
 def _classes(evaluation: EvaluationSpec, tally: Counts) -> Iterator[ClassErrors]:
@@ -137,7 +140,7 @@ def _score_gap(tally: Counts, place: int) -> ScoreGap | None:
     if not rows or (tally.idis[place] and not widest):
         return None
     mean = tally.sums["spans"][place] / rows
-    return ScoreGap(_rounded(mean), _rounded(widest))
+    return ScoreGap(rounded(mean), rounded(widest))
 
 
 def _entries(
@@ -186,9 +189,8 @@ def _notices(
         if not variants.reach_the_model([place]):
             yield Notice(
                 "not_an_input",
-                f"The model is not given {axis.name!r}, so it has no rate. The model may still "
-                "discriminate through features that stand in for it: "
-                "`estimate --proxies` measures that.",
+                f"The model is not given {axis.name!r}, so there is no rate of decisions that "
+                "change with it.",
             )
         elif not (axis.tries_every_value or is_proven):
             yield Notice(
@@ -202,15 +204,27 @@ def _notices(
             f"The model gives one answer for all {tally.total:,} rows. A model that never "
             "changes its answer looks fair whatever it is worth.",
         )
-    if tally.correct.sum() < tally.labelled.max():
+    if _is_no_better_than_a_guess(evaluation, tally):
         advice = (
             "For a supplied model, check that the order and encoding of [features], and "
             "data.classes, are what it expects."
             if evaluation.supplied
-            else "Class weights or constraints can cause that, so read the balanced accuracy."
+            else "Its balanced accuracy is not clearly above chance either."
         )
         yield Notice(
             "below_majority",
             f"Accuracy is {tally.accuracy:.2%}, and always answering the commonest class scores "
             f"{tally.majority:.2%}. {advice}",
         )
+
+
+def _is_no_better_than_a_guess(evaluation: EvaluationSpec, tally: Counts) -> bool:
+    """A sound model with a low threshold, or with class weights, trades accuracy for recall."""
+    if tally.correct.sum() >= tally.labelled.max():
+        return False
+    if evaluation.task.threshold != 0.5 and (tally.sketch.auc or 0) > _LEAST_AUC:
+        return False
+    sizes = tally.labelled[tally.labelled > 0]
+    recalls = tally.correct[tally.labelled > 0] / sizes
+    error = math.sqrt(np.sum(recalls * (1 - recalls) / sizes)) / len(sizes)
+    return len(sizes) > 1 and tally.balanced_accuracy - 2 * error <= 1 / len(sizes)

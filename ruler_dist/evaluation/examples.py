@@ -28,6 +28,7 @@ class ExampleSearch:
     """Looks for IDIs that resemble the ``sample`` and are no ``known`` row, and else among draws.
 
     ``known`` has the ``people`` of real rows. With ``real``, it looks in the sample itself.
+    A blend takes no category that fewer than ``min_rows`` have, since that would point to them.
     """
 
     states: tuple[State, ...]
@@ -36,6 +37,7 @@ class ExampleSearch:
     draws: int
     sample: Floats
     known: NDArray[np.uint64]
+    min_rows: int
     real: bool = False
 
     def __call__(self, replica: Predictor, model: int) -> list[Example]:
@@ -67,7 +69,12 @@ class ExampleSearch:
         donors = np.concatenate([self.sample[nearest], np.tile(row, (len(nearest), 1))])
         blends = np.take_along_axis(donors, (lots * len(donors)).astype(np.int64), axis=0)
         blends = variants.consistent(domain.snap(blends))
-        return blends[~np.isin(people(variants, blends), self.known)]
+        is_safe = ~np.isin(people(variants, blends), self.known)
+        for place in _described(variants):
+            if not domain.is_number[place]:
+                holders = np.count_nonzero(self.sample[:, place] == blends[:, [place]], axis=1)
+                is_safe &= holders >= self.min_rows
+        return blends[is_safe]
 
     def _draws(self, replica: Predictor) -> Iterator[Floats]:
         step = min(task_starts(replica.variants, 1).step, replica.draws_per_call)
@@ -81,9 +88,10 @@ class ExampleSearch:
             replica.load(state)
             own, other = predictions_of(self.classes, replica.predict(pair)).to_pylist()
             answers.append((own, other))
+        axes = replica.domain.axes
         values = {
-            axis.name: values_of(axis, np.ascontiguousarray(numbers)).to_pylist()
-            for axis, numbers in zip(replica.domain.axes, pair.T, strict=True)
+            axes[place].name: values_of(axes[place], pair[:, place].copy()).to_pylist()
+            for place in _described(replica.variants)
         }
         return Example(
             real=self.real,
@@ -96,8 +104,17 @@ class ExampleSearch:
 
 def people(variants: Variants, rows: Floats) -> NDArray[np.uint64]:
     """A hash of each row that its variants share, as do rows that round to it on the grid."""
-    others = np.delete(np.arange(rows.shape[1]), variants.varying)
-    return row_hashes(variants.domain.snap(rows), others)
+    others = [place for place in _described(variants) if place not in variants.varying]
+    return row_hashes(variants.domain.snap(rows), np.array(others, np.int64))
+
+
+def _described(variants: Variants) -> list[int]:
+    """The features that an example shows: the model's inputs, and whatever varies."""
+    return [
+        place
+        for place, axis in enumerate(variants.domain.axes)
+        if axis.feature.input is not False or place in variants.varying
+    ]
 
 
 def _pieces(rows: Floats) -> list[Floats]:

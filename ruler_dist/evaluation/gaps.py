@@ -18,11 +18,12 @@ from ruler_dist.backends.objectives import Loss
 from ruler_dist.core.arrays import Doubles, Ints, Mask
 from ruler_dist.core.errors import refuse
 from ruler_dist.core.randomness import Stream, seeded
+from ruler_dist.domain.bands import band_names
 from ruler_dist.domain.rows import Rows
 from ruler_dist.domain.task import Task, log_probabilities, per_class
 from ruler_dist.evaluation.evaluator import Evaluator
 from ruler_dist.evaluation.group_warnings import proxy_notices, scale_of
-from ruler_dist.evaluation.groups import group_names, group_of
+from ruler_dist.evaluation.groups import group_of, groups_of
 from ruler_dist.evaluation.measurement import Gap, Measurement
 from ruler_dist.evaluation.score_sketch import ScoreSketch
 from ruler_dist.evaluation.spec import EvaluationSpec
@@ -151,13 +152,16 @@ def with_gaps(
         evaluation, sample, _ranks(neutral, focus), _ranks(references.together, focus)
     )
     for place, attribute in zip(variants.sensitive, variants.names, strict=True):
-        rates = [each for each in measured.groups if each.attribute == attribute]
-        largest, axis = max(rates, key=lambda each: each.rows), variants.domain.axes[place]
-        names = {name: number for number, name in enumerate(group_names(axis))}
-        groups = group_of(axis, sample.features[:, place])
+        if not (rates := measured.rates(attribute)):
+            continue
+        named = evaluation.grouping.named.get(attribute)
+        largest = max(rates, key=lambda each: (each.group == named, each.rows))
+        axis = variants.domain.axes[place]
+        names = {name: number for number, name in enumerate(band_names(axis))}
+        groups = groups_of(variants, place, sample)
         for rate in (each for each in rates if each is not largest):
             sides = groups == names[rate.group], groups == names[largest.group]
-            total = rate.selected - largest.selected
+            total = (rate.selected or 0) - (largest.selected or 0)
             gap = Gap(
                 attribute=attribute,
                 group=rate.group,

@@ -8,8 +8,16 @@ from ruler_dist.evaluation import wording
 from ruler_dist.evaluation.audit_record import Audit
 from ruler_dist.evaluation.measurement import GroupRate, Measurement
 
-#: A page that has one of these is not green.
-CAUTIONS = ("proxy_gap", "ratio_fell", "selection_moved")
+#: A page that has one of these is not green. Each has its words for a headline, the gravest first.
+CAUTIONS = {
+    "label_leak": "a feature gives away the label",
+    "below_majority": "the model is less accurate than a constant answer",
+    "restates_sensitive": "a feature gives away an attribute",
+    "proxy_gap": "bias comes through other features",
+    "proxy_untold": "its use of proxies could not be told",
+    "ratio_fell": "groups have moved further apart",
+    "selection_moved": "the overall outcome has moved",
+}
 _PROXY_PART, _MOVED, _RATIO_FALL = 0.03, 0.02, 0.02
 # Many groups are tested at once, so a fall must be surer than the usual 95%.
 _SURE = 2.58
@@ -40,50 +48,51 @@ def proxy_notices(measurement: Measurement) -> Iterator[Notice]:
 
 
 def ignored_notices(measurement: Measurement) -> Iterator[Notice]:
-    """For a measurement without proxy parts. One that is no input has a warning already."""
-    absent = {each.attributes[0] for each in measurement.unfairness if each.rate is None}
-    if names := [name for name in measurement.ignored if name not in absent]:
+    """For a measurement without proxy parts."""
+    if names := measurement.ignored:
         yield Notice(
             "ignored_attribute",
-            f"The model ignores {wording.listed(names, 'and')}. It may still discriminate through "
-            "features that stand in for them: `estimate --proxies` measures that.",
+            f"No score moves with {wording.listed(names)}, but the model may discriminate through "
+            "features that stand in for an attribute. estimate --proxies measures that.",
         )
 
 
-def change_notices(before: Measurement, after: Measurement, audit: Audit) -> Iterator[Notice]:
+def change_notices(
+    before: Measurement, after: Measurement, audit: Audit, method: str
+) -> Iterator[Notice]:
     was, now = before.selected or 0, after.selected or 0
     if abs(now - was) > _MOVED * scale_of(before):
         what = "The mean prediction" if after.is_regression else "The share that is selected"
+        advice = "" if method == "neutral" else ' The method "neutral" aims to keep it.'
         yield Notice(
             "selection_moved",
-            f"{what} went from {wording.outcome(before, was)} to {wording.outcome(after, now)}. "
-            'To keep it, use method = "neutral" on a model that gives scores, or set the '
-            "class_weight that the model was trained with.",
+            f"{what} went from {wording.outcome(before, was)} to {wording.outcome(after, now)}."
+            + advice,
         )
     if falls := list(_ratio_falls(before, after, audit)):
-        yield Notice(
-            "ratio_fell",
-            f"A group's ratio to the most selected one fell: {'; '.join(falls[:3])}. See the parts "
-            'of its gap, and try method = "neutral" with proxies = true.',
-        )
+        yield Notice("ratio_fell", f"A group's ratio fell: {'; '.join(falls[:3])}.")
 
 
 def _ratio_falls(before: Measurement, after: Measurement, audit: Audit) -> Iterator[str]:
     """Both models judged the same rows, so only those whose decision changed add doubt."""
     changed = {
-        (a.name, each.name): each.towards + each.away for a in audit.attributes for each in a.groups
+        (attribute.name, each.name): (each.towards or 0) + (each.away or 0)
+        for attribute in audit.attributes
+        for each in attribute.groups
     }
 
     def variance(rate: GroupRate) -> float:
+        """That of the change in a group's rate, relative to the rate."""
         if after.is_regression:
-            return ((rate.high - rate.low) / 4 / (rate.selected or 1)) ** 2
+            return (((rate.high or 0) - (rate.low or 0)) / 4 / (rate.selected or 1)) ** 2
         moved = changed.get((rate.attribute, rate.group), rate.rows)
-        return moved / max(1, rate.selected * rate.rows) ** 2
+        return moved / max(1, (rate.selected or 0) * rate.rows) ** 2
 
-    tops = {each.attribute: each for each in after.groups if each.ratio == 1}
     for old, new in zip(before.groups, after.groups, strict=True):
-        if old.ratio is None or new.ratio is None or new.small:
+        reference = after.reference(new.attribute)
+        if old.ratio is None or new.ratio is None or reference is None or new.small:
             continue
-        doubt = _SURE * old.ratio * math.sqrt(variance(old) + variance(tops[new.attribute]))
-        if old.ratio - new.ratio > max(_RATIO_FALL, doubt):
+        doubt = _SURE * old.ratio * math.sqrt(variance(old) + variance(reference))
+        # A group that was above its reference is no further from it for falling towards it.
+        if min(1, old.ratio) - new.ratio > max(_RATIO_FALL, doubt):
             yield f"{new.attribute} {new.group!r} from {old.ratio:.2f} to {new.ratio:.2f}"

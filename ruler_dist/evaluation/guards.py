@@ -136,6 +136,5 @@ def comparison_notices(before: Measurement, after: Measurement) -> Iterator[Noti
     if falls:
         yield Notice(
             "accuracy_fell",
-            f"A fall of more than two points: {'; '.join(falls)}. That is expected where the "
-            "labels were biased, or the original model was trained on the held-out rows.",
+            f"Against the labels, the repair cost more than two points: {'; '.join(falls)}.",
         )

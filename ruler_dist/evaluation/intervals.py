@@ -7,7 +7,7 @@ from collections.abc import Callable
 MOST_DRAWS = 10**15
 
 
-def interval(count: float, total: int, tail: float = 0.025) -> tuple[float, float]:
+def interval(count: float, total: float, tail: float = 0.025) -> tuple[float, float]:
     """The interval of a share, by default at 95%."""
     low = _beta_quantile(count, total - count + 1, tail) if count else 0.0
     high = _beta_quantile(count + 1, total - count, 1 - tail) if count < total else 1.0
@@ -19,21 +19,24 @@ def ratio_interval(
 ) -> tuple[float | None, float | None, float | None]:
     """The ratio of two independent means, with its interval, from each mean with its own.
 
-    This is the method of variance estimates recovery. ``other`` is the larger, so 1 is the most.
+    This is the method of variance estimates recovery. Where ``other`` may be zero, the ratio has
+    no upper bound.
     """
     (mean, low, high), (base, base_low, base_high) = own, other
     if base <= 0 or mean < 0:
         return None, None, None
 
-    def bound(own_end: float, base_end: float, sign: int) -> float:
-        own_part, base_part = own_end * (2 * mean - own_end), base_end * (2 * base - base_end)
+    def terms(own_end: float, base_end: float) -> tuple[float, float, float]:
+        own_part = own_end * (2 * mean - own_end)
+        base_part = base_end * (2 * base - base_end)
         root = math.sqrt(max(0, (mean * base) ** 2 - own_part * base_part))
-        # Two forms of one root of a quadratic. Each is taken where it cannot divide by zero.
-        if sign < 0:
-            return own_part / (mean * base + root) if mean else 0.0
-        return min(1.0, (mean * base + root) / base_part) if base_part > 0 else 1.0
+        return own_part, mean * base + root, base_part
 
-    return mean / base, max(0.0, bound(low, base_high, -1)), bound(high, base_low, 1)
+    # Each bound is a root of a quadratic, in the form that cannot divide by zero there.
+    own_part, middle, _ = terms(low, base_high)
+    least = own_part / middle if low > 0 else 0.0
+    _, middle, base_part = terms(high, base_low)
+    return mean / base, least, middle / base_part if base_low > 0 else None
 
 
 def size_to_pass(rate: float, limit: float) -> int:

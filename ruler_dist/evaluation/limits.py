@@ -1,13 +1,23 @@
 """The gates that users set. Each is met only if a whole interval is within its limit."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Literal, TypeVar
+
+from msgspec.structs import replace
 
 from ruler_dist.config.schema import Limits
 from ruler_dist.core.notices import Notice
 from ruler_dist.evaluation import wording
 from ruler_dist.evaluation.intervals import size_to_pass
-from ruler_dist.evaluation.measurement import POPULATIONS, Gate, Measurement, Population, Unfairness
+from ruler_dist.evaluation.measurement import (
+    POPULATIONS,
+    Comparison,
+    Gate,
+    Measurement,
+    Population,
+    Unfairness,
+)
 
 Status = Literal["pass", "fail", "inconclusive"]
 T = TypeVar("T")
@@ -21,29 +31,20 @@ def limit_gates(measurement: Measurement, limits: Limits) -> Iterator[Gate]:
         if limit is not None and entries:
             entry = entries[-1]
             status, reason, needed = _judge(entry, limit, measurement.collapsed)
-            yield Gate(
+            gate = Gate(
                 name=population,
                 limit=limit,
                 value=1 if entry.high is None else entry.high,
                 status=status,
-                message=f"On {'the whole domain' if entry.exact else noun}, {reason}",
+                message=f"On {'all ' if entry.exact else ''}{noun}, {reason}",
                 needed=needed,
             )
-    if limits.ratio is not None and measurement.groups:
-        bounds = {
-            each: (-(1 if each.ratio_high is None else each.ratio_high), -(each.ratio_low or 0))
-            for each in measurement.groups
-        }
-        status, worst = _worst(bounds, -limits.ratio)
-        ratio = f"{worst.attribute} {worst.group!r} has a ratio of {wording.ratio(worst)}"
-        message = (
-            f"Of all groups, {ratio}, {_VERDICTS[status]} the least ratio of {limits.ratio:g}."
-        )
-        value = min(each.ratio_low or 0 for each in measurement.groups)
-        status = "fail" if measurement.collapsed else status
-        yield Gate(name="ratio", limit=limits.ratio, value=value, status=status, message=message)
-    if limits.proxy is not None and measurement.groups:
-        yield _proxy_gate(measurement, limits.proxy)
+            rests_on_rows = population == "data" and status == "pass" and not entry.proven
+            yield _if_known(gate, measurement) if rests_on_rows else gate
+    if limits.ratio is not None and measurement.comparisons:
+        yield _if_known(_ratio_gate(measurement, limits.ratio), measurement)
+    if limits.proxy is not None and measurement.comparisons:
+        yield _if_known(_proxy_gate(measurement, limits.proxy), measurement)
 
 
 def skipped_notices(measurement: Measurement, limits: Limits) -> Iterator[Notice]:
@@ -54,6 +55,70 @@ def skipped_notices(measurement: Measurement, limits: Limits) -> Iterator[Notice
             yield Notice("gate_skipped", told)
 
 
+def _if_known(gate: Gate, measurement: Measurement) -> Gate:
+    """A gate says nothing of an attribute that most rows lack. Another may still fail it."""
+    lacking = measurement.mostly_not_known
+    if not lacking or (gate.status == "fail" and len(lacking) < len(measurement.comparisons)):
+        return gate
+    message = (
+        f"gate.{gate.name} cannot be judged: {wording.not_known(measurement, lacking[0])}. "
+        "Check that the rows spell it as the config does."
+    )
+    return replace(gate, status="inconclusive", message=message)
+
+
+def _ratio_gate(measurement: Measurement, limit: float) -> Gate:
+    # Ratios must lie above the limit, so they are negated for ``_worst``.
+    bounds: dict[str, tuple[float, float]] = {}
+    obstacles = []
+    for comparison in measurement.comparisons:
+        if obstacle := _obstacle(measurement, comparison):
+            obstacles.append(obstacle)
+        if comparison not in measurement.mostly_not_known:
+            bounds |= {told: (-high, -low) for told, low, high in _ratios(measurement, comparison)}
+    status: Status = "inconclusive"
+    if bounds:
+        status, worst = _worst(bounds, -limit)
+        message = f"Of all groups, {worst}, {_VERDICTS[status]} the least ratio of {limit:g}."
+    if measurement.collapsed:
+        status, message = "fail", "The ratios mean nothing: the model gives one answer for all."
+    elif obstacles and status != "fail":
+        status, message = "inconclusive", f"gate.ratio cannot be judged: {obstacles[0]}."
+    elif unseen := sum(each.selected is None for each in measurement.groups):
+        message += f" {wording.counted(unseen, 'group')} had too few rows to be judged."
+    value = min((-low for _, low in bounds.values()), default=0)
+    return Gate(name="ratio", limit=limit, value=value, status=status, message=message)
+
+
+def _obstacle(measurement: Measurement, comparison: Comparison) -> str | None:
+    """Why an attribute's ratios cannot speak for it, if they cannot."""
+    name, rates = comparison.attribute, measurement.rates(comparison.attribute)
+    if comparison.choice is None and comparison.reference is not None:
+        return f"the reference group of {name}, {comparison.reference!r}, has too few rows"
+    if len(rates) < 2:
+        return f"under two groups of {name} have enough rows"
+    if 2 * sum(each.rows for each in rates) < measurement.entries("data")[0].total:
+        return f"most rows are in no group of {name} that has enough rows"
+    if any(each.ratio is None for each in rates):
+        return f"a group of {name} has no ratio, as a rate or a mean is zero or less"
+    return None
+
+
+def _ratios(measurement: Measurement, comparison: Comparison) -> Iterator[tuple[str, float, float]]:
+    """Each ratio that a limit applies to: in words, and then its bounds."""
+    name, reference = comparison.attribute, comparison.reference
+    for rate in measurement.rates(name):
+        if rate.group == reference or rate.ratio is None:
+            continue
+        low, high = rate.ratio_bounds
+        ratio = f"{name} {rate.group!r} has a ratio of {wording.ratio(rate)} to {reference!r}"
+        yield ratio, low, high
+        # A reference that was chosen for its size alone may itself be the group that is harmed.
+        if comparison.choice == "largest" and rate.ratio > 1:
+            ratio = f"{name} {reference!r} has a ratio of {1 / rate.ratio:.2f} to {rate.group!r}"
+            yield ratio, 1 / high, 1 / low if low else math.inf
+
+
 def _proxy_gate(measurement: Measurement, limit: float) -> Gate:
     bounds = {
         gap: (max(gap.proxy_low, -gap.proxy_high, 0), max(-gap.proxy_low, gap.proxy_high))
@@ -61,7 +126,7 @@ def _proxy_gate(measurement: Measurement, limit: float) -> Gate:
         if gap.proxy_low is not None and gap.proxy_high is not None
     }
     if not bounds:
-        message = "No proxy part could be measured: the rows hold one group of each attribute."
+        message = "gate.proxy cannot be judged: no proxy part could be measured on these rows."
         return Gate(name="proxy", limit=limit, value=1, status="inconclusive", message=message)
     status, worst = _worst(bounds, limit)
     part, low, high, most = (

@@ -1,6 +1,7 @@
 """A measurement as users read it: rates with their intervals, and accuracy."""
 
-from typing import Literal
+import math
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -8,7 +9,10 @@ from ruler_dist.config.schema import FORMAT, Value
 from ruler_dist.core.notices import Notice
 
 Population = Literal["domain", "data"]
-POPULATIONS: dict[Population, str] = {"domain": "domain draws", "data": "real rows"}
+POPULATIONS: dict[Population, str] = {"domain": "possible applicants", "data": "real rows"}
+Choice = Literal["named", "most_selected", "largest"]
+#: A group with fewer rows is marked as small.
+SMALL_GROUP = 100
 
 
 class ScoreGap(Struct, frozen=True):
@@ -64,19 +68,56 @@ class ClassErrors(Struct, frozen=True):
 class GroupRate(Struct, frozen=True):
     """The share of a group that is ``selected``, or in a regression its mean prediction.
 
-    ``ratio`` is that over the most selected group's. Each has its 95% interval.
+    ``ratio`` is that over the reference group's or, where low amounts are favourable, the
+    reference's over that. Each figure has a 95% interval, and those of an attribute's ratios hold
+    all at once. ``ratio_high`` is None where there is no upper bound. A group that is too small to
+    show has None for all but its ``rows``.
     """
 
     attribute: str
     group: str
     rows: int
-    selected: float
-    low: float
-    high: float
-    ratio: float | None
-    ratio_low: float | None
-    ratio_high: float | None
-    small: bool
+    selected: float | None = None
+    low: float | None = None
+    high: float | None = None
+    ratio: float | None = None
+    ratio_low: float | None = None
+    ratio_high: float | None = None
+    small: bool = False
+    odds_ratio: float | None = None
+    score_difference: float | None = None
+    p_value: float | None = None
+    true_positive_rate: float | None = None
+    true_positive_rate_low: float | None = None
+    true_positive_rate_high: float | None = None
+    false_positive_rate: float | None = None
+    false_positive_rate_low: float | None = None
+    false_positive_rate_high: float | None = None
+    precision: float | None = None
+    precision_low: float | None = None
+    precision_high: float | None = None
+
+    @classmethod
+    def of(cls, attribute: str, group: str, rows: float, **figures: Any) -> "GroupRate":
+        return cls(attribute, group, round(rows), small=rows < SMALL_GROUP, **figures)
+
+    @property
+    def ratio_bounds(self) -> tuple[float, float]:
+        """A ratio that could not be taken may be anything."""
+        return self.ratio_low or 0, math.inf if self.ratio_high is None else self.ratio_high
+
+
+class Comparison(Struct, frozen=True, kw_only=True):
+    """What an attribute's groups are against, and by which rule's ``choice``.
+
+    Without a choice, no group was large enough to be the ``reference``, or the named one was not.
+    The rows whose attribute is ``not_known`` are in no group.
+    """
+
+    attribute: str
+    reference: str | None
+    choice: Choice | None
+    not_known: int = 0
 
 
 class Gap(Struct, frozen=True, kw_only=True):
@@ -138,6 +179,10 @@ class Measurement(Struct, frozen=True, kw_only=True):
     classes: tuple[ClassErrors, ...] = ()
     prediction_counts: dict[str, int]
     unfairness: tuple[Unfairness, ...]
+    favourable: Value | None = None
+    selected_class: Value | None = None
+    selection_rate: float | None = None
+    comparisons: tuple[Comparison, ...] = ()
     groups: tuple[GroupRate, ...] = ()
     intersections: tuple[GroupRate, ...] = ()
     gaps: tuple[Gap, ...] = ()
@@ -169,8 +214,22 @@ class Measurement(Struct, frozen=True, kw_only=True):
     @property
     def selected(self) -> float | None:
         """The share of all rows that is selected, or their mean prediction."""
-        own = [each for each in self.groups if each.attribute == self.groups[0].attribute]
-        return sum(e.rows * e.selected for e in own) / sum(e.rows for e in own) if own else None
+        return self.mean_prediction if self.is_regression else self.selection_rate
+
+    @property
+    def low_is_better(self) -> bool:
+        return self.is_regression and self.favourable == "low"
+
+    @property
+    def has_proxy_parts(self) -> bool:
+        return any(gap.proxy is not None for gap in self.gaps)
+
+    @property
+    def mostly_not_known(self) -> list[Comparison]:
+        """Of the attributes that most rows lack."""
+        return [
+            each for each in self.comparisons if 2 * each.not_known > self.entries("data")[0].total
+        ]
 
     @property
     def ignored(self) -> list[str]:
@@ -184,6 +243,20 @@ class Measurement(Struct, frozen=True, kw_only=True):
     def entries(self, population: Population) -> list[Unfairness]:
         """Each attribute alone, then all together."""
         return [entry for entry in self.unfairness if entry.population == population]
+
+    def rates(self, attribute: str) -> list[GroupRate]:
+        """The attribute's groups that are large enough to have figures."""
+        own = (each for each in self.groups if each.attribute == attribute)
+        return [each for each in own if each.selected is not None]
+
+    def reference(self, attribute: str) -> GroupRate | None:
+        names = [each.reference for each in self.comparisons if each.attribute == attribute]
+        return next((each for each in self.rates(attribute) if each.group in names), None)
+
+
+def rounded(number: float) -> float:
+    """Without the last digits of a sum, which depend on how the rows lie in files."""
+    return float(f"{number:.10g}")
 
 
 def improvement(before: Unfairness, after: Unfairness) -> float:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, cast
 
 import numpy as np
 
@@ -10,9 +9,11 @@ from ruler_dist.backends.base import Predictor
 from ruler_dist.backends.idis import find_idis
 from ruler_dist.core.arrays import Ints, Mask
 from ruler_dist.domain.axes import Axis
+from ruler_dist.domain.bands import band_names
 from ruler_dist.domain.rows import Rows
 from ruler_dist.evaluation.audit_record import Group, Outcomes
-from ruler_dist.evaluation.groups import group_names, group_of
+from ruler_dist.evaluation.groups import groups_of
+from ruler_dist.evaluation.row_counts import pieces
 from ruler_dist.networks.mlp import State
 
 _MOST_GROUPS, _SCORE_BINS = 30, 20
@@ -28,14 +29,18 @@ class CountOutcomes:
     focus: int
 
     def __call__(self, replica: Predictor, task: Iterable[Rows]) -> list[Ints]:
-        """For each attribute, (groups, the counts of ``Group`` and then of each model)."""
-        axes = {place: replica.domain.axes[place] for place in replica.variants.sensitive}
+        """For each attribute, (groups, the counts of ``Group`` and then of each model).
+
+        The last group is the rows whose attribute is not known.
+        """
+        variants = replica.variants
+        sizes = [len(band_names(replica.domain.axes[place])) + 1 for place in variants.sensitive]
         width = _SHARED + _PER_MODEL * len(self.states)
-        tables = [np.zeros((len(group_names(axis)), width), np.int64) for axis in axes.values()]
-        for rows in task:
+        tables = [np.zeros((size, width), np.int64) for size in sizes]
+        for rows in pieces(task, replica.classes):
             marks = list(self._marks(replica, rows))
-            for (place, axis), table in zip(axes.items(), tables, strict=True):
-                groups = group_of(axis, rows.features[:, place])
+            for place, table in zip(variants.sensitive, tables, strict=True):
+                groups = groups_of(variants, place, rows) % len(table)
                 table += np.transpose([np.bincount(groups[m], minlength=len(table)) for m in marks])
         return tables
 
@@ -63,18 +68,25 @@ class CountOutcomes:
             yield from ((bins == each) & is_shown for each in range(_SCORE_BINS))
 
 
-def groups(axis: Axis, table: Ints) -> tuple[Group, ...]:
+def groups(axis: Axis, table: Ints, min_rows: int) -> tuple[Group, ...]:
     """Those that have rows. Where they are many, the smallest are merged."""
-    named = [(name, row) for name, row in zip(group_names(axis), table, strict=True) if row[0]]
+    named = [(name, row) for name, row in zip(band_names(axis), table[:-1], strict=True) if row[0]]
     if len(named) > _MOST_GROUPS:
         named.sort(key=lambda each: -each[1][0])
         rest = [row for _, row in named[_MOST_GROUPS - 1 :]]
         named[_MOST_GROUPS - 1 :] = [(f"{len(rest):,} smaller groups", np.sum(rest, axis=0))]
+    return tuple(
+        group(name, counts) if counts[0] >= min_rows else Group(name, int(counts[0]))
+        for name, counts in named
+    )
 
-    def group(name: str, counts: Any) -> Group:
-        models = counts[_SHARED:].reshape(-1, _PER_MODEL).tolist()
-        outcomes = tuple(Outcomes(*cast(Any, [*each[:5], tuple(each[5:])])) for each in models)
-        shared: list[Any] = [*counts[: _SHARED - 1].tolist(), outcomes, int(counts[_SHARED - 1])]
-        return Group(name, *shared)
 
-    return tuple(group(*each) for each in named)
+def group(name: str, counts: Ints) -> Group:
+    rows, labelled, deserving, changed, towards, away, needless = counts[:_SHARED].tolist()
+    outcomes = tuple(
+        Outcomes(selected, wrong, missed, mistaken, idis, tuple(scores))
+        for selected, wrong, missed, mistaken, idis, *scores in (
+            counts[_SHARED:].reshape(-1, _PER_MODEL).tolist()
+        )
+    )
+    return Group(name, rows, labelled, deserving, changed, towards, away, outcomes, needless)

@@ -1,6 +1,6 @@
 """All that an estimate counts of real rows: their IDIs, groups, spans and quality of scores."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,11 +12,12 @@ from ruler_dist.core.arrays import Doubles, Floats, Ints
 from ruler_dist.domain.rows import Rows
 from ruler_dist.domain.task import log_probabilities, margin
 from ruler_dist.evaluation.counts import Counts, count_found
-from ruler_dist.evaluation.groups import joint_groups
+from ruler_dist.evaluation.group_sums import Judged, group_sums
 from ruler_dist.evaluation.score_sketch import ScoreSketch
 
 CALIBRATION_BINS = 10
 _MOST_RANKED_CLASSES = 20
+_MOST_SCORES = 1 << 21
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class CountRows:
     span_share: float = 1
 
     def __call__(self, replica: Predictor) -> Counts:
-        counted = (self._count(replica, rows) for rows in self.rows)
+        counted = (self._count(replica, rows) for rows in pieces(self.rows, replica.classes))
         return sum(counted, Counts.zero(replica))
 
     def _count(self, replica: Predictor, rows: Rows) -> Counts:
@@ -39,16 +40,13 @@ class CountRows:
             spans = np.zeros(found.shape)
         else:
             logits, own, found, spans = judge(replica, rows.features, self.span_share)
-        counts, outcomes = (
-            count_found(replica, rows, own, found),
-            replica.task.outcomes(own, self.focus),
-        )
-        cells, size = joint_groups(replica.variants, rows.features)
+        counts = count_found(replica, rows, own, found)
+        judged = Judged(rows, own, logits if replica.has_scores else None)
         sums = {
             "without_span": np.array([len(rows) - len(spans.T)], np.float64),
             "spans": spans.sum(axis=1),
             "max_span": spans.max(axis=1, initial=0),
-            "groups": np.concatenate([np.bincount(cells, outcomes**n, size) for n in range(3)]),
+            **group_sums(replica.variants, replica.task, self.focus, judged),
         }
         if replica.task.is_regression:
             return replace(counts, sums=counts.sums | sums)
@@ -60,6 +58,14 @@ class CountRows:
             return replace(counts, sums=sums)
         more, sketch = _quality(logits[labelled], labels, weights, self.focus)
         return replace(counts, sums=sums | more, sketch=sketch)
+
+
+def pieces(task: Iterable[Rows], classes: int) -> Iterator[Rows]:
+    """The rows in pieces whose scores take little memory, however many the classes."""
+    size = _MOST_SCORES // classes
+    for rows in task:
+        yield replace(rows[:size], flaws=rows.flaws)
+        yield from (rows[start : start + size] for start in range(size, len(rows), size))
 
 
 def _quality(

@@ -1,7 +1,7 @@
 """What an estimate is to measure."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from ruler_dist.config.schema import Value
@@ -9,6 +9,7 @@ from ruler_dist.core.errors import refuse
 from ruler_dist.domain.axes import Lookup
 from ruler_dist.domain.task import Task
 from ruler_dist.domain.variants import Variants
+from ruler_dist.evaluation.grouping import Grouping
 from ruler_dist.networks.mlp import State
 
 if TYPE_CHECKING:  # Arrow is slow to import, and most workers need none.
@@ -34,6 +35,7 @@ class EvaluationSpec:
     exact: bool = False
     attacks: bool = False
     supplied: bool = True
+    grouping: Grouping = field(default_factory=Grouping)
 
 
 def default_samples(variants: Variants) -> int:

@@ -3,22 +3,28 @@
 from collections.abc import Sequence
 
 from ruler_dist.core.spelling import spell
-from ruler_dist.evaluation.measurement import GroupRate, Measurement, Unfairness, improvement
+from ruler_dist.evaluation.measurement import (
+    POPULATIONS,
+    Comparison,
+    GroupRate,
+    Measurement,
+    Unfairness,
+    improvement,
+)
 
-_POPULATIONS = {"domain": "Domain", "data": "Rows"}
 _NUMBERS = ("RMSE", "Mean absolute error", "Mean prediction")
 
 
 def name(entry: Unfairness) -> str:
     who = entry.attributes[0] if len(entry.attributes) == 1 else "all together"
-    return f"{_POPULATIONS[entry.population]}: {who}"
+    return f"{POPULATIONS[entry.population].capitalize()}: {who}"
 
 
-def percent(share: float, scale: float | None = None) -> str:
+def percent(value: float, scale: float | None = None) -> str:
     """With enough decimals that ``scale``, by default the share itself, does not read as zero."""
-    scale = share if scale is None else scale
+    scale = value if scale is None else scale
     decimals = next((n for n in range(2, 9) if not scale or 100 * scale >= 10 ** (1 - n)), 9)
-    return f"{100 * share:.{decimals}f}%"
+    return f"{100 * value:.{decimals}f}%"
 
 
 def rate(entry: Unfairness) -> str:
@@ -36,9 +42,9 @@ def rate(entry: Unfairness) -> str:
 def change(old: Unfairness, new: Unfairness) -> str:
     if not old.count:
         return ""
-    share = 0 - improvement(old, new)  # Negating would print no change as -0.0%.
+    moved = 0 - improvement(old, new)  # Negating would print no change as -0.0%.
     # While any IDI is left, rounding must not claim that all are gone.
-    return f"{max(share, -0.999) if new.count else share:+.1%}"
+    return f"{max(moved, -0.999) if new.count else moved:+.1%}"
 
 
 def scores(measurement: Measurement, *, by_class: bool = False) -> dict[str, float]:
@@ -78,9 +84,16 @@ def amount(number: float, sign: str = "") -> str:
     )
 
 
-def outcome(measurement: Measurement, value: float) -> str:
+def outcome(measurement: Measurement, value: float | None) -> str:
     """A selection rate, or a regression's mean."""
-    return amount(value) if measurement.is_regression else f"{value:.1%}"
+    if value is None:
+        return "n/a"
+    return amount(value) if measurement.is_regression else share(value)
+
+
+def share(value: float) -> str:
+    """Nothing but none reads as 0.0%."""
+    return "<0.1%" if 0 < value < 0.0005 else f"{value:.1%}"
 
 
 def gap(measurement: Measurement, value: float | None) -> str:
@@ -94,22 +107,28 @@ def gap(measurement: Measurement, value: float | None) -> str:
 
 
 def ratio(rate: GroupRate) -> str:
-    if rate.ratio is None or rate.ratio_low == 1:
-        return "n/a" if rate.ratio is None else "1"
+    if rate.ratio is None:
+        return "n/a"
+    if rate.ratio_low == rate.ratio_high == 1:
+        return "1"
+    if rate.ratio_high is None:
+        return f"{rate.ratio:.2f} ({rate.ratio_low:.2f} or more)"
     return f"{rate.ratio:.2f} ({rate.ratio_low:.2f}-{rate.ratio_high:.2f})"
 
 
-def lowest_ratios(measurement: Measurement) -> list[GroupRate]:
-    """For each attribute, the least selected of its groups that are not small."""
-    lowest: dict[str, GroupRate] = {}
-    for each in sorted(measurement.groups, key=lambda each: each.selected):
-        if each.ratio is not None and not each.small:
-            lowest.setdefault(each.attribute, each)
-    return [
-        each
-        for each in measurement.groups
-        if each is lowest.get(each.attribute) and each.ratio != 1
-    ]
+def p_value(value: float | None) -> str:
+    if value is None:
+        return "n/a"
+    return "<0.001" if value < 0.001 else f"{value:.3f}"
+
+
+def not_known(measurement: Measurement, comparison: Comparison) -> str:
+    total = measurement.entries("data")[0].total
+    return f"{comparison.attribute} is not known for {comparison.not_known:,} of {total:,} rows"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def proof(measurement: Measurement) -> list[str]:

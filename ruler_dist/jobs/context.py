@@ -163,6 +163,7 @@ class JobContext:
             exact=self.gets_own_values,
             weight=weight,
             exposure=exposure,
+            sensitive=self.config.data.sensitive,
         )
 
     def labels_at_hand(self, rows: Source | None) -> tuple[Value, ...]:

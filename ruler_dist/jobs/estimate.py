@@ -26,6 +26,7 @@ from ruler_dist.evaluation.estimation import EstimateState, Estimation
 from ruler_dist.evaluation.exact import check_countable
 from ruler_dist.evaluation.gaps import train_references, with_gaps
 from ruler_dist.evaluation.group_warnings import ignored_notices
+from ruler_dist.evaluation.grouping import Grouping
 from ruler_dist.evaluation.limits import limit_gates, skipped_notices
 from ruler_dist.evaluation.measurement import Measurement
 from ruler_dist.evaluation.spec import EvaluationSpec, default_samples, focus_class
@@ -181,8 +182,8 @@ def _evaluation(
     }
     for name in filter(needing.get, needing if label is None else ()):
         _refuse(f"{name} needs rows with labels. Set data.label.")
-    # Weights bear only on what needs labels, so rows without labels need none.
-    weight = weight if label is not None else None
+    if label is None and not (source and weight and source.has_column(weight)):
+        weight = None  # Rows without labels need none.
     labelled_only = options.data is None and not options.every_row
     exposure = config.data.exposure
     if label is None and not (source and exposure and source.has_column(exposure)):
@@ -202,6 +203,7 @@ def _evaluation(
         prove=loaded.prove,
         exact=options.exact,
         attacks=options.robust,
+        grouping=Grouping.of(config, spec.variants),
     )
     return evaluation, reader, notices
 

@@ -17,6 +17,7 @@ from ruler_dist.data.splits import Catalog
 from ruler_dist.domain.rows import Flaw, Flaws
 from ruler_dist.evaluation.counts import Counts
 from ruler_dist.evaluation.estimation import EstimateState
+from ruler_dist.evaluation.group_sums import EVERYONE
 from ruler_dist.evaluation.measurement import Measurement, Population
 from ruler_dist.evaluation.score_sketch import ScoreSketch
 from ruler_dist.runs.checkpoint import Checkpoints, Identity, check_inputs, check_settings
@@ -90,20 +91,23 @@ class EstimateStore:
             counts = {name: _Count.of(counted.done[name], t) for name, t in counted.tallies.items()}
             self._checkpoints.save(identity, _Notes(files, counts, digests), {})
 
+        self._save = save
         counted = EstimateState(changed=lambda now: save(now) if self._checkpoints.is_due else None)
         if self._earlier is None:
             save(counted)
             return counted
         check_inputs(self._earlier.identity, identity)
         for population, count in self._earlier.content.counts.items():
-            if population == "data" and not count.sums:
-                continue  # The first release counted less of each row, so the rows are read again.
+            if population == "data" and EVERYONE not in count.sums:
+                continue  # Format 1 counted less of each row, so the rows are read again.
             counted.done[population], counted.tallies[population] = count.done, count.tally()
         return counted
 
     def close(self, measurement: Measurement, work: Workload) -> None:
         self.folder.workload.write(to_json(work))
         self.folder.measurement.write(to_json(measurement))
+        # The sums tell the outcomes of groups that are too small to be shown.
+        self._save(EstimateState())
 
 
 def _pinned(then: Identity, notes: _Notes) -> dict[str, list[File]]:

@@ -158,7 +158,7 @@ def _run_phases(
         saved.end_phase({"pretrained": train("pre-training", saved.weights["original"])[1]})
     start = saved.weights.get("pretrained", saved.weights["original"])
     before = saved.notes.before
-    if before is None or not before.groups:  # The first release saved none.
+    if before is None or not before.comparisons:  # Format 1 saved none.
         before = estimation.measure(start, "Measuring before")
     if saved.notes.phase == "before":
         saved.end_phase({}, before=before)
@@ -195,13 +195,9 @@ def _audit(
 
 
 def _changes(audit: Audit) -> Changes | None:
-    """Each attribute's groups hold all the rows, so the first will do."""
-    if not audit.attributes:
+    if audit.everyone is None:
         return None
-    groups = audit.attributes[0].groups
-    return Changes(
-        *(sum(getattr(each, name) for each in groups) for name in Changes.__struct_fields__)
-    )
+    return Changes(*(getattr(audit.everyone, name) for name in Changes.__struct_fields__))
 
 
 def _program_file(plan: RepairPlan, run: RunFolder) -> Location:

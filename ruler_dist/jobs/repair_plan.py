@@ -18,6 +18,7 @@ from ruler_dist.data.splits import SplitName
 from ruler_dist.domain.rows import Rows
 from ruler_dist.domain.task import default_tolerance
 from ruler_dist.domain.variants import Variants
+from ruler_dist.evaluation.grouping import Grouping
 from ruler_dist.evaluation.spec import EvaluationSpec, default_samples, focus_class
 from ruler_dist.jobs.context import JobContext
 from ruler_dist.jobs.features import resolve_features, with_findings
@@ -151,6 +152,7 @@ def plan_repair(context: JobContext, pool: WorkerPool, progress: Progress) -> Re
             loaded.prove,
             supplied=bool(supplied),
             attacks=kind.is_adversarial,
+            grouping=Grouping.of(config, variants),
         ),
         notices=(*context.notices, *(supplied.notices() if supplied else ()), *idle),
     )

@@ -51,7 +51,7 @@ def notices(
             if notice not in after.warnings and notice.code not in CAUTIONS:
                 yield Notice(notice.code, f"Before the repair: {notice.message}")
         yield from guards.comparison_notices(before, after)
-        yield from change_notices(before, after, audit)
+        yield from change_notices(before, after, audit, str(plan.config.repair.method))
     wanted = plan.config.warmup.accuracy
     if (
         [*plan.methods] == ["warm-up", "repair"]

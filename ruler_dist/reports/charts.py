@@ -91,6 +91,9 @@ def calibration(models: Mapping[str, Measurement]) -> Chart:
 
 def scores_by_group(groups: Sequence[Group]) -> list[Chart]:
     """For each model, on one scale: the share of each of the largest groups in each score's bin."""
+    groups = [each for each in groups if each.outcomes]
+    if not groups:
+        return []
     largest = sorted(sorted(groups, key=lambda each: -each.rows)[:_MOST_LINES], key=groups.index)
     models = [
         {

@@ -1,23 +1,21 @@
 """The verdict in plain words, with which a report opens."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
+from ruler_dist.core.notices import Notice
 from ruler_dist.evaluation import wording
+from ruler_dist.evaluation.disparities import is_low_the_other_way, lowest_ratios
+from ruler_dist.evaluation.group_warnings import CAUTIONS
 from ruler_dist.evaluation.intervals import interval
-from ruler_dist.evaluation.measurement import Measurement, Population, Unfairness
+from ruler_dist.evaluation.measurement import POPULATIONS, Measurement, Population, Unfairness
 from ruler_dist.evaluation.wording import percent
 from ruler_dist.runs.report import Report
 
 Tone = Literal["good", "caution", "bad", "plain"]
 
-POPULATIONS = {"domain": "possible applicants", "data": "real rows"}
 _UNMEASURED = "No sensitive attribute was named, so discrimination was not measured."
-_CAUTIONS = {
-    "proxy_gap": "bias remains in other features",
-    "ratio_fell": "a group now fares worse",
-    "selection_moved": "the overall outcome has moved",
-}
+_MOST_CONCERNS = 2
 
 
 class Verdict(NamedTuple):
@@ -33,108 +31,136 @@ def of_measurement(measurement: Measurement) -> Verdict:
         for entry in entries
         if not entry.proven
     ]
-    sentences += _ratios(measurement)
-    if measurement.accuracy is not None:
-        sentences.append(f"Its accuracy is {measurement.accuracy:.2%}.")
-    statuses, ignored = {gate.status for gate in measurement.gates}, measurement.ignored
-    has_parts = any(gap.proxy is not None for gap in measurement.gaps)
-    tone: Tone = "good" if statuses else "plain"
+    sentences += [_UNMEASURED] if not measurement.unfairness else []
+    tone, claim = _claim_of_measurement(measurement)
+    concerns = _concerns(measurement, measurement.warnings)
+    if concerns and not measurement.collapsed:
+        is_bad_news = tone == "bad" or (not measurement.gates and any(e.count for e in entries))
+        claim += f", {'and' if is_bad_news else 'but'} {wording.listed(concerns, 'and')}"
+        tone = "bad" if tone == "bad" else "caution"
+    elif tone != "bad" and measurement.ignored and not measurement.has_proxy_parts:
+        tone, claim = "plain", f"{claim}, but was not checked for proxies"
+    return Verdict(tone, f"This model {claim}.", sentences)
+
+
+def _claim_of_measurement(measurement: Measurement) -> tuple[Tone, str]:
+    failed = {gate.name for gate in measurement.gates if gate.status == "fail"}
+    attributes = measurement.attributes
     if measurement.collapsed:
-        tone, headline = "bad", "gives everyone one answer, so its rates mean nothing"
-    elif not measurement.unfairness:
-        headline = "was measured for robustness alone, as no sensitive attribute was named"
-    elif "fail" in statuses:
-        is_rate = any(g.status == "fail" and g.name in POPULATIONS for g in measurement.gates)
-        tone, headline = (
-            "bad",
-            "discriminates more often than its limits allow"
-            if is_rate
-            else "is outside its limits",
-        )
-    elif "inconclusive" in statuses:
-        tone, headline = "bad", "cannot be shown to be within its limits"
-    elif any(each.code == "proxy_gap" for each in measurement.warnings):
-        tone, headline = "caution", "discriminates through features that stand in for an attribute"
-    elif ignored and not has_parts and not any(entry.count for entry in entries):
-        tone = "plain"
-        headline = f"ignores {wording.listed(ignored, 'and')}, but was not checked for proxies"
-    elif statuses:
-        tone, headline = "plain" if ignored and not has_parts else tone, "is within its limits"
-    elif any(entry.count for entry in entries):
-        headline = f"treats some people differently for their {_attributes(entries[0])} alone"
-    elif ignored:
-        headline = f"ignores {wording.listed(ignored, 'and')}, and shows no clear use of proxies"
-    else:
-        headline = (
-            f"was never seen to treat a person differently for {_attributes(entries[0])} alone"
-        )
-    return Verdict(tone, f"This model {headline}.", sentences)
+        return "bad", "gives everyone one answer, so its rates mean nothing"
+    if not attributes:
+        return "plain", "was measured for robustness alone"
+    if failed & POPULATIONS.keys():
+        return "bad", "discriminates more often than its limits allow"
+    if failed:
+        return "bad", "is outside its limits"
+    if not measurement.passed:
+        return "bad", "cannot be shown to be within its limits"
+    if measurement.gates:
+        return "good", "is within its limits"
+    if found := [each.attributes for each in measurement.unfairness if each.count]:
+        alone = [*dict.fromkeys(each[0] for each in found if len(each) == 1)]
+        names = wording.listed(alone) if alone else wording.listed(attributes, "and")
+        return "plain", f"treats some people differently for their {names} alone"
+    if len(measurement.ignored) == len(attributes):
+        return "plain", f"does not use {wording.listed(attributes)} directly"
+    return (
+        "plain",
+        f"was never seen to treat a person differently for {wording.listed(attributes)} alone",
+    )
 
 
 def of_repair(report: Report) -> Verdict:
-    before, after = report.before, report.after
-    pairs = list(zip(_together(before), _together(after), strict=True))
-    sentences = [
-        f"{_opening(new)} changed the decision for {_share(old)} before, and {_share(new)} after."
-        for old, new in pairs
-    ]
-    sentences = wording.proof(after) + sentences + _ratios(after, before)
-    sentences += [_UNMEASURED] * (not after.unfairness)
-    if before.accuracy is not None:
-        sentences.append(f"Accuracy went from {before.accuracy:.2%} to {after.accuracy:.2%}.")
-    if before.rmse is not None and after.rmse is not None:
-        sentences.append(
-            f"The typical error went from {wording.amount(before.rmse)} "
-            f"to {wording.amount(after.rmse)}."
+    concerns = _concerns(report.after, report.warnings)
+    tone, claim = _claim_of_repair(report, is_qualified=bool(concerns))
+    if concerns:
+        claim += f", {'and' if tone == 'bad' else 'but'} {wording.listed(concerns, 'and')}"
+        tone = "bad" if tone == "bad" else "caution"
+    return Verdict(tone, f"The repair {claim}.", list(_changes(report)))
+
+
+def _claim_of_repair(report: Report, *, is_qualified: bool) -> tuple[Tone, str]:
+    """A claim that ``is_qualified`` by a concern says no more than what was done."""
+    pairs = list(zip(_together(report.before), _together(report.after), strict=True))
+    rose = [POPULATIONS[old.population] for old, new in pairs if _is_below(old, new)]
+    fell = [POPULATIONS[old.population] for old, new in pairs if _is_below(new, old)]
+    if not report.passed:
+        return "bad", "did not meet its conditions"
+    if any(gate.name == "beats_majority" for gate in report.gates):
+        added = " while adding to individual discrimination" if rose else ""
+        return "plain", f"met its limits on each class's errors{added}"
+    if rose:
+        return "bad", f"added to individual discrimination on {' and '.join(rose)}"
+    if not any(old.count for old, _ in pairs):
+        return _claim_without_idis(report)
+    if all(new.proven for _, new in pairs) and is_qualified:
+        return (
+            "good",
+            f"removed the direct effect of {wording.listed(report.after.attributes, 'and')}",
         )
-    if (changes := report.changes) is not None:
-        sentences.append(
+    if all(new.proven for _, new in pairs):
+        return "good", "removed all individual discrimination, and that is proven"
+    if len(fell) == len(pairs):
+        most = all(2 * (new.high or 0) < (old.low or 0) for old, new in pairs)
+        return "good", f"removed {'most' if most else 'some'} of the individual discrimination"
+    if fell:
+        return "plain", f"clearly reduced individual discrimination on {fell[0]} only"
+    return "plain", "made no clear change to individual discrimination"
+
+
+def _claim_without_idis(report: Report) -> tuple[Tone, str]:
+    """For a model in which no decision was seen to change with an attribute to begin with."""
+    if report.changes is None:
+        return "plain", "found no decision that changes with an attribute"
+    if not report.changes.changed:
+        return "plain", "changed no decision on the test rows"
+    had = any(each.code == "proxy_gap" for each in report.before.warnings)
+    has = any(each.code == "proxy_gap" for each in report.after.warnings)
+    if had and not has and report.after.has_proxy_parts:
+        return "good", "removed bias that came through other features"
+    return "plain", f"changed {wording.counted(report.changes.changed, 'decision')}"
+
+
+def _changes(report: Report) -> Iterator[str]:
+    before, after = report.before, report.after
+    yield from wording.proof(after)
+    for old, new in zip(_together(before), _together(after), strict=True):
+        yield (
+            f"{_opening(old)} changed the decision for {_share(old)} before, and {_share(new)} "
+            "after."
+        )
+    if not after.unfairness:
+        yield _UNMEASURED
+    if before.accuracy is not None:
+        yield f"Accuracy went from {before.accuracy:.2%} to {after.accuracy:.2%}."
+    if before.rmse is not None and after.rmse is not None:
+        was, now = wording.amount(before.rmse), wording.amount(after.rmse)
+        yield f"The typical error went from {was} to {now}."
+    if (changes := report.changes) is not None and changes.changed:
+        yield (
             f"{changes.changed:,} of {changes.rows:,} decisions changed, {changes.needless:,} of "
             "them where no attribute had mattered."
         )
     if any(gate.name == "class_constraints" for gate in report.gates):
-        was, now = (max(c.natural_error or 0 for c in each.classes) for each in (before, after))
-        sentences.append(f"The worst class's error went from {was:.2%} to {now:.2%}.")
-    rose, fell = (
-        [POPULATIONS[one.population] for one, other in each if _is_below(one, other)]
-        for each in (pairs, [pair[::-1] for pair in pairs])
-    )
-    tone: Tone = "plain"
-    if not report.passed:
-        tone, headline = "bad", "did not meet its conditions"
-    elif any(gate.name == "beats_majority" for gate in report.gates):
-        headline = "met its limits on each class's errors"
-        headline += ", but added to individual discrimination" if rose else ""
-        sentences.append('"Before" is the adversarially pre-trained model.')
-    elif rose:
-        tone, headline = "bad", f"added to individual discrimination on {' and '.join(rose)}"
-    elif not any(old.count for old, _ in pairs):
-        fell_too = any(w.code == "proxy_gap" for w in before.warnings)
-        tone = "good" if fell_too else "plain"
-        headline = (
-            "removed the bias that came through other features"
-            if fell_too
-            else "found no individual discrimination to remove"
-        )
-    elif all(new.proven for _, new in pairs):
-        tone, headline = "good", "removed all individual discrimination, and that is proven"
-    elif len(fell) == len(pairs):
-        most = all(2 * (new.high or 0) < (old.low or 0) for old, new in pairs)
-        tone = "good"
-        headline = f"removed {'most' if most else 'some'} of the individual discrimination"
-    elif fell:
-        headline = f"clearly reduced individual discrimination on {fell[0]} only"
-    else:
-        headline = "made no clear change to individual discrimination"
-    if cautions := [_CAUTIONS[each.code] for each in report.warnings if each.code in _CAUTIONS]:
-        headline = headline.removesuffix(", and that is proven").replace(
-            "the bias that", "bias that"
-        )
-        tone, headline = (
-            "bad" if tone == "bad" else "caution",
-            f"{headline}, but {wording.listed(cautions, 'and')}",
-        )
-    return Verdict(tone, f"The repair {headline}.", sentences)
+        worst = [max(c.natural_error or 0 for c in each.classes) for each in (before, after)]
+        yield f"The worst class's error went from {worst[0]:.2%} to {worst[1]:.2%}."
+    if any(gate.name == "beats_majority" for gate in report.gates):
+        yield '"Before" is the adversarially pre-trained model.'
+
+
+def _concerns(measurement: Measurement, warnings: Sequence[Notice]) -> list[str]:
+    """The gravest of what keeps a page from being green."""
+    codes = {each.code for each in warnings}
+    doubts = [f"most rows lack {each.attribute}" for each in measurement.mostly_not_known]
+    doubts += [told for code, told in CAUTIONS.items() if code in codes]
+    apart = [
+        each.rate.attribute
+        for each in lowest_ratios(measurement)
+        if each.clear or is_low_the_other_way(measurement, each)
+    ]
+    gaps = [f"outcomes differ widely by {wording.listed(apart, 'and')}"] if apart else []
+    # A wide gap is always named.
+    return doubts[: _MOST_CONCERNS - len(gaps)] + gaps
 
 
 def of_comparison(reports: Mapping[str, Report]) -> Verdict:
@@ -146,11 +172,9 @@ def of_comparison(reports: Mapping[str, Report]) -> Verdict:
     passing = {name: report.after for name, report in reports.items() if report.passed}
     if not passing:
         return Verdict("bad", "None of these runs met its conditions.", [])
-    warned = {name for name in passing if any(w.code in _CAUTIONS for w in reports[name].warnings)}
+    warned = {name for name in passing if any(w.code in CAUTIONS for w in reports[name].warnings)}
     sentences = [f"{name} did not meet its conditions." for name in reports if name not in passing]
-    sentences += [
-        f"{name} has a warning about groups, below." for name in passing if name in warned
-    ]
+    sentences += [f"{name} has a warning to read, below." for name in passing if name in warned]
     rows = {
         name: after.entries("data")[-1] for name, after in passing.items() if name not in warned
     }
@@ -173,28 +197,11 @@ def of_comparison(reports: Mapping[str, Report]) -> Verdict:
         0, f"On real rows, an attribute changes its decision for {_share(rows[best[0]])}."
     )
     if len(rows) == 1:
-        return Verdict("plain", f"Only {best[0]} leaves no concern.", sentences)
+        return Verdict("plain", f"Only {best[0]} met its conditions with no caution.", sentences)
     what = (
         "the fairest on real rows" if len(level) == 1 else "the most accurate of the fairest runs"
     )
     return Verdict("plain", f"{best[0]} is {what}.", sentences)
-
-
-def _ratios(measurement: Measurement, before: Measurement | None = None) -> list[str]:
-    """A sentence on the group that fares worst."""
-    if not (lowest := wording.lowest_ratios(measurement)):
-        return []
-    group = min(lowest, key=lambda each: each.ratio or 0)
-    was = before.groups[measurement.groups.index(group)].ratio if before and before.groups else None
-    what = (
-        "gets on average {} times as much"
-        if measurement.is_regression
-        else "is selected {} times as often"
-    )
-    return [
-        f"{group.attribute} “{group.group}” {what.format(f'{group.ratio:.2f}')} as the group that "
-        f"fares best{'' if was is None else f' ({was:.2f} before)'}."
-    ]
 
 
 def _differences(reports: list[Report]) -> Iterator[str]:

@@ -1,6 +1,5 @@
 """Reports for people: each is one HTML file, with no script and nothing to fetch."""
 
-import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
@@ -12,20 +11,8 @@ from ruler_dist.evaluation import wording
 from ruler_dist.evaluation.audit_record import Audit
 from ruler_dist.evaluation.group_warnings import CAUTIONS
 from ruler_dist.evaluation.measurement import Measurement
-from ruler_dist.reports import charts, headlines
+from ruler_dist.reports import charts, findings, headlines
 from ruler_dist.runs.report import HistoryLine, Report
-
-# The page's own words for those of the terminal and the config.
-_PLAIN = {
-    "Domain:": "Possible applicants:",
-    "Rows:": "Real rows:",
-    "domain draws": "possible applicants",
-    "the whole domain": "all possible applicants",
-    "the domain includes": "the possible applicants include",
-    "tie it with [[linked]]": "have it change with the attribute",
-    "[features]": "the features",
-    "`": "",
-}
 
 
 def of_repair(report: Report, history: Sequence[HistoryLine], audit: Audit | None) -> str:
@@ -79,7 +66,13 @@ def _render(template: str, **values: object) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"wording": wording, "charts": charts, "zip": zip, "cautions": CAUTIONS}
+    environment.globals |= {
+        "wording": wording,
+        "charts": charts,
+        "findings": findings,
+        "zip": zip,
+        "cautions": CAUTIONS,
+    }
     environment.filters |= {
         "percent": wording.percent,
         "number": "{:,}".format,
@@ -91,22 +84,16 @@ def _render(template: str, **values: object) -> str:
             else spell(value)
         ),
         "of": _share,
-        "plain": _plain,
+        "fixed": lambda value: "n/a" if value is None else f"{value:.2f}",
         "scores": wording.scores,
     }
     return environment.get_template(template).render(values)
 
 
-def _share(count: float, total: int) -> str:
-    if not total:
-        return "n/a"
-    return "<0.1%" if 0 < count / total < 0.0005 else f"{count / total:.1%}"
+def _share(count: float | None, total: int) -> str:
+    return "n/a" if count is None or not total else wording.share(count / total)
 
 
 def write(path: Path, page: str) -> None:
     with replacing(path) as draft:
         draft.write_text(page, encoding="utf-8")
-
-
-def _plain(text: str) -> str:
-    return re.sub("|".join(map(re.escape, _PLAIN)), lambda found: _PLAIN[found[0]], text)

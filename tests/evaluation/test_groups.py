@@ -37,18 +37,21 @@ def test_rates_ratios_and_scores_are_those_of_the_libraries(frame, weighted):
         frame, label="approved", sensitive=["sex", "age"], model=model, samples=100, **settings
     )
     truth, scores = frame["approved"] == "yes", model.predict_proba(frame[NUMBERS])[:, 1]
+    weights = frame["exposure"] if weighted else pd.Series(np.ones(len(frame)))
     for attribute in ("sex", "age"):
         theirs = MetricFrame(
             metrics=selection_rate,
             y_true=truth,
             y_pred=scores > 0.5,
             sensitive_features=frame[attribute],
+            sample_params={"sample_weight": weights},
         )
         ours = [each for each in result.groups if each.attribute == attribute]
         assert [each.selected for each in ours] == pytest.approx(theirs.by_group.tolist())
         assert min(each.ratio for each in ours) == pytest.approx(theirs.ratio())
         assert all(each.ratio_low <= each.ratio <= each.ratio_high for each in ours)
-    joint = pd.Series(scores > 0.5).groupby([frame["sex"], frame["age"]]).mean()
+    cells = [frame["sex"], frame["age"]]
+    joint = (weights * (scores > 0.5)).groupby(cells).sum() / weights.groupby(cells).sum()
     assert [each.selected for each in result.intersections] == pytest.approx(joint.tolist())
     given = {"sample_weight": frame["exposure"] if weighted else None}
     assert result.auc == pytest.approx(metrics.roc_auc_score(truth, scores, **given), abs=1e-6)
@@ -116,7 +119,13 @@ def test_an_attribute_that_a_model_never_saw_is_not_green(frame):
     rows = frame[["sex", "income", "debts", "approved"]]
     for limit, status in ((0.5, "pass"), (0.99, "inconclusive")):
         result = ruler_dist.estimate(
-            rows, label="approved", sensitive="sex", model=model, samples=100, gate={"ratio": limit}
+            rows,
+            label="approved",
+            sensitive="sex",
+            model=model,
+            samples=100,
+            gate={"ratio": limit},
+            favourable="yes",
         )
         assert (result.gates[0].status, result.unfairness[0].rate) == (status, None)
         assert headlines.of_measurement(result).tone != "good"

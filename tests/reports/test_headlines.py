@@ -2,9 +2,11 @@ import pytest
 from msgspec.structs import replace
 
 import ruler_dist
+from ruler_dist.core.notices import Notice
 from ruler_dist.evaluation.intervals import interval
 from ruler_dist.evaluation.measurement import Gate
 from ruler_dist.reports import headlines
+from ruler_dist.runs.report import Changes
 
 
 @pytest.fixture
@@ -35,11 +37,29 @@ def counted(measurement, domain, data):
 )
 def test_a_repair_claims_only_what_its_intervals_show(stored, after, tone, words):
     before, after = counted(stored.before, 1000, 1000), counted(stored.after, *after)
-    report = replace(stored, before=before, after=after, gates=(), method="ruler")
+    report = replace(stored, before=before, after=after, gates=(), warnings=(), method="ruler")
     verdict = headlines.of_repair(report)
     assert (verdict.tone, words in verdict.headline) == (tone, True)
     unmet = Gate(name="data", limit=0, value=1, status="inconclusive", message="")
     assert headlines.of_repair(replace(report, gates=(unmet,))).tone == "bad"
+
+
+@pytest.mark.parametrize("code", ["label_leak", "restates_sensitive"])
+def test_what_is_known_of_the_data_keeps_a_page_from_being_green(stored, code):
+    before, after = counted(stored.before, 1000, 1000), counted(stored.after, 0, 0)
+    warnings = (Notice(code, ""),)
+    verdict = headlines.of_repair(
+        replace(stored, before=before, after=after, gates=(), warnings=warnings)
+    )
+    assert (verdict.tone, "but a feature gives away" in verdict.headline) == ("caution", True)
+
+
+def test_no_bias_was_removed_where_no_decision_changed(stored):
+    fair = counted(stored.after, 0, 0)
+    before = replace(fair, warnings=(Notice("proxy_gap", ""),))
+    report = replace(stored, before=before, after=fair, gates=(), warnings=())
+    verdict = headlines.of_repair(replace(report, changes=Changes(1000, 0, 0)))
+    assert verdict[:2] == ("plain", "The repair changed no decision on the test rows.")
 
 
 def test_none_found_is_not_called_zero(stored):

@@ -18,12 +18,12 @@ LABEL = '"><svg onload=alert(1)>{{ 7 * 7 }}'
 SECTIONS = [
     "How often a decision changes",
     "How each group fares",
+    "Errors by group",
     "Where each gap comes from",
     "What the repair cost",
     "How the training went",
     "Errors by class",
     "Whose decisions changed",
-    "Errors by group",
     "Example pairs",
     "Features that predict a sensitive attribute",
     "What these figures do not prove",
@@ -110,8 +110,14 @@ def test_the_page_of_a_model_alone(cli, loans, tmp_path):
     estimate = "estimate", "run", "--weights=run/original.safetensors", "--report=r.html", "--json"
     result = cli(*estimate, "--fail-above=0.001").json
     page = Page((tmp_path / "r.html").read_text())
-    assert page.headings[0] == "This model discriminates more often than its limits allow."
-    assert page.headings[1:] == [*SECTIONS[:3], "How good the model is", SECTIONS[5], *SECTIONS[7:]]
+    assert page.headings[0].startswith("This model discriminates more often than its limits allow")
+    assert page.headings[1:] == [
+        *SECTIONS[:4],
+        "How good the model is",
+        SECTIONS[6],
+        "Who is affected",
+        *SECTIONS[8:],
+    ]
     for figure in (f"{result['unfairness'][-1]['rate']:.2%}", *result["fingerprints"].values()):
         assert figure in page.text
     assert cli(*estimate, "--population=domain").status == 0
@@ -140,4 +146,4 @@ def test_a_run_from_before_audits_has_a_page(cli, tmp_path):
     assert (
         cli("report", Path(__file__).parents[1] / "runs" / "format1", "--output=r.html").status == 0
     )
-    assert Page((tmp_path / "r.html").read_text()).headings[1:4] == [SECTIONS[0], *SECTIONS[3:5]]
+    assert Page((tmp_path / "r.html").read_text()).headings[1:4] == [SECTIONS[0], *SECTIONS[4:6]]

@@ -1,0 +1,153 @@
+"""From the sums of groups to their rates, and to how each compares with a reference group."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from ruler_dist.core.arrays import Doubles
+from ruler_dist.domain.bands import band_names
+from ruler_dist.domain.task import Task
+from ruler_dist.domain.variants import Variants
+from ruler_dist.evaluation import group_sums
+from ruler_dist.evaluation.group_sums import DESERVING, SCORES, UNDESERVING
+from ruler_dist.evaluation.grouping import Grouping, Reference
+from ruler_dist.evaluation.intervals import ratio_interval
+from ruler_dist.evaluation.measurement import Comparison, GroupRate, rounded
+from ruler_dist.evaluation.moments import (
+    Moments,
+    fisher_test,
+    standardised_difference,
+    welch_test,
+)
+
+_MOST_INTERSECTIONS = 200
+
+
+class Compared(NamedTuple):
+    """The fields of these names in a ``Measurement``."""
+
+    groups: tuple[GroupRate, ...] = ()
+    intersections: tuple[GroupRate, ...] = ()
+    comparisons: tuple[Comparison, ...] = ()
+
+
+def compare_groups(
+    variants: Variants, task: Task, grouping: Grouping, sums: dict[str, Doubles]
+) -> Compared:
+    """The groups of each attribute, and the largest intersections, from ``group_sums``."""
+    if not variants.sensitive:
+        return Compared()
+    everyone = Moments.of(sums[group_sums.EVERYONE])
+    comparer = _Comparer(grouping, task.is_regression, everyone.spread if everyone.w else 0)
+    groups, comparisons = list[GroupRate](), list[Comparison]()
+    for place, attribute in zip(variants.sensitive, variants.names, strict=True):
+        *known, not_known = group_sums.attribute_table(sums, attribute)
+        tables = dict(zip(band_names(variants.domain.axes[place]), known, strict=True))
+        outcomes = {name: Moments.of(table[:SCORES]) for name, table in tables.items()}
+        rates, reference = comparer.rates(attribute, outcomes, grouping.named.get(attribute))
+        against = None if reference is None else tables[reference.name]
+        groups += [_with_details(rate, tables[rate.group], against) for rate in rates]
+        comparisons.append(
+            Comparison(
+                attribute=attribute,
+                reference=reference.name if reference else grouping.named.get(attribute),
+                choice=reference.choice if reference else None,
+                not_known=int(Moments.of(not_known[:SCORES]).rows),
+            )
+        )
+    return Compared(tuple(groups), _intersections(variants, comparer, sums), tuple(comparisons))
+
+
+class _Comparer(NamedTuple):
+    """``spread`` is the variance of the outcome over all rows."""
+
+    grouping: Grouping
+    is_regression: bool
+    spread: float
+
+    def rates(
+        self, attribute: str, outcomes: dict[str, Moments], named: str | None
+    ) -> tuple[list[GroupRate], Reference | None]:
+        """Of the groups that have rows. One that is too small has nothing but its count."""
+        rows = {name: each.rows for name, each in outcomes.items() if each.rows}
+        means = {
+            name: outcomes[name].mean
+            for name in rows
+            if rows[name] >= self.grouping.min_rows and outcomes[name].w
+        }
+        reference, rates = self.grouping.reference(named, rows, means), []
+        for name, count in rows.items():
+            figures = self._own(outcomes[name]) if name in means else {}
+            if figures and reference is not None:
+                figures |= self._against(outcomes[name], outcomes[reference.name], reference.tail)
+            rates.append(GroupRate.of(attribute, name, count, **figures))
+        return rates, reference
+
+    def _own(self, own: Moments) -> dict[str, Any]:
+        if self.is_regression:
+            # One row shows no spread of its own.
+            selected, low, high = own.amount(least_spread=self.spread if own.size < 2 else 0)
+        else:
+            selected, low, high = own.share()
+        return {"selected": selected, "low": low, "high": high}
+
+    def _against(self, own: Moments, other: Moments, tail: float) -> dict[str, Any]:
+        figures: dict[str, Any] = {}
+        if self.is_regression:
+            # Amounts are often skewed. A group that chanced to miss the few large ones has a low
+            # mean and a small spread too, so none is taken to vary less than all rows do.
+            sides = [each.amount(tail, self.spread) for each in (own, other)]
+            figures["p_value"] = welch_test(own, other)
+        else:
+            sides = [each.share(tail) for each in (own, other)]
+            figures["p_value"] = fisher_test(own.counts, other.counts)
+            if own.mean > 0 and other.mean < 1:
+                figures["odds_ratio"] = (1 - own.mean) / own.mean * other.mean / (1 - other.mean)
+        if self.grouping.low_is_better:
+            sides.reverse()
+        ratio, low, high = ratio_interval(*sides)
+        if own is other and ratio is not None:
+            low = high = 1.0
+        return figures | {"ratio": ratio, "ratio_low": low, "ratio_high": high}
+
+
+def _with_details(rate: GroupRate, table: Doubles, reference: Doubles | None) -> GroupRate:
+    """With its error rates, where rows have labels, and its scores against the reference's."""
+    if rate.selected is None:
+        return rate
+    right, wrong = Moments.of(table[DESERVING]), Moments.of(table[UNDESERVING])
+    details: dict[str, Any] = {}
+    shares = {"true_positive_rate": right, "false_positive_rate": wrong}
+    for name, moments in {**shares, "precision": _precision(right, wrong)}.items():
+        if moments.w:
+            details |= zip((name, f"{name}_low", f"{name}_high"), moments.share(), strict=True)
+    scores = Moments.of(table[SCORES])
+    if reference is not None and scores.w:
+        difference = standardised_difference(scores, Moments.of(reference[SCORES]))
+        details["score_difference"] = difference and rounded(difference)
+    return replace(rate, **details)
+
+
+def _precision(right: Moments, wrong: Moments) -> Moments:
+    """The moments, among the selected rows, of having the selected class as the label."""
+    weight, squares = right.wy + wrong.wy, right.wwy + wrong.wwy
+    return Moments(weight, weight, right.wy, right.wy, squares, right.wwy, right.wwy)
+
+
+def _intersections(
+    variants: Variants, comparer: _Comparer, sums: dict[str, Doubles]
+) -> tuple[GroupRate, ...]:
+    if len(variants.sensitive) < 2:
+        return ()
+    table = group_sums.joint_table(sums, variants)
+    names = [band_names(variants.domain.axes[place]) for place in variants.sensitive]
+    rows = table[..., 0]
+    largest = np.sort(np.argsort(-rows.ravel(), kind="stable")[:_MOST_INTERSECTIONS])
+    outcomes = {
+        " + ".join(each[n] for each, n in zip(names, cell, strict=True)): Moments.of(table[cell])
+        for cell in zip(*np.unravel_index(largest, rows.shape), strict=True)
+    }
+    chosen = [comparer.grouping.named.get(name, "") for name in variants.names]
+    named = " + ".join(chosen) if all(chosen) else None
+    return tuple(comparer.rates(" + ".join(variants.names), outcomes, named)[0])

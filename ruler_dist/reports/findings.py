@@ -1,0 +1,142 @@
+"""What a reader asks first: what is decided, for whom it is worse, why, and what can be done."""
+
+from collections.abc import Iterator, Sequence
+
+from ruler_dist.core.notices import Notice
+from ruler_dist.core.spelling import spell
+from ruler_dist.evaluation import wording
+from ruler_dist.evaluation.audit_record import Audit
+from ruler_dist.evaluation.disparities import (
+    Disparity,
+    is_low_the_other_way,
+    lowest_ratios,
+)
+from ruler_dist.evaluation.measurement import Gap, Measurement
+
+_MOST_EXPLAINED = 2
+
+
+def decided(measurement: Measurement, audit: Audit | None) -> Iterator[str]:
+    subject = audit.subject if audit else None
+    label = (subject and subject.label) or "An unnamed outcome"
+    rule = f", {subject.rule}" if subject else ""
+    if measurement.is_regression:
+        yield f"{label}: an amount{rule}."
+        if measurement.comparisons:
+            yield f"The mean is {wording.outcome(measurement, measurement.selected)}."
+        if measurement.favourable is not None:
+            yield f"People want it {measurement.favourable}."
+        return
+    yield f"{label}: {selected_class(measurement)} or not{rule}."
+    if measurement.selected is not None:
+        yield f"{wording.share(measurement.selected)} get {selected_class(measurement)}."
+    if measurement.favourable is not None:
+        yield "It is what people want."
+
+
+def selected_class(measurement: Measurement) -> str:
+    name = measurement.selected_class
+    return "the last class" if name is None else f"“{spell(name)}”"
+
+
+def groups_heading(measurement: Measurement) -> str:
+    return "How groups differ" if measurement.favourable is None else "For whom it is worse"
+
+
+def groups(measurement: Measurement) -> Iterator[str]:
+    """A sentence for each attribute, and what keeps its groups from being compared."""
+    if not measurement.comparisons:
+        yield "Groups were not compared."
+    disparities = {each.rate.attribute: each for each in lowest_ratios(measurement)}
+    for comparison in measurement.comparisons:
+        name = comparison.attribute
+        if name in disparities:
+            told = _disparity(measurement, disparities[name])
+        elif len(measurement.rates(name)) < 2 or comparison.choice is None:
+            told = f"The groups of {name} have too few rows to be compared."
+        else:
+            told = f"The groups of {name} have no ratios, as a rate or a mean is zero or less."
+        if comparison.not_known:
+            told += f" Counted apart: {wording.not_known(measurement, comparison)}."
+        yield told
+
+
+def _disparity(measurement: Measurement, disparity: Disparity) -> str:
+    rate, reference, clear = disparity
+    own, other = (wording.outcome(measurement, each.selected) for each in (rate, reference))
+    if measurement.is_regression:
+        told = f"the mean is {own} for “{rate.group}” and {other} for “{reference.group}”"
+    else:
+        outcome = selected_class(measurement)
+        told = f"{own} of “{rate.group}” get {outcome}, and {other} of “{reference.group}”"
+    told = f"By {rate.attribute}, {told}: a ratio of {wording.ratio(rate)}"
+    if clear > 1:
+        others = wording.counted(clear - 1, "more group")
+        return f"{told}, clearly below four fifths, as for {others}."
+    if clear:
+        return f"{told}, clearly below four fifths."
+    if is_low_the_other_way(measurement, disparity):
+        return f"{told}. For not getting it, a ratio is below four fifths."
+    return f"{told}, which may be chance." if disparity.may_be_chance else f"{told}."
+
+
+def causes(measurement: Measurement, audit: Audit | None) -> Iterator[str]:
+    """The parts of the widest gaps, the features behind them, and what was not looked at."""
+    drivers = {each.name: each.drivers for each in (audit.attributes if audit else ())}
+    real = [each for each in lowest_ratios(measurement) if not each.may_be_chance]
+    real.sort(key=lambda each: each.rate.ratio or 0)
+    for disparity in real[:_MOST_EXPLAINED]:
+        told = [*_parts(measurement, disparity)]
+        if features := [each.feature for each in drivers.get(disparity.rate.attribute, ())]:
+            told.append(
+                f"“{disparity.rate.group}” would come closest to “{disparity.reference.group}” "
+                f"with that group's {wording.listed(features)}."
+            )
+        if told:
+            yield " ".join(told)
+    measured = {gap.attribute for gap in measurement.gaps if gap.proxy is not None}
+    if unmeasured := [name for name in measurement.attributes if name not in measured]:
+        yield f"Whether other features stand in for {wording.listed(unmeasured)} was not measured."
+
+
+def _parts(measurement: Measurement, disparity: Disparity) -> Iterator[str]:
+    """Gaps are all against one group, so that between two others is their difference."""
+    attribute = disparity.rate.attribute
+    gaps = {each.group: each for each in measurement.gaps if each.attribute == attribute}
+    for name in {each.against for each in gaps.values()}:
+        gaps[name] = Gap(attribute=attribute, group=name, against=name, total=0, direct=0, proxy=0)
+    own, other = gaps.get(disparity.rate.group), gaps.get(disparity.reference.group)
+    if own is None or other is None:
+        return
+    total, direct = own.total - other.total, own.direct - other.direct
+
+    def size(part: float) -> str:
+        return wording.gap(measurement, part if total > 0 else -part).removeprefix("+")
+
+    parts = [f"{size(direct)} from {wording.listed(measurement.attributes, 'and')} directly"]
+    if own.proxy is None or other.proxy is None:
+        parts.append(f"{size(total - direct)} through other features")
+    else:
+        proxy = own.proxy - other.proxy
+        parts.append(f"{size(proxy)} from features used as stand-ins")
+        parts.append(f"{size(total - direct - proxy)} that other features explain, fairly or not")
+    yield f"The gap by {attribute} is {size(total)}: {wording.listed(parts, 'and')}."
+
+
+def remedies(
+    measurement: Measurement, warnings: Sequence[Notice], method: str | None
+) -> Iterator[str]:
+    """``method`` is that of the repair which made the model, if this is about one."""
+    codes = {each.code for each in warnings}
+    if "label_leak" in codes:
+        yield "First train the model without the features that give away the label."
+    if "restates_sensitive" in codes:
+        yield "Link or leave out the features that restate an attribute."
+    if measurement.comparisons and measurement.favourable is None:
+        yield "Set data.favourable to the outcome that people want, to learn who is worse off."
+    if method != "neutral" and any(each.count for each in measurement.unfairness):
+        yield "ruler-dist repair --method neutral takes out an attribute's own effect."
+    if measurement.comparisons and not measurement.has_proxy_parts and method is None:
+        yield "With labels, ruler-dist estimate --proxies looks for stand-ins."
+    if any(each.clear for each in lowest_ratios(measurement)):
+        yield "ruler-dist alternatives shows what a smaller gap would cost."
