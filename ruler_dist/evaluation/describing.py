@@ -225,6 +225,6 @@ def _is_no_better_than_a_guess(evaluation: EvaluationSpec, tally: Counts) -> boo
     if evaluation.task.threshold != 0.5 and (tally.sketch.auc or 0) > _LEAST_AUC:
         return False
     sizes = tally.labelled[tally.labelled > 0]
-    recalls = tally.correct[tally.labelled > 0] / sizes
-    error = math.sqrt(np.sum(recalls * (1 - recalls) / sizes)) / len(sizes)
-    return len(sizes) > 1 and tally.balanced_accuracy - 2 * error <= 1 / len(sizes)
+    chance = 1 / len(sizes)
+    error = chance * math.sqrt(np.sum(chance * (1 - chance) / sizes))
+    return len(sizes) > 1 and tally.balanced_accuracy <= chance + 2 * error
