@@ -1,0 +1,99 @@
+"""What is asked of a readable model, in terms of the matrix that its last step is given."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+
+from ruler_dist.backends.trees.forest import Replacement
+from ruler_dist.core.arrays import Doubles, Ints, Mask
+from ruler_dist.networks.mlp import State
+
+#: The one setting that changes nothing.
+UNCHANGED: Replacement = (np.empty(0, np.int64), np.empty((1, 0)))
+
+
+class UnreadableError(Exception):
+    """A model cannot be read or rewritten exactly, so it is only called. The text says why."""
+
+
+class Scale(NamedTuple):
+    """What a margin times ``factor`` is: an amount, its logarithm or a logit."""
+
+    name: Literal["amount", "log", "logit"]
+    factor: float = 1.0
+
+
+class Varied(NamedTuple):
+    """A feature that is averaged over, as the model's ``columns`` hold it.
+
+    Attributes:
+        settings: Its cells in each setting: (settings, columns).
+        values: For a linked feature, its cells for each value that it may take.
+        moves: Which of those values are the link's. A row with any other keeps it.
+    """
+
+    columns: Ints
+    settings: Doubles
+    values: Doubles | None = None
+    moves: Mask | None = None
+
+
+class Terms(ABC):
+    """A sum of trees, or of coefficients times columns. Its value is the *margin*."""
+
+    scale: Scale
+
+    @abstractmethod
+    def state(self) -> State:
+        """What a run saves of them."""
+
+    @abstractmethod
+    def loaded(self, state: State) -> Self:
+        """The same model's terms, as a ``state`` has them."""
+
+    @abstractmethod
+    def put_into(self, estimator: Any) -> None:
+        """Make a copy of the library's object compute with these terms."""
+
+    @abstractmethod
+    def matrix(self, inputs: Any) -> Doubles:
+        """The numbers that the library makes of a frame or a matrix. NaN is a missing one."""
+
+    @abstractmethod
+    def slack(self, matrix: Doubles) -> float:
+        """The most by which rounding can make the library's own margins differ."""
+
+    @abstractmethod
+    def margins(
+        self, matrix: Doubles, replacements: Sequence[Replacement], *, only_ends: bool = False
+    ) -> list[Doubles]:
+        """For each replacement, shape (settings, rows, outputs).
+
+        With ``only_ends``, the least and the greatest margin stand in place of the settings.
+        """
+
+    def own_margins(self, matrix: Doubles) -> Doubles:
+        """Shape (rows, outputs)."""
+        return np.asarray(self.margins(matrix, [UNCHANGED])[0][0])
+
+    @abstractmethod
+    def reads(self, columns: Ints) -> bool:
+        """Whether any split or coefficient reads one of the columns."""
+
+    @abstractmethod
+    def tells_apart(self, columns: Ints, values: Doubles) -> bool:
+        """False only if the margin is the same for all these cells: (values, columns)."""
+
+    @abstractmethod
+    def averaged(self, features: Sequence[Varied], weights: Doubles) -> Self:
+        """The terms of the mean margin, over settings that have these weights."""
+
+    @abstractmethod
+    def fitted_to(self, matrix: Doubles, targets: Doubles, weights: Doubles) -> Self:
+        """New terms of this kind, whose margins are near the ``targets``: (rows, outputs)."""
+
+    @abstractmethod
+    def plus(self, other: Self | None, factor: float = 1, constant: float = 0) -> Self:
+        """With the ``other`` terms times a factor, and a constant, added to the margin."""

@@ -1,0 +1,1 @@
+"""LightGBM and XGBoost: reading their files, averaging their trees, and writing them again."""
