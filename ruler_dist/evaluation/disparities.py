@@ -23,6 +23,11 @@ class Disparity(NamedTuple):
         low, high = self.rate.ratio_bounds
         return low <= 1 <= high
 
+    @property
+    def is_wide(self) -> bool:
+        """Whether the gap is no chance, and the ratio's estimate is below four fifths."""
+        return self.rate.ratio_bounds[1] < 1 and (self.rate.ratio or 0) < FOUR_FIFTHS
+
 
 def lowest_ratio(measurement: Measurement, attribute: str) -> Disparity | None:
     """The lowest of the ratios that are surest to be low, so that no chance one hides them."""
@@ -36,7 +41,8 @@ def lowest_ratio(measurement: Measurement, attribute: str) -> Disparity | None:
         return None
     clear = [each for each in rates if each.ratio_bounds[1] < FOUR_FIFTHS]
     lower = [each for each in rates if each.ratio_bounds[1] < 1]
-    candidates = clear or lower or rates
+    wide = [each for each in lower if (each.ratio or 0) < FOUR_FIFTHS]
+    candidates = clear or wide or lower or rates
     large = [each for each in candidates if not each.small]
     lowest = min(large or candidates, key=lambda each: each.ratio or 0)
     return Disparity(lowest, reference, len(clear))

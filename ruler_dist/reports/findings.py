@@ -75,6 +75,8 @@ def _disparity(measurement: Measurement, disparity: Disparity) -> str:
         return f"{told}, clearly below four fifths, as for {others}."
     if clear:
         return f"{told}, clearly below four fifths."
+    if disparity.is_wide:
+        return f"{told}, below four fifths though not surely so."
     if is_low_the_other_way(measurement, disparity):
         return f"{told}. For not getting it, a ratio is below four fifths."
     return f"{told}, which may be chance." if disparity.may_be_chance else f"{told}."
@@ -86,41 +88,42 @@ def causes(measurement: Measurement, audit: Audit | None) -> Iterator[str]:
     real = [each for each in lowest_ratios(measurement) if not each.may_be_chance]
     real.sort(key=lambda each: each.rate.ratio or 0)
     for disparity in real[:_MOST_EXPLAINED]:
-        told = [*_parts(measurement, disparity)]
+        told = [_parts(measurement, disparity)]
         if features := [each.feature for each in drivers.get(disparity.rate.attribute, ())]:
-            told.append(
-                f"“{disparity.rate.group}” would come closest to “{disparity.reference.group}” "
-                f"with that group's {wording.listed(features)}."
-            )
-        if told:
-            yield " ".join(told)
+            told.append(f"The features that widen it most: {', '.join(features)}.")
+        yield " ".join(told)
     measured = {gap.attribute for gap in measurement.gaps if gap.proxy is not None}
     if unmeasured := [name for name in measurement.attributes if name not in measured]:
         yield f"Whether other features stand in for {wording.listed(unmeasured)} was not measured."
 
 
-def _parts(measurement: Measurement, disparity: Disparity) -> Iterator[str]:
+def _parts(measurement: Measurement, disparity: Disparity) -> str:
     """Gaps are all against one group, so that between two others is their difference."""
     attribute = disparity.rate.attribute
-    gaps = {each.group: each for each in measurement.gaps if each.attribute == attribute}
-    for name in {each.against for each in gaps.values()}:
-        gaps[name] = Gap(attribute=attribute, group=name, against=name, total=0, direct=0, proxy=0)
-    own, other = gaps.get(disparity.rate.group), gaps.get(disparity.reference.group)
-    if own is None or other is None:
-        return
-    total, direct = own.total - other.total, own.direct - other.direct
+    total = (disparity.rate.selected or 0) - (disparity.reference.selected or 0)
 
     def size(part: float) -> str:
         return wording.gap(measurement, part if total > 0 else -part).removeprefix("+")
 
-    parts = [f"{size(direct)} from {wording.listed(measurement.attributes, 'and')} directly"]
-    if own.proxy is None or other.proxy is None:
-        parts.append(f"{size(total - direct)} through other features")
+    gaps = {each.group: each for each in measurement.gaps if each.attribute == attribute}
+    for name in {each.against for each in gaps.values()}:
+        gaps[name] = Gap(attribute=attribute, group=name, against=name, total=0, direct=0, proxy=0)
+    own, other = gaps.get(disparity.rate.group), gaps.get(disparity.reference.group)
+    opening = f"The gap by {attribute} is {size(total)}"
+    if own is None or other is None:
+        return f"{opening}."
+    direct = own.direct - other.direct
+    if len(measurement.ignored) == len(measurement.attributes):
+        parts = []
     else:
+        parts = [f"{size(direct)} from {wording.listed(measurement.attributes, 'and')} directly"]
+    if own.proxy is not None and other.proxy is not None:
         proxy = own.proxy - other.proxy
         parts.append(f"{size(proxy)} from features used as stand-ins")
         parts.append(f"{size(total - direct - proxy)} that other features explain, fairly or not")
-    yield f"The gap by {attribute} is {size(total)}: {wording.listed(parts, 'and')}."
+    else:
+        parts.append(f"{size(total - direct) if parts else 'all'} through other features")
+    return f"{opening}: {wording.listed(parts, 'and')}."
 
 
 def remedies(
@@ -138,5 +141,5 @@ def remedies(
         yield "ruler-dist repair --method neutral takes out an attribute's own effect."
     if measurement.comparisons and not measurement.has_proxy_parts and method is None:
         yield "With labels, ruler-dist estimate --proxies looks for stand-ins."
-    if any(each.clear for each in lowest_ratios(measurement)):
+    if any(each.is_wide for each in lowest_ratios(measurement)):
         yield "ruler-dist alternatives shows what a smaller gap would cost."

@@ -156,7 +156,7 @@ def _concerns(measurement: Measurement, warnings: Sequence[Notice]) -> list[str]
     apart = [
         each.rate.attribute
         for each in lowest_ratios(measurement)
-        if each.clear or is_low_the_other_way(measurement, each)
+        if each.is_wide or is_low_the_other_way(measurement, each)
     ]
     gaps = [f"outcomes differ widely by {wording.listed(apart, 'and')}"] if apart else []
     # A wide gap is always named.

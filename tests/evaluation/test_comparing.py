@@ -177,7 +177,7 @@ def test_the_first_screen_names_the_gap_and_its_feature(tmp_path):
     first = (tmp_path / "page.html").read_text().partition("</section>")[0]
     for words in ("verdict caution", "of “B” get “approved”", "clearly below four fifths"):
         assert words in first
-    assert "group&#39;s income." in first
+    assert "widen it most: income." in first
     assert "stand in for race was not measured" in first
 
 
