@@ -35,7 +35,7 @@ def print_measurement(measurement: Measurement) -> None:
         table.add_row(name, cell)
     console = _console()
     console.print(table)
-    for line in wording.proof(measurement):
+    for line in (*wording.proof(measurement), *wording.links(measurement)):
         console.print(line, soft_wrap=True)
     _print_warnings(console, measurement.warnings)
     _print_gates(console, measurement.gates)
@@ -77,7 +77,7 @@ def print_report(report: Report, folder: str) -> None:
             "attribute had mattered.",
             soft_wrap=True,
         )
-    for line in (*wording.proof(report.after), *report.remarks):
+    for line in (*wording.proof(report.after), *wording.links(report.after), *report.remarks):
         console.print(line, soft_wrap=True)
     if report.workers:
         busy = ", ".join(f"{each.role} {each.busy_seconds:.1f} s" for each in report.time)

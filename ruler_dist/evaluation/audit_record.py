@@ -49,7 +49,7 @@ class Proxy(Struct, frozen=True):
 
 
 class Driver(Struct, frozen=True):
-    """The ``share`` of a group's gap that closes if it has the reference's values of a feature."""
+    """The ``share`` of a group's gap that goes with a feature, if it and the reference swap it."""
 
     feature: str
     share: float

@@ -63,6 +63,7 @@ def describe(
             *_entries(evaluation.variants, "domain", domain, proven, is_whole=evaluation.exact),
             *_entries(evaluation.variants, "data", data, proven, is_whole=False),
         ),
+        linked={link.feature: link.attribute for link in evaluation.variants.linked},
         favourable=evaluation.grouping.favourable,
         selected_class=evaluation.classes[evaluation.focus] if evaluation.classes else None,
         selection_rate=selection_rate,

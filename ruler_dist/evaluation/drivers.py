@@ -1,4 +1,4 @@
-"""Through which features a gap comes: what changes if a group has the reference's values of one."""
+"""Through which features a gap comes: what changes if two groups swap their values of one."""
 
 import math
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from ruler_dist.evaluation.groups import groups_of
 from ruler_dist.evaluation.measurement import Measurement
 from ruler_dist.networks.mlp import State
 
-_ROWS, _MOST_TRIED, _SHOWN = 2048, 24, 3
+_ROWS, _MOST_TRIED, _SHOWN = 1024, 24, 3
 # A feature is named if it closes this share of the gap, by so many standard errors.
 _LEAST_SHARE, _SURE = 0.1, 2.5
 
@@ -45,19 +45,20 @@ class DriverSearch:
         replica.load(self.state)
 
         def outcomes(rows: Floats) -> Doubles:
-            return replica.task.outcomes(replica.predict(rows), self.focus)
+            return replica.task.outcomes(replica.predict(variants.consistent(rows)), self.focus)
 
         gap = (disparity.reference.selected or 0) - (disparity.rate.selected or 0)
         inputs = [n for n, axis in enumerate(axes) if axis.feature.input is not False]
         tried = [place for place in inputs if place not in variants.sensitive]
         tried.sort(key=lambda place: -_distance(own[:, place], theirs[:, place]))
-        start, found = outcomes(own), []
+        both, found = np.concatenate([own, theirs]), []
+        start = outcomes(both)
         for place in tried[:_MOST_TRIED]:
-            if place in variants.varying:  # A linked feature counts as the attribute itself.
-                continue
-            swapped = own.copy()
-            swapped[:, place] = theirs[:, place]
-            closed = (outcomes(swapped) - start) / gap
+            swapped = both.copy()
+            swapped[:, place] = np.roll(both[:, place], _ROWS)
+            # A feature may matter only beside the others' values, so both sides' changes count.
+            gained, lost = (outcomes(swapped) - start).reshape(2, -1)
+            closed = (gained - lost) / (2 * gap)
             error = closed.std() / math.sqrt(min(_ROWS, *map(len, sides)))
             if closed.mean() > max(_LEAST_SHARE, _SURE * error):
                 found.append(Driver(axes[place].name, round(float(closed.mean()), 3)))

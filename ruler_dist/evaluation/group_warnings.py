@@ -17,6 +17,7 @@ CAUTIONS = {
     "proxy_untold": "its use of proxies could not be told",
     "ratio_fell": "groups have moved further apart",
     "selection_moved": "the overall outcome has moved",
+    "gate_skipped": "a limit was not checked",
 }
 _PROXY_PART, _MOVED, _RATIO_FALL = 0.03, 0.02, 0.02
 # Many groups are tested at once, so a fall must be surer than the usual 95%.

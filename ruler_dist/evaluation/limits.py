@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from ruler_dist.config.schema import Limits
 from ruler_dist.core.notices import Notice
+from ruler_dist.domain.rows import Flaw
 from ruler_dist.evaluation import wording
 from ruler_dist.evaluation.intervals import size_to_pass
 from ruler_dist.evaluation.measurement import (
@@ -39,8 +40,12 @@ def limit_gates(measurement: Measurement, limits: Limits) -> Iterator[Gate]:
                 message=f"On {'all ' if entry.exact else ''}{noun}, {reason}",
                 needed=needed,
             )
-            rests_on_rows = population == "data" and status == "pass" and not entry.proven
-            yield _if_known(gate, measurement) if rests_on_rows else gate
+            if status != "pass" or entry.proven:
+                yield gate
+            elif population == "data":
+                yield _if_known(gate, measurement)
+            else:
+                yield _if_as_declared(gate, measurement, "out_of_range")
     if limits.ratio is not None and measurement.comparisons:
         yield _if_known(_ratio_gate(measurement, limits.ratio), measurement)
     if limits.proxy is not None and measurement.comparisons:
@@ -59,10 +64,22 @@ def _if_known(gate: Gate, measurement: Measurement) -> Gate:
     """A gate says nothing of an attribute that most rows lack. Another may still fail it."""
     lacking = measurement.mostly_not_known
     if not lacking or (gate.status == "fail" and len(lacking) < len(measurement.comparisons)):
-        return gate
+        return _if_as_declared(gate, measurement, "unseen_category")
     message = (
         f"gate.{gate.name} cannot be judged: {wording.not_known(measurement, lacking[0])}. "
         "Check that the rows spell it as the config does."
+    )
+    return replace(gate, status="inconclusive", message=message)
+
+
+def _if_as_declared(gate: Gate, measurement: Measurement, flaw: Flaw) -> Gate:
+    """A pass is not about these people if most have a value that the config does not allow."""
+    flawed = [each for each in measurement.mostly_undeclared if each.kind == flaw]
+    if gate.status != "pass" or not flawed:
+        return gate
+    message = (
+        f"gate.{gate.name} cannot be judged: in {flawed[0].rows:,} rows, which is most, "
+        f"{flawed[0].column!r} has a value that the config does not declare."
     )
     return replace(gate, status="inconclusive", message=message)
 
@@ -158,9 +175,8 @@ def _judge(entry: Unfairness, limit: float, collapsed: bool) -> tuple[Status, st
     if entry.proven:
         return "pass", "no decision can change with a sensitive attribute: that is proven.", None
     if entry.high <= limit:
-        grid = " Values between the steps of a sensitive attribute were not tried."
-        reason = f"unfairness is at most {high}, within the limit of {most}."
-        return "pass", reason + grid * entry.lower_bound, None
+        tried = " over the sensitive values that were tried" if entry.lower_bound else ""
+        return "pass", f"unfairness{tried} is at most {high}, within the limit of {most}.", None
     if entry.low > limit:
         return "fail", f"unfairness is {rate}, above the limit of {most}.", None
     reason = f"unfairness is {rate} and may be up to {high}, against a limit of {most}."

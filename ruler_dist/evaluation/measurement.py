@@ -179,6 +179,7 @@ class Measurement(Struct, frozen=True, kw_only=True):
     classes: tuple[ClassErrors, ...] = ()
     prediction_counts: dict[str, int]
     unfairness: tuple[Unfairness, ...]
+    linked: dict[str, str] = {}
     favourable: Value | None = None
     selected_class: Value | None = None
     selection_rate: float | None = None
@@ -230,6 +231,13 @@ class Measurement(Struct, frozen=True, kw_only=True):
         return [
             each for each in self.comparisons if 2 * each.not_known > self.entries("data")[0].total
         ]
+
+    @property
+    def mostly_undeclared(self) -> list[FlawCount]:
+        """Of the features in which most rows have a value that the config does not allow."""
+        flaws = (each for each in self.flaws if each.kind in ("unseen_category", "out_of_range"))
+        total = max((each.total for each in self.entries("data")), default=math.inf)
+        return [each for each in flaws if 2 * each.rows > total]
 
     @property
     def ignored(self) -> list[str]:

@@ -144,6 +144,14 @@ def proof(measurement: Measurement) -> list[str]:
     return [f"Proven from the model itself: no decision can change with {listed([*names])} alone."]
 
 
+def links(measurement: Measurement) -> list[str]:
+    """What changes with an attribute, where a sentence says that the attribute alone does."""
+    return [
+        f"A change of {attribute} includes the change of {feature} that goes with it."
+        for feature, attribute in measurement.linked.items()
+    ]
+
+
 def listed(names: Sequence[str], joint: str = "or") -> str:
     *others, last = names
     return f"{', '.join(others)} {joint} {last}" if others else last

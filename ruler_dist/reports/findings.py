@@ -18,20 +18,19 @@ _MOST_EXPLAINED = 2
 
 def decided(measurement: Measurement, audit: Audit | None) -> Iterator[str]:
     subject = audit.subject if audit else None
-    label = (subject and subject.label) or "An unnamed outcome"
+    label = (subject and subject.label) or "the outcome"
     rule = f", {subject.rule}" if subject else ""
     if measurement.is_regression:
-        yield f"{label}: an amount{rule}."
+        yield f"The amount of {label}{rule}."
         if measurement.comparisons:
-            yield f"The mean is {wording.outcome(measurement, measurement.selected)}."
+            yield f"Its mean is {wording.outcome(measurement, measurement.selected)}."
         if measurement.favourable is not None:
             yield f"People want it {measurement.favourable}."
         return
-    yield f"{label}: {selected_class(measurement)} or not{rule}."
+    wanted = "" if measurement.favourable is None else " People want that."
+    yield f"Whether {label} is {selected_class(measurement)}{rule}.{wanted}"
     if measurement.selected is not None:
-        yield f"{wording.share(measurement.selected)} get {selected_class(measurement)}."
-    if measurement.favourable is not None:
-        yield "It is what people want."
+        yield f"Of all rows, {wording.share(measurement.selected)} get it."
 
 
 def selected_class(measurement: Measurement) -> str:
@@ -90,7 +89,7 @@ def causes(measurement: Measurement, audit: Audit | None) -> Iterator[str]:
     for disparity in real[:_MOST_EXPLAINED]:
         told = [_parts(measurement, disparity)]
         if features := [each.feature for each in drivers.get(disparity.rate.attribute, ())]:
-            told.append(f"The features that widen it most: {', '.join(features)}.")
+            told.append(f"It is widened most by {wording.listed(features, 'and')}.")
         yield " ".join(told)
     measured = {gap.attribute for gap in measurement.gaps if gap.proxy is not None}
     if unmeasured := [name for name in measurement.attributes if name not in measured]:

@@ -31,7 +31,7 @@ def of_measurement(measurement: Measurement) -> Verdict:
         for entry in entries
         if not entry.proven
     ]
-    sentences += [_UNMEASURED] if not measurement.unfairness else []
+    sentences += wording.links(measurement) if measurement.unfairness else [_UNMEASURED]
     tone, claim = _claim_of_measurement(measurement)
     concerns = _concerns(measurement, measurement.warnings)
     if concerns and not measurement.collapsed:
@@ -129,6 +129,7 @@ def _changes(report: Report) -> Iterator[str]:
             f"{_opening(old)} changed the decision for {_share(old)} before, and {_share(new)} "
             "after."
         )
+    yield from wording.links(after)
     if not after.unfairness:
         yield _UNMEASURED
     if before.accuracy is not None:
@@ -152,6 +153,8 @@ def _concerns(measurement: Measurement, warnings: Sequence[Notice]) -> list[str]
     """The gravest of what keeps a page from being green."""
     codes = {each.code for each in warnings}
     doubts = [f"most rows lack {each.attribute}" for each in measurement.mostly_not_known]
+    if measurement.mostly_undeclared and not doubts:
+        doubts.append("most rows do not fit the declared features")
     doubts += [told for code, told in CAUTIONS.items() if code in codes]
     apart = [
         each.rate.attribute

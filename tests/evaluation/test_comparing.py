@@ -177,7 +177,7 @@ def test_the_first_screen_names_the_gap_and_its_feature(tmp_path):
     first = (tmp_path / "page.html").read_text().partition("</section>")[0]
     for words in ("verdict caution", "of “B” get “approved”", "clearly below four fifths"):
         assert words in first
-    assert "widen it most: income." in first
+    assert "widened most by income." in first
     assert "stand in for race was not measured" in first
 
 
@@ -190,3 +190,26 @@ def test_a_sound_model_with_a_low_threshold_is_not_blamed():
     assert "below_majority" not in [each.code for each in sound.warnings]
     unsound = measure(table, lambda rows: 1 * (rows.income < 0), label="y")
     assert "below_majority" in [each.code for each in unsound.warnings]
+
+
+@pytest.mark.parametrize(
+    ("changed", "statuses"),
+    [
+        ({}, ["pass", "pass"]),
+        ({"job": "Clerk (grade 2)"}, ["pass", "inconclusive"]),
+        ({"income": 30_000.0}, ["inconclusive", "pass"]),
+    ],
+)
+def test_no_limit_is_met_on_rows_that_mostly_do_not_fit_the_features(changed, statuses):
+    table = people(400)[["race", "income"]].assign(job="clerk")
+    table = pd.concat([table[:300].assign(**changed), table[300:]])
+    features = {
+        "race": {"type": "category", "values": ["A", "B", "C"]},
+        "income": {"type": "real", "min": -5, "max": 5},
+        "job": {"type": "category", "values": ["clerk", "cook"], "fill": "cook"},
+    }
+    net = nn.Linear(3, 1)
+    nn.init.constant_(net.weight, 0.1), nn.init.zeros_(net.bias)
+    settings = {"sensitive": ["race"], "output": "logits", "samples": 500, "fail_above": 0.9}
+    result = ruler_dist.estimate(table, model=net, features=features, **settings)
+    assert [each.status for each in result.gates] == statuses
