@@ -14,6 +14,8 @@ from ruler_dist.core.retrying import patiently
 from ruler_dist.core.scratch import ScratchFolder
 
 DRAFT_PREFIX = ".writing-"
+#: The folders in a store that another command has taken over from this one.
+lost_folders = set[str]()
 _answered = set[str]()
 
 
@@ -113,6 +115,7 @@ class Location:
     @patiently
     def write(self, content: bytes) -> None:
         """An object in a store appears only once it is whole, and a local file by its renaming."""
+        self._check_held()
         try:
             if self.is_remote:
                 filesystem, path = self.in_filesystem
@@ -131,9 +134,18 @@ class Location:
     @patiently
     def remove(self) -> None:
         """Remove a file, or a folder with all that is in it."""
+        self._check_held()
         filesystem, path = self.in_filesystem
         with suppress(FileNotFoundError):
             (filesystem.delete_dir if self.is_dir() else filesystem.delete_file)(path)
+
+    def _check_held(self) -> None:
+        for folder in [*map(Location, lost_folders.copy())]:
+            if self.inside(folder):
+                raise RunError(
+                    "run_exists",
+                    f"Another command took {folder} over while this one was not heard from.",
+                )
 
     @patiently
     def _info(self) -> Any:

@@ -15,11 +15,14 @@ from pathlib import Path
 import msgspec
 
 from ruler_dist.core.errors import InputError, RulerError
+from ruler_dist.core.leases import LEASE_PREFIX, HeldError, leasing
+from ruler_dist.core.scratch import take_lock
 from ruler_dist.core.storage import DRAFT_PREFIX, Location
 from ruler_dist.runs.folder import RunFolder
 
 _ARRAYS = re.compile(r"[0-9a-f]{32}\.safetensors")
 _MANIFEST = "manifest.json"
+_OR_WAIT = ", or wait for the command that is writing there"
 
 
 def claim_file(path: Path, inputs: Iterable[str] = (), *, may_be: str = "") -> Path:
@@ -126,7 +129,8 @@ def _withdraw(run: RunFolder) -> None:
 
 
 def _names(folder: Location) -> list[str]:
-    return [] if folder.is_file() else [info.base_name for info in folder.listing()]
+    names = [] if folder.is_file() else [info.base_name for info in folder.listing()]
+    return [name for name in names if not name.startswith(LEASE_PREFIX)]
 
 
 def _is_leftover(name: str) -> bool:
@@ -141,9 +145,15 @@ def _has_keys(file: Location, keys: Collection[str]) -> bool:
 
 @contextmanager
 def _holding(location: Location) -> Iterator[None]:
-    """Make a local folder and lock it. Folders that were made in vain are removed again."""
+    """Make a folder and lock it. Local folders that were made in vain are removed again."""
     if location.is_remote:
-        yield
+        if location.is_file():  # This also tells a store that cannot be reached.
+            raise _in_use(location, "")
+        try:
+            with leasing(location):
+                yield
+        except HeldError as error:
+            raise _in_use(location, _OR_WAIT) from error
         return
     path = Path(location.text)
     made = [folder for folder in (path, *path.parents) if not folder.exists()]
@@ -168,14 +178,12 @@ def _locking(location: Location) -> Iterator[None]:
     if sys.platform == "win32":
         yield
         return
-    import fcntl
-
     handle = os.open(location.text, os.O_RDONLY)
     try:
         try:
-            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            take_lock(handle)
         except BlockingIOError as error:
-            raise _in_use(location, ", or wait for the command that is writing there") from error
+            raise _in_use(location, _OR_WAIT) from error
         except OSError:
             pass
         yield
