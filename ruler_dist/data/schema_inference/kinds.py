@@ -13,6 +13,7 @@ from ruler_dist.config.schema import Feature, Value
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.spelling import fold, spell
 from ruler_dist.data.cells import LOOSE_NUMBER, NUMBER, usual_spellings
+from ruler_dist.data.schema_inference.identifiers import reason_it_is_personal
 from ruler_dist.data.schema_inference.profile import MOST_NUMBERS, Column
 from ruler_dist.domain.fills import with_missing_value
 
@@ -26,51 +27,27 @@ _DATE = re.compile(
     rf"|(\d\d?[ -]?)?{_MONTH}[ -]?(\d\d?,? )?\d{{2,4}}|\d\d?:\d\d(:\d\d)?)([ t]\d\d?:\d\d.*)?",
     re.IGNORECASE,
 )
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|index|ssn)$|^unnamed)|[a-z](Id|ID)$")
-_POSTCODE = r"zip|zipcode|zip5|postcode|postal|postalcode|plz|fips|tract"
-_PLACE = (
-    r"district|region|county|city|town|state|area|zone|ward|borough|neighbou?rhood|branch|school"
-)
-
-
-def names_a_postcode(name: str) -> bool:
-    return any(re.fullmatch(_POSTCODE, word) for word in _words(name))
-
-
-def names_a_place(name: str) -> bool:
-    return names_a_postcode(name) or any(re.fullmatch(_PLACE, word) for word in _words(name))
-
-
-def _words(name: str) -> list[str]:
-    """The words of ``home_zip`` or of ``homeZip``, in lower case."""
-    return re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
 def reason_to_leave_out(column: Column) -> str | None:
     """Why a column makes no feature, if it does not."""
-    present, different = column.present, len(set(column.present))
     if not column.counts:
         return "it is empty"
     if len(column.counts) == 1 and (not column.blanks or column.not_a_number is None):
         return "it has one value"
     if _holds_dates(column):
         return "it holds dates or times"
-    if _ID_NAME.search(column.name) and different > min(5 * _FEW, len(present) / 2):
-        return "it is an identifier"
-    if column.not_a_number is None:
-        return "it is an identifier" if _is_serial(column) else None
-    if is_spoilt_number(column):
-        return None
-    if not all(isinstance(value, Value) for value in column.counts):
+    if column.not_a_number is not None and not all(isinstance(v, Value) for v in column.counts):
         return f"it holds {column.kind}"
-    words = sum(len(spell(value).split()) for value in present) / max(1, len(present))
-    if different > _FEW and words >= 4 and different > len(present) / 10:
-        return "it is free text"
-    if different > _FEW and different > len(present) / 2:
-        return "it is an identifier, with a different value in most rows"
-    if len(column.counts) > MAX_VALUES:
+    if reason := reason_it_is_personal(column, is_text=_is_text(column)):
+        return reason
+    if _is_text(column) and len(column.counts) > MAX_VALUES:
         return f"it has over {MAX_VALUES:,} values; bin them to use it"
     return None
+
+
+def _is_text(column: Column) -> bool:
+    return column.not_a_number is not None and not is_spoilt_number(column)
 
 
 def is_number(column: Column) -> bool:
@@ -173,13 +150,3 @@ def _holds_dates(column: Column) -> bool:
         return "date" in column.name.casefold() and column.low >= 18000101 and column.whole
     dates = sum(bool(_DATE.fullmatch(spell(value).strip())) for value in column.counts)
     return dates >= 0.9 * len(column.counts)
-
-
-def _is_serial(column: Column) -> bool:
-    """Whole numbers that never repeat, and either count the rows or are long codes."""
-    present = column.present
-    if not column.whole or len(present) <= _FEW or max(column.counts.values()) > 1:
-        return False
-    rows = column.rows - column.blanks
-    same_length = len(f"{column.low:.0f}") == len(f"{column.high:.0f}")
-    return column.high - column.low < 2 * rows or (column.low >= 1e7 and same_length)

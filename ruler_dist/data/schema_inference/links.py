@@ -11,7 +11,7 @@ import numpy as np
 from ruler_dist.config.schema import Link, Value
 from ruler_dist.core.spelling import fold, spell
 from ruler_dist.data.schema_inference.coded import Coded, crosstab, gain
-from ruler_dist.data.schema_inference.kinds import names_a_place
+from ruler_dist.data.schema_inference.identifiers import names_a_place
 from ruler_dist.domain.axes import Axis
 
 # A feature with more values than this is a measure or a place, unless its words say otherwise.
