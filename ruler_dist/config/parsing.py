@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from ruler_dist.config import schema
-from ruler_dist.config.checks import check_config
+from ruler_dist.config.checks import check_config, check_feature_count
 from ruler_dist.config.schema import Config
 from ruler_dist.core.errors import refuse, suggest
 
@@ -34,6 +34,7 @@ def parse_config(tables: dict[str, Any]) -> Config:
         )
     _check_keys(tables, ["format", *Config.__struct_fields__], "")
     features = _convert(tables.get("features", {}), dict[str, Any], "features")
+    check_feature_count(len(features))
     links = _convert(tables.get("linked", []), list[Any], "[[linked]]")
     has_links = "linked" in tables
     sections: dict[str, Any] = {

@@ -24,8 +24,10 @@ from ruler_dist.config.checks import check_feature_count
 from ruler_dist.config.schema import Csv, Data
 from ruler_dist.core.arrays import Ints
 from ruler_dist.core.errors import InputError
+from ruler_dist.core.scratch import is_disk_full
 from ruler_dist.core.spelling import fold, spell
 from ruler_dist.data.cells import NUMBER, Notation, grouped_number
+from ruler_dist.data.formats import DAMAGE, open_unpacked
 from ruler_dist.data.shards import BATCH_ROWS
 
 _ESCAPES = "If a backslash escapes its quotes, as in Spark, set data.csv.escape (--escape)."
@@ -58,14 +60,17 @@ class CsvRequest:
     def of(
         cls, data: Data, features: tuple[str, ...] | None = None, *, infers: bool = False
     ) -> "CsvRequest":
-        spare = len(data.ignore or ()) + bool(data.label) + bool(data.sample_weight)
-        spare += bool(data.exposure)
-        return cls(
-            data.csv or Csv(), data.label, data.sensitive, features, spare if infers else None
-        )
+        spare = spare_columns(data) if infers else None
+        return cls(data.csv or Csv(), data.label, data.sensitive, features, spare)
 
     def passes_through(self, name: str) -> bool:
         return self.features is not None and fold(name) not in map(fold, self.features)
+
+
+def spare_columns(data: Data) -> int:
+    """How many of a table's columns the config says are no features."""
+    named = data.label, data.sample_weight, data.exposure
+    return len(data.ignore or ()) + sum(name is not None for name in named)
 
 
 def notation(options: Csv) -> Notation:
@@ -112,15 +117,15 @@ def convert(filesystem: Any, targets: Mapping[str, Path], request: CsvRequest) -
 def _check_width(filesystem: Any, file: str, options: Csv, spare: int) -> None:
     """Refuse too many columns before the slow work on each of them."""
     with (
-        suppress(UnicodeError, LookupError),
-        io.TextIOWrapper(filesystem.open_input_stream(file), options.encoding) as text,
+        suppress(UnicodeError, LookupError, *DAMAGE),
+        io.TextIOWrapper(open_unpacked(filesystem, file), options.encoding) as text,
     ):
-        header = re.sub(r'"[^"]*"', "", text.readline(1 << 22))
-        check_feature_count(
-            max(map(header.count, [options.delimiter] if options.delimiter else ",;\t|"))
-            + 1
-            - spare
-        )
+        marks = [options.delimiter] if options.delimiter else ",;\t|"
+        for _ in range(10):
+            line = re.sub(r'"[^"]*"', "", text.readline(1 << 22))
+            if (width := max(map(line.count, marks)) + 1) > 1:  # Else it is a title, or blank.
+                check_feature_count(width - spare)
+                return
 
 
 def _cells(filesystem: Any, file: str, scratch: Path, options: Csv) -> Iterator[pa.RecordBatch]:
@@ -130,7 +135,7 @@ def _cells(filesystem: Any, file: str, scratch: Path, options: Csv) -> Iterator[
     given = {"delim": options.delimiter} if options.delimiter else {}
     query = _READ.format("".join(f", {key} = ${key}" for key in given))
     try:
-        source = io.TextIOWrapper(filesystem.open_input_stream(file), options.encoding)
+        source = io.TextIOWrapper(open_unpacked(filesystem, file), options.encoding)
         with source, scratch.open("w", encoding="utf-8") as utf8:
             shutil.copyfileobj(source, utf8)
         with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
@@ -142,10 +147,15 @@ def _cells(filesystem: Any, file: str, scratch: Path, options: Csv) -> Iterator[
     except (UnicodeError, LookupError) as error:
         raise InputError(
             "bad_file",
-            f"Cannot read {file} as {options.encoding} text: {error}. Data must be Parquet, Arrow "
-            "IPC or CSV. For CSV, set data.csv.encoding (--encoding), such as cp1252 or utf-16.",
+            f"Cannot read {file} as {options.encoding} text: {error}. If it is CSV, set "
+            "data.csv.encoding (--encoding), such as cp1252 or utf-16. If it is of another kind, "
+            "give it that kind's extension.",
         ) from error
-    except (duckdb.Error, OSError) as error:
+    except DAMAGE as error:
+        if is_disk_full(error):
+            raise
+        raise InputError("bad_file", f"Cannot read {file}: {error}") from error
+    except duckdb.Error as error:
         cause = " ".join(str(error).replace(str(scratch), file).splitlines()[:3])
         raise InputError(
             "bad_file",

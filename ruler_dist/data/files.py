@@ -3,13 +3,18 @@
 import fnmatch
 import glob
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, NoReturn
 
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.retrying import patiently
 from ruler_dist.core.storage import Location
+from ruler_dist.data.formats import is_document
+
+# By the folder that holds its log, each kind of table that keeps the files of deleted rows.
+_TABLE_LOGS = {"_delta_log": "a Delta", ".hoodie": "a Hudi", "metadata": "an Iceberg"}
 
 
 @dataclass(frozen=True)
@@ -42,7 +47,8 @@ def list_files(location: Location) -> FileList:
         found = [filesystem.get_file_info(path)]
     elif location.is_dir():
         folder, found = path, location.listing(recursive=True)
-        _refuse_table_formats(location)
+        _refuse_table_formats(location.resolve())
+        _refuse_inner_tables(found)
         # Writers keep markers and checksums under these prefixes.
         found = [info for info in found if not re.search(r"/[._]", info.path.removeprefix(path))]
     else:
@@ -58,6 +64,8 @@ def list_files(location: Location) -> FileList:
             found = filesystem.get_file_info([Path(match).as_posix() for match in matches])
         if found:
             _refuse_table_formats(top)
+    if folder is not None:
+        found = [info for info in found if info.is_file and not is_document(info.path)]
     files = sorted((File.of(i) for i in found if i.is_file), key=lambda f: PurePosixPath(f.path))
     if not files:
         raise InputError("missing_file", f"There is no data file at {location}. Check the path.")
@@ -80,18 +88,43 @@ def _matches(names: list[str], pattern: list[str]) -> bool:
 
 
 def _refuse_table_formats(folder: Location) -> None:
-    """Their folders keep the files of deleted rows, which only their logs tell from live ones."""
+    """Only their logs tell live files from those of deleted rows. A log may lie further up."""
     while True:
-        for log, kind in (("_delta_log", "Delta"), (".hoodie", "Hudi")):
-            if (folder / log).is_dir():
-                raise InputError(
-                    "bad_file",
-                    f"{folder} is a {kind} table, whose files include deleted rows. Read it with "
-                    "its own library, and give the frame or a Parquet copy.",
-                )
-        if "=" not in folder.name:
+        for log in _TABLE_LOGS:
+            if _has_log(folder, log):
+                _refuse_table(str(folder), log)
+        if "=" not in folder.name and folder.name != "data":
             return
         folder = folder.parent
+
+
+def _has_log(folder: Location, log: str) -> bool:
+    with suppress(InputError):  # A store may show the data, and keep the folders above it shut.
+        if (folder / log).is_dir():
+            if log != "metadata":
+                return True
+            return any(_is_log(log, info.base_name) for info in (folder / log).listing())
+    return False
+
+
+def _refuse_inner_tables(found: list[Any]) -> None:
+    for path in (PurePosixPath(info.path) for info in found):
+        if _is_log(path.parent.name, path.name):
+            _refuse_table(str(path.parent.parent), path.parent.name)
+
+
+def _is_log(folder: str, name: str) -> bool:
+    if folder == "metadata":
+        return re.fullmatch(r"(v\d+|\d{5}-.*)(\.gz)?\.metadata\.json(\.gz)?", name) is not None
+    return folder in _TABLE_LOGS
+
+
+def _refuse_table(folder: str, log: str) -> NoReturn:
+    raise InputError(
+        "bad_file",
+        f"{folder} is {_TABLE_LOGS[log]} table, whose files include deleted rows. Read it with its "
+        "own library, and give the frame or a Parquet copy.",
+    )
 
 
 def restrict(listing: FileList, earlier: list[File]) -> FileList:

@@ -1,6 +1,8 @@
 """Arrow types on the way in: one schema for all of a table's files, which Arrow can compute on."""
 
-from collections.abc import Iterable
+import json
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,22 +16,44 @@ def common_schema(schemas: Iterable[pa.Schema], source: str) -> pa.Schema:
     """A column may be empty, whole or a dictionary in one file, and show its type in another."""
     kinds: dict[str, list[pa.DataType]] = {}
     first, *others = schemas
+    repeated = {name for name, count in Counter(first.names).items() if count > 1}
     for schema in (first, *others):
         for field in schema:
             if (kind := computable(field.type)) not in kinds.setdefault(field.name, []):
                 kinds[field.name].append(kind)
     # A name that the first file repeats stays repeated, so that using it is refused.
     fields = [field.with_type(computable(field.type)) for field in first]
-    fields += [pa.field(name, kinds[name][0]) for name in kinds if name not in first.names]
+    known = set(first.names)
+    fields += [pa.field(name, kinds[name][0]) for name in kinds if name not in known]
     return pa.schema(
         [
             field
-            if len(kinds[field.name]) == 1 or first.names.count(field.name) > 1
+            if len(kinds[field.name]) == 1 or field.name in repeated
             else _widest(field.name, kinds[field.name], source)
             for field in fields
         ],
         first.metadata,
     )
+
+
+def index_columns(schemas: Sequence[pa.Schema], *, is_csv: bool) -> list[str]:
+    """The columns in which pandas saved a frame's index, in any of a table's files."""
+    found = []
+    for schema in schemas:
+        noted = (schema.pandas_metadata or {}).get("index_columns", [])
+        found += [n for n in schema.names if n in noted or n.startswith("__index_level_")]
+        # In a CSV file the index comes first and has no name, so it is called by its number.
+        if is_csv and schema.names[0] == "column1" and "column2" not in schema.names:
+            found += schema.names[:1] if pa.types.is_integer(schema.types[0]) else []
+    return list(dict.fromkeys(found))
+
+
+def without_index_note(schema: pa.Schema) -> pa.Schema:
+    """A schema whose columns all stay columns when they are turned into a frame."""
+    if (noted := schema.pandas_metadata) is None:
+        return schema
+    note = json.dumps(noted | {"index_columns": []})
+    return schema.with_metadata(schema.metadata | {b"pandas": note.encode()})
 
 
 def computable(kind: pa.DataType) -> pa.DataType:
@@ -47,6 +71,8 @@ def from_frame(frame: Any) -> pa.Table:
 
     frame = frame.rename(columns=str)
     for place, kind in enumerate(frame.dtypes):
+        if isinstance(kind, np.dtype):
+            continue
         column = frame.iloc[:, place]
         if isinstance(kind, pd.IntervalDtype | pd.PeriodDtype):
             column = column.astype("category")

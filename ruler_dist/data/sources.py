@@ -1,9 +1,10 @@
 """Tables on disk or in memory, cut into shards that any worker can read."""
 
+import struct
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -14,13 +15,13 @@ import pyarrow.parquet as pq
 from ruler_dist.config.schema import Value
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.retrying import patiently
-from ruler_dist.core.scratch import ScratchFolder
+from ruler_dist.core.scratch import ScratchFolder, filling_scratch, is_disk_full
 from ruler_dist.core.storage import Location
-from ruler_dist.data import cells, csv_files, schemas
+from ruler_dist.data import cells, csv_files, formats, schemas
 from ruler_dist.data.cells import Notation, Origin
 from ruler_dist.data.csv_files import CsvRequest
-from ruler_dist.data.files import File, FileList, list_files, restrict
-from ruler_dist.data.shards import BATCH_ROWS, IPC_SUFFIXES, Shard, reading
+from ruler_dist.data.files import File, list_files, restrict
+from ruler_dist.data.shards import BATCH_ROWS, Shard, reading
 
 MAX_CLASSES = 1000
 
@@ -30,7 +31,7 @@ _SMALL_CELLS = 32_000_000
 
 
 class Source:
-    """A table. Opening one reads the metadata of Parquet and IPC files, and converts CSV.
+    """A table. Opening one reads the metadata of Parquet and IPC files, and converts others.
 
     The rows of one that ``is_private`` lie in this process's temporary folder.
     """
@@ -41,25 +42,36 @@ class Source:
     ) -> None:
         """A file, a folder, a glob or a URI."""
         place = Location(location)
-        listing = list_files(place) if only is None else restrict(list_files(place), only)
+        present = list_files(place)
+        listing = present if only is None else restrict(present, only)
         self.location, self.files, self._is_remote = str(place), listing.files, place.is_remote
+        #: The files that are there, and that ``only`` leaves out.
+        self.passed_over = [] if only is None else sorted({*present.files} - {*only}, key=str)
         #: The frame or array that the rows were given as, if they were.
         self.original: Any = None
-        names = {file.path: file.path for file in self.files}
-        self.is_private = (kind := _format(listing)) == "csv"
+        paths = [file.path for file in self.files]
+        with reading(paths[0]):
+            kind = formats.format_of(listing.filesystem, paths)
+        self.is_private = kind not in (formats.PARQUET, formats.IPC)
         if not self.is_private:
-            self._index(names, kind, listing.filesystem, listing.folder, Notation())
+            arrow_name = "parquet" if kind is formats.PARQUET else "ipc"
+            names = {path: path for path in paths}
+            self._index(names, arrow_name, listing.filesystem, listing.folder, Notation())
             return
         self._scratch, csv = ScratchFolder(), csv or CsvRequest()
         scratch = self._scratch.path
         targets = {
-            name: scratch / f"{name.removeprefix(listing.folder or '').lstrip('/')}.parquet"
-            for name in names
+            path: scratch / f"{path.removeprefix(listing.folder or '').lstrip('/')}.parquet"
+            for path in paths
         }
-        csv_files.convert(listing.filesystem, targets, csv)
-        names = {target.as_posix(): name for name, target in targets.items()}
-        folder = listing.folder and scratch.as_posix()
-        self._index(names, "parquet", None, folder, csv_files.notation(csv.options))
+        with filling_scratch():
+            if kind is formats.CSV:
+                csv_files.convert(listing.filesystem, targets, csv)
+            else:
+                _convert(listing.filesystem, targets, kind)
+        names = {target.as_posix(): path for path, target in targets.items()}
+        notation = csv_files.notation(csv.options) if kind is formats.CSV else Notation()
+        self._index(names, "parquet", None, listing.folder and scratch.as_posix(), notation)
 
     @classmethod
     def of_table(cls, table: Any, name: str) -> "Source":
@@ -67,6 +79,7 @@ class Source:
         source = cls.__new__(cls)
         source.is_private, source._is_remote, source._scratch = True, False, ScratchFolder()
         source.location, source.files, source.original = name, [], table
+        source.passed_over = []
         file = source._scratch.path / "rows.parquet"
         try:
             if hasattr(table := schemas.as_frame(table), "iloc"):
@@ -74,10 +87,8 @@ class Source:
             elif hasattr(table, "to_arrow"):
                 table = table.to_arrow()
             data = table if isinstance(table, ds.Dataset) else ds.dataset(pa.table(table))
-            schema = schemas.common_schema([data.schema], name)
-            with pq.ParquetWriter(file, schema) as writer:
-                for batch in data.to_batches(batch_size=BATCH_ROWS):
-                    writer.write_batch(batch if batch.schema.equals(schema) else batch.cast(schema))
+            with filling_scratch():
+                _write_parquet(file, data.schema, data.to_batches(batch_size=BATCH_ROWS), name)
         except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
             raise InputError(
                 "bad_file",
@@ -168,7 +179,10 @@ class Source:
         # A store's latency would add up over thousands of files.
         with ThreadPoolExecutor(16 if self._is_remote else 1) as pool:
             listed = list(pool.map(pieces, files))
-        held = schemas.common_schema(_distinct_schemas(files, names), self.location)
+        distinct = _distinct_schemas(files, names)
+        #: The columns that were a frame's index, and so no input of a model.
+        self.index_columns = schemas.index_columns(distinct, is_csv=notation.is_csv)
+        held = schemas.without_index_note(schemas.common_schema(distinct, self.location))
         # A key that the files hold too is read from them, in their own type.
         only_keys = [key for key in keys if key.name not in held.names]
         self.schema: pa.Schema = pa.schema([*held, *only_keys], held.metadata)
@@ -197,9 +211,31 @@ def _distinct_schemas(files: Sequence[ds.Fragment], names: dict[str, str]) -> li
     return found
 
 
-def _format(listing: FileList) -> str:
-    path = listing.files[0].path
-    if (suffix := PurePosixPath(path).suffix.lower()) in IPC_SUFFIXES:
-        return "ipc"
-    with reading(path), listing.filesystem.open_input_file(path) as file:
-        return "parquet" if suffix == ".parquet" or file.read(4) == b"PAR1" else "csv"
+def _convert(filesystem: Any, targets: Mapping[str, Path], kind: formats.Format) -> None:
+    assert kind.read is not None
+    for path, target in targets.items():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with formats.open_unpacked(filesystem, path) as file:
+                batches = kind.read(file)
+                _write_parquet(target, batches.schema, batches, path)
+        except (*formats.DAMAGE, pa.ArrowException, ValueError, struct.error) as error:
+            if is_disk_full(error):
+                raise
+            raise InputError("bad_file", f"Cannot read {path} as {kind.name}: {error}") from error
+
+
+def _write_parquet(
+    file: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch], name: str
+) -> None:
+    """Small batches are joined, since each row group becomes a shard."""
+    schema, waiting = schemas.common_schema([schema], name), list[pa.RecordBatch]()
+    rows = 0
+    with pq.ParquetWriter(file, schema) as writer:
+        for batch in batches:
+            waiting.append(batch if batch.schema.equals(schema) else batch.cast(schema))
+            if (rows := rows + len(batch)) >= BATCH_ROWS:
+                writer.write_table(pa.Table.from_batches(waiting), BATCH_ROWS)
+                waiting, rows = [], 0
+        if rows:
+            writer.write_table(pa.Table.from_batches(waiting), BATCH_ROWS)

@@ -79,6 +79,14 @@ class EstimateStore:
 
     def counted(self, fingerprints: dict[str, str], source: Source | None) -> EstimateState:
         """What has been counted. It saves itself as it grows."""
+        if source is not None and source.passed_over and self.folder.measurement.is_file():
+            new = [file.path for file in source.passed_over]
+            more = f" and {len(new) - 3:,} more" if len(new) > 3 else ""
+            raise InputError(
+                "data_changed",
+                f"{source.location} has new files since this estimate began: {', '.join(new[:3])}"
+                f"{more}. Its result does not cover them. Choose another --out.",
+            )
         identity = Identity.of(self._settings, fingerprints)
         files = {} if source is None else {source.location: source.files}
         copied = [

@@ -8,11 +8,12 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from ruler_dist.config.checks import check_config, check_feature_count
-from ruler_dist.config.schema import Config, Feature, Link
+from ruler_dist.config.schema import Config, Data, Feature, Link
 from ruler_dist.core.errors import InputError, refuse
 from ruler_dist.core.notices import Notice
 from ruler_dist.core.spelling import fold
-from ruler_dist.data.cells import find_column
+from ruler_dist.data.cells import find_column, matching_columns
+from ruler_dist.data.csv_files import spare_columns
 from ruler_dist.data.schema_inference import kinds
 from ruler_dist.data.schema_inference.onehot import find_group
 from ruler_dist.data.schema_inference.profile import Column, profile
@@ -56,12 +57,15 @@ def infer_features(
     label = None
     if data.label is not None and (not supplied or source.has_column(data.label)):
         label = own(data.label)
-    inferred.left_out = dict.fromkeys(map(own, data.ignore or ()), "it is ignored")
+    check_feature_count(len(source.schema) - spare_columns(data) - len(source.index_columns))
+    for name in data.ignore or ():
+        ignored = matching_columns(source.schema, name) or [own(name)]
+        inferred.left_out |= dict.fromkeys(ignored, "it is ignored")
     if data.sample_weight is not None and source.has_column(data.sample_weight):
         inferred.left_out[own(data.sample_weight)] = "it is the sample weight"
     if data.exposure is not None and source.has_column(data.exposure):
         inferred.left_out[own(data.exposure)] = "it is the exposure"
-    index = (source.schema.pandas_metadata or {}).get("index_columns", [])
+    index = _unused_index(source, data)
     for column in source.schema:
         if column.name in index:
             inferred.left_out[column.name] = "it is the frame's index"
@@ -133,6 +137,12 @@ def _feature(column: Column, categorical: bool, numbers_only: bool, sensitive: b
     if numbers_only or (kinds.is_number(column) and not categorical):
         return kinds.number(column, sensitive=sensitive)
     return kinds.category(column)
+
+
+def _unused_index(source: Source, data: Data) -> list[str]:
+    """The columns of a frame's index, but for those that the config names."""
+    named = {*map(fold, (*data.sensitive, *(data.categorical or ()), data.label or ""))}
+    return [name for name in source.index_columns if fold(name) not in named]
 
 
 def _copy_of(column: Column, columns: dict[str, Column]) -> str | None:
