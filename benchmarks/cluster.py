@@ -69,7 +69,7 @@ def sleepers():
             plan = plan_repair(context, pool, Progress())
             (model := plan.loaded).setup(pool, Progress())
             method, sample = plan.methods["repair"], plan.data.train.stats.sample
-            method.prepare(model.network, model.spec, model.state, sample, pool)
+            method.prepare(model.model, model.spec, model.state, sample, pool)
             draws = dataclasses.replace(plan.evaluation, rows=Tasks(), samples=4 * 65_536 * workers)
             # An actor's first task loads its libraries, which is start-up.
             Estimation(draws, pool, Progress()).measure(model.state, "")

@@ -14,7 +14,7 @@ from ruler_dist.config.schema import Feature
 from ruler_dist.core.randomness import seeded
 from ruler_dist.evaluation.counts import Draws
 from ruler_dist.jobs.loaded_model import LoadedModel
-from ruler_dist.models.loading import Network
+from ruler_dist.models.stack import Stack
 from ruler_dist.networks.encoding import Encoding, fit_encoding
 from ruler_dist.networks.mlp import MLP, new_state
 
@@ -46,7 +46,7 @@ def compare(config, training, hidden):
 
     def works(engine):
         replica = build_replica(
-            LoadedModel.of(config, Network(stack, state), BackendOptions(engine, "cpu")).spec
+            LoadedModel.of(config, Stack(stack, state), BackendOptions(engine, "cpu")).spec
         )
         replica.load(state)
         replica.start_training(Objective(), Adam(5e-4), {})

@@ -1,7 +1,7 @@
 """The commands that read and write files in this process."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
@@ -16,6 +16,7 @@ def predict(
     output: options.Table,
     model: options.Model = None,
     weights: options.Weights = None,
+    activation: options.Activation = None,
     device: options.Device = "auto",
     engine: options.Engine = None,
     assignments: options.Assignments = None,
@@ -27,7 +28,7 @@ def predict(
 
     from . import display, summary
 
-    named = {"model.model": model, "model.weights": weights}
+    named = {"model.model": model, "model.weights": weights, "model.activation": activation}
     context = JobContext.open(source, options.overrides(assignments, named))
     with display.progress() as progress:
         count, warnings = job.predict(
@@ -86,14 +87,14 @@ def export(
     run: Annotated[str, typer.Argument(metavar="RUN", help="A run folder.")],
     output: Annotated[Path, typer.Option(help="The file to write. A .json goes beside it.")],
     kind: Annotated[
-        Literal["pt2", "onnx"] | None,
-        typer.Option("--format", case_sensitive=False, help="Default: by the extension."),
+        str | None,
+        typer.Option("--format", help="Such as pt2 or onnx. Default: by the extension."),
     ] = None,
     standalone: Annotated[
         bool, typer.Option("--standalone", help="Build the encoding and the threshold in.")
     ] = False,
 ) -> None:
-    """Write a run's model for plain torch or onnxruntime."""
+    """Write a run's model for plain torch, onnxruntime or its own library."""
     from ruler_dist.jobs import export as job
     from ruler_dist.jobs.context import JobContext
 

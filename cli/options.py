@@ -12,14 +12,19 @@ Source = Annotated[
 Weights = Annotated[
     str | None,
     typer.Option(
-        help="A state dict (.safetensors or .pt): for --model, or of a Linear/ReLU stack."
+        help="A state dict (.safetensors or .pt): for --model, or of a chain of Linear layers."
     ),
 ]
 Model = Annotated[
     str | None,
     typer.Option(
-        help="FILE.py:NAME or package.module:NAME, whose code is run; .pt2; .onnx; or a run."
+        help="A model's file or a run folder. FILE.py:NAME, package.module:NAME and a pickle "
+        "run code."
     ),
+]
+Activation = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="Between the layers of --weights, such as relu or tanh."),
 ]
 Table = Annotated[Path, typer.Option(help="The table to write: .csv or .parquet.")]
 Workers = Annotated[

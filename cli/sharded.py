@@ -29,6 +29,7 @@ def repair(
     ] = None,
     model: options.Model = None,
     weights: options.Weights = None,
+    activation: options.Activation = None,
     out: Annotated[
         str | None, typer.Option(help="The run folder or URI. Default: a new one under runs/.")
     ] = None,
@@ -78,6 +79,7 @@ def repair(
             "repair.engine": engine,
             "model.model": model,
             "model.weights": weights,
+            "model.activation": activation,
             "estimate.samples": options.whole(samples),
         },
     )
@@ -131,6 +133,7 @@ def estimate(
     ] = None,
     model: options.Model = None,
     weights: options.Weights = None,
+    activation: options.Activation = None,
     out: Annotated[
         str | None, typer.Option(help="A folder or URI in which to save measurement.json.")
     ] = None,
@@ -156,6 +159,7 @@ def estimate(
     named = {
         "model.model": model,
         "model.weights": weights,
+        "model.activation": activation,
         "estimate.samples": options.whole(samples),
     }
     context = JobContext.open(source, options.overrides(assignments, named))
@@ -200,6 +204,7 @@ def generate(
     ] = None,
     model: options.Model = None,
     weights: options.Weights = None,
+    activation: options.Activation = None,
     seed: Annotated[int, typer.Option(help="Seeds the search.")] = 0,
     workers: options.Workers = None,
     threads: options.Threads = None,
@@ -218,7 +223,7 @@ def generate(
 
     from . import display, summary
 
-    named = {"model.model": model, "model.weights": weights}
+    named = {"model.model": model, "model.weights": weights, "model.activation": activation}
     context = JobContext.open(source, options.overrides(assignments, named))
     varied = tuple(options.listed(attributes) or ())
     order = job.GenerateOptions(strategy, varied, count, seconds, data, seed, engine or "auto")

@@ -18,7 +18,7 @@ from ruler_dist.config.schema import Config
 from ruler_dist.data.stats import SplitStats
 from ruler_dist.domain.rows import Flaws, Rows
 from ruler_dist.jobs.loaded_model import LoadedModel
-from ruler_dist.models.loading import Network
+from ruler_dist.models.stack import Stack
 from ruler_dist.networks.encoding import Encoding
 from ruler_dist.networks.mlp import MLP
 from ruler_dist.runs.folder import RunFolder
@@ -38,7 +38,7 @@ class Case:
     def spec(self, engine="fused", device="cpu"):
         stack = MLP.of(self.state, Encoding.of(self.config.features).width, "The case")
         return LoadedModel.of(
-            self.config, Network(stack, self.state), BackendOptions(engine, device)
+            self.config, Stack(stack, self.state), BackendOptions(engine, device)
         ).spec
 
     def replica(self, engine="fused", device="cpu"):

@@ -1,12 +1,12 @@
 """From a function's keyword arguments to the context of a job."""
 
-import dataclasses
 import os
 from collections.abc import Iterator, Mapping
 from typing import Any, get_args
 
 import numpy as np
 
+from ruler_dist.api.estimator import NeutralEstimator
 from ruler_dist.config.files import load_config
 from ruler_dist.config.parsing import SECTIONS, parse_config
 from ruler_dist.config.schema import IN_PYTHON, Config
@@ -16,7 +16,7 @@ from ruler_dist.data.splits import SplitName
 from ruler_dist.jobs.context import JobContext
 from ruler_dist.jobs.earlier_run import inherit, open_source
 from ruler_dist.models.libraries import held_module
-from ruler_dist.neutral.score import Averaging
+from ruler_dist.runs.migrations import migrate_config
 
 #: The attribute in which a run's module carries the description of its inputs, as plain tables.
 DESCRIPTION = "ruler_dist_config"
@@ -39,11 +39,8 @@ def context_of(
     for name in get_args(SplitName):
         if not isinstance(overrides.get(f"data.{name}", ""), str):
             tables[name], overrides[f"data.{name}"] = overrides[f"data.{name}"], None
-    module, averaging, prepare, described = None, None, None, getattr(model, DESCRIPTION, None)
-    if isinstance(getattr(model, "averaging", None), Averaging):
-        model, averaging, prepare = (
-            getattr(model, name, None) for name in ("model", "averaging", "prepare")
-        )
+    module, described = None, getattr(model, DESCRIPTION, None)
+    prepare = model.prepare if isinstance(model, NeutralEstimator) else None
     if not isinstance(overrides.get("model.prepare", ""), str):
         prepare, overrides["model.prepare"] = overrides["model.prepare"], IN_PYTHON
     if (held := held_module(model)) is not None:
@@ -55,7 +52,7 @@ def context_of(
     # A frame's columns may be numbered, and a config names each by its text.
     if isinstance(sensitive := overrides.get("data.sensitive"), str | int):
         overrides["data.sensitive"] = [sensitive]
-    for key in ("data.sensitive", "data.ignore", "data.categorical"):
+    for key in ("data.sensitive", "data.ignore", "data.categorical", "model.columns"):
         if isinstance(names := overrides.get(key), list):
             overrides[key] = [str(name) if isinstance(name, int) else name for name in names]
     for key in ("data.label", "data.sample_weight", "data.exposure"):
@@ -67,8 +64,8 @@ def context_of(
         else open_source(Location(source).resolve().text, overrides)
     )
     if described is not None:
-        config = inherit(config, parse_config(described))
-    return dataclasses.replace(JobContext.of(config, tables, module, prepare), averaging=averaging)
+        config = inherit(config, parse_config(migrate_config(described)))
+    return JobContext.of(config, tables, module, prepare)
 
 
 def _dotted(settings: Mapping[str, object]) -> Iterator[tuple[str, object]]:

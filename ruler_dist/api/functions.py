@@ -19,6 +19,7 @@ from ruler_dist.jobs import estimate as estimating
 from ruler_dist.jobs import generate as generating
 from ruler_dist.jobs import repair as repairing
 from ruler_dist.jobs.context import JobContext
+from ruler_dist.models.kinds import PICKLES
 from ruler_dist.runs.ownership import claim_run
 from ruler_dist.runtime.resources import DeviceName, Resources
 
@@ -61,7 +62,7 @@ def repair(
             ``features=``, it is given every column but the label, in order and as it is.
             ``neutral`` also takes a scikit-learn classifier or a function, as ``estimate`` does.
         config: A config file, whose settings the other arguments override.
-        method: Default: ``ruler-plus`` or, where that cannot run, ``neutral``.
+        method: Default: ``neutral``.
         seed: Seeds the split, the shuffling and the draws. Default: 0.
         out: A new folder for the run. Default: a temporary one that lasts as long as the result.
         resume: Start the run in ``out``, or go on with it, or return it if it is finished.
@@ -90,8 +91,10 @@ def repair(
     with callers_threads(), claim_run(target, resume=resume) as folder:
         report = repairing.repair(context, folder, resources, progress or log)
     log.warn(*report.warnings, *(gate for gate in report.gates if gate.status != "pass"))
-    own = None if isinstance(model, str | os.PathLike) else model
-    run = Run(folder.location.text, own, context.prepare)
+    own: Any = None if isinstance(model, str | os.PathLike) else model
+    if isinstance(model, str | os.PathLike) and Location(model).suffix in PICKLES:
+        own = Location(model).resolve().text
+    run = Run(folder.location.text, own, context.given.prepare)
     run._scratch = scratch
     return run
 

@@ -15,17 +15,16 @@ from ruler_dist.api.estimator import NeutralEstimator
 from ruler_dist.backends.placement import BackendOptions
 from ruler_dist.backends.torch_threads import callers_threads
 from ruler_dist.config.files import to_tables
+from ruler_dist.config.schema import FORMAT, Config
 from ruler_dist.core.progress import Log
 from ruler_dist.core.scratch import ScratchFolder
 from ruler_dist.core.storage import Location
 from ruler_dist.data.sources import Source
 from ruler_dist.jobs.context import JobContext
 from ruler_dist.jobs.earlier_run import open_source
-from ruler_dist.jobs.loaded_model import LoadedModel
 from ruler_dist.jobs.predict import Predictions
 from ruler_dist.models.libraries import held_module
-from ruler_dist.networks.weights import load_state
-from ruler_dist.neutral.score import unwrap
+from ruler_dist.neutral.model import NeutralModel
 from ruler_dist.runs.folder import RunFolder
 from ruler_dist.runs.ownership import claim_run
 from ruler_dist.runs.report import HistoryLine, Report
@@ -74,26 +73,19 @@ class Run:
         original module or, around a model that only answers, an estimator.
         """
         context = self._context()
-        state, averaging = unwrap(load_state(self._folder.model))
-        if averaging is not None and context.gets_own_values:
-            bare = replace(context.config.model, model=None, weights=None)
-            data = replace(context.config.data, train=None, validation=None, test=None)
-            tables = to_tables(replace(context.config, data=data, model=bare))
-            model = context.blackbox if context.module is None else context.module
-            if context.prepare is not None:
-                model = self._loaded(context).network.module(state)
-            return NeutralEstimator(model, tables, msgspec.json.encode(averaging), context.prepare)
-        if self._template is None or averaging is not None:
-            module = self._loaded(context).module()
-        else:
-            from ruler_dist.networks import modules
-
-            module = copy.deepcopy(self._template)
-            inner = module if (held := held_module(module)) is None else held.module
-            own = modules.state_of(modules.builder_of(inner, 0)())
-            modules.load_into(inner, modules.fitted(state, own, str(self._folder.model)))
-        setattr(module, DESCRIPTION, to_tables(context.config))
-        return module
+        config, model = context.config, context.model
+        assert model is not None
+        if isinstance(model, NeutralModel) and model.takes != "matrix":
+            bare = replace(config.model, model=None, weights=None)
+            data = replace(config.data, train=None, validation=None, test=None)
+            tables = _described(replace(config, data=data, model=bare))
+            averaging = msgspec.json.encode(model.averaging)
+            inner = model.model.native(config, None)
+            return NeutralEstimator(inner, tables, averaging, context.given.prepare)
+        template = None if isinstance(self._template, str | os.PathLike) else self._template
+        native = model.native(config, template)
+        setattr(native, DESCRIPTION, _described(config))
+        return native
 
     def predict(self, data: Any) -> pa.Table:
         """``data``, with ``prediction`` and a ``probability_<label>`` for each class added.
@@ -120,10 +112,13 @@ class Run:
                 (target.location / name).write((self._folder.location / name).read())
         return Run(path, self._template, self._prepare)
 
-    def _loaded(self, context: JobContext) -> LoadedModel:
-        return LoadedModel.load(context, BackendOptions("torch", "cpu"), Log())
-
     def _context(self) -> JobContext:
         held = held_module(self._template)
         module = self._template if held is None else held.module
+        if isinstance(module, os.PathLike):
+            module = os.fspath(module)
         return JobContext.of(open_source(self.path, {}), module=module, prepare=self._prepare)
+
+
+def _described(config: Config) -> dict[str, Any]:
+    return {"format": FORMAT, **to_tables(config)}

@@ -4,12 +4,14 @@ import threading
 from dataclasses import dataclass, replace
 
 from ruler_dist.backends.base import Predictor
-from ruler_dist.backends.blackbox import BlackBoxBackend
-from ruler_dist.config.schema import EngineName
-from ruler_dist.core.errors import InputError
+from ruler_dist.config.schema import Config, EngineName
+from ruler_dist.core.errors import InputError, refuse
+from ruler_dist.domain.axes import Domain
+from ruler_dist.domain.task import task_of
+from ruler_dist.domain.variants import Variants
+from ruler_dist.networks.encoding import Encoding
 from ruler_dist.networks.mlp import MLP
-from ruler_dist.networks.spec import Architecture, BlackBoxSpec, ModelSpec, ModuleSpec, Placement
-from ruler_dist.neutral.backend import WrapperBackend
+from ruler_dist.networks.spec import Architecture, ModelSpec, ModuleSpec, OpaqueSpec, Placement
 from ruler_dist.runtime.resources import DeviceName, count_gpus
 
 _SMALL_MLP = 100_000
@@ -28,9 +30,22 @@ class BackendOptions:
     gpus: int | None = None
 
 
+def spec_of(
+    config: Config, architecture: Architecture, options: BackendOptions, *, double: bool = False
+) -> ModelSpec:
+    """All that a replica is built from. With ``double``, rows keep every digit."""
+    placement = replace(place(options, architecture), chunk_rows=config.model.chunk_rows)
+    encoding = Encoding.of(config.features, Domain(config.features).dtype)
+    variants = Variants(config, double=double)
+    spec = ModelSpec(architecture, encoding, variants, task_of(config.model), placement)
+    if architecture.outputs > 2 and config.model.threshold not in (None, 0.5):
+        refuse(f"model.threshold is for two classes, and the model has {spec.classes}. Remove it.")
+    return spec
+
+
 def place(options: BackendOptions, architecture: Architecture) -> Placement:
     """Settle ``auto``. Timing plays no part, so a machine always makes the same choice."""
-    if isinstance(architecture, BlackBoxSpec):
+    if isinstance(architecture, OpaqueSpec):
         return Placement("opaque", "cpu")
     engine, device = options.engine, options.device
     mlp = (
@@ -84,15 +99,15 @@ def _no_gpu() -> InputError:
 
 def build_replica(spec: ModelSpec) -> Predictor:
     """A replica with no weights yet. Each backend is imported only where it is used."""
-    if spec.may_be_wrapped:
-        return WrapperBackend(build_replica(replace(spec, may_be_wrapped=False)))
+    if spec.around is not None:
+        return spec.around(build_replica(replace(spec, around=None)))
     placement, model = spec.placement, spec.architecture
     if placement.device == "cuda" and not count_gpus():
         if placement.insists:
             raise _no_gpu()
         spec = replace(spec, placement=replace(placement, device="cpu"))
-    if isinstance(model, BlackBoxSpec):
-        return BlackBoxBackend(spec, model)
+    if isinstance(model, OpaqueSpec):
+        return model.replica(spec)
     if isinstance(model, MLP) and placement.engine == "fused":
         from ruler_dist.backends.fused.backend import FusedBackend
 

@@ -160,6 +160,8 @@ def _check_task(config: Config) -> None:
             refuse(f"data.{key} names {column!r}, which is a feature or the label.")
     if data.exposure is not None and data.exposure == data.sample_weight:
         refuse("data.exposure weights the rows already. Remove data.sample_weight.")
+    if model.activation not in (None, "relu") and not model.is_named:
+        refuse("model.activation describes the weights that you give. A new network has ReLU.")
     if model.inputs is not None and model.prepare is not None:
         refuse("Give model.inputs or model.prepare, not both.")
     if not model.is_regression:

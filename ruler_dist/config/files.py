@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ import msgspec
 import tomli_w
 
 from ruler_dist.config.parsing import parse_config
-from ruler_dist.config.schema import FORMAT, Config
+from ruler_dist.config.schema import FORMAT, ROW, Config
 from ruler_dist.core.errors import InputError, refuse
 from ruler_dist.core.storage import Location, is_uri, without_keys
 
@@ -26,13 +26,15 @@ _IMPORTABLE = re.compile(r"[\w.]+(?<!\.py):\w+")
 
 
 def load_config(
-    path: Location | Path | str | None, overrides: Mapping[str, object] | None = None
+    path: Location | Path | str | None,
+    overrides: Mapping[str, object] | None = None,
+    migrate: Callable[[dict[str, Any]], dict[str, Any]] = dict,
 ) -> Config:
     """The config in ``path``, if any, with ``overrides`` by dotted key, and every path absolute.
 
     A relative path starts at the file, or for an override at the working folder.
     """
-    tables = {} if path is None else _read(Location(path))
+    tables = {} if path is None else migrate(_read(Location(path)))
     for key, value in (overrides or {}).items():
         _override(tables, key, value)
     _anchor_paths(tables, Location(Path.cwd()))
@@ -45,7 +47,9 @@ def load_config(
 
 def to_tables(value: msgspec.Struct) -> dict[str, Any]:
     """A config, or a part of one, as plain tables."""
-    return dict(_without_unset(msgspec.to_builtins(value)))
+    tables = dict(_without_unset(msgspec.to_builtins(value)))
+    tables.get("features", {}).pop(ROW, None)
+    return tables
 
 
 def save_config(config: Config, path: Location) -> None:

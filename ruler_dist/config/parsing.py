@@ -27,9 +27,9 @@ SECTIONS: dict[str, type[msgspec.Struct]] = {
 def parse_config(tables: dict[str, Any]) -> Config:
     """A checked config from what ``tomllib`` read."""
     written_in = tables.get("format", schema.FORMAT)
-    if written_in != schema.FORMAT:
+    if written_in not in range(1, schema.FORMAT + 1):
         refuse(
-            f"format = {written_in!r}, but this release reads format {schema.FORMAT}. "
+            f"format = {written_in!r}, but this release reads up to format {schema.FORMAT}. "
             "Upgrade ruler-dist."
         )
     _check_keys(tables, ["format", *Config.__struct_fields__], "")

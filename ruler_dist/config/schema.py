@@ -4,9 +4,11 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-FORMAT = 1
-#: What a saved config has for `model.prepare`, if that was an object in Python.
+FORMAT = 2
+#: What a saved config has for `model.model` or `model.prepare`, if the run holds no copy of that.
 IN_PYTHON = "python:object"
+#: The feature that numbers real rows while a command runs. It is never saved.
+ROW = "(row)"
 
 
 Value = bool | int | float | str
@@ -189,11 +191,26 @@ class Model(Struct, frozen=True, kw_only=True):
 
     model: Annotated[
         str | None,
-        doc("`FILE.py:NAME`, `package.module:NAME`, `FILE.pt2`, `FILE.onnx` or a run folder."),
+        doc("`FILE.py:NAME`, `package.module:NAME`, a model's own file, or a run folder."),
     ] = None
+    kind: Annotated[str | None, doc("The kind of model, which a run records. Leave it out.")] = None
     weights: Annotated[
         str | None,
-        doc("A state dict for `model` or, without one, of a Linear/ReLU stack."),
+        doc("A state dict for `model` or, without one, of a plain chain of Linear layers."),
+    ] = None
+    activation: Annotated[
+        Literal["relu", "leaky_relu", "elu", "gelu", "silu", "tanh", "sigmoid"] | None,
+        doc(
+            "What lies between the layers of such a chain, which its weights do not tell: `relu`, "
+            "`leaky_relu`, `elu`, `gelu`, `silu`, `tanh` or `sigmoid`, with torch's defaults."
+        ),
+    ] = None
+    columns: Annotated[
+        tuple[str, ...] | None,
+        doc(
+            "For a function of a frame: the columns that it takes, in order. One that is no "
+            "feature is passed through. Default: the features or, if they are inferred, all."
+        ),
     ] = None
     hidden: Annotated[
         tuple[Annotated[int, Meta(ge=1, le=16_384)], ...] | None,
@@ -230,8 +247,9 @@ class Model(Struct, frozen=True, kw_only=True):
         doc("The key or place of the scores, if `forward` returns several things."),
     ] = None
     task: Annotated[
-        Literal["classification", "regression"], doc("`classification`, or `regression`.")
-    ] = "classification"
+        Literal["classification", "regression"] | None,
+        doc("`regression`, or `classification`, which is the default where something shows it."),
+    ] = None
     tolerance: Annotated[
         NonNegative | None,
         doc(
@@ -284,14 +302,14 @@ class Repair(Struct, frozen=True, kw_only=True):
         MethodName | None,
         doc(
             "`neutral`, `ruler-plus`, `ruler`, `blind`, `augment`, `pgd` or `frl`. "
-            "Default: `ruler-plus` or, where that cannot run, `neutral`."
+            "Default: `neutral`."
         ),
     ] = None
     form: Annotated[
         Literal["weights", "wrapper"] | None,
         doc(
             "`neutral`: change the network's own `weights`, or average around the model in a "
-            "`wrapper`. Default: `weights` for a torch module, else `wrapper`."
+            "`wrapper`. Default: `weights` for a torch module, if they fit well, else `wrapper`."
         ),
     ] = None
     proxies: Annotated[

@@ -48,9 +48,14 @@ def seeded(seed: int, purpose: str) -> Stream:
 
 def row_digest(rows: Floats, labels: Ints) -> int:
     """The sum of the rows' 64-bit hashes, which their order and grouping do not change."""
-    return int(
-        _row_digest(rows.astype(np.float32, copy=False).view(np.uint32), labels.view(np.int64))
-    )
+    narrow = np.ascontiguousarray(rows, np.float32)
+    total = int(_row_digest(narrow.view(np.uint32), labels.view(np.int64)))
+    if rows.itemsize == 8:
+        # A row that float32 would round also counts with all its digits.
+        is_rounded = ((narrow != rows) & (rows == rows)).any(axis=1)
+        wide = np.ascontiguousarray(rows[is_rounded]).view(np.uint32)
+        total += int(_row_digest(wide, labels[is_rounded].view(np.int64)))
+    return total % 2**64
 
 
 def row_hashes(rows: Floats, columns: Ints) -> NDArray[np.uint64]:

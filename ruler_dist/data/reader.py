@@ -8,12 +8,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ruler_dist.config.schema import Value
+from ruler_dist.config.schema import ROW, Value
 from ruler_dist.core.arrays import Doubles, Mask
 from ruler_dist.core.errors import InputError, suggest
 from ruler_dist.core.spelling import spell
 from ruler_dist.data import cells
 from ruler_dist.data.cells import Origin
+from ruler_dist.data.layout import Layout
 from ruler_dist.domain.axes import ABSENT, Axis, Domain, Lookup
 from ruler_dist.domain.rows import UNLABELLED, Flaw, Flaws, Rows
 
@@ -41,10 +42,13 @@ class Reader:
     weight: str | None = None
     exposure: str | None = None
     sensitive: tuple[str, ...] = ()
+    #: The columns of a model that takes a frame. A row then ends in its place in the batch.
+    layout: Layout | None = None
 
     def columns(self, schema: pa.Schema, source: str) -> dict[str, str]:
         """The schema's name for each column that is read, by the config's name for it."""
         names = [name for axis in self.domain.axes for name in axis.feature.columns or [axis.name]]
+        names = [name for name in names if name != ROW]
         labels = filter(None, (self.label, self.weight, self.exposure))
         return {name: cells.find_column(schema, name, source) for name in [*names, *labels]}
 
@@ -61,7 +65,9 @@ class Reader:
             labels = np.nan_to_num(found, nan=UNLABELLED).astype(np.int64)
         features = np.empty((len(batch), len(self.domain.axes)), self.domain.dtype)
         for place, axis in enumerate(self.domain.axes):
-            if axis.feature.columns is not None:
+            if axis.name == ROW:
+                values = np.arange(len(batch), dtype=float) * (self.layout is not None)
+            elif axis.feature.columns is not None:
                 values = reading.one_hot([columns[name] for name in axis.feature.columns], axis)
             elif axis.categories is not None:
                 values = reading.category(columns[axis.name], axis, axis.categories)

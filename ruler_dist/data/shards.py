@@ -13,6 +13,7 @@ from ruler_dist.core.errors import InputError
 from ruler_dist.core.randomness import Stream
 from ruler_dist.core.retrying import BackOff
 from ruler_dist.data.cells import Origin
+from ruler_dist.data.layout import CellReader
 from ruler_dist.data.reader import Reader
 from ruler_dist.domain.rows import Rows
 
@@ -81,10 +82,13 @@ class Part:
     spans: tuple[range, ...]
     reader: Reader
     share: Share | None
+    cells: CellReader | None = None
 
     def __iter__(self) -> Iterator[Rows]:
         shard = self.shard
-        columns = self.reader.columns(shard.schema, shard.start.file).values()
+        columns = list(self.reader.columns(shard.schema, shard.start.file).values())
+        if self.cells is not None:
+            columns += self.cells.needs
         for batch, origin in shard.batches(list(dict.fromkeys(columns))):
             first = origin.first_row - shard.start.first_row
             for span in self.spans:
@@ -96,11 +100,12 @@ class Part:
 
     def _read(self, batch: pa.RecordBatch, start: int) -> Rows:
         origin, keep = self.shard.start, None
+        first = self.shard.first_in_source + start
         if self.share is not None:
-            first = self.shard.first_in_source + start
             lots = self.share.stream.uniform(first, first + len(batch))
             keep = (self.share.low <= lots) & (lots < self.share.high)
-        return self.reader.read(batch, replace(origin, first_row=origin.first_row + start), keep)
+        rows = self.reader.read(batch, replace(origin, first_row=origin.first_row + start), keep)
+        return rows if self.cells is None else self.cells.attach(rows, batch, first)
 
 
 @contextmanager

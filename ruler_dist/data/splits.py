@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -39,16 +39,18 @@ class Selection:
         reader.columns(self.source.schema, self.source.location)
         if not self.source.rows:
             raise InputError("no_rows", f"{self.source.location} has no rows.")
+        cells = None if reader.layout is None else reader.layout.of(self.source)
         parts = []
         for shard in self.source.shards:
             # A part decodes its shard from the start, so there are few to a shard.
             starts = range(0, shard.rows, max(LONG_SHARD, math.ceil(shard.rows / _MOST_PARTS)))
             spans = (range(start, min(start + starts.step, shard.rows)) for start in starts)
-            parts += [Part(shard, (span,), reader, self.share) for span in spans]
+            parts += [Part(shard, (span,), reader, self.share, cells) for span in spans]
         return parts
 
     def stripes(self, reader: Reader, partitions: int) -> list[list[Part]]:
         """Short stripes of the rows, dealt to some partitions in turn."""
+        reader = replace(reader, layout=None)  # Training needs no more than the features.
         stripe = math.ceil(self.source.rows / (partitions * _STRIPES_PER_PARTITION))
         parts: list[list[Part]] = [[] for _ in range(partitions)]
         for shard in self.source.shards:

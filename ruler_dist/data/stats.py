@@ -3,12 +3,14 @@
 import dataclasses
 import hashlib
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ruler_dist.core.arrays import Ints
+from ruler_dist.core.errors import InputError
 from ruler_dist.core.randomness import seeded
 from ruler_dist.domain.axes import Domain
 from ruler_dist.domain.fills import fill_gaps, fit_fills
@@ -21,17 +23,22 @@ if TYPE_CHECKING:  # Arrow is slow to import, and most workers need none.
 
 _SAMPLE_ROWS = 100_000
 _SAMPLE_CELLS, _MOST_PARTS = 10_000_000, 64
+_PLACES = 4
 
 
 @dataclass(frozen=True)
 class SplitStats:
-    """``classes`` counts the rows of each. ``digest`` changes with any row, or with their order."""
+    """``classes`` counts the rows of each.
+
+    ``digest`` changes with the rows' order or their float32 values, and ``digits`` with any digit.
+    """
 
     rows: int
     classes: Ints
     flaws: Flaws
     digest: str
     sample: Rows
+    digits: int = 0
 
     @classmethod
     def join(cls, parts: Iterable["SplitStats"]) -> "SplitStats":
@@ -42,6 +49,7 @@ class SplitStats:
             sum((part.flaws for part in parts), Flaws()),
             hashlib.sha256("".join(part.digest for part in parts).encode()).hexdigest(),
             Rows.join([part.sample for part in parts]),
+            sum(part.digits for part in parts) % 2**64,
         )
 
 
@@ -56,18 +64,19 @@ def scan_part(share: float, part: "Part") -> SplitStats:
     """``share`` of the rows, in their order, go into the sample."""
     stream = seeded(0, "sample").child(part.shard.first_in_source, part.spans[0].start)
     digest, flaws, sample = hashlib.sha256(), Flaws(), []
+    digits = 0
     count, classes = 0, np.zeros(len(part.reader.classes), np.int64)
     for rows in part:
-        digest.update(
-            rows.features.astype(np.float32, copy=False).tobytes() + rows.labels.tobytes()
-        )
+        digest.update(rows.values.astype(np.float32, copy=False).tobytes() + rows.labels.tobytes())
+        if rows.features.itemsize == 8:
+            digits += rows.digest
         if rows.weights is not None:
             digest.update(rows.weights.tobytes())
         if len(classes):
             classes += np.bincount(rows.labels[rows.labelled], minlength=len(classes))
         sample.append(rows[stream.uniform(count, count + len(rows)) < share])
         count, flaws = count + len(rows), flaws + rows.flaws
-    return SplitStats(count, classes, flaws, digest.hexdigest(), Rows.join(sample))
+    return SplitStats(count, classes, flaws, digest.hexdigest(), Rows.join(sample), digits)
 
 
 def sample_rows(selection: "Selection", reader: "Reader", *, streams: bool = False) -> Rows:
@@ -83,3 +92,14 @@ def filled_sample(selection: "Selection", reader: "Reader") -> Rows:
     rows = sample_rows(selection, dataclasses.replace(reader, gaps=True), streams=True)
     fill_gaps(rows.features, Domain(fit_fills(reader.domain.features, rows.features)))
     return rows
+
+
+def first_rows(selection: "Selection", reader: "Reader", most: int) -> list[Rows]:
+    """A few rows from each of a few places. A flawed batch is left for the command to refuse."""
+    parts = selection.parts(dataclasses.replace(reader, gaps=True))
+    chosen = parts[:: -(-len(parts) // _PLACES)]
+    found = []
+    for part in chosen:
+        with suppress(InputError):
+            found.append(next(iter(part)).sample(most // len(chosen), seeded(0, "probe")))
+    return found

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ruler_dist.config.schema import Feature, Value
+from ruler_dist.config.schema import ROW, Feature, Value
 from ruler_dist.core.arrays import Doubles, Floats, Ints
 from ruler_dist.core.randomness import Stream
 from ruler_dist.core.spelling import fold, spell
@@ -206,8 +206,11 @@ class Domain:
         """Draws ``start`` to ``stop`` of a stream, uniform on the grid: (draws, features)."""
         if not self.is_double:
             return self._look_up(stream.on_grid(start, stop, *self.even))
-        lots = stream.uniform(start * len(self.axes), stop * len(self.axes))
-        return self.at(np.floor(lots.reshape(-1, len(self.axes)) * self.sizes))
+        # A row's number takes no lot, so every kind of model is judged on the same draws.
+        width = len(self.axes) - (self.names[-1] == ROW)
+        lots = np.zeros((stop - start, len(self.axes)))
+        lots[:, :width] = stream.uniform(start * width, stop * width).reshape(-1, width)
+        return self.at(np.floor(lots * self.sizes))
 
     def at(self, places: NDArray[Any]) -> Floats:
         """The rows at these places of each feature's grid: (rows, features)."""

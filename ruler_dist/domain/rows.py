@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ruler_dist.core.arrays import Doubles, Floats, Ints, Mask, take
-from ruler_dist.core.randomness import Stream
+from ruler_dist.core.randomness import Stream, row_digest
+from ruler_dist.domain.real_rows import Cells
 
 UNLABELLED = -1
 
@@ -34,6 +35,8 @@ class Rows:
     weights: Floats | None = None
     targets: Floats | None = None
     unknown: Mask | None = None
+    #: The user's own cells, for a model that takes a frame.
+    cells: Cells | None = None
 
     @classmethod
     def unlabelled(cls, features: Floats) -> "Rows":
@@ -41,12 +44,14 @@ class Rows:
 
     @classmethod
     def join(cls, parts: Sequence["Rows"]) -> "Rows":
+        cells = [part.cells for part in parts if part.cells is not None]
         return cls(
             np.concatenate([part.features for part in parts]),
             np.concatenate([part.labels for part in parts]),
             sum((part.flaws for part in parts), Counter()),
             _joined([part.weights for part in parts]),
             unknown=_joined([part.unknown for part in parts]),
+            cells=Cells.join(cells) if len(cells) == len(parts) else None,
         )
 
     @property
@@ -54,6 +59,16 @@ class Rows:
         """In a regression, labels are float64, and NaN is none."""
         is_number = self.labels.dtype.kind == "f"
         return np.asarray(~np.isnan(self.labels) if is_number else self.labels != UNLABELLED)
+
+    @property
+    def values(self) -> Floats:
+        """The features, without the rows' numbers."""
+        return self.features if self.cells is None else self.features[:, :-1]
+
+    @property
+    def digest(self) -> int:
+        """A checksum that the rows' order and grouping do not change."""
+        return row_digest(self.values, self.labels)
 
     @property
     def weights_or_ones(self) -> Doubles:
@@ -69,7 +84,9 @@ class Rows:
     def __getitem__(self, which: slice | Ints | Mask) -> "Rows":
         is_places = isinstance(which, np.ndarray) and which.dtype.kind == "i"
         features = take(self.features, which) if is_places else self.features[which]
-        optional = {name: getattr(self, name) for name in ("weights", "targets", "unknown")}
+        optional = {
+            name: getattr(self, name) for name in ("weights", "targets", "unknown", "cells")
+        }
         sliced = {name: each[which] for name, each in optional.items() if each is not None}
         return Rows(features, self.labels[which], **sliced)
 

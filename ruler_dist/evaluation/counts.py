@@ -11,7 +11,7 @@ from ruler_dist.backends.attack import attack
 from ruler_dist.backends.base import Differentiable, Predictor, require
 from ruler_dist.backends.idis import find_idis, rows_for
 from ruler_dist.core.arrays import Array, Doubles, Ints, Mask
-from ruler_dist.core.randomness import Stream, row_digest
+from ruler_dist.core.randomness import Stream
 from ruler_dist.domain.rows import Flaws, Rows
 from ruler_dist.domain.variants import Variants
 from ruler_dist.evaluation.score_sketch import ScoreSketch
@@ -169,7 +169,7 @@ def count_rows(replica: Predictor, rows: Rows, *, proven: bool = False) -> Count
 
 def count_found(replica: Predictor, rows: Rows, own: Array, found: Mask) -> Counts:
     """The counts of rows that have these predictions, and of which these are IDIs."""
-    digest, labelled = row_digest(rows.features, rows.labels), rows.labelled
+    digest, labelled = rows.digest, rows.labelled
     tally = replace(
         count_predictions(replica, own, found.sum(axis=1)), digest=digest, flaws=rows.flaws
     )

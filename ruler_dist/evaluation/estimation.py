@@ -3,16 +3,15 @@
 import functools
 import time
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from operator import add
 from typing import TYPE_CHECKING
-
-import numpy as np
 
 from ruler_dist.backends.base import Predictor
 from ruler_dist.backends.spans import span_share
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.progress import Progress
-from ruler_dist.core.randomness import Stream, row_digest, seeded
+from ruler_dist.core.randomness import Stream, seeded
 from ruler_dist.domain.rows import Rows
 from ruler_dist.evaluation import exact
 from ruler_dist.evaluation.counts import Counts, CountTask, draw_starts, draw_tasks
@@ -60,10 +59,11 @@ class Estimation:
         weights, proven = self._pool.cluster.share(state), evaluation.prove(state)
         variants, stream = evaluation.variants, seeded(evaluation.seed, "measure")
         draws = functools.partial(draw_tasks, variants, stream)
+        checked = None
         if proven[-1] and evaluation.samples:
             checks = draws(min(_CHECKED_DRAWS, evaluation.samples))
-            checked = self._pool.map(Evaluator.tally, weights, checks)
-            proven = () if sum(each.idis.sum() for each in checked) else proven
+            checked = functools.reduce(add, self._pool.map(Evaluator.tally, weights, checks))
+            proven = () if checked.idis.any() else proven
         is_proven = any(proven[-1:])
         points: Callable[[int], Iterable[CountTask]]
         if evaluation.exact:
@@ -91,7 +91,7 @@ class Estimation:
         if data is not None and not data.total:
             raise InputError("no_rows", "The test split has no rows. Set data.test, or add rows.")
         if data is not None and skips and not data.idis.any():
-            domain: Counts | None = replace(data, predicted=np.array([evaluation.samples]))
+            domain = checked
         else:
             points = functools.partial(draws, evaluation.samples) if skips else points
             domain = self._add_up(weights, "domain", points, counted)
@@ -149,7 +149,4 @@ def _expected_rows(part: "Part") -> float:
 
 
 def _sample_of(share: float, replica: Predictor, task: Iterable[Rows]) -> list[Rows]:
-    return [
-        rows[Stream(row_digest(rows.features, rows.labels)).uniform(0, len(rows)) < share]
-        for rows in task
-    ]
+    return [rows[Stream(rows.digest).uniform(0, len(rows)) < share] for rows in task]

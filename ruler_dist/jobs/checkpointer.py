@@ -1,6 +1,5 @@
 """How far a repair has come: in memory for a lost worker, and on disk for ``--resume``."""
 
-import sys
 from collections.abc import Mapping
 from typing import Literal, get_args
 
@@ -15,6 +14,7 @@ from ruler_dist.jobs.repair_plan import RepairPlan
 from ruler_dist.networks.mlp import State
 from ruler_dist.runs.checkpoint import Checkpoints, Identity, Manifest
 from ruler_dist.runs.folder import RunFolder
+from ruler_dist.runs.migrations import migrate_notes
 from ruler_dist.runs.report import HistoryLine
 from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.training.constraints import Multipliers
@@ -41,6 +41,8 @@ class Notes(Struct, frozen=True, kw_only=True):
     seconds: float = 0
     best_epoch: int = 0
     multipliers: dict[str, list[float]] = {}
+    #: Whether the run was started in an earlier format.
+    is_migrated: bool = False
 
 
 class RepairCheckpointer:
@@ -72,15 +74,7 @@ class RepairCheckpointer:
         self.weights = {
             name: arrays[name] for name in ("original", "pretrained", "best") if name in arrays
         }
-        # The first release saved no phase. It is the first that has left no result.
-        ended = (
-            "original" in arrays,
-            "pretrained" in arrays,
-            notes.before,
-            notes.rounds == sys.maxsize,
-        )
-        left = (each for each, result in zip(PHASES, (*ended, None), strict=True) if not result)
-        self.notes = replace(notes, phase=notes.phase or next(p for p in left if p in self._phases))
+        self.notes = migrate_notes(manifest, arrays, self._phases)
         if versions := tuple(arrays[name] for name in sorted(arrays) if name.startswith("version")):
             best = (notes.best_epoch, arrays["best"]) if notes.best_epoch else None
             multipliers = {name: np.array(each) for name, each in notes.multipliers.items()}

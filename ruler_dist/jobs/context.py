@@ -1,57 +1,59 @@
 """What a command is given: a config, its data, and perhaps a model in memory."""
 
-import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ruler_dist.config.files import to_tables
 from ruler_dist.config.parsing import SECTIONS
 from ruler_dist.config.schema import IN_PYTHON, Config, Data, Value
-from ruler_dist.core.arrays import Floats
 from ruler_dist.core.errors import InputError, refuse
 from ruler_dist.core.notices import Notice
 from ruler_dist.core.storage import Location, without_keys
 from ruler_dist.data.csv_files import CsvRequest
 from ruler_dist.data.files import list_files
-from ruler_dist.data.own_values import OwnColumn, OwnColumns
+from ruler_dist.data.layout import Layout
 from ruler_dist.data.reader import Reader
 from ruler_dist.data.sources import Source
 from ruler_dist.data.splits import Catalog, Selection, SplitName
-from ruler_dist.data.stats import filled_sample
+from ruler_dist.data.stats import filled_sample, first_rows
+from ruler_dist.data.typed_columns import TypedColumn
 from ruler_dist.domain.axes import Domain
+from ruler_dist.domain.rows import Rows
 from ruler_dist.domain.variants import Variants, trial_rows
 from ruler_dist.jobs.earlier_run import following_runs, open_source
-from ruler_dist.models.blackbox import BlackBoxModel, open_blackbox
+from ruler_dist.models.base import Given, Model, Takes
+from ruler_dist.models.kinds import open_model, with_object
 from ruler_dist.networks.user_code import looking_up
 from ruler_dist.networks.weights import load_state
-from ruler_dist.neutral.score import Averaging, unwrap
+from ruler_dist.neutral.model import NeutralModel
 from ruler_dist.runs.ownership import claim_file
-from ruler_dist.training.methods import DEFAULT_METHODS
+
+_PROBE_ROWS = 512
 
 
 @dataclass(frozen=True)
 class JobContext:
     """A command's inputs. ``resolve_features`` completes them, and its ``notices`` tell how.
 
-    A model that only answers is a ``blackbox``. It gets the user's ``own`` columns, as ``rows`` has
-    them. Rows are ``double``, that is float64, where they must keep the user's digits.
+    ``model`` was opened from what was ``given``, and is None for a network that is still to be
+    made. Rows are ``double``, that is float64, where they must keep the user's digits. A model
+    that takes a frame has a ``layout``, and its features are ``typed`` as ``rows`` has them.
     """
 
     config: Config
     catalog: Catalog
-    module: object | None
-    blackbox: BlackBoxModel | None
+    given: Given
+    model: Model | None
     double: bool
-    own: Mapping[str, OwnColumn] = field(default_factory=dict)
+    layout: Layout | None = None
+    typed: Mapping[str, TypedColumn] = field(default_factory=dict)
     rows: Source | None = None
     notices: tuple[Notice, ...] = ()
-    #: Of a ``module`` that was given inside a wrapper.
-    averaging: Averaging | None = None
-    #: The step from a frame of the features to the module's arguments.
-    prepare: Callable[[Any], Any] | None = None
 
     @classmethod
     def of(
@@ -63,22 +65,28 @@ class JobContext:
     ) -> "JobContext":
         """The other arguments stand in for the config's paths, its model and its step."""
         config = following_runs(config)
+        settings = config.model
         catalog = Catalog(config.data, tables, infers=not config.features)
-        blackbox = open_blackbox(config.model.model if module is None else module)
-        if prepare is None and config.model.prepare == IN_PYTHON:
+        if prepare is None and settings.prepare == IN_PYTHON:
             refuse(
                 "The model's prepare step was a Python object, of which a run holds no copy. Give "
                 "it again: as prepare= in Python, or --set model.prepare=FILE.py:NAME.",
                 "no_model",
             )
-        if prepare is None and config.model.prepare is not None:
-            with looking_up(config.model.prepare) as found:
+        if prepare is None and settings.prepare is not None:
+            with looking_up(settings.prepare) as found:
                 prepare = found
-        prepare = getattr(prepare, "transform", prepare)
-        if blackbox is not None and (prepare or config.model.inputs):
-            refuse("model.inputs and model.prepare are for a torch module.")
-        double = blackbox is not None or prepare is not None
-        return cls(config, catalog, module, blackbox, double, prepare=prepare)
+        given = Given(
+            settings.model if module is None else module,
+            config,
+            None if settings.weights is None else load_state(Location(settings.weights)),
+            getattr(prepare, "transform", prepare),
+        )
+        model = None
+        if module is not None or settings.is_named:
+            opened = with_object(given)
+            model = NeutralModel.open(opened) or open_model(opened)
+        return cls(config, catalog, given, model, model is not None and model.takes != "matrix")
 
     @classmethod
     def open(cls, source: str, overrides: Mapping[str, object]) -> "JobContext":
@@ -87,30 +95,11 @@ class JobContext:
 
     @property
     def has_model(self) -> bool:
-        return self.module is not None or self.config.model.is_named
+        return self.model is not None
 
     @property
-    def gets_own_values(self) -> bool:
-        """Whether the model, or the step before it, is given the user's values as they are."""
-        return self.blackbox is not None or self.prepare is not None
-
-    @property
-    def gets_frames(self) -> bool:
-        return self.prepare is not None or (
-            self.blackbox is not None and self.blackbox.reads_columns
-        )
-
-    def rows_to_arguments(self) -> Callable[[Floats], Any] | None:
-        """``prepare``, for rows."""
-        own = OwnColumns(Domain(self.config.features, double=True), self.own)
-        return self.prepare and functools.partial(own.through, self.prepare)
-
-    def has_gradient(self) -> bool:
-        """False for a model that only answers or lies behind a step, and for a wrapper."""
-        if self.gets_own_values or self.averaging is not None:
-            return False
-        weights = self.config.model.weights
-        return weights is None or unwrap(load_state(Location(weights)))[1] is None
+    def takes(self) -> Takes:
+        return "matrix" if self.model is None else self.model.takes
 
     def settings(self) -> dict[str, Any]:
         """The settings that differ from their defaults, which a later release may add to."""
@@ -122,10 +111,6 @@ class JobContext:
                 for key, value in tables[name].items()
                 if value != usual[name].get(key) and key != "chunk_rows"
             }
-        tables.setdefault("linked", [])
-        # The first release had a fixed default here, and so saved none.
-        if tables["repair"].get("method") == DEFAULT_METHODS[0]:
-            del tables["repair"]["method"]
         return tables
 
     def claim(self, output: Path, *others: str | None) -> Path:
@@ -143,6 +128,8 @@ class JobContext:
         """The columns of a CSV file that are no features keep their text."""
         features = self.config.features.items()
         used = [name for key, feature in features for name in feature.columns or [key]]
+        if used and self.model is not None:
+            used += self.model.columns or self.config.model.columns or ()
         return Source(location, CsvRequest.of(self.config.data, tuple(used) or None))
 
     def reader(
@@ -160,7 +147,8 @@ class JobContext:
             label,
             classes,
             labelled_only=labelled_only,
-            exact=self.gets_own_values,
+            exact=self.takes != "matrix",
+            layout=self.layout,
             weight=weight,
             exposure=exposure,
             sensitive=self.config.data.sensitive,
@@ -181,10 +169,27 @@ class JobContext:
                 return self.catalog.select(split, self.config.repair.seed)
         return None
 
-    def some_rows(self, selection: Selection | None) -> Floats:
+    def some_rows(self, selection: Selection | None) -> Rows:
         """A sample of a selection or, without one, of the domain."""
         rows = filled_sample(selection, self.reader()) if selection else None
-        return rows.features if rows else trial_rows(Variants(self.config, double=self.double))
+        return rows or Rows.unlabelled(trial_rows(Variants(self.config, double=self.double)))
+
+    def probe_rows(self, selection: Selection | None) -> Rows:
+        """A few real rows to try the model on, which may be none."""
+        reader = self.reader()
+        domain = reader.domain
+        parts = [] if selection is None else first_rows(selection, reader, _PROBE_ROWS)
+        if not parts:
+            return Rows.unlabelled(np.empty((0, len(domain.axes)), domain.dtype))
+        rows = Rows.join(parts)
+        is_usable = ~np.isnan(rows.features)
+        if self.takes == "matrix":  # An index outside its range would fail in an embedding.
+            low, high = (each.astype(domain.dtype) for each in (domain.low, domain.high))
+            is_usable = (low <= rows.features) & (rows.features <= high)
+        rows.features[:] = np.where(
+            is_usable, rows.features, domain.at(np.zeros((1, len(domain.axes))))
+        )
+        return rows
 
     def rows_to_judge(self, data: str | None, seed: int, or_else: str = "") -> Selection:
         """Every row of ``data`` or, without it, the test split."""

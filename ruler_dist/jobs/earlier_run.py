@@ -1,5 +1,6 @@
 """The config of a model that comes from an earlier run."""
 
+import functools
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -8,25 +9,38 @@ from msgspec.structs import replace
 
 from ruler_dist.config.checks import check_config
 from ruler_dist.config.files import load_config
-from ruler_dist.config.schema import Config, Feature
+from ruler_dist.config.schema import IN_PYTHON, Config, Feature
 from ruler_dist.core.errors import InputError, refuse
 from ruler_dist.core.storage import Location
+from ruler_dist.models.kinds import names_code
 from ruler_dist.runs.folder import RunFolder
+from ruler_dist.runs.migrations import migrate_config
+
+
+def saved_config(run: RunFolder, overrides: Mapping[str, object] | None = None) -> Config:
+    """The config that a run saved, in whichever format."""
+    return load_config(run.config, overrides, functools.partial(migrate_config, run=run))
 
 
 def open_source(source: Path | str, overrides: Mapping[str, object]) -> Config:
     """The config of a run folder, pointed at its repaired model, or of a config file."""
     if not Location(source).is_dir():
-        return load_config(Location(source), overrides)
+        run = RunFolder(Location(source).parent)
+        is_runs = Location(source).name == run.config.name and (
+            run.can_resume or run.model.is_file()
+        )
+        return saved_config(run, overrides) if is_runs else load_config(Location(source), overrides)
     run = RunFolder(source)
     run.check_finished()
-    # Only code lacks weights of its own.
-    other = str(overrides.get("model.model", ""))
-    weights = None if other and ":" not in Location(other).name else run.model.text
+    # Another model's file takes the place of the run's. Code, or the object that the run holds no
+    # copy of, is that of the run's own model, and so gets the weights in model.safetensors.
+    other = str(overrides.get("model.model") or "")
+    is_other = other and not (names_code(other) or saved_config(run).model.model == IN_PYTHON)
+    weights = None if is_other else run.model.text
     # Either of the two takes the place of the other.
     is_set = overrides.keys() & {"model.tolerance", "model.cutoffs"}
     unset = dict.fromkeys(("model.tolerance", "model.cutoffs") if is_set else ())
-    config = load_config(run.config, {"model.weights": weights, **unset, **overrides})
+    config = saved_config(run, {"model.weights": weights, **unset, **overrides})
     if other and config.model.threshold == 0.5 and "model.threshold" not in overrides:
         # A run saves the default, which must not displace another model's own decision.
         config = replace(config, model=replace(config.model, threshold=None))
@@ -75,6 +89,9 @@ def inherit(config: Config, earlier: Config) -> Config:
             output=earlier.model.output,
             threshold=config.model.threshold or earlier.model.threshold,
             task=earlier.model.task,
+            kind=earlier.model.kind,
+            activation=config.model.activation or earlier.model.activation,
+            columns=config.model.columns or earlier.model.columns,
             inputs=config.model.inputs or earlier.model.inputs,
             prepare=config.model.prepare or earlier.model.prepare,
             take=earlier.model.take if config.model.take is None else config.model.take,
@@ -90,13 +107,24 @@ def following_runs(config: Config) -> Config:
     file = Location(config.model.weights or config.model.model or "")
     run = RunFolder(file.parent)
     is_runs = file.name in (each.name for each in run.files) and run.report.is_file()
-    if is_runs and config.data.split_seed is None:
-        with suppress(InputError):  # Its weights were trained under that run's split.
-            seed = load_config(run.config).data.split_seed
-            config = replace(config, data=replace(config.data, split_seed=seed))
+    if is_runs:
+        with suppress(InputError):
+            config = _as_in_run(config, saved_config(run))
     if config.model.model is None or not Location(config.model.model).is_dir():
         return config
     earlier = open_source(config.model.model, {})
     weights = config.model.weights or earlier.model.weights
     model = replace(config.model, model=earlier.model.model, weights=weights)
     return inherit(replace(config, model=model), earlier)
+
+
+def _as_in_run(config: Config, saved: Config) -> Config:
+    """A run's weights were trained under its split, and lie in its kind of chain."""
+    data, model = config.data, config.model
+    if data.split_seed is None:
+        data = replace(data, split_seed=saved.data.split_seed)
+    if model.model is None and model.activation is None:
+        model = replace(model, activation=saved.model.activation)
+    if model.task is None and model.output is None:
+        model = replace(model, task=saved.model.task)
+    return replace(config, data=data, model=model)

@@ -117,7 +117,7 @@ def estimate(
         check_countable(Variants(config), config.estimate.exact_limit)
     with open_pool(context, resources, progress, options.engine) as pool:
         backend = BackendOptions(options.engine, resources.device, pool.gpus)
-        loaded = LoadedModel.load(context, backend, progress)
+        loaded = LoadedModel.load(context, backend, progress, selection)
         loaded, _ = loaded.with_tolerance(config.model, lambda: context.some_rows(selection))
         loaded = loaded.under_threat(config.frl) if options.robust else loaded
         evaluation, reader, notices = _evaluation(context, options, loaded, selection, progress)
@@ -165,7 +165,7 @@ def _evaluation(
     progress: Progress,
 ) -> tuple[EvaluationSpec, Reader, list[Notice]]:
     """What to measure and how to read it, checked before any worker starts, with any warnings."""
-    config, spec, notices = context.config, loaded.spec, [*context.notices, *loaded.notices()]
+    config, spec, notices = context.config, loaded.spec, [*context.notices]
     source, label, weight = (
         selection.source if selection else None,
         config.data.label,

@@ -17,11 +17,11 @@ from ruler_dist.data.splits import Catalog
 from ruler_dist.domain.rows import Flaw, Flaws
 from ruler_dist.evaluation.counts import Counts
 from ruler_dist.evaluation.estimation import EstimateState
-from ruler_dist.evaluation.group_sums import EVERYONE
 from ruler_dist.evaluation.measurement import Measurement, Population
 from ruler_dist.evaluation.score_sketch import ScoreSketch
 from ruler_dist.runs.checkpoint import Checkpoints, Identity, check_inputs, check_settings
 from ruler_dist.runs.folder import RunFolder, to_json
+from ruler_dist.runs.migrations import migrate_checkpoint, migrate_inputs
 from ruler_dist.runs.ownership import claim_estimate
 from ruler_dist.runs.workload import Workload
 
@@ -74,6 +74,7 @@ class EstimateStore:
         """Hold the catalog to the files that the work started with."""
         self._settings = settings
         if self._earlier is not None:
+            self._earlier = migrate_checkpoint(self._earlier, settings)
             check_settings(self._earlier.identity, settings)
             catalog.pinned = _pinned(self._earlier.identity, self._earlier.content)
 
@@ -104,10 +105,8 @@ class EstimateStore:
         if self._earlier is None:
             save(counted)
             return counted
-        check_inputs(self._earlier.identity, identity)
+        check_inputs(migrate_inputs(self._earlier, identity), identity)
         for population, count in self._earlier.content.counts.items():
-            if population == "data" and EVERYONE not in count.sums:
-                continue  # Format 1 counted less of each row, so the rows are read again.
             counted.done[population], counted.tallies[population] = count.done, count.tally()
         return counted
 

@@ -1,7 +1,7 @@
 """Resolving a command's features: inferred, widened to the user's own values, and given fills."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 
 import numpy as np
@@ -11,16 +11,24 @@ from ruler_dist.config.checks import check_config
 from ruler_dist.config.schema import Feature
 from ruler_dist.core.errors import InputError, refuse
 from ruler_dist.core.notices import Notice
-from ruler_dist.data.own_values import adopt
+from ruler_dist.data.layout import columns_taken, match_columns
 from ruler_dist.data.reader import Reader
-from ruler_dist.data.schema_inference.features import InferredConfig, infer_features
+from ruler_dist.data.schema_inference.features import infer_features
 from ruler_dist.data.schema_inference.findings import Findings, find
 from ruler_dist.data.sources import Source
 from ruler_dist.data.splits import Selection
 from ruler_dist.data.stats import sample_rows
+from ruler_dist.data.typed_columns import adopt
 from ruler_dist.domain.axes import Domain
 from ruler_dist.domain.fills import fit_fills
+from ruler_dist.domain.real_rows import numbered
 from ruler_dist.jobs.context import JobContext
+from ruler_dist.jobs.model_frames import (
+    ignoring_untaken,
+    layout_of,
+    stated_columns,
+    without_untaken,
+)
 
 
 def resolve_features(context: JobContext, rows: Source | None = None, *more: Source) -> JobContext:
@@ -28,37 +36,64 @@ def resolve_features(context: JobContext, rows: Source | None = None, *more: Sou
 
     A model that only answers may be given ``more`` of them.
     """
-    config, notices, own, last = context.config, context.notices, context.own, None
-    declared, blackbox = config.features, context.blackbox
+    declared = context.config.features
     if not declared:
-        inferred = _infer(context, rows)
-        config, notices = inferred.config, (*notices, *inferred.notices)
-    features = config.features
-    if not context.gets_own_values:
-        features = {name: replace(each, missing=None) for name, each in features.items()}
-        if config.model.inputs is not None:
-            given = {name for group in config.model.inputs.values() for name in group}
-            features |= {k: replace(f, input=False) for k, f in features.items() if k not in given}
+        context = _inferred(context, rows)
+    if context.takes == "matrix":
+        context = _for_a_matrix(context)
     else:
         sources = [] if rows is None else [*more, rows]
         for split in ("test", "train"):
             if not sources or (split == "train" and not declared):
                 with suppress(InputError):
                     sources.insert(0, context.catalog.source(split))
-        for last in dict.fromkeys(sources):
-            features, own = adopt(features, last, categories=context.gets_frames)
-        features = _without_unseen(
-            features, config.data.sensitive, (blackbox and blackbox.columns) or ()
-        )
-        check_config(replace(config, features=features))
-        notices += tuple(_widened(declared, features))
-    reader = Reader(Domain(features, double=context.double), gaps=True)
-    if rows is not None and _may_need_fills(reader, rows):
+        context = _adopting(context, sources, declared)
+    config = context.config
+    reader = Reader(Domain(config.features, double=context.double), gaps=True)
+    # A model that takes a frame gets a missing value as it is.
+    if context.takes != "frame" and rows is not None and _may_need_fills(reader, rows):
         with suppress(InputError):  # Without training rows, the cell that needs one is refused.
             training = context.catalog.select("train", config.repair.seed)
-            features = fit_fills(features, sample_rows(training, reader).features)
+            features = fit_fills(config.features, sample_rows(training, reader).features)
+            config = replace(config, features=features)
+    return dataclasses.replace(context, config=config)
+
+
+def _for_a_matrix(context: JobContext) -> JobContext:
+    """A network takes no missing number, and only the features that its arguments list."""
+    config = context.config
+    features = {name: replace(each, missing=None) for name, each in config.features.items()}
+    if config.model.inputs is not None:
+        given = {name for group in config.model.inputs.values() for name in group}
+        features |= {k: replace(f, input=False) for k, f in features.items() if k not in given}
+    return dataclasses.replace(context, config=replace(config, features=features))
+
+
+def _adopting(
+    context: JobContext, sources: list[Source], declared: Mapping[str, Feature]
+) -> JobContext:
+    """With the values that the sources hold, for a model that is given those as they are."""
+    config, takes_frames = context.config, context.takes == "frame"
+    last = sources[-1] if sources else None
+    features, stated = config.features, stated_columns(context, last)
+    if takes_frames:
+        features = without_untaken(features, columns_taken(config, stated))
+    respell = context.model is not None and not context.model.is_wrapper
+    typed = {}
+    for source in dict.fromkeys(sources):
+        features, typed[source] = adopt(features, source, categories=takes_frames, respell=respell)
     config = replace(config, features=features)
-    return dataclasses.replace(context, config=config, own=own, rows=last, notices=notices)
+    check_config(config)
+    notices = (*context.notices, *_widened(declared, features))
+    context = dataclasses.replace(context, config=config, rows=last, notices=notices)
+    if not takes_frames:
+        return context
+    return dataclasses.replace(
+        context,
+        config=numbered(config),
+        layout=layout_of(config, stated, typed),
+        typed={} if last is None else typed[last],
+    )
 
 
 def with_findings(context: JobContext, rows: Selection | None = None) -> JobContext:
@@ -103,21 +138,8 @@ def _may_need_fills(reader: Reader, rows: Source) -> bool:
     return True
 
 
-def _without_unseen(
-    features: dict[str, Feature], sensitive: Sequence[str], taken: Sequence[str]
-) -> dict[str, Feature]:
-    """An attribute is no input of a model that names the columns it takes, and not that one."""
-
-    def letters(names: Iterable[str]) -> set[str]:
-        return {"".join(filter(str.isalnum, name.casefold())) for name in names}
-
-    seen = {k for k, each in features.items() if letters(each.columns or [k]) & letters(taken)}
-    unseen = {name: replace(features[name], input=False) for name in sensitive if name not in seen}
-    return features | unseen if seen else features
-
-
-def _infer(context: JobContext, rows: Source | None) -> InferredConfig:
-    """From the training data, else from ``rows``."""
+def _inferred(context: JobContext, rows: Source | None) -> JobContext:
+    """With features from the training data, else from ``rows``."""
     catalog = context.catalog
     if catalog.has("train") or (rows is None and catalog.has("test")):
         rows = catalog.source("train" if catalog.has("train") else "test")
@@ -126,9 +148,16 @@ def _infer(context: JobContext, rows: Source | None) -> InferredConfig:
             "[features] is missing, and there is no data to infer it from. Declare each column "
             'in order, such as: age = { type = "integer", min = 18, max = 90 }'
         )
-    return infer_features(
-        context.config, rows, supplied=context.has_model, by_name=context.gets_frames
-    )
+    config, model = context.config, context.model
+    if model is None or model.takes != "frame":
+        inferred = infer_features(config, rows, supplied=model is not None)
+    else:
+        config = ignoring_untaken(config, stated_columns(context, rows), rows)
+        encoded = match_columns(model.categories, rows.schema.names).values()
+        inferred = infer_features(config, rows, supplied=True, by_name=True, encoded=encoded)
+        inferred.left_out = {}  # The model gets each column that it takes, feature or not.
+    notices = (*context.notices, *inferred.notices)
+    return dataclasses.replace(context, config=inferred.config, notices=notices)
 
 
 def _widened(declared: Mapping[str, Feature], adopted: Mapping[str, Feature]) -> list[Notice]:

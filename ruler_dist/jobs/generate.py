@@ -32,7 +32,6 @@ from ruler_dist.jobs.context import JobContext
 from ruler_dist.jobs.features import resolve_features, with_findings
 from ruler_dist.jobs.loaded_model import LoadedModel
 from ruler_dist.jobs.pool import open_pool
-from ruler_dist.networks.spec import BlackBoxSpec
 from ruler_dist.runtime.resources import Resources
 from ruler_dist.search.collector import Collector, Ending
 from ruler_dist.search.pair_table import PairTable
@@ -110,7 +109,8 @@ def generate(
 ) -> Generated:
     """Hand the table to ``sink`` as it is found."""
     check_sensitive(context.config.data)
-    follows_gradient = context.has_gradient() and not context.config.model.is_regression
+    follows_gradient = context.model is not None and context.model.has_gradient
+    follows_gradient &= not context.config.model.is_regression
     name = options.strategy or ("ruler" if follows_gradient else "aequitas")
     strategy, given = STRATEGIES.get(name), None
     if strategy is None or options.is_given_rows:
@@ -123,23 +123,17 @@ def generate(
     context = dataclasses.replace(context, config=_narrowed(context.config, options.attributes))
     with open_pool(context, resources, progress, options.engine) as pool:
         loaded = LoadedModel.load(
-            context, BackendOptions(options.engine, resources.device, pool.gpus), progress
+            context, BackendOptions(options.engine, resources.device, pool.gpus), progress, given
         )
         loaded, _ = loaded.with_tolerance(
             context.config.model, lambda: context.some_rows(given or context.any_rows())
         )
-        notices += loaded.notices()
         variants, settings = loaded.spec.variants, context.config.repair
         if not variants.reach_the_model(variants.sensitive):
             refuse("The model is given none of the attributes to vary.")
         classes = loaded.find_classes(context, given.source if given else None, progress)
-        model = loaded.spec.architecture
-        own = (
-            model.scorer.own
-            if isinstance(model, BlackBoxSpec) and model.scorer.box.reads_columns
-            else None
-        )
-        table, stream = PairTable(written, classes, own), seeded(options.seed, "generate")
+        table = PairTable(written, classes, loaded.model.frames)
+        stream = seeded(options.seed, "generate")
         seeds = Rows.unlabelled(variants.domain.draw(stream, 0, 0))
         if strategy is not None and strategy.follows_gradient:
             loaded.spec.check_gradient()
@@ -201,7 +195,9 @@ def _sample(context: JobContext, rows: Selection | None, classes: tuple[Value, .
     """Some of the rows, by default the training rows."""
     if (rows := rows or context.any_rows()) is None:
         return Rows.unlabelled(np.empty((0, 0)))
-    return filled_sample(rows, _reader(context, rows, classes, labelled_only=False))
+    # A search leaves its seeds behind, so they need no cells of their own.
+    reader = dataclasses.replace(_reader(context, rows, classes, labelled_only=False), layout=None)
+    return filled_sample(rows, reader)
 
 
 def _notices(collector: Collector, options: GenerateOptions) -> Iterator[Notice]:

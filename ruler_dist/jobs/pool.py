@@ -18,14 +18,15 @@ def open_pool(
     context: JobContext, resources: Resources, progress: Progress, engine: str, trainers: int = 0
 ) -> WorkerPool:
     """A function or an estimator may not be safe to call from several threads, unless asked."""
-    is_onnx = context.blackbox is not None and context.blackbox.file is not None
-    if context.gets_own_values and not is_onnx and resources.threads is None:
+    model = context.model
+    if model is not None and not model.is_thread_safe and resources.threads is None:
         resources = dataclasses.replace(resources, threads=1)
-    if trainers > 1 and context.blackbox is None:  # They wait for each other, so need threads.
+    if trainers > 1 and (model is None or model.is_trainable):  # They wait for each other.
         resources = dataclasses.replace(
             resources, threads=max(2, resources.threads or usable_cores())
         )
-    uses_gpus, others = engine != "fused" and context.blackbox is None, trainers and trainers + 1
+    uses_gpus = engine != "fused" and (model is None or model.uses_gpus)
+    others = trainers and trainers + 1
     return WorkerPool(Generator, resources, progress, uses_gpus=uses_gpus, others=others)
 
 

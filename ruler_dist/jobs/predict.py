@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from ruler_dist.backends.placement import BackendOptions, build_replica
+from ruler_dist.backends.placement import BackendOptions
 from ruler_dist.core.arrays import Floats, Ints
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.notices import Notice
@@ -15,6 +15,7 @@ from ruler_dist.core.progress import Progress
 from ruler_dist.core.spelling import spell
 from ruler_dist.data.reader import Reader
 from ruler_dist.data.sources import Source
+from ruler_dist.data.splits import Selection
 from ruler_dist.data.tables import write_table
 from ruler_dist.domain.decoding import predictions_of
 from ruler_dist.domain.rows import Flaws
@@ -41,7 +42,9 @@ class Predictions:
         self, context: JobContext, source: Source, options: BackendOptions, progress: Progress
     ) -> None:
         context = resolve_features(context, source)
-        loaded = LoadedModel.load(context, options, progress)
+        loaded = LoadedModel.load(
+            context, options, progress, Selection(source) if source.rows else None
+        )
         Reader(loaded.spec.variants.domain).columns(source.schema, source.location)
         classes = loaded.find_classes(context, source, progress)
         self._context, self._source, self._progress = context, source, progress
@@ -51,21 +54,23 @@ class Predictions:
             *(pa.field(f"probability_{spell(label)}", pa.float64()) for label in classes),
         ]
         self.schema = pa.schema([*source.schema, *added], source.schema.metadata)
-        self._notices = loaded.notices()
-        self._replica = build_replica(loaded.spec)
-        self._replica.load(loaded.state)
+        self._replica = loaded.replica()
 
     @property
     def notices(self) -> list[Notice]:
-        return [*self._notices, *flaws.notices(self._flaws)]
+        return list(flaws.notices(self._flaws))
 
     def outputs(self) -> Iterator[tuple[pa.RecordBatch, Floats, Ints]]:
         """Each batch, with its logits and its predictions."""
         reader, self._flaws = self._context.reader(), Counter()
+        cells = None if reader.layout is None else reader.layout.of(self._source)
         self._progress.stage("Predicting", len(self._source.shards))
         for shard in self._source.shards:
             for batch, origin in shard.batches(None):
                 rows = reader.read(batch, origin)
+                if cells is not None:
+                    start = shard.first_in_source + origin.first_row - shard.start.first_row
+                    rows = cells.attach(rows, batch, start)
                 self._flaws += rows.flaws
                 yield batch, *self._replica.outputs(rows.features)
             self._progress.advance()

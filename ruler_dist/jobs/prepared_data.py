@@ -94,7 +94,7 @@ def prepare_data(
         return stats
 
     # A model that only answers gets every value as it is, so none is refused and none is filled.
-    is_own = context.gets_own_values
+    is_own = context.takes != "matrix"
     reader = context.reader(
         label,
         classes,

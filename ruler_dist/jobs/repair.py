@@ -8,6 +8,7 @@ from msgspec.structs import asdict, replace
 
 import ruler_dist
 from ruler_dist.config.files import save_config
+from ruler_dist.config.schema import FORMAT, IN_PYTHON
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.progress import Progress
 from ruler_dist.core.storage import Location
@@ -23,15 +24,16 @@ from ruler_dist.evaluation.measurement import Measurement
 from ruler_dist.jobs import repair_verdict
 from ruler_dist.jobs.checkpointer import Notes, Phase, RepairCheckpointer
 from ruler_dist.jobs.context import JobContext
+from ruler_dist.jobs.earlier_run import saved_config
 from ruler_dist.jobs.pool import open_pool, start_actors
 from ruler_dist.jobs.repair_plan import RepairPlan, plan_repair
 from ruler_dist.jobs.subject import subject_of
-from ruler_dist.models.blackbox import BlackBoxModel
+from ruler_dist.models.kinds import names_code
 from ruler_dist.networks.mlp import MLP, State
 from ruler_dist.networks.weights import save_state
-from ruler_dist.neutral.score import unwrap
 from ruler_dist.reports import pages
-from ruler_dist.runs.checkpoint import Checkpoints, Identity, check_inputs, check_settings
+from ruler_dist.runs import migrations
+from ruler_dist.runs.checkpoint import Checkpoints, Identity, Manifest, check_inputs, check_settings
 from ruler_dist.runs.folder import RunFolder, to_json
 from ruler_dist.runs.report import Changes, Report
 from ruler_dist.runs.workload import workload
@@ -54,16 +56,16 @@ def repair(context: JobContext, run: RunFolder, resources: Resources, progress: 
             "Choose another --out.",
         )
     if earlier is not None:
+        earlier = migrations.migrate_checkpoint(earlier, settings)
         check_settings(earlier.identity, settings)
-        pinned = replace(context.config.repair, engine=earlier.content.engine)
-        context = dataclasses.replace(context, config=replace(context.config, repair=pinned))
+        context = _as_started(context, earlier, run)
     asked = context.config.repair
     with open_pool(context, resources, progress, asked.engine, asked.trainers) as pool:
         plan = plan_repair(context, pool, progress)
         identity = Identity.of(settings, plan.fingerprints)
         saved = RepairCheckpointer(run, identity, plan, pool, progress)
         if earlier is not None:
-            check_inputs(earlier.identity, identity)
+            check_inputs(migrations.migrate_inputs(earlier, identity), identity)
             if run.report.is_file():
                 run.check_whole()
                 return run.read_report()
@@ -74,17 +76,18 @@ def repair(context: JobContext, run: RunFolder, resources: Resources, progress: 
         start_actors(pool, asked.trainers if plan.trainer else 0, on_gpu=on_gpu)
         plan.loaded.setup(pool, progress, plan.trainer)
         saved.save()
-        _save_config(plan, run, context.blackbox)
+        _save_config(plan, run, context.given.source)
         models, scores = pool.retrying(lambda: _run_phases(plan, saved, pool, progress))
         models, audited = pool.retrying(lambda: _audit(context, plan, models, pool, progress))
         work = workload(pool)
 
     (_, before), (repaired, after) = models
-    notes, spec = saved.notes, plan.loaded.spec
+    notes, spec, model = saved.notes, plan.loaded.spec, plan.loaded.model
     after = replace(after, gates=tuple(limit_gates(after, plan.config.gate)))
     report = Report(
         version=ruler_dist.__version__,
         method=str(plan.config.repair.method),
+        kind=model.stored_kind,
         form=plan.config.repair.form or "weights",
         remarks=tuple(plan.methods["repair"].remarks()),
         seed=plan.config.repair.seed,
@@ -114,10 +117,8 @@ def repair(context: JobContext, run: RunFolder, resources: Resources, progress: 
     save_state(saved.weights["original"], run.original)
     if "pretrained" in saved.weights:
         save_state(saved.weights["pretrained"], run.pretrained)
-    if plan.loaded.has_program:
-        _program_file(plan, run).write(plan.loaded.program(unwrap(repaired)[0]))
-    if context.blackbox is not None and context.blackbox.file is not None:
-        run.original_onnx.write(context.blackbox.file)
+    if model.has_file:
+        _model_file(plan, run).write(model.file(spec, repaired))
     save_state(repaired, run.model)
     run.audit.write(to_json(audited))
     run.page.write(pages.of_repair(report, notes.history, audited).encode())
@@ -125,6 +126,15 @@ def repair(context: JobContext, run: RunFolder, resources: Resources, progress: 
     # What is left lets a repeated --resume tell the same command from another.
     checkpoints.save(identity, Notes(engine=notes.engine), {})
     return report
+
+
+def _as_started(context: JobContext, earlier: Manifest[Notes], run: RunFolder) -> JobContext:
+    """A run keeps its engine. One of an earlier format also keeps the defaults that it had."""
+    config = context.config
+    if (earlier.format < FORMAT or earlier.content.is_migrated) and run.config.is_file():
+        config = migrations.as_it_was_made(config, saved_config(run))
+    config = replace(config, repair=replace(config.repair, engine=earlier.content.engine))
+    return dataclasses.replace(context, config=config)
 
 
 def _run_phases(
@@ -138,10 +148,8 @@ def _run_phases(
         """The number and the weights of the epoch that is kept."""
         method, model = plan.methods[phase], plan.loaded
         saved.begin(method)
-        start = method.prepare(
-            model.network, model.spec, weights, plan.data.train.stats.sample, pool
-        )
-        if phase == "repair" and plan.wraps:
+        start = method.prepare(model.model, model.spec, weights, plan.data.train.stats.sample, pool)
+        if phase == "repair" and not plan.learns:
             return 0, start.state
         rows = plan.data.training(plan.config.repair)
         data = TrainingData(
@@ -158,7 +166,7 @@ def _run_phases(
         saved.end_phase({"pretrained": train("pre-training", saved.weights["original"])[1]})
     start = saved.weights.get("pretrained", saved.weights["original"])
     before = saved.notes.before
-    if before is None or not before.comparisons:  # Format 1 saved none.
+    if before is None:
         before = estimation.measure(start, "Measuring before")
     if saved.notes.phase == "before":
         saved.end_phase({}, before=before)
@@ -200,18 +208,21 @@ def _changes(audit: Audit) -> Changes | None:
     return Changes(*(getattr(audit.everyone, name) for name in Changes.__struct_fields__))
 
 
-def _program_file(plan: RepairPlan, run: RunFolder) -> Location:
+def _model_file(plan: RepairPlan, run: RunFolder) -> Location:
     """Inside a wrapper lies the original, which must not pass for the repaired model."""
-    return run.original_program if plan.wraps else run.program
+    return run.location / f"{'original' if plan.wraps else 'model'}{plan.loaded.model.suffix}"
 
 
-def _save_config(plan: RepairPlan, run: RunFolder, blackbox: BlackBoxModel | None) -> None:
+def _save_config(plan: RepairPlan, run: RunFolder, source: object) -> None:
     """A supplied model is named by the run's own copy, which no one will overwrite."""
-    model = plan.config.model
-    if blackbox is not None:
-        model = replace(model, model=run.original_onnx.resolve().text if blackbox.file else None)
-    elif plan.supplied:
-        model = replace(model, weights=run.original.resolve().text)
-    if plan.loaded.has_program or (plan.loaded.network.own and model.model is None):
-        model = replace(model, model=_program_file(plan, run).resolve().text)
-    save_config(replace(plan.config, model=model), run.config)
+    model, settings = plan.loaded.model, plan.config.model
+    is_code = isinstance(source, str) and names_code(source)
+    named = settings.model
+    if model.has_file or (model.suffix is not None and not is_code):
+        named = _model_file(plan, run).resolve().text
+    elif source is not None and not is_code:
+        named = IN_PYTHON
+    weights = run.original.resolve().text if plan.supplied and model.has_weights else None
+    task = "regression" if settings.is_regression else "classification"
+    settings = replace(settings, model=named, weights=weights, kind=model.stored_kind, task=task)
+    save_config(replace(plan.config, model=settings), run.config)

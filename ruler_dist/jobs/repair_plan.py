@@ -7,10 +7,11 @@ from typing import get_args
 from msgspec.structs import replace
 
 from ruler_dist.backends.placement import BackendOptions, place_trainer
+from ruler_dist.config import schema
 from ruler_dist.config.checks import check_sensitive
 from ruler_dist.config.resolved import ResolvedConfig, resolve, with_defaults
-from ruler_dist.config.schema import Config, Model, Repair
-from ruler_dist.core.errors import InputError, refuse
+from ruler_dist.config.schema import Config, Repair
+from ruler_dist.core.errors import refuse
 from ruler_dist.core.notices import Notice
 from ruler_dist.core.progress import Progress
 from ruler_dist.core.randomness import seeded
@@ -25,12 +26,13 @@ from ruler_dist.jobs.features import resolve_features, with_findings
 from ruler_dist.jobs.loaded_model import LoadedModel
 from ruler_dist.jobs.pool import start_actors
 from ruler_dist.jobs.prepared_data import PreparedData, prepare_data
-from ruler_dist.models.loading import Network
+from ruler_dist.models.base import Model
+from ruler_dist.models.stack import Stack
 from ruler_dist.networks.encoding import Encoding, fit_encoding
 from ruler_dist.networks.mlp import MLP, PAPER_HIDDEN, State, new_state, rescaled
 from ruler_dist.networks.spec import Placement
 from ruler_dist.runtime.pool import WorkerPool
-from ruler_dist.training.methods import DEFAULT_METHODS, METHODS
+from ruler_dist.training.methods import DEFAULT_METHOD, METHODS
 from ruler_dist.training.methods.base import Method, Situation
 from ruler_dist.training.methods.warm_up import WarmUp
 from ruler_dist.training.validation import ValidationSet
@@ -61,34 +63,47 @@ class RepairPlan:
         return self.config.repair.form == "wrapper"
 
     @property
+    def learns(self) -> bool:
+        """Whether the repair's own phase trains the weights."""
+        return self.loaded.model.is_trainable
+
+    @property
     def starts_untrained(self) -> bool:
         return not self.supplied and len(self.methods) == 1
 
     @property
     def fingerprints(self) -> dict[str, str]:
-        return {
-            f"the {name} rows of {split.selection.source.location}": split.stats.digest
-            for name, split in self.data.splits.items()
-        } | (self.loaded.fingerprints if self.supplied else {})
+        found = self.loaded.fingerprints if self.supplied else {}
+        for name, split in self.data.splits.items():
+            rows = f"the {name} rows of {split.selection.source.location}"
+            found[rows] = split.stats.digest
+            found[f"a digit of {rows}"] = f"{split.stats.digits:x}"
+        return found
 
 
 def plan_repair(context: JobContext, pool: WorkerPool, progress: Progress) -> RepairPlan:
     progress.stage("Reading the data")
     context = _with_method(context)
     given = context.config
-    kind = METHODS[given.repair.method or DEFAULT_METHODS[0]]
+    kind = METHODS[given.repair.method or DEFAULT_METHOD]
     options = BackendOptions(given.repair.engine, pool.resources.device, pool.gpus)
     source = context.catalog.source("train")
-    supplied = LoadedModel.load(context, options, progress) if context.has_model else None
-    if supplied is not None and supplied.averaging is not None:
-        refuse("The model is in a wrapper already. Repair its original instead.", "bad_model")
-    if supplied is not None and (context.blackbox is not None or given.data.label is None):
+    supplied = None
+    if context.model is not None:
+        if context.model.is_wrapper:
+            refuse("The model is in a wrapper already. Repair its original instead.", "bad_model")
+        rows = context.catalog.select("train", given.repair.seed)
+        supplied = LoadedModel.load(context, options, progress, rows)
+    is_network = supplied is None or supplied.model.is_trainable
+    if supplied is not None and (not is_network or given.data.label is None):
         classes = supplied.find_classes(context, source, progress)
     elif given.model.is_regression:
         classes = ()
     else:
         classes = given.data.classes or source.labels(str(given.data.label))
-    trains = supplied is None or given.repair.form != "wrapper"
+    trains = supplied is None or (is_network and given.repair.form != "wrapper")
+    if supplied is not None and trains:
+        _check_cells_unheeded(supplied.model)
     trainers = given.repair.trainers * trains
     # Actors start while large data is read, unless a trainer may need a GPU. Small data is checked
     # first, so that a fault in it costs no start-up.
@@ -96,19 +111,19 @@ def plan_repair(context: JobContext, pool: WorkerPool, progress: Progress) -> Re
         start_actors(pool, trainers)
     data = prepare_data(context, classes, pool, progress)
     given, training = replace(given, features=data.features), data.train.stats
-    if context.blackbox is None and classes:  # These would overrule such a model's own decision.
+    if is_network and classes:  # These would overrule another model's own decision.
         given = replace(
-            given, model=with_defaults(Model, given.model, output="logits", threshold=0.5)
+            given, model=with_defaults(schema.Model, given.model, output="logits", threshold=0.5)
         )
 
     if supplied is None:
         given, network = _new_network(given, training.sample, len(classes) or 1)
     else:
         supplied.check_classes(classes)
-        network = supplied.network
+        network = supplied.model
     loaded = LoadedModel.of(given, network, options)
     few = training.sample.sample(_TOLERANCE_ROWS, seeded(0, "tolerance"))
-    loaded, model = loaded.with_tolerance(given.model, lambda: few.features)
+    loaded, model = loaded.with_tolerance(given.model, lambda: few)
     given = replace(given, model=model)
     if kind.follows_gradient:
         loaded.spec.check_gradient()
@@ -154,14 +169,14 @@ def plan_repair(context: JobContext, pool: WorkerPool, progress: Progress) -> Re
             attacks=kind.is_adversarial,
             grouping=Grouping.of(config, variants),
         ),
-        notices=(*context.notices, *(supplied.notices() if supplied else ()), *idle),
+        notices=(*context.notices, *idle),
     )
 
 
 def _with_method(context: JobContext) -> JobContext:
-    """The context with its features, and with a method that accepts them."""
+    """The context with its features, and with its method's defaults."""
     config, catalog = context.config, context.catalog
-    if not METHODS[config.repair.method or DEFAULT_METHODS[0]].is_robust_training:
+    if not METHODS[config.repair.method or DEFAULT_METHOD].is_robust_training:
         check_sensitive(config.data)
     if config.data.label is None and not context.has_model:
         refuse("A repair needs labels to train a new network. Set data.label, or give a model.")
@@ -175,35 +190,29 @@ def _with_method(context: JobContext) -> JobContext:
         )
     if config.data.label is None and config.gate.proxy is not None:
         refuse("gate.proxy needs labels. Set data.label.")
-    splits = get_args(SplitName) if context.gets_own_values else ()
+    splits = get_args(SplitName) if context.takes != "matrix" else ()
     context = with_findings(resolve_features(context, *map(catalog.source, splits)))
     config, variants = context.config, Variants(context.config)
     reached = tuple(variants.reach_the_model([place]) for place in variants.sensitive)
+    model = context.model
     situation = Situation(
-        config.data.label is not None,
-        context.blackbox is None,
-        reached,
-        config.model.is_regression,
-        context.prepare is not None,
+        has_labels=config.data.label is not None,
+        has_weights=model is None or model.is_trainable,
+        reached=reached,
+        is_regression=config.model.is_regression,
+        default_form="weights" if model is None else model.default_form,
     )
-    names, notices = (
-        [config.repair.method] if config.repair.method else DEFAULT_METHODS,
-        context.notices,
-    )
-    if config.repair.method is None and config.model.is_regression:
-        names = DEFAULT_METHODS[-1:]
-        told = f"No method was named, so this regression got {names[0]}."
-        notices = *notices, Notice("method_chosen", told)
-    for name in names:
-        try:
-            settings = METHODS[name].accept(replace(config.repair, method=name), situation)
-            break
-        except InputError:
-            if name == names[-1]:
-                raise
-            told = f"No method was named, and {name} cannot run here, so {names[-1]} was used."
-            notices = *notices, Notice("method_chosen", told)
-    return dataclasses.replace(context, config=replace(config, repair=settings), notices=notices)
+    name = config.repair.method or DEFAULT_METHOD
+    settings = METHODS[name].accept(replace(config.repair, method=name), situation)
+    return dataclasses.replace(context, config=replace(config, repair=settings))
+
+
+def _check_cells_unheeded(model: Model) -> None:
+    if model.frames is not None and model.frames.heeds_passed:
+        refuse(
+            f"model.prepare reads {', '.join(map(repr, model.frames.passed))}, which make no "
+            'features, so the weights cannot be trained. Use neutral, with repair.form = "wrapper".'
+        )
 
 
 def _idle_trainers(settings: Repair, trained: State) -> list[Notice]:
@@ -220,17 +229,17 @@ def _idle_trainers(settings: Repair, trained: State) -> list[Notice]:
     return [Notice("trainers_idle", told)]
 
 
-def _new_network(config: Config, training: Rows, outputs: int) -> tuple[Config, Network]:
+def _new_network(config: Config, training: Rows, outputs: int) -> tuple[Config, Model]:
     hidden = PAPER_HIDDEN if config.model.hidden is None else config.model.hidden
     features = fit_encoding(config.features, training.features)
     widths = (Encoding.of(features).width, *hidden, outputs)
     state = new_state(widths, seeded(config.repair.seed, "network"))
     mlp = MLP.of(state, widths[0], "The network")
-    model = replace(config.model, hidden=hidden)
+    model = replace(config.model, hidden=hidden, activation="relu")
     if model.is_regression:
         state = rescaled(state, mlp, training.labels.mean(), training.labels.std() or 1)
         # The network is untrained, so the labels stand in for its predictions.
         tolerance = None if model.cutoffs else default_tolerance(training.labels)
-        model = with_defaults(Model, model, tolerance=tolerance)
+        model = with_defaults(schema.Model, model, tolerance=tolerance)
     config = replace(config, features=features, model=model)
-    return config, Network(mlp, state, model.output == "probabilities" and outputs > 1)
+    return config, Stack(mlp, state, model.output == "probabilities" and outputs > 1)

@@ -31,11 +31,7 @@ def notices(
 ) -> Iterator[Notice]:
     yield from plan.notices
     yield from flaws.notices(plan.data.flaws)
-    if (cause := plan.loaded.network.untraceable) is not None:
-        yield Notice(
-            "no_program",
-            f"The run has no model.pt2, so it needs the model's own code to be used. {cause}",
-        )
+    yield from plan.loaded.model.notices()
     if plan.config.repair.form == "weights" and not any(
         e.proven or e.rate is None for e in after.unfairness[-1:]
     ):

@@ -7,15 +7,14 @@ from ruler_dist.evaluation.audit_record import Subject
 from ruler_dist.evaluation.wording import amount, listed
 from ruler_dist.jobs.context import JobContext
 from ruler_dist.jobs.loaded_model import LoadedModel
-from ruler_dist.networks.spec import BlackBoxSpec
 from ruler_dist.runs.folder import RunFolder
 
 
 def subject_of(context: JobContext, loaded: LoadedModel, rows: Source | None) -> Subject:
     config, settings = context.config, context.config.model
     file = settings.model or settings.weights
-    if context.module is not None:
-        model = getattr(context.module, "__name__", type(context.module).__name__)
+    if not isinstance(given := context.given.source, str | None):
+        model = getattr(given, "__name__", type(given).__name__)
     else:
         place = Location(file or "")
         # Every run's files have the same names, so its folder tells them apart.
@@ -38,12 +37,12 @@ def subject_of(context: JobContext, loaded: LoadedModel, rows: Source | None) ->
 
 
 def _rule(loaded: LoadedModel) -> str:
-    task, model = loaded.spec.task, loaded.spec.architecture
+    task = loaded.spec.task
     if isinstance(task, Regression):
         if task.cutoffs:
             return f"a change counts if it crosses {listed([*map(amount, task.cutoffs)])}"
         return f"a change counts if it is over {amount(task.tolerance)}"
-    if isinstance(model, BlackBoxSpec) and model.scorer.places is not None:
+    if loaded.model.has_own_rule:
         return "by the model's own rule"
     return (
         "by the highest score"

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ruler_dist.core.arrays import Floats, Mask
-from ruler_dist.models.loading import Network
+from ruler_dist.models.base import Model
+from ruler_dist.models.network import Network
 from ruler_dist.networks.entries import Columns, Entry, columns_for
 from ruler_dist.networks.mlp import State
 from ruler_dist.networks.spec import ModelSpec
@@ -23,11 +24,12 @@ class Cut(NamedTuple):
     whole: bool
 
 
-def cut_off(network: Network, spec: ModelSpec, state: State, rows: Floats, *, links: bool) -> Cut:
+def cut_off(network: Model, spec: ModelSpec, state: State, rows: Floats, *, links: bool) -> Cut:
     """Hold each attribute at its mean among some rows, or a category at its mode.
 
     With ``links``, the values that are linked to it become one value.
     """
+    assert isinstance(network, Network)
     variants, typical = spec.variants, rows.mean(axis=0, dtype=np.float64).astype(rows.dtype)
     for place in np.flatnonzero(~variants.domain.is_number):
         typical[place] = np.bincount(rows[:, place].astype(np.int64)).argmax()
@@ -58,14 +60,14 @@ def _entries(network: Network, state: State, columns: Columns) -> list[Entry] | 
         mask = np.broadcast_to(columns.marked, (layer.outputs, layer.inputs))
         entry = Entry("linear", layer.weight, mask, layer.bias, columns.inputs)
         return None if columns.linked.any() else [entry]
-    if network.own is None or network.is_prepared:
+    if network.given is None or network.is_prepared:
         return None
     from ruler_dist.networks.dataflow import follow
     from ruler_dist.networks.lookups import looked_up
     from ruler_dist.networks.signature import Adapter
 
     if network.program is None:
-        return looked_up(Adapter(network.module(state), network.own.signature), columns)
+        return looked_up(Adapter(network.module(state), network.given.signature), columns)
     return follow(network.program, state, columns, cutting=True)
 
 

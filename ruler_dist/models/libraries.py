@@ -1,8 +1,10 @@
 """Models that a library holds inside an object of its own: a skorch net, or a TabNet."""
 
+import copy
 from typing import Any, NamedTuple
 
 from ruler_dist.core.errors import InputError
+from ruler_dist.networks.mlp import State
 
 
 class Held(NamedTuple):
@@ -31,3 +33,15 @@ def held_module(model: Any) -> Held | None:
     if "skorch.NeuralNetBinaryClassifier" in kinds:
         settings["model.threshold"] = model.threshold
     return Held(module, settings)
+
+
+def with_weights(template: Any, state: State) -> Any:
+    """A copy of the user's module, or of the library's object around it, with these weights."""
+    from ruler_dist.networks import modules
+
+    model = copy.deepcopy(template)
+    held = held_module(model)
+    module = model if held is None else held.module
+    keys = modules.state_of(modules.builder_of(module)())
+    modules.load_into(module, modules.fitted(state, keys, "The run's model"))
+    return model

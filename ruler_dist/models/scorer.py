@@ -1,24 +1,26 @@
 """Calling a model that only answers, and reading its results. Its own answer is the decision."""
 
-import hashlib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ruler_dist.backends.calling import CallingBackend
 from ruler_dist.config.schema import Model, Value
 from ruler_dist.core.arrays import Doubles, Floats, Ints
 from ruler_dist.core.errors import InputError, RulerError, RunError, refuse
 from ruler_dist.core.spelling import spell
-from ruler_dist.data.own_values import OwnColumns, padded
-from ruler_dist.domain.axes import ABSENT, Lookup
+from ruler_dist.domain.axes import ABSENT, Domain, Lookup
 from ruler_dist.domain.fills import gap_of, without_gaps
 from ruler_dist.domain.task import Task, gives_probabilities, margin, not_finite
 from ruler_dist.models.blackbox import BlackBoxModel, Call
-from ruler_dist.networks.mlp import State
+from ruler_dist.networks.spec import ModelSpec, OpaqueSpec
+
+if TYPE_CHECKING:  # pandas is slow to import, and most workers need none.
+    from ruler_dist.data.frames import Frames
 
 # A column of floats with more whole values than this, and no labels to match, is a score.
 _MOST_UNNAMED_CLASSES = 10
@@ -26,7 +28,7 @@ _SURE, _USUAL = 50, Task()
 
 
 @dataclass(frozen=True)
-class Scorer:
+class Scorer(OpaqueSpec):
     """From rows to decisions and to logits.
 
     ``places`` has the class of each answer, by its spelling; it is None where ``scores`` decide.
@@ -34,15 +36,25 @@ class Scorer:
     """
 
     box: BlackBoxModel
-    own: OwnColumns
+    domain: Domain
     encode: Callable[[Floats], Floats]
-    container: Literal["pandas", "numpy", "polars"] = "pandas"
+    frames: "Frames | None" = None
     classes: tuple[Value, ...] = ()
     outputs: int = 2
     places: Mapping[str, int] | None = None
     scores: Call | None = None
     probabilities: bool = False
     order: tuple[int, ...] | None = None
+    #: The classes as the model spells them.
+    answers: tuple[Value, ...] = ()
+
+    @property
+    def reads_one_logit(self) -> bool:
+        """Whether its decision is taken from a single column, which is read as a logit."""
+        return self.places is None and self.outputs == 1 and not self.probabilities
+
+    def replica(self, spec: ModelSpec) -> CallingBackend:
+        return CallingBackend(spec, self)
 
     def decide(self, rows: Floats, task: Task = _USUAL) -> Ints:
         if self.places is None:
@@ -78,7 +90,9 @@ class Scorer:
         try:
             if isinstance(result := call(inputs), tuple | dict):
                 raise TypeError(f"it returns a {type(result).__name__}, not one array")
-            if len(result := np.asarray(result)) != len(rows):
+            if _echoes(result, inputs):
+                raise TypeError("it returns the rows' columns beside its answer, not that alone")
+            if len(result := np.atleast_1d(np.asarray(result))) != len(rows):
                 raise ValueError(f"it gives {len(result)} results for {len(rows)} rows")
             return result.reshape(len(rows), -1)
         except RulerError:
@@ -87,33 +101,29 @@ class Scorer:
             cause = f"{type(error).__name__}: {str(error)[:300]}"
             raise RunError("model_failed", f"The model raised {cause}") from error
 
-    def identity(self, rows: Floats) -> State:
-        """It stands in for weights: a checksum of the file, or of its results for these rows."""
-        results = self.logits(rows).astype(np.float32).tobytes()
-        if self.box.file is None and self.places is not None and self.scores is not None:
-            results += self.decide(rows).tobytes()
-        digest = hashlib.sha256(self.box.file or results).digest()
-        return {"checksum": np.frombuffer(digest, np.uint8).astype(np.float32)}
-
     def _inputs(self, rows: Floats) -> Any:
-        if not self.box.reads_columns:
-            rows = np.where(rows == ABSENT, np.nan, rows)
-            return rows if self.box.encodes_itself else self.encode(rows)
-        frame = self.own.frame(rows)
-        if self.container == "polars":
-            import polars
-
-            return polars.from_pandas(frame)
-        return frame.to_numpy() if self.container == "numpy" else frame
+        if self.frames is not None:
+            return self.frames(rows)
+        rows = np.where(rows == ABSENT, np.nan, rows)
+        return rows if self.box.encodes_itself else self.encode(rows)
 
 
-def fit_scorer(
-    scorer: Scorer, settings: Model, labels: tuple[Value, ...], rows: Floats, *, from_csv: bool
-) -> Scorer:
+def _echoes(result: Any, inputs: Any) -> bool:
+    """Numbers do not count, since a frame of scores may be numbered as the rows are."""
+    returned = {name for name in getattr(result, "columns", ()) if isinstance(name, str)}
+    return len(returned) > 1 and bool(returned & {*getattr(inputs, "columns", ())})
+
+
+def fit_scorer(scorer: Scorer, settings: Model, labels: tuple[Value, ...], rows: Floats) -> Scorer:
     """Try the model on some rows, to learn what it takes and returns. ``labels`` may be unknown."""
-    whole = without_gaps(rows, scorer.own.domain)
-    scorer = _taking(scorer, whole, from_csv=from_csv)
-    box, results = scorer.box, scorer.ask(scorer.box.call, whole)
+    whole = without_gaps(rows, scorer.domain)
+    box = scorer.box
+    try:
+        results = scorer.ask(box.call, whole)
+    except RunError as error:
+        raise InputError(
+            "bad_model", f"The model fails on values that [features] allows. {error}"
+        ) from error
     if settings.is_regression:
         if results.dtype.kind not in "fiu" or box.classes is not None:
             refuse("A regression needs a model that returns numbers, and this one is a classifier.")
@@ -125,6 +135,7 @@ def fit_scorer(
         seen = box.classes or tuple(sorted({*results[:, 0].tolist()}, key=_sortable))
         classes, places = _classes(seen, labels, complete=box.classes is not None)
         scorer = replace(scorer, classes=classes, outputs=len(classes), places=places)
+        scorer = replace(scorer, answers=_answers(seen, classes, places))
         scorer = _with_detail(scorer, settings, whole)
     else:
         probabilities = box.gives_probabilities and bool((abs(results - 0.5) < 0.5001).all())
@@ -135,55 +146,26 @@ def fit_scorer(
         if box.classes is not None:
             classes, places = _classes(box.classes, labels, complete=True)
             order = tuple(np.argsort([places[spell(each)] for each in box.classes]).tolist())
+            scorer = replace(scorer, answers=_answers(box.classes, classes, places))
             scorer = replace(
                 scorer, classes=classes, order=order if results.shape[1] == len(classes) else None
             )
         scorer = replace(scorer, outputs=scorer.logits(whole).shape[1])
     _check_gaps(scorer, whole)
-    forwards, backwards = scorer.logits(rows), scorer.logits(rows[::-1])[::-1]
-    if not np.isfinite(forwards).all():
+    if not np.isfinite(scorer.logits(rows)).all():
         raise not_finite()
-    if not np.allclose(forwards, backwards, 1e-3, 1e-3):
-        raise InputError(
-            "bad_model", "The model's score for a row changes from call to call, or with its place."
-        )
     return scorer
 
 
-def _taking(scorer: Scorer, rows: Floats, *, from_csv: bool) -> Scorer:
-    """In the first form that the model takes: a pandas frame, or what the user's rows came in.
-
-    Programs read the spaces around a CSV file's cells in two ways. The cells are trimmed only for
-    a model that heeds more of their columns then.
-    """
-    forms = (
-        [scorer] if scorer.container != "polars" else [replace(scorer, container="pandas"), scorer]
-    )
-    spaced = padded(scorer.own.columns) if from_csv else []
-    if spaced:
-        own = scorer.own
-        for name in spaced:
-            own = own.trimmed(name)
-        forms.append(replace(scorer, own=own))
-    heeded, errors = {}, []
-    for number, form in enumerate(forms):
-        try:
-            form.ask(form.box.call, rows)
-            heeded[number] = sum(_heeds(form, name, rows) for name in spaced)
-        except RunError as error:
-            errors.append(error)
-    if not heeded:
-        raise InputError(
-            "bad_model", f"The model fails on the columns that [features] lists. {errors[0]}"
-        ) from errors[0]
-    return forms[max(heeded, key=heeded.__getitem__)]
-
-
-def _heeds(scorer: Scorer, name: str, rows: Floats) -> bool:
-    moved, place = rows.copy(), scorer.own.domain.names.index(name)
-    moved[:, place] = np.roll(rows[:, place], 1)
-    call = scorer.box.detail or scorer.box.call
-    return not np.array_equal(scorer.ask(call, rows), scorer.ask(call, moved))
+def _answers(
+    seen: tuple[Value, ...], classes: tuple[Value, ...], places: Mapping[str, int]
+) -> tuple[Value, ...]:
+    """For each class, the model's own word. One that it was not seen to give is like the others."""
+    by_place = {places[spell(each)]: each for each in seen}
+    is_named = all(spell(each) == spell(classes[place]) for place, each in by_place.items())
+    kind: Any = type(seen[0])
+    usual = classes if is_named or kind is str else tuple(map(kind, range(len(classes))))
+    return tuple(by_place.get(place, each) for place, each in enumerate(usual))
 
 
 def _are_answers(
@@ -268,7 +250,7 @@ def _read_scores(scorer: Scorer, call: Call, rows: Floats) -> Scorer | None:
 
 def _check_gaps(scorer: Scorer, rows: Floats) -> None:
     """Refuse a model that cannot take a missing value which the rows hold, and name the column."""
-    for place, axis in enumerate(scorer.own.domain.axes):
+    for place, axis in enumerate(scorer.domain.axes):
         if np.isnan(gap := gap_of(axis)):
             continue
         gappy = rows[:16].copy()

@@ -12,16 +12,21 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, cast
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from ruler_dist.config.schema import Model
+from ruler_dist.core.arrays import Floats
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.storage import Location
 from ruler_dist.domain.task import Task
+from ruler_dist.networks.encoding import Encoding
 from ruler_dist.networks.mlp import MLP, State
 from ruler_dist.networks.signature import Adapter
-from ruler_dist.networks.user_code import blamed, looking_up
+from ruler_dist.networks.user_code import blamed
 
 Builder = Callable[[], nn.Module]
 """Makes a new copy of a module. It can be sent to a worker."""
@@ -30,9 +35,9 @@ Builder = Callable[[], nn.Module]
 _COMPILED = "_orig_mod"
 
 
-def builder_of(model: object, seed: int) -> Builder:
-    """``model`` is a module, which is left as it is, or a reference as ``--model`` takes it."""
-    if isinstance(model, str) and Location(model).suffix == ".pt2":
+def builder_of(model: nn.Module | str) -> Builder:
+    """``model`` is a module, which is left as it is, or the path of a program."""
+    if isinstance(model, str):
         program = Location(model)
         if not program.is_file() and (program.parent / "model.safetensors").is_file():
             raise InputError(
@@ -42,17 +47,6 @@ def builder_of(model: object, seed: int) -> Builder:
                 "load_run(path, model=...).",
             )
         return functools.partial(_load_program, program.existing("model").read())
-    if isinstance(model, str):
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed % 2**63)
-            with looking_up(model) as found:
-                model = found if isinstance(found, nn.Module) or not callable(found) else found()
-    if not isinstance(model, nn.Module):
-        raise InputError(
-            "bad_model",
-            f"FILE.py:NAME gives a {type(model).__name__}, not an nn.Module. "
-            "Pass any other model in Python, as ruler_dist.estimate(model=...), or as ONNX.",
-        )
     with blamed("The model cannot be copied"):
         copied = copy.deepcopy(model).cpu().float()
     for layer in copied.modules():
@@ -94,6 +88,34 @@ def mlp_module(mlp: MLP, device: str = "cpu") -> tuple[nn.Sequential, dict[str, 
         keys = filter(None, (layer.weight, layer.bias))
         parameters.update(zip(keys, linear.parameters(), strict=True))
     return nn.Sequential(*modules[:-1]), parameters
+
+
+class Chain(nn.Module):
+    """An MLP's layers under the keys of its state dict, with the config's activation."""
+
+    def __init__(self, mlp: MLP, settings: Model) -> None:
+        super().__init__()
+        self._paths = [layer.weight.rpartition(".")[0] for layer in mlp.layers]
+        self._activation = str(settings.activation)
+        self._squashes = settings.output == "probabilities" and not settings.is_regression
+        for path, layer in zip(self._paths, mlp.layers, strict=True):
+            linear = nn.Linear(layer.inputs, layer.outputs, layer.bias is not None)
+            parent: nn.Module = self
+            for name in filter(None, path.split(".")):
+                if name not in parent._modules:
+                    parent.add_module(name, nn.Module())
+                parent = parent.get_submodule(name)
+            parent.weight, parent.bias = linear.weight, linear.bias
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        for depth, path in enumerate(self._paths):
+            if depth:
+                inputs = getattr(nn.functional, self._activation)(inputs)
+            layer: Any = self.get_submodule(path)
+            inputs = nn.functional.linear(inputs, layer.weight, layer.bias)
+        if not self._squashes:
+            return inputs
+        return inputs.sigmoid() if inputs.shape[1] == 1 else inputs.softmax(1)
 
 
 def state_of(module: nn.Module) -> State:
@@ -144,45 +166,70 @@ def as_logits(probabilities: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def probe(module: nn.Module, fed: Any, described: str) -> Tensor:
-    """The module's outputs, once it is clear that each depends on its own row alone."""
+def outputs_for(module: Adapter, encoding: Encoding, rows: Floats) -> Floats:
+    """The module's own outputs for some rows, in one batch."""
+    fed, described = module.signature.feed(encoding, rows), module.signature.described(encoding)
     with blamed(f"The model fails on {described}, and export a .pt2 with a dynamic batch size"):
-        outputs = outputs_of(module, copy.deepcopy(fed))
-        again = outputs_of(module, copy.deepcopy(rows_of(fed, slice(9))))
+        outputs = outputs_of(module, fed)
     if not outputs.is_floating_point():
         raise InputError("bad_model", f"The model returns {outputs.dtype}. It must return scores.")
-    tolerance = 1e-3 * float(outputs.abs().max().nan_to_num(0, 0))
-    if not torch.allclose(outputs[:9], again, atol=tolerance, equal_nan=True):
-        raise InputError(
-            "bad_model",
-            "The model's output for a row changes from call to call, or with the other rows, even "
-            "in eval mode. Call model.eval() before exporting it, and pass self.training to "
-            "functional dropout.",
-        )
-    return outputs
+    return outputs.numpy()
 
 
 @torch.no_grad()
-def check_own_decision(module: Adapter, inputs: Tensor, *, probabilities: bool) -> None:
+def check_own_decision(
+    module: Adapter, encoding: Encoding, rows: Floats, *, probabilities: bool
+) -> None:
     """Refuse a module whose ``predict`` gives other classes than its scores do."""
-    try:
-        arguments, named = module.signature.arguments(inputs.clone())
-        own = torch.as_tensor(cast(Any, module.adapted).predict(*arguments, **named)).reshape(
-            len(inputs)
-        )
-    except Exception:  # It has no such method, or one that is for other inputs or outputs.
+    answers, task = _own_answers(module, encoding, rows), Task()
+    if answers is None:
         return
-    outputs = outputs_of(module, inputs.clone())
+    outputs = torch.tensor(outputs_for(module, encoding, rows))
     logits = as_logits(outputs) if probabilities else outputs
-    derived = Task().decide(logits)
-    are_classes = torch.isin(own.double(), torch.arange(max(2, logits.shape[1])).double()).all()
-    if are_classes and (differing := int((own != derived).sum())):
+    derived = task.decide(logits).numpy()
+    is_clear = (task.doubt(logits) < -1e-4).numpy()
+    labels, codes = np.unique(answers, return_inverse=True)
+    classes = max(2, logits.shape[1])
+    if answers.dtype.kind == "f" and (len(labels) > classes or (labels % 1).any()):
+        return  # Its predict() gives scores.
+    if answers.dtype.kind in "biuf" and np.isin(labels, np.arange(classes)).all():
+        expected = answers
+    else:  # Each label stands for the class that most of its rows have.
+        expected = np.array([np.bincount(derived[codes == n]).argmax() for n in range(len(labels))])
+        expected = expected[codes]
+    if differing := int(((expected != derived) & is_clear).sum()):
         raise InputError(
             "own_decision",
-            f"The module's predict() differs from its highest score on {differing} of "
-            f"{len(inputs)} trial rows. Set model.threshold to the one that it uses, or measure "
+            f"The module's predict() differs from what its scores decide on {differing} of "
+            f"{len(rows)} trial rows. Set model.threshold to the one that it uses, or measure "
             "predict() itself, as a function of a frame.",
         )
+
+
+def _own_answers(module: Adapter, encoding: Encoding, rows: Floats) -> NDArray[Any] | None:
+    """What a ``predict`` method gives for tensors or for arrays, if that is one value a row."""
+    predict = getattr(module.adapted, "predict", None)
+    if not callable(predict):
+        return None
+    forms: list[Callable[[Tensor], Any]] = [
+        torch.clone,
+        lambda tensor: tensor.numpy().copy(),
+        lambda tensor: tensor.double().numpy(),
+    ]
+    given = module.signature.arguments(module.signature.feed(encoding, rows))
+    for form in forms:
+        arguments, named = tree_map_only(Tensor, form, given)
+        try:
+            answers = np.asarray(predict(*arguments, **named))
+        except Exception:  # The user's code may raise anything.
+            continue
+        return answers.reshape(-1) if answers.size == len(rows) else None
+    raise InputError(
+        "own_decision",
+        "The module has a predict() that takes neither the tensors of forward() nor those as "
+        "arrays, so it cannot be checked that its scores decide. Set model.threshold to say that "
+        "they do, or measure predict() itself, as a function of a frame.",
+    )
 
 
 def source_digest(module: nn.Module) -> str:

@@ -1,5 +1,6 @@
 """Descriptions of a model, from which a worker builds its replica."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +17,7 @@ from ruler_dist.networks.encoding import Encoding
 from ruler_dist.networks.mlp import MLP, Layer
 
 if TYPE_CHECKING:
+    from ruler_dist.backends.base import Predictor
     from ruler_dist.networks.folding import Folding
     from ruler_dist.networks.signature import Signature
 
@@ -52,25 +54,27 @@ class ModuleSpec:
     widest: int = 1
 
 
-@dataclass(frozen=True)
-class BlackBoxSpec:
-    """A model that only answers. Its ``scorer`` takes rows, and gives decisions or logits."""
+class OpaqueSpec(ABC):
+    """A model that is no network. It brings a backend of its own, which runs on the CPU."""
 
-    scorer: Any
     outputs: int
     entry = None
     learns = False
 
+    @abstractmethod
+    def replica(self, spec: "ModelSpec") -> "Predictor":
+        """A replica with no state yet."""
 
-Architecture = MLP | ModuleSpec | BlackBoxSpec
+
+Architecture = MLP | ModuleSpec | OpaqueSpec
 
 
 @dataclass(frozen=True)
 class ModelSpec:
     """All that a worker needs to build a replica, but for the weights.
 
-    With a ``threat``, the rows that it measures are also attacked. A replica that
-    ``may_be_wrapped`` also loads the state of a wrapper.
+    With a ``threat``, the rows that it measures are also attacked. ``around`` is put around each
+    replica, as a wrapper's averaging is.
     """
 
     architecture: Architecture
@@ -79,7 +83,7 @@ class ModelSpec:
     task: Task
     placement: Placement
     threat: Frl | None = None
-    may_be_wrapped: bool = False
+    around: "Callable[[Predictor], Predictor] | None" = None
 
     @cached_property
     def _origin(self) -> Doubles:
@@ -103,7 +107,7 @@ class ModelSpec:
         return np.asarray(values - self._origin[features], np.float32)
 
     def check_gradient(self) -> None:
-        if isinstance(self.architecture, BlackBoxSpec) or self.may_be_wrapped:
+        if isinstance(self.architecture, OpaqueSpec) or self.around is not None:
             raise no_gradient()
         if isinstance(self.architecture, ModuleSpec) and self.architecture.signature.prepare:
             refuse(

@@ -31,8 +31,7 @@ def looking_up(reference: str) -> Iterator[Any]:
     if not (names_an_import(reference) or place.endswith(".py")):
         raise InputError(
             "bad_model",
-            f"Cannot use {reference} as a model. Give FILE.py:NAME, package.module:NAME, FILE.pt2, "
-            "FILE.onnx or a run folder. A state dict goes in --weights.",
+            f"Cannot use {reference}. Give FILE.py:NAME or package.module:NAME.",
         )
     # As under `python FILE.py` or `python -m`, the code finds its neighbours.
     folder = Path(place).parent if place.endswith(".py") else Path.cwd()

@@ -1,211 +1,243 @@
-"""A wrapper around an ONNX file, as one ONNX file with the same inputs.
+"""A wrapper around an ONNX file, as one ONNX file with the same inputs and outputs.
 
 The original graph is the body of a Scan over the settings, so it keeps its own batch size.
 """
 
-import itertools
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 import onnx
-from onnx import TensorProto, compose, helper, version_converter
+from onnx import TensorProto, helper
 
 from ruler_dist.config.schema import Feature, Value
+from ruler_dist.core.arrays import Array
 from ruler_dist.core.errors import InputError
-from ruler_dist.models.onnx_files import input_column, outputs_of
+from ruler_dist.domain.axes import Lookup
+from ruler_dist.domain.fills import without_gaps
+from ruler_dist.domain.variants import trial_rows
+from ruler_dist.models.onnx_files import outputs_of
+from ruler_dist.models.onnx_layout import Notes
 from ruler_dist.models.scorer import Scorer
 from ruler_dist.networks.encoding import Encoding
 from ruler_dist.neutral.onnx_correction import corrected
-from ruler_dist.neutral.onnx_nodes import DOUBLE, INT64, STRING, Graph
-from ruler_dist.neutral.score import PREFIX, NeutralScore, encoded_settings
-
-_LEAST_OPSET = 13
+from ruler_dist.neutral.onnx_inputs import Loop, vary_columns, vary_matrix
+from ruler_dist.neutral.onnx_nodes import DOUBLE, INT64, STRING, Graph, array_of, kind_of
+from ruler_dist.neutral.onnx_original import Original
+from ruler_dist.neutral.score import NeutralScore
 
 
 def wrap_onnx(
     scorer: Scorer, score: NeutralScore, encoding: Encoding, classes: Sequence[Value]
 ) -> bytes:
-    """Its outputs are ``label`` and ``probabilities`` or, without classes, ``prediction``."""
-    model = onnx.load_from_string(cast(bytes, scorer.box.file))
-    if max(each.version for each in model.opset_import if not each.domain) < _LEAST_OPSET:
-        model = version_converter.convert_version(model, _LEAST_OPSET)
-    constants = {each.name for each in model.graph.initializer}
-    ports = [each for each in model.graph.input if each.name not in constants]
-    outer, body = Graph("neutral."), Graph("setting.")
-    if scorer.box.encodes_itself:
-        encoding = Encoding.of({name: Feature(type="real") for name in score.variants.domain.names})
-    vary = _vary_columns if len(ports) > 1 else _vary_matrix
-    rows, varied = vary(outer, body, ports, scorer.own if len(ports) > 1 else encoding, score)
-    for port in ports:
-        body("Identity", varied.get(port.name, port.name), name=PREFIX + port.name)
-    original = compose.add_prefix_graph(model.graph, PREFIX)
-    body.nodes += original.node
-    results = _read_outputs(body, original, scorer, len(classes))
-    scanned = [f"neutral.{name}" for name in ("scores", "votes")]
-    step = helper.make_tensor_value_info("setting", INT64, [])
-    outputs = [helper.make_tensor_value_info(name, DOUBLE, None) for name in results]
-    inner = helper.make_graph(body.nodes, "setting", [step], outputs, original.initializer)
-    steps = outer("Identity", np.arange(len(score.table)))
-    outer.nodes.append(helper.make_node("Scan", [steps], scanned, body=inner, num_scan_inputs=1))
-    kind = _decide(outer, score, rows, scanned, classes, keeps_votes=scorer.places is not None)
-    described = [
-        helper.make_tensor_value_info("label", kind, [None]),
-        helper.make_tensor_value_info("probabilities", TensorProto.FLOAT, [None, len(classes)]),
-    ]
-    if not classes:
-        described = [helper.make_tensor_value_info("prediction", kind, [None, 1])]
-    opsets = {"ai.onnx.ml": 1} | {each.domain: each.version for each in model.opset_import}
-    wrapped = helper.make_model(
-        helper.make_graph(outer.nodes, "neutral", ports, described),
-        opset_imports=list(itertools.starmap(helper.make_opsetid, opsets.items())),
-        ir_version=max(7, model.ir_version),
-        functions=model.functions,
-    )
-    return cast(bytes, wrapped.SerializeToString())
+    """The content of the file. A regression has no ``classes``."""
+    return _Writer(scorer, score, classes).write(encoding)
 
 
-def _moves(graph: Graph, rows: str, link: Any) -> str:
-    """Which rows hold one of a link's values, as a column."""
-    place = graph.place_in(
-        graph("Gather", rows, [link.feature], axis=1), DOUBLE, np.unique(link.effects).tolist()
-    )
-    return graph("Greater", place, -0.5)
+def described_outputs(scorer: Scorer, threshold: object) -> dict[str, object]:
+    """The file's outputs, for its JSON. Where one is a label, the threshold is built in."""
+    content = cast(bytes, scorer.box.file)
+    names = [each.name for each in onnx.load_from_string(content).graph.output]
+    return {"outputs": names, "threshold": None if outputs_of(content)[0] else threshold}
 
 
-def _vary_matrix(
-    outer: Graph, body: Graph, ports: list[Any], encoding: Any, score: NeutralScore
-) -> tuple[str, dict[str, str]]:
-    """The rows that the input stands for, and the input under the body's setting."""
-    name, kind = ports[0].name, ports[0].type.tensor_type.elem_type
-    matrix, offset, logged, whole = encoding.inverse(score.variants.domain)
-    rows = outer("Cast", name, to=DOUBLE)
-    rows = outer("Add", outer("MatMul", _absent_as_large(outer, rows), matrix), offset)
-    rows = outer(
-        "Where", logged, outer.signed(lambda x: outer("Sub", outer("Exp", x), 1.0), rows), rows
-    )
-    rows = outer("Where", whole, outer("Round", rows), rows)
-    settings, masks = encoded_settings(score, encoding)
-    moves = outer("Identity", masks[0])
-    for link, mask in zip(score.variants.links, masks[1:], strict=True):
-        moves = outer("Or", moves, outer("And", _moves(outer, rows, link), mask))
-    setting = body("Cast", body("Gather", settings.astype(np.float64), "setting"), to=kind)
-    return rows, {name: body("Where", moves, setting, name)}
-
-
-def _vary_columns(
-    outer: Graph, body: Graph, ports: list[Any], own: Any, score: NeutralScore
-) -> tuple[str, dict[str, str]]:
-    """The same, for a file that has an input for each column."""
-    variants, domain = score.variants, score.variants.domain
-    settings = np.tile(domain.low, (len(score.table), 1))
-    settings[:, variants.varying] = score.table
-    frame = own.frame(settings)
-    by_name = {str(input_column(frame, port.name)): port for port in ports}
-    zeros = outer(
-        "Cast",
-        outer("Mul", outer.place_in(ports[0].name, ports[0].type.tensor_type.elem_type, [0]), 0.0),
-        to=DOUBLE,
-    )
-    columns = []
-    for axis in domain.axes:
-        if axis.feature.columns is not None and (score.correction or variants.links):
-            raise InputError(
-                "bad_model", f"A wrapper cannot read {axis.name!r} from several inputs."
-            )
-        if (port := by_name.get(axis.name)) is None:
-            columns.append(zeros)
-        elif axis.feature.values is None:
-            columns.append(
-                _absent_as_large(outer, outer("Cast", outer.column(port.name), to=DOUBLE))
-            )
-        else:
-            columns.append(
-                outer.place_in(port.name, port.type.tensor_type.elem_type, axis.feature.values)
-            )
-    rows, varied = outer("Concat", *columns, axis=1), {}
-    links = {link.feature: link for link in variants.links}
-    for place in variants.varying:
-        for name in (
-            n for n in domain.axes[place].feature.columns or [domain.names[place]] if n in by_name
-        ):
-            port, values = by_name[name], frame[input_column(frame, by_name[name].name)].to_numpy()
-            kind = port.type.tensor_type.elem_type
-            values = (
-                values.astype(str).astype(object)
-                if kind == STRING
-                else values.astype(helper.tensor_dtype_to_np_dtype(kind))
-            )
-            setting = body("Expand", body("Gather", values, "setting"), body("Shape", port.name))
-            if place in links:
-                moves = body("Reshape", _moves(outer, rows, links[place]), body("Shape", port.name))
-                setting = body("Where", moves, setting, port.name)
-            varied[port.name] = setting
-    return rows, varied
-
-
-def _absent_as_large(graph: Graph, values: str) -> str:
-    """A correction bounds its inputs, so this stands for a missing number as ABSENT does."""
-    return graph("Where", graph("IsNaN", graph("Cast", values, to=TensorProto.FLOAT)), 1e30, values)
-
-
-def _read_outputs(body: Graph, original: Any, scorer: Scorer, classes: int) -> list[str]:
-    """Each class's probability, and the model's own vote for it, as (rows, classes)."""
-    maps = {n.output[0]: n.input[0] for n in original.node if n.op_type == "ZipMap"}
-    answers, scores = (
-        [PREFIX + name for name in each] for each in outputs_of(cast(bytes, scorer.box.file))
-    )
-    kinds = {each.name: each.type.tensor_type.elem_type for each in original.output}
-    if scorer.places is not None:
-        is_text = kinds[answers[0]] == STRING
-        known = [each for each in scorer.places if is_text or each not in ("false", "true")]
-        answer = body.place_in(answers[0], kinds[answers[0]], known)
-        votes = np.eye(classes)[[scorer.places[each] for each in known]]
-        voted = body("Gather", votes, body("Cast", body("Reshape", answer, [-1]), to=INT64))
+class _Writer:
+    def __init__(self, scorer: Scorer, score: NeutralScore, classes: Sequence[Value]) -> None:
+        content = cast(bytes, scorer.box.file)
+        self.scorer, self.score, self.classes = scorer, score, classes
+        self.original = original = Original.of(content)
+        self.outer = Graph(f"{original.prefix}outer.")
+        self.body = Graph(f"{original.prefix}body.")
+        self.kinds = {port.name: kind_of(port) or TensorProto.FLOAT for port in original.outputs}
+        answers, scores = outputs_of(content)
+        #: The output that holds the label, and those that hold the scores.
+        self.label = answers[0] if answers and classes else None
+        self.scores = scores if classes else answers[:1] or scores
         if scorer.scores is None:
-            return [body("Identity", voted), voted]
-    parts = [body("Flatten", body("Cast", maps.get(name, name), to=DOUBLE)) for name in scores]
-    found = body("Concat", *parts, axis=1)
-    if not classes:
-        return [found, body("Identity", found)]
-    found = found if scorer.order is None else body("Gather", found, scorer.order, axis=1)
-    # One column stands for the second of two classes, so a first goes before it.
-    first = body("Sub", 1.0, found) if scorer.probabilities else body("Mul", found, 0.0)
-    found = body("Slice", body("Concat", first, found, axis=1), [-classes], [2**62], [1])
-    found = found if scorer.probabilities else body("Softmax", found, axis=1)
-    return [found, body("Identity", found) if scorer.places is None else voted]
+            self.scores = []
+        self._returned: list[onnx.ValueInfoProto] = []
+        self._after_loop = Graph(f"{original.prefix}mean.")
 
+    def write(self, encoding: Encoding) -> bytes:
+        original, model = self.original, self.original.model
+        loop = Loop(self.outer, self.body, f"{original.prefix}step")
+        if self.scorer.box.encodes_itself:
+            names = self.score.variants.domain.names
+            encoding = Encoding.of({name: Feature(type="real") for name in names})
+        if self.scorer.frames is not None:
+            inputs = vary_columns(loop, original.inputs, self.scorer.frames, self.score)
+        else:
+            columns = Notes.of(model).columns
+            inputs = vary_matrix(loop, original.inputs, columns, encoding, self.score)
+        for name, varied in inputs.varied.items():
+            self.body("Identity", varied, name=original.inner(name))
+        self.body.nodes += model.graph.node
+        self._add_outputs(inputs.rows)
 
-def _decide(
-    graph: Graph,
-    score: NeutralScore,
-    rows: str,
-    scanned: list[str],
-    classes: Sequence[Value],
-    *,
-    keeps_votes: bool,
-) -> int:
-    """Add the outputs, and return the type of the label."""
-    size = len(classes)
-    mean, votes = (
-        graph("MatMul", graph("Transpose", each, perm=[1, 2, 0]), score.weights) for each in scanned
-    )
-    logits = graph("Log", graph("Max", mean, 1e-300)) if size else mean
-    if size:
-        centring = np.array([[-1.0], [1]]) if size == 2 else np.eye(size) - 1 / size
-        logits = graph("MatMul", logits, centring)
-    logits = corrected(graph, score, rows, logits)
-    if not size:
-        graph("Cast", logits, to=TensorProto.FLOAT, name="prediction")
-        return TensorProto.FLOAT
-    if size == 2:
-        logits = graph("MatMul", logits, np.array([[0.0, 1]]))
-    graph("Cast", graph("Softmax", logits, axis=1), to=TensorProto.FLOAT, name="probabilities")
-    ranks = graph("Add", logits, np.array([score.task.cut, 0.0])) if size == 2 else logits
-    if keeps_votes and score.averaging.correction is None:
-        agreed = graph("Greater", votes, 1 - score.weights.min() / 2)
-        ranks = graph("Where", agreed, 1e300, ranks)
-    is_text = isinstance(classes[0], str)
-    labels = np.array(classes, object if is_text else None)
-    graph("Gather", labels, graph("ArgMax", ranks, axis=1, keepdims=0), name="label")
-    return STRING if is_text else helper.np_dtype_to_tensor_dtype(labels.dtype)
+        step = helper.make_tensor_value_info(loop.step, INT64, [])
+        body = helper.make_graph(self.body.nodes, "setting", [step], self._returned)
+        steps = self.outer("Identity", np.arange(len(self.score.table)))
+        stacks = [f"{each.name}.stack" for each in self._returned]
+        scan = helper.make_node("Scan", [steps], stacks, body=body, num_scan_inputs=1)
+        graph = helper.make_graph(
+            [*self.outer.nodes, scan, *self._after_loop.nodes],
+            "neutral",
+            original.inputs,
+            original.outputs,
+            model.graph.initializer,
+            sparse_initializer=model.graph.sparse_initializer,
+        )
+        wrapped = helper.make_model(
+            graph,
+            opset_imports=model.opset_import,
+            ir_version=max(7, model.ir_version),
+            functions=model.functions,
+        )
+        wrapped.metadata_props.extend(model.metadata_props)
+        return cast(bytes, wrapped.SerializeToString())
+
+    def _stacked(self, value: str, kind: int, axes: int) -> str:
+        """A value of the body under each setting, on a new first axis.
+
+        onnxruntime must be told its number of ``axes``: it cannot infer those of a forest's.
+        """
+        returned = self.body("Identity", value)
+        self._returned.append(helper.make_tensor_value_info(returned, kind, [None] * axes))
+        return f"{returned}.stack"
+
+    def _mean(self, value: str) -> str:
+        """The weighted mean over the settings of a matrix of the body."""
+        graph = self._after_loop
+        by_setting = graph("Transpose", self._stacked(value, DOUBLE, 2), perm=[1, 2, 0])
+        return graph("MatMul", by_setting, self.score.weights)
+
+    def _add_outputs(self, rows: str) -> None:
+        graph, size = self._after_loop, len(self.classes)
+        votes = None if self.scorer.places is None else self._mean(self._votes())
+        logits = self._mean(self._read_scores()) if self.scores else cast(str, votes)
+        if size:
+            centring = np.array([[-1.0], [1]]) if size == 2 else np.eye(size) - 1 / size
+            logits = graph("MatMul", graph("Log", graph("Max", logits, 1e-300)), centring)
+        logits = corrected(graph, self.score, rows, logits)
+        if size == 2:
+            logits = graph("MatMul", logits, np.array([[-0.5, 0.5]]))
+
+        results = self._score_outputs(logits)
+        if self.label is not None:
+            results[self.label] = self._label_output(logits, votes)
+        results = {name: self._like_original(name, each) for name, each in results.items()}
+        repaired = {self.original.tensors[name]: each for name, each in results.items()}
+        for port in self.original.outputs:
+            result = results.get(port.name) or self._other_output(port, repaired)
+            if (zip_map := self.original.zip_maps.get(port.name)) is None:
+                graph("Identity", result, name=port.name)
+            else:
+                graph("ZipMap", result, name=port.name)
+                graph.nodes[-1].attribute.extend(zip_map.attribute)
+
+    def _votes(self) -> str:
+        """In the body, 1 for the class that the original answers: (rows, classes)."""
+        body, name = self.body, cast(str, self.label)
+        places = {label: place for place, label in enumerate(self._labels().tolist())}
+        answer = body.place_of(self.original.tensors[name], self.kinds[name], places)
+        return body("Cast", body("Equal", answer, np.arange(len(places), dtype=float)), to=DOUBLE)
+
+    def _read_scores(self) -> str:
+        """In the body, each class's probability or a regression's output: (rows, outputs)."""
+        body, scorer = self.body, self.scorer
+        parts = [body("Cast", self.original.tensors[name], to=DOUBLE) for name in self.scores]
+        found = body("Concat", *(body("Flatten", part) for part in parts), axis=1)
+        if not self.classes:
+            return found
+        if scorer.order is not None:
+            found = body("Gather", found, scorer.order, axis=1)
+        if self._score_columns() == 1:  # It stands for the second of two classes.
+            first = body("Sub", 1.0, found) if scorer.probabilities else body("Mul", found, 0.0)
+            found = body("Concat", first, found, axis=1)
+        # Scorer.logits has the same floor.
+        return body("Max", found, 1e-30) if scorer.probabilities else body("Softmax", found, axis=1)
+
+    def _score_outputs(self, logits: str) -> dict[str, str]:
+        """The neutral score in the original's form: probabilities or logits, and in its order."""
+        graph, scorer, found = self._after_loop, self.scorer, logits
+        if not self.scores:
+            return {}
+        if self.classes and scorer.probabilities:
+            found = graph("Softmax", logits, axis=1)
+        if self.classes and self._score_columns() == 1:
+            second = [[0.0], [1]] if scorer.probabilities else [[-1.0], [1]]
+            found = graph("MatMul", found, second)
+        if scorer.order is not None:
+            found = graph("Gather", found, np.argsort(scorer.order), axis=1)
+        if len(self.scores) == 1:
+            return {self.scores[0]: found}
+        results, start = {}, graph("Identity", [0])
+        for name in self.scores:
+            shape = graph("Shape", graph("Flatten", self._at_usual_setting(name)))
+            stop = graph("Add", start, graph("Gather", shape, [1]))
+            results[name] = graph("Slice", found, start, stop, [1])
+            start = stop
+        return results
+
+    def _label_output(self, logits: str, votes: str | None) -> str:
+        graph, ranks = self._after_loop, logits
+        if len(self.classes) == 2:
+            ranks = graph("Add", logits, np.array([self.score.task.cut, 0.0]))
+        if votes is not None and self.score.averaging.correction is None:
+            # Where all settings agree, the original's own answer stands.
+            agreed = graph("Greater", votes, 1 - self.score.weights.min() / 2)
+            ranks = graph("Where", agreed, 1e300, ranks)
+        return graph("Gather", self._labels(), graph("ArgMax", ranks, axis=1, keepdims=0))
+
+    def _like_original(self, name: str, value: str) -> str:
+        """In the type and the shape of one of the original's outputs."""
+        graph = self._after_loop
+        shapes = self._stacked(self.body("Shape", self.original.tensors[name]), INT64, 1)
+        if self.kinds[name] != STRING:
+            value = graph("Cast", value, to=self.kinds[name])
+        return graph("Reshape", value, graph("Gather", shapes, 0))
+
+    def _other_output(self, port: onnx.ValueInfoProto, repaired: dict[str, str]) -> str:
+        """One that follows from the label or the scores follows from the neutral ones.
+
+        Any other, such as a hidden layer, is the original's under the setting of most weight.
+        """
+        graph, tensor = self._after_loop, self.original.tensors[port.name]
+        nodes = self.original.nodes_behind(tensor, set(repaired))
+        if nodes is None or any(a.HasField("g") for node in nodes for a in node.attribute):
+            if not kind_of(port) and port.name not in self.original.zip_maps:
+                raise InputError("bad_model", f"The file's output {port.name!r} is no tensor.")
+            return self._at_usual_setting(port.name)
+        names = dict(repaired)
+        for node in nodes:
+            names |= {name: f"{name}.for.{port.name}" for name in node.output if name}
+            copy = onnx.NodeProto()
+            copy.CopyFrom(node)
+            copy.ClearField("name")
+            copy.input[:] = [names.get(name, name) for name in node.input]
+            copy.output[:] = [names.get(name, name) for name in node.output]
+            graph.nodes.append(copy)
+        return names.get(tensor, tensor)
+
+    def _at_usual_setting(self, name: str) -> str:
+        flat = self.body("Reshape", self.original.tensors[name], [-1])
+        stack = self._stacked(flat, self.kinds[name], 1)
+        usual = self._after_loop("Gather", stack, int(self.score.weights.argmax()))
+        return self._like_original(name, usual)
+
+    def _trial(self) -> Array:
+        variants = self.score.variants
+        return without_gaps(trial_rows(variants), variants.domain)
+
+    def _score_columns(self) -> int:
+        assert self.scorer.scores is not None
+        return int(self.scorer.ask(self.scorer.scores, self._trial()[:1]).shape[1])
+
+    def _labels(self) -> Array:
+        """What the original answers for each class, which the data may spell otherwise."""
+        box, kind = self.scorer.box, self.kinds[cast(str, self.label)]
+        answers = box.classes or {*self.scorer.ask(box.call, self._trial())[:, 0].tolist()}
+        by_place = {Lookup(self.classes).find(answer): answer for answer in answers}
+        if None in by_place:  # It answers 0, 1 and so on, and the data has the names.
+            return array_of(range(len(self.classes)), kind)
+        return array_of([by_place.get(n, each) for n, each in enumerate(self.classes)], kind)

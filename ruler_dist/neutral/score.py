@@ -49,6 +49,8 @@ class Averaging(Struct, frozen=True):
     threshold: float | None = None
     correction: Correction | None = None
     trial: tuple[list[list[float]], list[list[float]]] | None = None
+    #: The classes as the model itself spells them, if it answers with labels.
+    answers: list[Value] | None = None
 
 
 def wrap(state: State, averaging: Averaging) -> State:

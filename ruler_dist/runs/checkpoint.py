@@ -84,7 +84,7 @@ class Checkpoints(Generic[T]):
         text = self._manifest.read()
         try:
             header = msgspec.json.decode(text, type=_Header)
-            if header.format != FORMAT:
+            if header.format > FORMAT:
                 raise self._unusable(f"it has format {header.format}. Upgrade ruler-dist")
             if header.command != self._command:
                 raise self._unusable(f"it is from `{header.command}`, not `{self._command}`")
@@ -148,9 +148,9 @@ def check_settings(then: Identity, now: Mapping[str, Any]) -> None:
 
 
 def check_inputs(then: Identity, now: Identity) -> None:
-    """A checkpoint of the first release has no fingerprint of the model's code to compare."""
+    """Refuse to go on with other rows or another model."""
     moved = {then.moved(name): mark for name, mark in then.inputs.items()}
-    earlier = {CODE: now.inputs.get(CODE), **moved, **then.inputs}
+    earlier = moved | then.inputs
     if changed := [name for name, mark in now.inputs.items() if earlier.get(name) != mark]:
         raise InputError(
             "data_changed",

@@ -48,6 +48,7 @@ class Report(Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     version: str
     method: str
+    kind: str | None = None
     form: str = "weights"
     seed: int
     synthetic: bool

@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from ruler_dist.backends.idis import Pairs
-from ruler_dist.config.schema import Value
+from ruler_dist.config.schema import ROW, Value
 from ruler_dist.core.arrays import Floats
 from ruler_dist.core.errors import InputError
-from ruler_dist.data.own_values import OwnColumns
+from ruler_dist.data.frames import Frames
 from ruler_dist.data.schemas import from_frame
 from ruler_dist.domain.decoding import columns_of, predictions_of
 from ruler_dist.domain.variants import Variants
@@ -19,10 +19,10 @@ from ruler_dist.domain.variants import Variants
 
 class PairTable:
     def __init__(
-        self, variants: Variants, classes: tuple[Value, ...], own: OwnColumns | None = None
+        self, variants: Variants, classes: tuple[Value, ...], frames: Frames | None = None
     ) -> None:
-        """With the user's ``own`` columns, the table has their types."""
-        self._own, self._dtype = own, variants.domain.dtype
+        """With a model's ``frames``, the table has the types of the user's columns."""
+        self._frames, self._dtype = frames, variants.domain.dtype
         self._axes, self._varying = variants.domain.axes, variants.varying
         self._classes = classes
         name, uses = Counter(self.schema.names).most_common(1)[0]
@@ -48,16 +48,19 @@ class PairTable:
         return pa.record_batch(list(columns.values()), schema=self.schema)
 
     def _feature(self, place: int, numbers: Floats) -> dict[str, pa.Array]:
-        if self._own is None:
+        if self._frames is None:
             return columns_of(self._axes[place], numbers)
         # With no rows, or none but missing ones, only a further row shows the column's type.
         padded = np.append(numbers, self._axes[place].at(np.zeros(1)))
-        tables = (from_frame(each.to_frame(name)) for name, each in self._own.series(place, padded))
+        tables = (
+            from_frame(each.to_frame(name)) for name, each in self._frames.series(place, padded)
+        )
         return {each.column_names[0]: each.column(0).combine_chunks()[:-1] for each in tables}
 
     def _columns(self, pairs: Pairs) -> Iterator[tuple[str, pa.Array]]:
         for place, numbers in enumerate(np.ascontiguousarray(pairs.rows.T)):
-            yield from self._feature(place, numbers).items()
+            if self._axes[place].name != ROW:
+                yield from self._feature(place, numbers).items()
         yield "prediction", predictions_of(self._classes, pairs.predictions)
         for place in self._varying:
             columns = self._feature(place, np.ascontiguousarray(pairs.others[:, place]))

@@ -15,7 +15,7 @@ from ruler_dist.core.errors import RunError
 from ruler_dist.core.progress import Progress
 from ruler_dist.core.randomness import Stream, seeded
 from ruler_dist.evaluation.counts import Draws
-from ruler_dist.models.loading import Network
+from ruler_dist.models.stack import Stack
 from ruler_dist.networks import modules
 from ruler_dist.networks.mlp import MLP, new_state
 from ruler_dist.networks.spec import Placement
@@ -64,9 +64,7 @@ def test_a_block_and_a_step_run_on_meta_tensors(seed, method, monkeypatch):
     own = method_of(case.config, counts, method=method, sampled_variants=4)
     with WorkerPool(Generator, Resources(0, "cpu"), Progress(), uses_gpus=False, others=0) as pool:
         pool.setup({Generator: spec})
-        start = own.prepare(
-            Network(spec.architecture, case.state), spec, case.state, case.rows, pool
-        )
+        start = own.prepare(Stack(spec.architecture, case.state), spec, case.state, case.rows, pool)
         rows = own.with_targets(case.rows, pool)
 
     def fetch(*tensors):

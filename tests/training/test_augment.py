@@ -5,7 +5,7 @@ import ruler_dist
 from ruler_dist.backends.idis import find_idis
 from ruler_dist.core.progress import Progress
 from ruler_dist.core.randomness import Stream
-from ruler_dist.models.loading import Network
+from ruler_dist.models.stack import Stack
 from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.runtime.resources import Resources
 from ruler_dist.training.generator import Generator
@@ -18,7 +18,7 @@ def test_its_instances_are_idis_whose_labels_ignore_the_attribute(strategy, monk
     case = random_case(4, rows=2000)
     spec, counts = case.spec(), np.bincount(case.rows.labels)
     network, method = (
-        Network(spec.architecture, case.state),
+        Stack(spec.architecture, case.state),
         method_of(case.config, counts, method="augment", strategy=strategy),
     )
     with WorkerPool(Generator, Resources(0, "cpu"), Progress(), uses_gpus=False, others=0) as pool:

@@ -6,7 +6,7 @@ import pytest
 from ruler_dist.core.progress import Progress
 from ruler_dist.core.randomness import Stream
 from ruler_dist.models.cutting import cut_off
-from ruler_dist.models.loading import Network
+from ruler_dist.models.stack import Stack
 from ruler_dist.runtime.cluster import InProcess
 from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.runtime.resources import Resources
@@ -72,7 +72,7 @@ def train(case, generators=1, engine="fused", state=None, **settings):
     pool.setup({Generator: spec, Trainer: spec})
     counts = np.bincount(case.rows.labels, minlength=spec.classes)
     method = method_of(case.config, counts, epochs=3, batch_rows=16, **settings)
-    network = Network(spec.architecture, case.state)
+    network = Stack(spec.architecture, case.state)
     begun = method.prepare(network, spec, case.state, case.rows, pool)
     validator = Validator(ValidationSet(spec.variants, case.rows, 64, Stream(0)), pool)
     data, start = (
@@ -177,7 +177,7 @@ def test_pgd_trains_on_perturbed_copies_alone():
 @pytest.mark.parametrize("seed", [2, 13])
 def test_blind_starts_as_the_model_with_typical_sensitive_values(seed):
     case = random_case(seed)
-    spec, network = case.spec(), Network(case.spec().architecture, case.state)
+    spec, network = case.spec(), Stack(case.spec().architecture, case.state)
     start = cut_off(network, spec, case.state, case.rows.features, links=False).state
     held = case.rows.features.copy()
     for (name, feature), column in zip(case.config.features.items(), held.T, strict=True):

@@ -137,7 +137,8 @@ def test_a_wrapped_onnx_pipeline_exports_as_one_file_with_its_inputs(cli, frame,
     feeds = {name: column.to_numpy()[:, None] for name, column in inputs.items()}
     labels, probabilities = onnxruntime.InferenceSession("fair.onnx").run(None, feeds)
     expected = ruler_dist.load_run("run").predict(frame).to_pandas()
-    np.testing.assert_allclose(probabilities[:, 1], expected["probability_yes"], atol=1e-4)
+    yes = [each["yes"] for each in probabilities]
+    np.testing.assert_allclose(yes, expected["probability_yes"], atol=1e-4)
     assert (labels == expected["prediction"]).mean() > 0.999
 
 
@@ -174,12 +175,11 @@ def test_a_wrapped_module_and_its_exports_answer_as_the_run(cli, frame, proxies)
         described = to_tables(load_config(first.path / "config.toml"))["features"]
         around = ruler_dist.repair(model="plain.onnx", features=described, **settings)
         assert cli("export", around.path, "--output=around.onnx").status == 0
-        scores = onnxruntime.InferenceSession("around.onnx").run(None, {"inputs": inputs.numpy()})[
-            1
-        ]
-        np.testing.assert_allclose(
-            scores[:, 1], around.predict(frame)["probability_yes"], atol=1e-4
+        (logits,) = onnxruntime.InferenceSession("around.onnx").run(
+            None, {"inputs": inputs.numpy()}
         )
+        yes = torch.tensor(logits).softmax(1)[:, 1]
+        np.testing.assert_allclose(yes, around.predict(frame)["probability_yes"], atol=1e-4)
 
 
 @pytest.mark.parametrize("kind", [networks.normed, networks.Embedded])

@@ -1,7 +1,7 @@
 """Which columns of a table become features, and of what kind."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 import pyarrow as pa
@@ -31,6 +31,8 @@ class InferredConfig:
     #: Links that are not in force, for the user to choose.
     offered: list[Link] = field(default_factory=list)
     label_is_number: bool = False
+    #: Those of ``left_out`` that a model which takes a frame is given all the same.
+    passed: list[str] = field(default_factory=list)
 
     @property
     def notices(self) -> list[Notice]:
@@ -40,11 +42,17 @@ class InferredConfig:
 
 
 def infer_features(
-    config: Config, source: Source, *, supplied: bool, by_name: bool = False
+    config: Config,
+    source: Source,
+    *,
+    supplied: bool,
+    by_name: bool = False,
+    encoded: Collection[str] = (),
 ) -> InferredConfig:
     """For a ``supplied`` model, every column but the label is a number, in the table's order.
 
-    One that takes its columns ``by_name`` encodes them itself, so it may have categories too.
+    One that takes its columns ``by_name`` encodes them itself, so it may have categories too,
+    such as the ``encoded`` ones. It is also passed the columns that make no feature.
     """
     numbers_only = supplied and not by_name
     data, inferred = config.data, InferredConfig(config)
@@ -69,7 +77,8 @@ def infer_features(
     for column in source.schema:
         if column.name in index:
             inferred.left_out[column.name] = "it is the frame's index"
-        elif pa.types.is_nested(column.type) and not supplied:
+        elif pa.types.is_nested(column.type) and not numbers_only:
+            inferred.passed += [column.name] * (by_name and column.name not in inferred.left_out)
             inferred.left_out[column.name] = f"it holds {column.type}"
     names = [own(name) for name in source.schema.names if name not in inferred.left_out]
     check_feature_count(len(names) - (label is not None))
@@ -79,8 +88,10 @@ def infer_features(
     # Each feature is filed under its first column, which keeps the table's order.
     chosen: dict[str, tuple[str, Feature]] = {}
     categorical = {*map(own, data.categorical or ())}
+    declared = set(categorical)
     if by_name:
         is_typed = not source.notation.is_csv
+        categorical |= set(encoded)
         categorical |= {n for n, c in columns.items() if kinds.is_code(c, is_typed=is_typed)}
     for name in data.sensitive:
         if group := find_group(name, data.sensitive, columns):
@@ -95,13 +106,12 @@ def infer_features(
     for name, column in columns.items():
         if name in chosen or name in grouped:
             continue
-        kept = supplied or name in categorical
-        if (
-            reason := None
-            if kept
-            else _copy_of(column, columns) or kinds.reason_to_leave_out(column)
-        ):
+        reason = _copy_of(column, columns) or kinds.reason_to_leave_out(column)
+        # A model may have learnt from a number that happens to be the same in all these rows.
+        is_constant = by_name and kinds.is_number(column) and len(column.counts) <= 1
+        if reason and not (numbers_only or is_constant or name in declared):
             inferred.left_out[name] = reason
+            inferred.passed += [name] * by_name
         else:
             chosen[name] = name, _feature(column, name in categorical, numbers_only, False)
             if name not in categorical:
@@ -117,6 +127,10 @@ def infer_features(
         _check_order(order, chosen, list(columns))
     data = replace(data, sensitive=sensitive, ignore=None, categorical=None)
     inferred.config = replace(config, data=data, features=features)
+    if by_name and config.model.columns is None:
+        given = {*order, *grouped, *inferred.passed}
+        taken = tuple(name for name in source.schema.names if name in given)
+        inferred.config = replace(inferred.config, model=replace(config.model, columns=taken))
     check_config(inferred.config)
     inferred.label_is_number = answers is not None and kinds.is_quantity(answers)
     return inferred

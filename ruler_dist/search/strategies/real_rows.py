@@ -18,6 +18,6 @@ class ListRealRows:
 
     def __call__(self, replica: Predictor, task: Iterable[Rows]) -> SearchResult:
         replica.load(self.state)
-        rows = Rows.join(list(task)).features
-        pairs = pair_up(replica, rows)
+        rows = Rows.join(list(task))
+        pairs = pair_up(replica, rows.features)
         return SearchResult(pairs.take(np.flatnonzero(pairs.differ)), len(rows))

@@ -19,5 +19,4 @@ METHODS: dict[MethodName, type[Method]] = {
     "pgd": Pgd,
     "frl": FairRobustLearning,
 }
-#: A config that names no method gets the first of these that can run, and a regression the last.
-DEFAULT_METHODS: tuple[MethodName, ...] = ("ruler-plus", "neutral")
+DEFAULT_METHOD: MethodName = "neutral"

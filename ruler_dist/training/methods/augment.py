@@ -19,7 +19,7 @@ from ruler_dist.core.randomness import Stream
 from ruler_dist.domain.rows import Rows
 from ruler_dist.evaluation.evaluator import Evaluator
 from ruler_dist.evaluation.spec import default_samples
-from ruler_dist.models.loading import Network
+from ruler_dist.models.base import Model
 from ruler_dist.networks.mlp import State
 from ruler_dist.networks.spec import ModelSpec
 from ruler_dist.neutral.references import TRAINING_ROWS, bounded, reference_for, train_reference
@@ -46,21 +46,21 @@ class Augment(CosineSchedule):
             refuse("augment labels its IDIs by a vote on their class. Use --method neutral.")
         return replace(super().accept(given, situation), strategy=given.strategy or "adf")
 
-    def check(self, network: Network, spec: ModelSpec, sample: Rows) -> None:
-        super().check(network, spec, sample)
+    def check(self, model: Model, spec: ModelSpec, sample: Rows) -> None:
+        super().check(model, spec, sample)
         self._strategy = STRATEGIES.get(cast(StrategyName, self.settings.strategy))
         if self._strategy is not None and self._strategy.follows_gradient:
             spec.check_gradient()
 
     def prepare(
-        self, network: Network, spec: ModelSpec, state: State, sample: Rows, pool: WorkerPool
+        self, model: Model, spec: ModelSpec, state: State, sample: Rows, pool: WorkerPool
     ) -> Start:
         idis, few = self._find(spec, state, sample, pool), sample.sample(TRAINING_ROWS, self.stream)
         vote = pool.cluster.share(functools.partial(_vote, few, idis))
         voters = (self.stream.child("voter", number) for number in range(_VOTERS))
         votes = np.eye(spec.classes, dtype=np.int8)[list(pool.map(Evaluator.perform, vote, voters))]
         self._idis = Rows(idis, votes.sum(axis=0).argmax(axis=1))
-        return super().prepare(network, spec, state, sample, pool)
+        return super().prepare(model, spec, state, sample, pool)
 
     def search(self, replica: Predictor, originals: Rows, stream: Stream) -> SearchedBlock:
         """The originals that head a batch each bring one of the IDIs, at random."""

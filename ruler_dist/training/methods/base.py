@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, Self
+from typing import ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from ruler_dist.data.stats import SplitStats
 from ruler_dist.domain.rows import Rows
 from ruler_dist.evaluation import guards
 from ruler_dist.evaluation.measurement import Gate, Population
-from ruler_dist.models.loading import Network
+from ruler_dist.models.base import Model
 from ruler_dist.networks.mlp import State
 from ruler_dist.networks.spec import ModelSpec, no_gradient
 from ruler_dist.runtime.pool import WorkerPool
@@ -39,7 +39,7 @@ class Situation:
     has_weights: bool
     reached: tuple[bool, ...]
     is_regression: bool = False
-    is_prepared: bool = False
+    default_form: Literal["weights", "wrapper"] = "weights"
 
 
 class Start(NamedTuple):
@@ -148,13 +148,13 @@ class Method:
         """The method of a phase that must come first."""
         return None
 
-    def check(self, network: Network, spec: ModelSpec, sample: Rows) -> None:
+    def check(self, model: Model, spec: ModelSpec, sample: Rows) -> None:
         """Refuse a model that the method cannot train, before any work starts."""
-        if not network.architecture.learns:
+        if not model.architecture.learns:
             raise InputError("bad_model", "None of the model's parameters has requires_grad set.")
 
     def prepare(
-        self, network: Network, spec: ModelSpec, state: State, sample: Rows, pool: WorkerPool
+        self, model: Model, spec: ModelSpec, state: State, sample: Rows, pool: WorkerPool
     ) -> Start:
         """Get ready to train from ``state``. ``sample`` has some or all of the training rows."""
         return Start(state, self.optimiser(state, {}))

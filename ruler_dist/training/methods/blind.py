@@ -2,9 +2,8 @@
 
 from ruler_dist.core.errors import refuse
 from ruler_dist.domain.rows import Rows
+from ruler_dist.models.base import Model, prove
 from ruler_dist.models.cutting import cut_off
-from ruler_dist.models.loading import Network
-from ruler_dist.models.proof import prove
 from ruler_dist.networks.mlp import State
 from ruler_dist.networks.spec import ModelSpec
 from ruler_dist.runtime.pool import WorkerPool
@@ -13,19 +12,19 @@ from ruler_dist.training.methods.schedules import CosineSchedule
 
 
 class Blind(CosineSchedule):
-    def check(self, network: Network, spec: ModelSpec, sample: Rows) -> None:
-        super().check(network, spec, sample)
-        if not cut_off(network, spec, network.state, sample.features, links=False).whole:
+    def check(self, model: Model, spec: ModelSpec, sample: Rows) -> None:
+        super().check(model, spec, sample)
+        if not cut_off(model, spec, model.state, sample.features, links=False).whole:
             refuse(
                 "blind needs a model whose sensitive inputs first meet a Linear layer or an "
                 "Embedding, where they can be cut off. Use neutral or ruler-plus."
             )
 
     def prepare(
-        self, network: Network, spec: ModelSpec, state: State, sample: Rows, pool: WorkerPool
+        self, model: Model, spec: ModelSpec, state: State, sample: Rows, pool: WorkerPool
     ) -> Start:
         """The saved model is blind, with no wrapper around it."""
-        cut = cut_off(network, spec, state, sample.features, links=False)
+        cut = cut_off(model, spec, state, sample.features, links=False)
         return Start(
-            cut.state, self.optimiser(state, cut.frozen), prove(network, spec, cut.state)[-1]
+            cut.state, self.optimiser(state, cut.frozen), prove(model, spec, cut.state)[-1]
         )

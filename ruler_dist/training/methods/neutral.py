@@ -17,18 +17,17 @@ from ruler_dist.config.schema import Repair
 from ruler_dist.core.arrays import Array, Floats, Mask, namespace, take
 from ruler_dist.core.errors import refuse
 from ruler_dist.core.randomness import Stream
-from ruler_dist.domain.fills import without_gaps
 from ruler_dist.domain.rows import Rows
 from ruler_dist.evaluation.evaluator import Evaluator
+from ruler_dist.models.base import Model, prove
 from ruler_dist.models.cutting import cut_off
-from ruler_dist.models.loading import Network
-from ruler_dist.models.proof import prove
 from ruler_dist.networks.mlp import State
-from ruler_dist.networks.spec import BlackBoxSpec, ModelSpec
+from ruler_dist.networks.spec import ModelSpec
 from ruler_dist.neutral.backend import WrapperBackend
 from ruler_dist.neutral.correction import fit_correction
+from ruler_dist.neutral.model import wrapped_state
 from ruler_dist.neutral.references import TRAINING_ROWS
-from ruler_dist.neutral.score import Averaging, NeutralScore, wrap
+from ruler_dist.neutral.score import Averaging, NeutralScore
 from ruler_dist.neutral.weighting import SAMPLE_ROWS, fit_averaging
 from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.training.blocks import Examples, SearchedBlock
@@ -39,7 +38,7 @@ _STEPS, _RATE, _SAMPLE_ROWS = 5000, 2e-3, 500_000
 # Candidates for each place in a batch, the share of them drawn from the domain, and the share of
 # a row's features that one near it takes from other rows.
 _CANDIDATES, _DRAWN, _SWAPPED = 4, 0.25, 0.25
-_SCORED_AT_ONCE, _SIZING_ROWS, _TRIAL_ROWS = 2048, 1024, 32
+_SCORED_AT_ONCE, _SIZING_ROWS = 2048, 1024
 
 
 class Neutral(RulerPlus):
@@ -51,9 +50,8 @@ class Neutral(RulerPlus):
 
     @classmethod
     def accept(cls, given: Repair, situation: Situation) -> Repair:
-        is_plain = situation.has_weights and not situation.is_prepared
-        form = given.form or ("weights" if is_plain else "wrapper")
-        if form == "weights" and not situation.has_weights:
+        form = given.form or situation.default_form
+        if form == "weights" and not (situation.has_weights or situation.default_form == form):
             refuse('Only a torch model has weights to repair. Set repair.form = "wrapper".')
         proxies = given.proxies
         if proxies is None:
@@ -83,20 +81,20 @@ class Neutral(RulerPlus):
             0,
         )
 
-    def check(self, network: Network, spec: ModelSpec, sample: Rows) -> None:
+    def check(self, model: Model, spec: ModelSpec, sample: Rows) -> None:
         if self.settings.form == "weights":
-            super().check(network, spec, sample)
+            super().check(model, spec, sample)
 
     def prepare(
-        self, network: Network, spec: ModelSpec, state: State, sample: Rows, pool: WorkerPool
+        self, model: Model, spec: ModelSpec, state: State, sample: Rows, pool: WorkerPool
     ) -> Start:
         self._original = state
         ((self._averaging, self.scale),) = pool.map(
             Evaluator.perform, self._fit, [sample.sample(TRAINING_ROWS, self.stream)]
         )
         if self.settings.form == "wrapper":
-            return Start(wrap(state, self._averaging), Adam(0))
-        cut = cut_off(network, spec, state, sample.features, links=True)
+            return Start(wrapped_state(model, state, self._averaging), Adam(0))
+        cut = cut_off(model, spec, state, sample.features, links=True)
         self.objective = Objective(*[self.objective.originals] * 2)
         self.reads_weights = not cut.whole
         if not cut.whole:
@@ -105,16 +103,16 @@ class Neutral(RulerPlus):
                 room_for(self.settings, 2),
             )
         scales = self.optimiser(state, cut.frozen).scales
-        if (entry := network.architecture.entry) is not None:
+        if (entry := model.architecture.entry) is not None:
             # Adam's steps are of one size, which would shake the weights of an unscaled input.
             inputs = spec.encoding.encode(sample.sample(_SIZING_ROWS, self.stream).features)
             sizes = np.maximum(1, np.sqrt(np.square(inputs, dtype=np.float64).mean(axis=0)))
             scale = scales.get(entry.weight, np.ones((entry.outputs, 1))) / sizes
             scales[entry.weight] = scale.astype(np.float32)
-        if cut.whole and not self.settings.proxies and prove(network, spec, state)[-1]:
+        if cut.whole and not self.settings.proxies and prove(model, spec, state)[-1]:
             # The model is its own neutral score, so nothing needs to change.
             return Start(state, Adam(0, {key: 0 * each for key, each in state.items()}), True)
-        is_proven = cut.whole and prove(network, spec, cut.state)[-1]
+        is_proven = cut.whole and prove(model, spec, cut.state)[-1]
         return Start(cut.state, Adam(self.settings.weight_decay, scales), is_proven)
 
     def with_targets(self, rows: Rows, pool: WorkerPool) -> Rows:
@@ -162,10 +160,6 @@ class Neutral(RulerPlus):
             averaging = fit_correction(
                 replica, fitted, judged, sample, self.stream.child("proxies")
             )
-        if isinstance(replica.spec.architecture, BlackBoxSpec):
-            rows = without_gaps(replica.domain.draw(self.stream, 0, _TRIAL_ROWS), replica.domain)
-            scores = replica.task.scores(replica.logits(rows))
-            averaging = replace(averaging, trial=(rows.tolist(), scores.tolist()))
         return averaging, float(fitted.logits.std()) or 1 if replica.task.is_regression else 1
 
     def _targets(self, replica: Predictor, rows: Floats) -> Floats:

@@ -1,6 +1,6 @@
-"""The user's own columns, which a model that only answers gets as it would in their program."""
+"""The types and values of the user's own columns, of which variants and draws are made."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -18,21 +18,27 @@ from ruler_dist.core.errors import InputError
 from ruler_dist.core.spelling import spell
 from ruler_dist.data import cells
 from ruler_dist.data.cells import Origin
-from ruler_dist.data.schemas import as_frame
+from ruler_dist.data.layout import held_frame
 from ruler_dist.data.sources import Source
-from ruler_dist.domain.axes import ABSENT, Domain, Lookup
-from ruler_dist.domain.decoding import columns_of
+from ruler_dist.domain.axes import ABSENT, Lookup
 from ruler_dist.domain.fills import MISSING, with_missing_value
+
+_FLAG = Feature(type="integer", min=0, max=1)
 
 
 @dataclass(frozen=True)
-class OwnColumn:
-    """A column's name and pandas dtype. A category also has its ``values``, as a pandas array."""
+class TypedColumn:
+    """A column's name and pandas dtype. A category also has its ``values``, as a pandas array.
+
+    In a CSV file, a category's ``texts`` are all that its cells hold, marks for no value too.
+    """
 
     name: Hashable
     dtype: Any = None
     values: Any = None
     is_decimal: bool = False
+    texts: tuple[str, ...] = ()
+    has_gaps: bool = False
 
     def of(self, numbers: Floats) -> Any:
         if self.values is not None:
@@ -43,46 +49,13 @@ class OwnColumn:
         return column.astype(self.dtype)
 
 
-@dataclass(frozen=True)
-class OwnColumns:
-    """From rows to frames. ``columns`` are by the config's names; any other has a plain type."""
-
-    domain: Domain
-    columns: Mapping[str, OwnColumn]
-
-    def series(self, place: int, numbers: Floats) -> Iterator[tuple[Hashable, Any]]:
-        """The name and content of each column that holds a feature."""
-        axis = self.domain.axes[place]
-        if axis.feature.columns is None and axis.name in self.columns:
-            yield self.columns[axis.name].name, self.columns[axis.name].of(numbers)
-            return
-        for name, array in columns_of(axis, np.ascontiguousarray(numbers)).items():
-            own = self.columns.get(name)
-            yield (own.name, own.of(array.to_numpy())) if own else (name, array.to_pandas())
-
-    def frame(self, rows: Floats) -> Any:
-        """The model's inputs."""
-        inputs = (n for n, axis in enumerate(self.domain.axes) if axis.feature.input is not False)
-        return pd.DataFrame(dict(each for n in inputs for each in self.series(n, rows[:, n])))
-
-    def through(self, step: Callable[[Any], Any], rows: Floats) -> Any:
-        return step(self.frame(rows))
-
-    def trimmed(self, name: str) -> "OwnColumns":
-        """The same, without the spaces around one category's values."""
-        own = self.columns[name]
-        values = pd.Series(own.values).str.strip().array
-        return OwnColumns(
-            self.domain, {**self.columns, name: OwnColumn(own.name, own.dtype, values)}
-        )
-
-
 def adopt(
-    features: Mapping[str, Feature], source: Source, *, categories: bool
-) -> tuple[dict[str, Feature], dict[str, OwnColumn]]:
+    features: Mapping[str, Feature], source: Source, *, categories: bool, respell: bool
+) -> tuple[dict[str, Feature], dict[str, TypedColumn]]:
     """The features with every missing value and spelling that the rows hold, and their columns.
 
-    A fill wins. Without ``categories``, these are left alone, as ruler-dist encodes them.
+    A fill wins. Without ``categories``, these are left alone, as ruler-dist encodes them. Without
+    ``respell``, another spelling of a value is that value, whatever else the rows hold.
     """
     names = {
         name: cells.find_column(source.schema, name, source.location)
@@ -97,18 +70,16 @@ def adopt(
         if feature.values is not None and not categories:
             continue
         for name in feature.columns or ():
-            columns[name] = _number(
-                Feature(type="integer", min=0, max=1), *_own(source, names[name], [])
-            )
+            columns[name] = _number(_FLAG, *_as_pandas(source, names[name], []))
         if feature.columns is not None:
             continue
         own = names[key]
         if feature.values is None:
             if own in gappy and feature.fill is None:
                 adopted[key] = replace(feature, missing=True)
-            columns[key] = _number(adopted[key], *_own(source, own, found[own]))
+            columns[key] = _number(adopted[key], *_as_pandas(source, own, found[own]))
         else:
-            adopted[key], columns[key] = _category(feature, source, own, found[own])
+            adopted[key], columns[key] = _category(feature, source, own, found[own], respell)
     return adopted, columns
 
 
@@ -140,28 +111,30 @@ def _scan(
     return found, gappy
 
 
-def _own(source: Source, name: str, found: list[pa.Array]) -> tuple[Hashable, Any, pa.DataType]:
+def _as_pandas(
+    source: Source, name: str, found: list[pa.Array]
+) -> tuple[Hashable, Any, pa.DataType]:
     """A column's name in the user's program, some of it as pandas has it there, and its type."""
     kind = source.schema.field(name).type
-    if hasattr(frame := as_frame(source.original), "iloc"):
+    if (frame := held_frame(source.original)) is not None:
         place = [*map(str, frame.columns)].index(name)
         return frame.columns[place], frame.iloc[:, place], kind
     table = pa.table({name: pa.chunked_array(found, kind)}, metadata=source.schema.metadata)
     return name, table.to_pandas().iloc[:, 0], kind
 
 
-def _number(feature: Feature, name: Hashable, own: Any, kind: pa.DataType) -> OwnColumn:
+def _number(feature: Feature, name: Hashable, own: Any, kind: pa.DataType) -> TypedColumn:
     """In the user's dtype if that holds every value of the feature, and else in a wider one."""
     if pa.types.is_decimal(kind):
         digits = pa.decimal256(76, 30) if feature.type == "real" else pa.decimal128(38, kind.scale)
-        return OwnColumn(name, digits, is_decimal=True)
+        return TypedColumn(name, digits, is_decimal=True)
     is_whole = feature.type == "integer" and not float(feature.fill or 0) % 1
     ends = [feature.min, feature.max, feature.min if feature.fill is None else feature.fill]
     trial = pd.Series(
         [*ends, *[np.nan] * bool(feature.missing and feature.fill is None)], dtype=float
     )
     if own.dtype.kind == "f":
-        return OwnColumn(name, own.dtype)
+        return TypedColumn(name, own.dtype)
     if pa.types.is_integer(kind) and feature.type == "real":
         is_whole = not any(float(each or 0) % 1 for each in (feature.min, feature.step or 0.5))
     for dtype in (own.dtype, np.int64) if is_whole else ():
@@ -169,14 +142,14 @@ def _number(feature: Feature, name: Hashable, own: Any, kind: pa.DataType) -> Ow
             if np.dtype(getattr(dtype, "numpy_dtype", dtype)).kind in "biu" and (
                 trial.astype(dtype).astype(float).equals(trial)
             ):
-                return OwnColumn(name, dtype)
-    return OwnColumn(name, np.float64)
+                return TypedColumn(name, dtype)
+    return TypedColumn(name, np.float64)
 
 
 def _category(
-    feature: Feature, source: Source, name: str, found: list[pa.Array]
-) -> tuple[Feature, OwnColumn]:
-    label, own, _ = _own(source, name, found)
+    feature: Feature, source: Source, name: str, found: list[pa.Array], respell: bool
+) -> tuple[Feature, TypedColumn]:
+    label, own, _ = _as_pandas(source, name, found)
     origin = Origin(source.location, 0, source.notation)
     held = [cell for array in found for cell in array.to_pylist()]
 
@@ -188,6 +161,8 @@ def _category(
     for text in sorted(natives.keys() - lookup.places.keys()):
         cell, place = natives[text], lookup.find(text)
         value = cell if isinstance(cell, Value) else text
+        if place is not None and not respell:
+            continue
         declared = None if place is None else spell(values[place])
         if source.notation.is_csv and declared is not None and declared != declared.strip():
             continue  # The config knows better than a CSV file which spaces belong to a value.
@@ -201,17 +176,27 @@ def _category(
     feature = replace(feature, values=tuple(values), fill=fill)
     if fill is None and any(map(is_gap, held)):
         feature = with_missing_value(feature)
-    gaps = {type(each): each for each in own[own.isna()].tolist()} if own.dtype == object else {}
-    if len(gaps) > 1 and feature.fill == MISSING:
-        raise InputError(
-            "bad_column",
-            f"Column {name!r} marks missing values in several ways, which a model may tell apart: "
-            f"{list(gaps.values())}. Use one.",
-        )
-    gap = next(iter(gaps.values()), None)
+    # A variant or a draw that lacks the value gets the first of the user's own marks for that.
+    if source.notation.is_csv:
+        gap = next(filter(is_gap, held), None)
+    else:
+        gap = next(iter(own[own.isna()]), None) if own.dtype == object else None
     items = [gap if v == MISSING else natives.get(spell(v), v) for v in feature.values or ()]
     array = _array(items, own.dtype)
-    return feature, OwnColumn(label, array.dtype, array.array)
+    texts: tuple[str, ...] = ()
+    if source.notation.is_csv:
+        texts = tuple(dict.fromkeys(spell(each) for each in (*held, *items) if each is not None))
+    return feature, TypedColumn(label, array.dtype, array.array, texts=texts, has_gaps=None in held)
+
+
+def typed_like(feature: Feature, column: Any) -> TypedColumn:
+    """A feature's column in the type of a pandas series, whose cells play no part."""
+    if feature.values is None or feature.columns is not None:
+        number = feature if feature.columns is None else _FLAG
+        is_whole = column.dtype.kind in "iu"
+        return _number(number, column.name, column, pa.int64() if is_whole else pa.float64())
+    array = _array([None if each == MISSING else each for each in feature.values], column.dtype)
+    return TypedColumn(column.name, array.dtype, array.array)
 
 
 def _array(items: list[Any], dtype: Any) -> Any:
@@ -227,13 +212,3 @@ def _array(items: list[Any], dtype: Any) -> Any:
         if all(pd.isna(new) if pd.isna(old) else spell(new) == spell(old) for new, old in pairs):
             return array
     return pd.Series(items)
-
-
-def padded(columns: Mapping[str, OwnColumn]) -> list[str]:
-    """The categories of which some value has spaces around it."""
-    return [
-        name
-        for name, column in columns.items()
-        if column.values is not None
-        and any(isinstance(each, str) and each != each.strip() for each in column.values)
-    ]

@@ -1,0 +1,222 @@
+"""From rows to what a model that takes a frame is given.
+
+A real row is the user's own row. A variant is that row with the cells that differ replaced, by
+values of the same type. A draw is made of such values throughout, and borrows from a real row the
+columns that are no features, such as an identifier or a date.
+"""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from ruler_dist.config.schema import ROW
+from ruler_dist.core.arrays import Floats, Ints, Mask
+from ruler_dist.core.errors import RunError
+from ruler_dist.core.randomness import row_hashes
+from ruler_dist.data.layout import in_dtype, match_columns
+from ruler_dist.data.typed_columns import TypedColumn
+from ruler_dist.domain.decoding import columns_of
+from ruler_dist.domain.fills import MISSING
+from ruler_dist.domain.real_rows import find_cells
+from ruler_dist.domain.variants import Variants
+
+Container = Literal["pandas", "numpy", "polars"]
+
+
+@dataclass(frozen=True)
+class Frames:
+    """Builds a model's frames. Columns go by the names of ``labels`` until the last step.
+
+    Attributes:
+        labels: What the model calls each of its columns, in its order.
+        places: The feature that each column holds. Any other column is passed through.
+        typed: The type and the values of each feature's column, by the config's name for it.
+        donors: The passed columns of a few real rows.
+        heeds_passed: Whether those columns were seen to change an answer.
+        overwrites: Whether sensitive and linked cells are always written anew, as in a wrapper.
+        readings: By column, a last change, such as how pandas reads a CSV file's text.
+        polars_types: The types of the user's polars frame.
+    """
+
+    variants: Variants
+    labels: Mapping[str, Hashable]
+    places: Mapping[str, tuple[int, str]]
+    typed: Mapping[str, TypedColumn]
+    donors: Any = None
+    heeds_passed: bool = False
+    overwrites: bool = False
+    readings: Mapping[str, Callable[[Any], Any]] = field(default_factory=dict)
+    container: Container = "pandas"
+    polars_types: Mapping[Any, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls,
+        variants: Variants,
+        columns: Sequence[str],
+        held: Mapping[str, Hashable],
+        typed: Mapping[str, TypedColumn],
+        table: Any,
+        *,
+        stated: Sequence[str] | None,
+    ) -> "Frames":
+        """For a model that takes these ``columns``, and has ``stated`` their names or not.
+
+        ``held`` has the label of each in the user's ``table``, if that has it.
+        """
+        features = {
+            name: place
+            for place, axis in enumerate(variants.domain.axes)
+            if axis.feature.input is not False
+            for name in axis.feature.columns or [axis.name]
+        }
+        places = {
+            name: (features[own], own) for name, own in match_columns(columns, features).items()
+        }
+        labels = {
+            name: name if stated else held.get(name, name)
+            for name in columns
+            if name in places or name in held
+        }
+        if isinstance(table, np.ndarray):
+            return cls(variants, labels, places, typed, container="numpy")
+        if not type(table).__module__.startswith("polars"):
+            return cls(variants, labels, places, typed)
+        types = {str(labels[name]): table.schema[held[name]] for name in labels if name in held}
+        return cls(variants, labels, places, typed, container="polars", polars_types=types)
+
+    @property
+    def passed(self) -> list[str]:
+        return [name for name in self.labels if name not in self.places]
+
+    def __call__(self, rows: Floats) -> Any:
+        frame = self._frame(rows)
+        for name, reading in self.readings.items():
+            frame[name] = reading(frame[name])
+        if self._is_renamed:
+            frame.columns = list(self.labels.values())
+        if self.container == "numpy":
+            return frame.to_numpy()
+        if self.container == "polars":
+            import polars
+
+            return polars.from_pandas(frame).cast(self.polars_types)
+        return frame
+
+    def through(self, step: Callable[[Any], Any], rows: Floats) -> Any:
+        return step(self(rows))
+
+    def series(self, place: int, numbers: Floats) -> Iterator[tuple[str, Any]]:
+        """The config's name and the content of each column that holds a feature."""
+        axis = self.variants.domain.axes[place]
+        if axis.feature.columns is None and axis.name in self.typed:
+            yield axis.name, self.typed[axis.name].of(numbers)
+            return
+        for name, array in columns_of(axis, np.ascontiguousarray(numbers)).items():
+            typed = self.typed.get(name)
+            yield name, array.to_pandas() if typed is None else typed.of(array.to_numpy())
+
+    @cached_property
+    def _is_renamed(self) -> bool:
+        return any(name != label for name, label in self.labels.items())
+
+    @cached_property
+    def _columns_by_place(self) -> dict[int, dict[str, str]]:
+        """For each feature that the model takes, the model's name for each of its columns."""
+        found: dict[int, dict[str, str]] = {}
+        for name, (place, own) in self.places.items():
+            found.setdefault(place, {})[own] = name
+        return found
+
+    def _frame(self, rows: Floats) -> Any:
+        frame, read = self._real(rows)
+        is_new = self._rewritten(rows) | (rows != read)
+        is_partial = len(frame.columns) < len(self.labels)
+        added = {}
+        for place, names in self._columns_by_place.items():
+            is_lacking = is_partial and any(name not in frame for name in names.values())
+            if not (is_lacking or is_new[:, place].any()):
+                continue
+            changed = is_new[:, place]
+            # A cell that stays may have a code that the feature does not know.
+            numbers = np.where(
+                changed | is_lacking, rows[:, place], self.variants.domain.low[place]
+            )
+            for own, column in self.series(place, numbers):
+                if own not in names:
+                    continue
+                if names[own] in frame:
+                    frame[names[own]] = _mixed(frame[names[own]], column, changed)
+                else:
+                    added[names[own]] = column
+        if not added:
+            return frame
+        return pd.DataFrame({n: added[n] if n in added else frame[n] for n in self.labels})
+
+    def _real(self, rows: Floats) -> tuple[Any, Floats]:
+        """The real row behind each row, and the features that it was read as: NaN for a draw."""
+        read = np.full_like(rows, np.nan)
+        parts, filled = [], []
+        is_numbered = self.variants.domain.names[-1] == ROW
+        for which, cells, places in find_cells(rows[:, -1]) if is_numbered else ():
+            read[which] = cells.features[places]
+            parts.append(cells.frame.take(places))
+            filled.append(which)
+        others = np.flatnonzero(np.isnan(read[:, -1]))
+        if len(others) and is_numbered and self.heeds_passed and rows[others, -1].any():
+            raise RunError("internal", "A real row reached the model without its own cells.")
+        if not parts:
+            return self._borrowed(rows), read
+        if len(others):
+            # A draw among real rows starts as a copy of one, and all its features are written anew.
+            copies = parts[0].take(np.zeros(len(others), np.intp)).reset_index(drop=True)
+            parts.append(copies.assign(**self._borrowed(rows[others])))
+            filled.append(others)
+        frame = parts[0]
+        if len(parts) > 1:
+            frame = pd.concat(parts).take(np.argsort(np.concatenate(filled)))
+        frame.index = pd.RangeIndex(len(rows))
+        return frame, read
+
+    def _borrowed(self, rows: Floats) -> Any:
+        """The passed columns for some draws. A draw's variants borrow from the same donor."""
+        if self.donors is None or not len(self.donors.columns):
+            return pd.DataFrame(index=pd.RangeIndex(len(rows)))
+        steady: Ints = np.delete(np.arange(rows.shape[1]), self.variants.varying)
+        chosen = row_hashes(rows, steady) % np.uint64(len(self.donors))
+        return self.donors.take(chosen.astype(np.intp)).reset_index(drop=True)
+
+    def _rewritten(self, rows: Floats) -> Mask:
+        """The cells that are written anew although their feature is as it was read."""
+        marked = np.zeros(rows.shape, np.bool_)
+        for place in self._filled:
+            marked[:, place] = rows[:, place] == self.variants.domain.axes[place].fill
+        if self.overwrites:
+            marked[:, self.variants.varying] |= self.variants.movable(rows)
+        return marked
+
+    @cached_property
+    def _filled(self) -> list[int]:
+        """The features whose missing and unseen values a fill replaces."""
+        axes = self.variants.domain.axes
+        return [n for n, axis in enumerate(axes) if axis.feature.fill not in (None, MISSING)]
+
+
+def _mixed(real: Any, new: Any, changed: Mask) -> Any:
+    """The new cells where they are ``changed``, and else the real ones."""
+    if changed.all():
+        return new
+    if hasattr(new, "cat") and hasattr(real, "cat"):
+        categories = new.cat.categories.append(real.cat.categories).unique()
+        new = new.cat.set_categories(categories)
+        real = in_dtype(real, new.dtype)
+    elif new.dtype != real.dtype:
+        both = pd.concat([real, new], ignore_index=True)
+        return both.take(np.arange(len(real)) + len(real) * changed).reset_index(drop=True)
+    cells = real.array.copy()
+    cells[changed] = new.array[changed]
+    return pd.Series(cells, dtype=real.dtype)

@@ -1,0 +1,142 @@
+"""Which columns a model takes, and reading those cells of real rows as pandas has them."""
+
+import itertools
+import re
+import weakref
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from ruler_dist.config.schema import Config
+from ruler_dist.core.arrays import Floats, Ints
+from ruler_dist.core.spelling import fold
+from ruler_dist.domain.real_rows import Cells
+from ruler_dist.domain.rows import Rows
+
+if TYPE_CHECKING:
+    from ruler_dist.data.sources import Source
+
+# Each source has a range of row numbers of its own, so a number stands for one row everywhere.
+_first_numbers: "weakref.WeakKeyDictionary[Source, int]" = weakref.WeakKeyDictionary()
+_SOURCES, _ROWS_PER_SOURCE = 1 << 15, 1 << 37
+_opened = itertools.count()
+
+
+def columns_taken(config: Config, stated: tuple[str, ...] | None) -> tuple[str, ...]:
+    """Those that the model has ``stated``, or else the config's, or else those of the features."""
+    inputs = {key: each for key, each in config.features.items() if each.input is not False}
+    features = tuple(name for key, each in inputs.items() for name in each.columns or [key])
+    return stated or config.model.columns or features
+
+
+def match_columns(wanted: Iterable[str], held: Iterable[Hashable]) -> dict[str, Any]:
+    """For each wanted name that a table holds, the table's own name.
+
+    Case and spaces may differ. LightGBM and ONNX also write ``a_b`` for ``a b`` and ``a-b``.
+    """
+    held = list(held)
+    found: dict[str, Any] = {}
+    waiting = list(wanted)
+    for respell in (str, fold, _letters):
+        spelled: dict[str, list[Hashable]] = {}
+        for name in held:
+            spelled.setdefault(respell(str(name)), []).append(name)
+        for name in waiting:
+            if len(matches := spelled.get(respell(name), [])) == 1:
+                found[name] = matches[0]
+        waiting = [name for name in waiting if name not in found]
+        if not waiting:
+            break
+        taken = set(found.values())
+        held = [name for name in held if name not in taken]
+    return found
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def held_frame(table: object) -> Any:
+    """A table that was given in memory as a pandas frame, or None if it is an Arrow one."""
+    import pandas as pd
+
+    if isinstance(table, np.ndarray):
+        return pd.DataFrame(table).infer_objects()
+    if type(table).__module__.startswith("polars"):
+        return table.to_pandas()  # type: ignore[attr-defined]
+    return table if isinstance(table, pd.DataFrame) else None
+
+
+def in_dtype(column: Any, dtype: Any) -> Any:
+    """A series in a dtype. ``astype`` would leave equal categories in another order as they are."""
+    if hasattr(dtype, "categories") and hasattr(column, "cat"):
+        if column.cat.categories.equals(dtype.categories):
+            return column
+        return column.cat.set_categories(dtype.categories, ordered=dtype.ordered)
+    return column if column.dtype == dtype else column.astype(dtype)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The ``columns`` that a model takes, in its order.
+
+    ``dtypes`` has, by a file's location, those that pandas would find for the whole of it. The
+    ``parsed`` columns are numbers, whatever type a CSV file's cells were given.
+    """
+
+    columns: tuple[str, ...]
+    dtypes: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    parsed: frozenset[str] = frozenset()
+
+    def of(self, source: "Source") -> "CellReader":
+        if source not in _first_numbers:
+            _first_numbers[source] = 1 + next(_opened) % _SOURCES * _ROWS_PER_SOURCE
+        names = match_columns(self.columns, source.schema.names)
+        frame = held_frame(source.original)
+        if frame is not None:
+            labels = {str(label): label for label in frame.columns}
+            frame = frame[[labels[own] for own in names.values()]].set_axis(list(names), axis=1)
+        elif source.notation.is_csv:
+            is_text = {own for own in names.values() if source.schema.field(own).type == "string"}
+            names = {
+                k: own for k, own in names.items() if k not in self.parsed or own not in is_text
+            }
+        dtypes = self.dtypes.get(source.location, {})
+        return CellReader(names, frame, dtypes, _first_numbers[source])
+
+
+@dataclass(frozen=True)
+class CellReader:
+    """Reads the cells of one source: from the user's own ``frame``, or else from its batches.
+
+    ``names`` has the source's name for each of the model's columns.
+    """
+
+    names: Mapping[str, str]
+    frame: Any
+    dtypes: Mapping[str, Any]
+    first_number: int
+
+    @property
+    def needs(self) -> list[str]:
+        """The columns that a batch must hold."""
+        return [] if self.frame is not None else list(self.names.values())
+
+    def attach(self, rows: Rows, batch: pa.RecordBatch, start: int) -> Rows:
+        """Rows that were read from a batch, which starts at row ``start``, with their cells."""
+        return replace(rows, cells=self._read(batch, start, rows.features))
+
+    def _read(self, batch: pa.RecordBatch, start: int, features: Floats) -> Cells:
+        """The last of the ``features`` is each row's place in the batch, and becomes its number."""
+        places: Ints = features[:, -1].astype(np.int64)
+        features[:, -1] += self.first_number + start
+        if self.frame is not None:
+            return Cells(self.frame.take(start + places), features.copy())
+        frame = batch.select(self.needs).take(places).to_pandas()
+        frame = frame.reset_index(drop=True).set_axis(list(self.names), axis=1)
+        for name in self.dtypes.keys() & self.names.keys():
+            frame[name] = in_dtype(frame[name], self.dtypes[name])
+        return Cells(frame, features.copy())

@@ -1,0 +1,62 @@
+"""What the two kinds of neural network share: they train, and they are torch modules."""
+
+from abc import abstractmethod
+from typing import TYPE_CHECKING, Literal
+
+from ruler_dist.domain.variants import trial_rows
+from ruler_dist.models.base import Binding, Export, Exported, Model
+from ruler_dist.networks.mlp import State
+from ruler_dist.networks.spec import ModelSpec, ModuleSpec
+
+if TYPE_CHECKING:
+    from torch import nn
+    from torch.export import ExportedProgram
+
+    from ruler_dist.networks.signature import Arguments, Signature
+
+
+class Network(Model):
+    is_trainable = True
+    has_gradient = True
+    uses_gpus = True
+    default_form: Literal["weights", "wrapper"] = "weights"
+
+    #: Whether its outputs are probabilities, and not logits.
+    probabilities = False
+    #: The user's module, even where its ``architecture`` proved to be a plain MLP.
+    given: ModuleSpec | None = None
+    #: Its graph, if that shows all that it does.
+    program: "ExportedProgram | None" = None
+    #: Why it cannot be saved as a program, if it cannot.
+    untraceable: str | None = None
+
+    @abstractmethod
+    def module(self, state: State) -> "nn.Module":
+        """A new module in eval mode, with these weights, that gives what the user's does."""
+
+    @property
+    def is_prepared(self) -> bool:
+        """Whether it lies behind the user's own ``prepare`` step."""
+        return self.takes == "frame"
+
+    @property
+    def signature(self) -> "Signature":
+        from ruler_dist.networks.signature import Signature
+
+        return Signature() if self.given is None else self.given.signature
+
+    @staticmethod
+    def is_classifier(binding: Binding) -> bool:
+        """Whether the settings or the labels show that a single output is a logit."""
+        config = binding.config
+        return bool(config.model.threshold or config.data.classes or binding.labels())
+
+    def example_arguments(self, spec: ModelSpec) -> "Arguments":
+        """A few draws, as the module takes them."""
+        fed = self.signature.feed(spec.encoding, trial_rows(spec.variants)[:8])
+        return self.signature.arguments(fed)
+
+    def export(self, spec: ModelSpec, request: Export) -> Exported:
+        from ruler_dist.models.torch_export import export_module
+
+        return export_module(self, self.module(self.state), spec, request)

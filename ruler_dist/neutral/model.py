@@ -1,0 +1,149 @@
+"""A wrapper as a model: any other model, and the averaging around it."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+import msgspec
+import numpy as np
+
+from ruler_dist.backends.placement import BackendOptions, build_replica, spec_of
+from ruler_dist.config.schema import Config
+from ruler_dist.core.errors import InputError, refuse
+from ruler_dist.core.notices import Notice
+from ruler_dist.domain.variants import Variants, trial_rows
+from ruler_dist.models.answering import OnnxModel
+from ruler_dist.models.base import Binding, Export, Exported, Given, Model
+from ruler_dist.models.kinds import open_model
+from ruler_dist.models.network import Network
+from ruler_dist.networks.mlp import State
+from ruler_dist.networks.spec import ModelSpec
+from ruler_dist.neutral.backend import WrapperBackend
+from ruler_dist.neutral.score import Averaging, NeutralScore, unwrap, wrap
+
+_SHARED = "takes", "columns", "categories", "has_weights", "is_thread_safe", "uses_gpus"
+_SHARED_ONCE_BOUND = (
+    "architecture",
+    "classes",
+    "answers",
+    "has_own_rule",
+    "frames",
+    "suffix",
+    "has_file",
+    "code",
+)
+
+
+class NeutralModel(Model):
+    """Without an ``averaging`` it is the model before its repair, and takes the state of both."""
+
+    kind = "neutral"
+    is_wrapper = True
+    around = WrapperBackend
+
+    def __init__(self, model: Model, averaging: Averaging | None) -> None:
+        self.model = model
+        self.averaging = averaging
+        for name in _SHARED:
+            setattr(self, name, getattr(model, name))
+        if hasattr(model, "architecture") and hasattr(model, "state"):
+            for name in _SHARED_ONCE_BOUND:
+                setattr(self, name, getattr(model, name))
+            self.state = model.state if averaging is None else wrap(model.state, averaging)
+
+    @classmethod
+    def open(cls, given: Given) -> "NeutralModel | None":
+        """A run's wrapped weights, or the object that ``Run.model`` gave."""
+        source = given.source
+        if isinstance(averaging := getattr(source, "averaging", None), Averaging):
+            prepare = given.prepare or getattr(source, "prepare", None)
+            return cls(open_model(replace(given, source=source.model, prepare=prepare)), averaging)
+        weights, averaging = unwrap(given.weights or {})
+        if averaging is None:
+            return None
+        return cls(open_model(replace(given, weights=weights)), averaging)
+
+    def bind(self, binding: Binding) -> Self:
+        assert self.averaging is not None
+        if (trial := self.averaging.trial) is not None:
+            binding = replace(binding, trial=(np.array(trial[0]), np.array(trial[1])))
+        if binding.frames is not None:
+            binding = replace(binding, frames=replace(binding.frames, overwrites=True))
+        return type(self)(self.model.bind(binding), self.averaging)
+
+    def checked(self, spec: ModelSpec, binding: Binding) -> Model:
+        checked = self.model.checked(replace(spec, around=None), binding)
+        return self if checked is self.model else NeutralModel(checked, self.averaging)
+
+    def ignores(self, spec: ModelSpec, state: State, attribute: int) -> bool:
+        weights, averaging = unwrap(state)
+        if averaging is None:
+            return self.model.ignores(spec, weights, attribute)
+        score = NeutralScore(averaging, spec.variants.domain, spec.task)
+        return score.ignores(spec.variants, attribute)
+
+    def file(self, spec: ModelSpec, state: State) -> bytes:
+        return self.model.file(spec, unwrap(state)[0])
+
+    def notices(self) -> list[Notice]:
+        return self.model.notices()
+
+    @property
+    def stored_kind(self) -> str:
+        return self.model.kind
+
+    def native(self, config: Config, template: Any) -> Any:
+        """A module around a network. Any other wrapper is an estimator, which ``Run`` makes."""
+        bound = self.bind(Binding.bare(config, Variants(config)))
+        return bound._module(spec_of(config, bound.architecture, BackendOptions("torch", "cpu")))
+
+    def _module(self, spec: ModelSpec) -> Any:
+        from ruler_dist.neutral.torch_module import Wrapper
+
+        network = self.model
+        assert isinstance(network, Network)
+        if network.is_prepared:
+            refuse(
+                "A wrapper behind model.prepare needs that step, so no file can hold it.",
+                "bad_model",
+            )
+        module = network.module(network.state)
+        return Wrapper(
+            module, network.signature, self._score(spec), spec, probabilities=network.probabilities
+        )
+
+    def export(self, spec: ModelSpec, request: Export) -> Exported:
+        """The averaging is written once for each runtime that can hold the model inside it."""
+        model = self.model
+        if isinstance(model, Network):
+            from ruler_dist.models.torch_export import export_module
+
+            wrapper = self._module(spec)
+            module = wrapper if request.standalone else wrapper.with_names()
+            content, description = export_module(model, module, spec, request)
+            return Exported(content, description | {"take": None})
+        if not isinstance(model, OnnxModel):
+            return super().export(spec, request)
+        if request.format != "onnx" or request.standalone:
+            raise InputError("usage", "A wrapped ONNX file exports as ONNX, without --standalone.")
+        from ruler_dist.models.onnx_check import check_wrapper
+        from ruler_dist.neutral.onnx_graph import described_outputs, wrap_onnx
+
+        scorer, score = model.architecture, self._score(spec)
+        content = wrap_onnx(scorer, score, spec.encoding, request.classes)
+        replica, rows = build_replica(spec), trial_rows(spec.variants)
+        replica.load(self.state)
+        check_wrapper(content, scorer, score.task, rows, replica.outputs(rows))
+        threshold = spec.task.threshold if len(request.classes) == 2 else None
+        return Exported(content, described_outputs(scorer, threshold))
+
+    def _score(self, spec: ModelSpec) -> NeutralScore:
+        assert self.averaging is not None
+        return NeutralScore(self.averaging, spec.variants.domain, spec.task)
+
+
+def wrapped_state(model: Model, state: State, averaging: Averaging) -> State:
+    """A wrapper's state, with what tells the model again and what it calls its answers."""
+    inner = model.model if isinstance(model, NeutralModel) else model
+    trial = None if inner.trial is None else (inner.trial[0].tolist(), inner.trial[1].tolist())
+    answers = list(inner.answers) or None
+    return wrap(state, msgspec.structs.replace(averaging, trial=trial, answers=answers))

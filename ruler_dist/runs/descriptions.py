@@ -1,0 +1,24 @@
+"""The name of the JSON file that describes an exported model."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+
+def description_path(model: Path) -> Path:
+    """``m.json`` for ``m.onnx``. It is ``m.onnx.json`` where ``m.json`` describes another file."""
+    short, full = model.with_suffix(".json"), model.with_name(f"{model.name}.json")
+    others = [model.with_name(name) for name in _described_by(short) if name != model.name]
+    return full if full.is_file() or any(each.is_file() for each in others) else short
+
+
+def _described_by(description: Path) -> list[str]:
+    """The files that a description may be of. One without the key ``file`` does not say which."""
+    with suppress(OSError, msgspec.DecodeError):
+        keys = msgspec.json.decode(description.read_bytes(), type=dict)
+        if "file" in keys:
+            return [Path(str(keys["file"])).name]
+        if "standalone" in keys:
+            return [description.with_suffix(suffix).name for suffix in (".pt2", ".onnx")]
+    return []
