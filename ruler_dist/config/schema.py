@@ -316,7 +316,7 @@ class Repair(Struct, frozen=True, kw_only=True):
         bool | None,
         doc(
             "`neutral`: also remove what reaches the model through other features. Needs labels. "
-            "Default: on where a sensitive attribute is no input of the model."
+            "Default: on, where there are labels."
         ),
     ] = None
     strategy: Annotated[
@@ -429,7 +429,8 @@ class Estimate(Struct, frozen=True, kw_only=True):
         doc("The number of domain draws. Default: a million, fewer above 200 variants."),
     ] = None
     gap_parts: Annotated[
-        bool, doc("`false` spares a repair the reference networks that split each gap into parts.")
+        bool,
+        doc("`false` leaves out the proxy part of each gap, unless the repair is to remove it."),
     ] = True
     exact_limit: Annotated[Count, doc("The largest domain that `--exact` counts.")] = 10**10
 

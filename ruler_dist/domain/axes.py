@@ -235,6 +235,10 @@ class Domain:
         """The nearest points of the grid, exactly as ``draw`` would give them."""
         return self.at(self.places(rows))
 
+    def bounded(self, rows: Floats) -> Floats:
+        """Within each feature's range. A missing number lies a step above it."""
+        return np.clip(rows, self.low, self.high + self.step).astype(rows.dtype)
+
     def stepped(self, rows: Floats, features: Ints, up: Ints) -> Floats:
         """Each row moved by a step of one feature: up or down or, at an edge, the other way."""
         moved, numbers = rows.copy(), np.arange(len(rows))

@@ -16,7 +16,6 @@ from ruler_dist.domain.variants import Variants
 from ruler_dist.evaluation.audit_record import Example
 from ruler_dist.evaluation.counts import task_starts
 from ruler_dist.networks.mlp import State
-from ruler_dist.neutral.references import bounded
 
 _PER_MODEL, _FIRST_LOOK = 3, 512
 # Rows are blended from so many IDIs, each with its nearest neighbours among so many rows.
@@ -57,8 +56,8 @@ class ExampleSearch:
     def _blends(self, replica: Predictor, row: Floats, number: int) -> Floats:
         """Rows on the grid, each of whose features comes from the row or from a neighbour."""
         domain, variants = replica.domain, replica.variants
-        others = bounded(self.sample[: max(64, _COMPARED_CELLS // len(row))], domain)
-        apart = abs(others - bounded(row, domain)) / (others.std(axis=0) + 1e-30)
+        others = domain.bounded(self.sample[: max(64, _COMPARED_CELLS // len(row))])
+        apart = abs(others - domain.bounded(row)) / (others.std(axis=0) + 1e-30)
         distances = np.where(domain.is_number, np.minimum(apart, 2), apart > 0).sum(axis=1)
         nearest = np.argsort(np.where(distances > 0, distances, np.inf), kind="stable")[
             :_NEIGHBOURS

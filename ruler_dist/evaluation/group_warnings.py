@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from ruler_dist.core.notices import Notice
 from ruler_dist.evaluation import wording
 from ruler_dist.evaluation.audit_record import Audit
-from ruler_dist.evaluation.measurement import GroupRate, Measurement
+from ruler_dist.evaluation.measurement import Gap, GroupRate, Measurement
+from ruler_dist.neutral.parts import warned_size
 
 #: A page that has one of these is not green. Each has its words for a headline, the gravest first.
 CAUTIONS = {
@@ -19,7 +20,7 @@ CAUTIONS = {
     "selection_moved": "the overall outcome has moved",
     "gate_skipped": "a limit was not checked",
 }
-_PROXY_PART, _MOVED, _RATIO_FALL = 0.03, 0.02, 0.02
+_MOVED, _RATIO_FALL = 0.02, 0.02
 # Many groups are tested at once, so a fall must be surer than the usual 95%.
 _SURE = 2.58
 
@@ -29,14 +30,42 @@ def scale_of(measurement: Measurement) -> float:
     return abs(measurement.mean_prediction or 1)
 
 
-def proxy_notices(measurement: Measurement) -> Iterator[Notice]:
-    clear = [
+def warned_part(measurement: Measurement) -> float:
+    """The size above which a clear proxy part is warned of."""
+    return warned_size(measurement.selected or 0, is_regression=measurement.is_regression)
+
+
+def warned_gaps(measurement: Measurement) -> list[Gap]:
+    """Those whose proxy part is both clear and large."""
+    return [
         gap
         for gap in measurement.gaps
         if (gap.proxy_low or 0) * (gap.proxy_high or 0) > 0
-        and abs(gap.proxy or 0) > _PROXY_PART * scale_of(measurement)
+        and abs(gap.proxy or 0) > warned_part(measurement)
     ]
-    if clear:
+
+
+def untold_gaps(measurement: Measurement) -> list[Gap]:
+    """Those whose proxy part could not be told. A small group is passed over if others were."""
+    small = {(each.attribute, each.group) for each in measurement.groups if each.small}
+    told = {gap.attribute for gap in measurement.gaps if gap.proxy is not None}
+    return [
+        gap
+        for gap in measurement.gaps
+        if gap.untold and not (gap.attribute in told and (gap.attribute, gap.group) in small)
+    ]
+
+
+def proxy_notices(measurement: Measurement) -> Iterator[Notice]:
+    if untold := untold_gaps(measurement):
+        reason = untold[0].untold
+        names = dict.fromkeys(gap.attribute for gap in untold if gap.untold == reason)
+        yield Notice(
+            "proxy_untold",
+            f"Whether the model reads {wording.listed(list(names))} from other features cannot be "
+            f"told: {reason}.",
+        )
+    if clear := warned_gaps(measurement):
         gap = max(clear, key=lambda each: abs(each.proxy or 0))
         through = f", mainly {wording.listed(gap.carriers, 'and')}" if gap.carriers else ""
         others = f" So it is for {len(clear) - 1} more groups." * (len(clear) > 1)

@@ -10,6 +10,7 @@ from ruler_dist.config.schema import Limits
 from ruler_dist.core.notices import Notice
 from ruler_dist.domain.rows import Flaw
 from ruler_dist.evaluation import wording
+from ruler_dist.evaluation.group_warnings import untold_gaps
 from ruler_dist.evaluation.intervals import size_to_pass
 from ruler_dist.evaluation.measurement import (
     POPULATIONS,
@@ -146,6 +147,9 @@ def _proxy_gate(measurement: Measurement, limit: float) -> Gate:
         message = "gate.proxy cannot be judged: no proxy part could be measured on these rows."
         return Gate(name="proxy", limit=limit, value=1, status="inconclusive", message=message)
     status, worst = _worst(bounds, limit)
+    if status == "pass" and (untold := untold_gaps(measurement)):
+        message = f"gate.proxy cannot be judged for {untold[0].attribute}: {untold[0].untold}."
+        return Gate(name="proxy", limit=limit, value=1, status="inconclusive", message=message)
     part, low, high, most = (
         wording.gap(measurement, each)
         for each in (worst.proxy, worst.proxy_low, worst.proxy_high, limit)

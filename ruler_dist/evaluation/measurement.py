@@ -123,7 +123,8 @@ class Comparison(Struct, frozen=True, kw_only=True):
 class Gap(Struct, frozen=True, kw_only=True):
     """A group's selection rate less that of the largest, and the three parts that sum to it.
 
-    ``carriers`` are the features through which most of the proxy part comes.
+    ``carriers`` are the features through which most of the proxy part comes. ``untold`` says why
+    there is no proxy part, where one was asked for.
     """
 
     attribute: str
@@ -136,6 +137,7 @@ class Gap(Struct, frozen=True, kw_only=True):
     proxy_high: float | None = None
     remaining: float | None = None
     carriers: tuple[str, ...] = ()
+    untold: str | None = None
 
 
 class CalibrationBin(Struct, frozen=True):

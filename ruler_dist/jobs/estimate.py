@@ -24,11 +24,12 @@ from ruler_dist.domain.variants import Variants
 from ruler_dist.evaluation.audit import Auditor
 from ruler_dist.evaluation.estimation import EstimateState, Estimation
 from ruler_dist.evaluation.exact import check_countable
-from ruler_dist.evaluation.gaps import train_references, with_gaps
+from ruler_dist.evaluation.gaps import with_gaps
 from ruler_dist.evaluation.group_warnings import ignored_notices
 from ruler_dist.evaluation.grouping import Grouping
 from ruler_dist.evaluation.limits import limit_gates, skipped_notices
 from ruler_dist.evaluation.measurement import Measurement
+from ruler_dist.evaluation.proxy_study import ProxyStudy
 from ruler_dist.evaluation.spec import EvaluationSpec, default_samples, focus_class
 from ruler_dist.jobs.context import JobContext
 from ruler_dist.jobs.estimate_store import EstimateStore
@@ -131,18 +132,17 @@ def estimate(
             evaluation = dataclasses.replace(evaluation, samples=draws)
         estimation = Estimation(evaluation, pool, progress)
         measured = finished or estimation.measure(loaded.state, "Measuring", counted)
-        sample, references = estimation.sample(measured), None
+        sample, study = estimation.sample(measured), None
         wants_proxies = options.proxies or config.gate.proxy is not None
         training = (
             _training_rows(context, options, reader) if sample and (wants_proxies or page) else None
         )
         if finished is None:
             if sample and wants_proxies:
-                progress.stage("Training reference networks")
-                references = train_references(evaluation, sample, training, pool)
+                study = ProxyStudy(evaluation, training or sample, pool, progress)
             if sample:
-                measured = with_gaps(evaluation, loaded.state, measured, sample, references, pool)
-            notices += () if references else ignored_notices(measured)
+                measured = with_gaps(evaluation, loaded.state, measured, sample, study, pool)
+            notices += () if study else ignored_notices(measured)
             measured = _judged(measured, config.gate, options, notices)
         if page is not None:
             auditor = Auditor(config, evaluation, sample, [training] if training else [], pool)

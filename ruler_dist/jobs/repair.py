@@ -3,7 +3,6 @@
 import dataclasses
 import time
 
-import numpy as np
 from msgspec.structs import asdict, replace
 
 import ruler_dist
@@ -18,9 +17,10 @@ from ruler_dist.evaluation import flaws
 from ruler_dist.evaluation.audit import Auditor
 from ruler_dist.evaluation.audit_record import Audit
 from ruler_dist.evaluation.estimation import Estimation
-from ruler_dist.evaluation.gaps import LEAST_ROWS, train_references, with_gaps
+from ruler_dist.evaluation.gaps import with_gaps
 from ruler_dist.evaluation.limits import limit_gates
 from ruler_dist.evaluation.measurement import Measurement
+from ruler_dist.evaluation.proxy_study import ProxyStudy
 from ruler_dist.jobs import repair_verdict
 from ruler_dist.jobs.checkpointer import Notes, Phase, RepairCheckpointer
 from ruler_dist.jobs.context import JobContext
@@ -41,6 +41,7 @@ from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.runtime.resources import Resources
 from ruler_dist.training.generator import Generator
 from ruler_dist.training.loop import TrainingData, TrainingLoop, TrainState
+from ruler_dist.training.methods.base import Survey
 from ruler_dist.training.trainer import Trainer
 from ruler_dist.training.validation import EpochScore, Validator
 
@@ -77,8 +78,11 @@ def repair(context: JobContext, run: RunFolder, resources: Resources, progress: 
         plan.loaded.setup(pool, progress, plan.trainer)
         saved.save()
         _save_config(plan, run, context.given.source)
-        models, scores = pool.retrying(lambda: _run_phases(plan, saved, pool, progress))
-        models, audited = pool.retrying(lambda: _audit(context, plan, models, pool, progress))
+        study = _study(plan, pool, progress)
+        models, scores = pool.retrying(lambda: _run_phases(plan, study, saved, pool, progress))
+        models, audited = pool.retrying(
+            lambda: _audit(context, plan, study, models, pool, progress)
+        )
         work = workload(pool)
 
     (_, before), (repaired, after) = models
@@ -89,7 +93,7 @@ def repair(context: JobContext, run: RunFolder, resources: Resources, progress: 
         method=str(plan.config.repair.method),
         kind=model.stored_kind,
         form=plan.config.repair.form or "weights",
-        remarks=tuple(plan.methods["repair"].remarks()),
+        remarks=(*plan.methods["repair"].remarks(), *repair_verdict.remarks(plan, before, after)),
         seed=plan.config.repair.seed,
         synthetic=is_demo_data(plan.data.train.selection.source.schema),
         data_in_memory=context.catalog.in_memory,
@@ -137,8 +141,21 @@ def _as_started(context: JobContext, earlier: Manifest[Notes], run: RunFolder) -
     return dataclasses.replace(context, config=config)
 
 
+def _study(plan: RepairPlan, pool: WorkerPool, progress: Progress) -> ProxyStudy | None:
+    """None if the repair has no use for references, or no labels to teach them."""
+    config = plan.config
+    is_wanted = config.repair.proxies or config.estimate.gap_parts or config.gate.proxy is not None
+    if not is_wanted or config.data.label is None or not config.data.sensitive:
+        return None
+    return ProxyStudy(plan.evaluation, plan.data.train.stats.sample, pool, progress)
+
+
 def _run_phases(
-    plan: RepairPlan, saved: RepairCheckpointer, pool: WorkerPool, progress: Progress
+    plan: RepairPlan,
+    study: ProxyStudy | None,
+    saved: RepairCheckpointer,
+    pool: WorkerPool,
+    progress: Progress,
 ) -> tuple[list[tuple[State, Measurement]], list[EpochScore]]:
     """Go on from the last checkpoint, to the weights before and after, measured and scored."""
     validator = Validator(plan.validation, pool)
@@ -147,6 +164,8 @@ def _run_phases(
     def train(phase: Phase, weights: State) -> tuple[int, State]:
         """The number and the weights of the epoch that is kept."""
         method, model = plan.methods[phase], plan.loaded
+        samples = plan.data.train.stats.sample, plan.data.validation.stats.sample
+        method.survey(weights, Survey(*samples, study), pool)
         saved.begin(method)
         start = method.prepare(model.model, model.spec, weights, plan.data.train.stats.sample, pool)
         if phase == "repair" and not plan.learns:
@@ -181,22 +200,17 @@ def _run_phases(
 def _audit(
     context: JobContext,
     plan: RepairPlan,
+    study: ProxyStudy | None,
     models: list[tuple[State, Measurement]],
     pool: WorkerPool,
     progress: Progress,
 ) -> tuple[list[tuple[State, Measurement]], Audit]:
     """The measurements with the parts of their gaps, and the audit of both models."""
     config, evaluation, data = plan.config, plan.evaluation, plan.data
-    training, references = data.train.stats.sample, None
+    training = data.train.stats.sample
     sample = Estimation(evaluation, pool, progress).sample(models[0][1])
-    is_wanted = config.estimate.gap_parts and np.count_nonzero(training.labelled) >= LEAST_ROWS
-    if sample and (is_wanted or config.gate.proxy is not None):
-        progress.stage("Training reference networks")
-        references = train_references(evaluation, sample, training, pool)
     if sample:
-        models = [
-            (s, with_gaps(evaluation, s, each, sample, references, pool)) for s, each in models
-        ]
+        models = [(s, with_gaps(evaluation, s, each, sample, study, pool)) for s, each in models]
     auditor = Auditor(config, evaluation, sample, [training, data.validation.stats.sample], pool)
     subject = subject_of(context, plan.loaded, data.test.selection.source)
     return models, auditor.audit(models, subject, progress)

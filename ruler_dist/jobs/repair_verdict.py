@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from ruler_dist.core.notices import Notice
 from ruler_dist.evaluation import flaws, guards
 from ruler_dist.evaluation.audit_record import Audit
-from ruler_dist.evaluation.group_warnings import CAUTIONS, change_notices
+from ruler_dist.evaluation.group_warnings import CAUTIONS, change_notices, warned_gaps
 from ruler_dist.evaluation.measurement import Gate, Measurement
+from ruler_dist.evaluation.proxy_gate import proxy_gates
 from ruler_dist.jobs.repair_plan import RepairPlan
 from ruler_dist.training.validation import EpochScore
 
@@ -22,8 +23,19 @@ def gates(
     method = plan.methods["repair"]
     if method.aims and not plan.starts_untrained:
         yield guards.fairer_gate(before, after, method.aims)
+    if plan.config.repair.method == "neutral":
+        yield from proxy_gates(plan.config.repair, plan.evaluation.variants, before, after)
     yield from method.gates(baseline, kept)
     yield from after.gates
+
+
+def remarks(plan: RepairPlan, before: Measurement, after: Measurement) -> Iterator[str]:
+    if plan.config.repair.proxies and warned_gaps(before) and not warned_gaps(after):
+        yield (
+            "What reached the model through other features was taken out too. That shifts scores "
+            "by an estimate of the attribute, which some laws forbid. repair.proxies = false "
+            "leaves it."
+        )
 
 
 def notices(

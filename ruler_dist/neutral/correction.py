@@ -1,123 +1,138 @@
-"""The correction that takes from a model's scores what reaches them through proxies.
+"""A correction, as it is saved and applied: a shift of a model's scores by the other features.
 
-Reference networks tell how much each attribute adds to each row's label. A small network predicts
-that effect from the other inputs, as a model without the attribute learns to. A multiple of it is
-taken off the model's logits: as much as leaves its decisions no more aligned with the effect than
-those of the references' neutral score are.
+The shift is a sum over groups. Each term is an amount, times the group's *propensity* less its
+share of all people. The propensity is the chance that a person with these features is in the group.
 """
 
-from typing import cast
+import itertools
+from collections.abc import Mapping, Sequence
 
 import numpy as np
-from msgspec.structs import replace
+from msgspec import Struct
 
-from ruler_dist.backends.base import Predictor
-from ruler_dist.backends.objectives import Loss
-from ruler_dist.core.arrays import Doubles
-from ruler_dist.core.randomness import Stream
-from ruler_dist.domain.rows import Rows
-from ruler_dist.domain.task import per_class
-from ruler_dist.networks.encoding import Encoding
-from ruler_dist.networks.mlp import MLP
-from ruler_dist.neutral.references import (
-    SmallNetwork,
-    bounded,
-    neutral_table,
-    reference_for,
-    train_reference,
-)
-from ruler_dist.neutral.score import Averaging, Correction, NeutralScore, complete
-from ruler_dist.neutral.weighting import FittedScore, averaged
+from ruler_dist.core.arrays import Array, namespace
+from ruler_dist.networks.encoding import NOT_HOT
 
-_REFERENCES = 4
-# A tree's probabilities of 0 and 1 would put its rows beyond any correction.
-_LOGIT_LIMIT = 6.0
-_MULTIPLES = np.arange(161) / 20
+LARGEST_LOG_ODDS = 30.0
+
+Layers = list[tuple[list[list[float]], list[float]]]
+"""A ReLU stack: each layer's weight, as (inputs, outputs), and its bias."""
 
 
-def fit_correction(
-    replica: Predictor, fitted: FittedScore, judged: Rows, training: Rows, stream: Stream
-) -> Averaging:
-    """``fitted`` is the model's neutral score for the ``judged`` rows. ``training`` has labels."""
-    task = NeutralScore(fitted.averaging, replica.domain, replica.task).task
-    wanted, effects = _references(replica, judged, training, stream)
-    attributes, outputs = effects.shape[1:]
-    network = SmallNetwork.of(
-        replica.variants, task, judged.features, attributes * outputs, blind=True
-    )
-    scale = float(effects.std()) or 1
-    state = network.train(
-        judged, effects.reshape(len(judged), -1) / scale, Loss.SQUARED_ERROR, stream
-    )
-    predicted = network.replica(state).logits(bounded(judged.features, replica.domain))
-    predicted = scale * predicted.reshape(effects.shape)
-    limit = 1e300 if task.is_regression else _LOGIT_LIMIT
-    own = np.clip(fitted.logits, -limit, limit)
+class Table(Struct, frozen=True):
+    """Some inputs for each of a feature's ``keys``, which are sorted. Other values get zeros."""
 
-    def levelled(logits: Doubles) -> Doubles:
-        return logits + task.shift_to(fitted.level, logits, judged.weights)
-
-    def gains(logits: Doubles, attribute: int) -> Doubles:
-        """What each row gets from the attribute towards its decision."""
-        chosen = task.decide(levelled(logits))
-        if task.is_regression:
-            return np.asarray(effects[:, attribute, 0] * chosen)
-        return np.asarray(per_class(effects[:, attribute])[np.arange(len(judged)), chosen])
-
-    multiples = np.zeros(attributes)
-    for attribute in [*range(attributes)] * min(attributes, 2):
-        multiples[attribute], aim = 0, gains(wanted, attribute)
-        rest = own - np.einsum("a,rao->ro", multiples, predicted)
-        way, misses = np.sign((gains(rest, attribute) - aim).sum()), []
-        for multiple in way * _MULTIPLES:
-            excess = gains(rest - multiple * predicted[:, attribute], attribute) - aim
-            misses.append(way * excess.sum())
-            # Within chance is near enough, so a model that leans on no proxy is left alone.
-            if misses[-1] <= np.linalg.norm(excess) / 2:
-                break
-        multiples[attribute] = way * _MULTIPLES[np.argmin(np.abs(misses))]
-
-    shift = task.shift_to(
-        fitted.level, own - np.einsum("a,rao->ro", multiples, predicted), judged.weights
-    )
-    mixing = -scale * np.kron(multiples[:, None], np.eye(outputs))
-    layers = [
-        (state[each.weight].T, state[str(each.bias)])
-        for each in cast(MLP, network.spec.architecture).layers
-    ]
-    layers[-1] = layers[-1][0] @ mixing, layers[-1][1] @ mixing + shift
-    domain, (source, *encoding) = replica.domain, network.spec.encoding
-    bounds = domain.low[source], (domain.high + domain.step)[source]
-    names = *Encoding._fields[1:], "low", "high"
-    correction = Correction(
-        features=[domain.names[place] for place in source],
-        columns={
-            name: each.astype(float).tolist()
-            for name, each in zip(names, (*encoding, *bounds), strict=True)
-        },
-        layers=[(weight.tolist(), bias.tolist()) for weight, bias in layers],
-        limit=limit,
-    )
-    return replace(fitted.averaging, correction=correction)
+    feature: str
+    keys: list[float]
+    values: list[list[float]]
 
 
-def _references(
-    replica: Predictor, judged: Rows, training: Rows, stream: Stream
-) -> tuple[Doubles, Doubles]:
-    """The references' neutral logits, and each attribute's effect: (rows, attributes, outputs)."""
-    network, task = reference_for(replica, training), replica.task
-    variants, rows = network.spec.variants, bounded(judged.features, replica.domain)
-    (values, shares), neutral, effects = neutral_table(variants, judged), [], []
-    together = complete(variants, variants.settings(variants.sensitive, values))
-    alone = [
-        variants.settings([place], values[:, [n]]) for n, place in enumerate(variants.sensitive)
-    ]
-    for number in range(_REFERENCES):
-        reference = network.replica(train_reference(network, training, stream.child(number)))
-        own = task.logits_of(task.scores(reference.logits(rows)))
-        neutral.append(averaged(reference, rows, together, shares))
-        effects.append(
-            np.stack([own - averaged(reference, rows, each, shares) for each in alone], 1)
-        )
-    effect = np.mean(effects, axis=0)
-    return np.mean(neutral, axis=0), effect - effect.mean(axis=0)
+class Correction(Struct, frozen=True):
+    """Its shift is added to the averaged logits, once they are within ``limit``.
+
+    Its inputs are ``columns`` of an ``Encoding`` of ``features``, by field, with ``low`` and
+    ``high`` bounds on the values that go in. What the ``tables`` give follows them.
+
+    ``layers`` gives an amount for each group, which is held within ``bound`` and added to the
+    group's own of the ``steps``. ``propensity`` gives the groups' log-odds. The sum over the
+    groups, plus ``offset``, goes to each logit by ``direction``. Without a ``propensity``, the
+    outputs of ``layers`` are the shift itself. A correction that ``multiplies`` shifts the
+    logarithm of a regression's prediction.
+    """
+
+    features: list[str]
+    columns: dict[str, list[float]]
+    layers: Layers
+    limit: float
+    tables: list[Table] = []
+    propensity: Layers = []
+    shares: list[float] = []
+    steps: list[float] = []
+    bound: float = 0
+    offset: float = 0
+    direction: list[float] = []
+    multiplies: bool = False
+
+    @property
+    def reads(self) -> list[str]:
+        """The features that it needs."""
+        return list(dict.fromkeys([*self.features, *(table.feature for table in self.tables)]))
+
+    def arrays(self, names: Sequence[str]) -> dict[str, Array]:
+        """What ``apply`` computes with, for rows that hold the features of these ``names``."""
+        arrays = input_arrays(self.features, self.columns, self.tables, names)
+        for prefix, layers in (("", self.layers), ("propensity_", self.propensity)):
+            for depth, (weight, bias) in enumerate(layers):
+                arrays[f"{prefix}weight{depth}"] = np.reshape(weight, (-1, len(bias)))
+                arrays[f"{prefix}bias{depth}"] = np.array(bias)
+        for name in ("shares", "steps", "direction"):
+            arrays[name] = np.array(getattr(self, name), np.float64)
+        return arrays
+
+    def shift(self, rows: Array, arrays: Mapping[str, Array]) -> Array:
+        """Shape (rows, outputs)."""
+        xp = namespace(rows)
+        inputs = inputs_of(rows, arrays)
+        amounts = _through(inputs, arrays, "", len(self.layers))
+        if not self.propensity:
+            return amounts
+        amounts = xp.clip(amounts, -self.bound, self.bound) + arrays["steps"]
+        log_odds = _through(inputs, arrays, "propensity_", len(self.propensity))
+        chances = 1 / (1 + xp.exp(-xp.clip(log_odds, -LARGEST_LOG_ODDS, LARGEST_LOG_ODDS)))
+        total = (amounts * (chances - arrays["shares"])).sum(-1) + self.offset
+        return total[:, None] * arrays["direction"]
+
+    def apply(self, logits: Array, rows: Array, arrays: Mapping[str, Array]) -> Array:
+        """The corrected logits of some rows."""
+        xp = namespace(logits)
+        logits, shift = xp.clip(logits, -self.limit, self.limit), self.shift(rows, arrays)
+        return logits * xp.exp(shift) if self.multiplies else logits + shift
+
+
+def input_arrays(
+    features: Sequence[str],
+    columns: Mapping[str, list[float]],
+    tables: Sequence[Table],
+    names: Sequence[str],
+) -> dict[str, Array]:
+    """What ``inputs_of`` computes with."""
+    arrays: dict[str, Array] = {name: np.array(each) for name, each in columns.items()}
+    arrays["source"] = np.array([*map(names.index, features)], np.int64)
+    for number, table in enumerate(tables):
+        # The search halves the keys, so they are padded to a power of two.
+        size = 1 << (len(table.keys) - 1).bit_length()
+        keys, values = np.full(size, 1e300), np.zeros((size, len(table.values[0])))
+        keys[: len(table.keys)], values[: len(table.keys)] = table.keys, table.values
+        arrays[f"table{number}_source"] = np.array([names.index(table.feature)], np.int64)
+        arrays[f"table{number}_keys"], arrays[f"table{number}_values"] = keys, values
+    return arrays
+
+
+def inputs_of(rows: Array, arrays: Mapping[str, Array]) -> Array:
+    """From (rows, features) to (rows, inputs), in float64."""
+    xp = namespace(rows)
+    values = xp.clip(rows[:, arrays["source"]], arrays["low"], arrays["high"])
+    numbers = xp.where(arrays["logged"] > 0, xp.sign(values) * xp.log1p(abs(values)), values)
+    numbers = (numbers - arrays["mean"]) / arrays["scale"]
+    parts = [xp.where(arrays["hot"] == NOT_HOT, numbers, 1.0 * (values == arrays["hot"]))]
+    for number in itertools.takewhile(lambda n: f"table{n}_keys" in arrays, itertools.count()):
+        keys, own = arrays[f"table{number}_keys"], rows[:, arrays[f"table{number}_source"]][:, 0]
+        # A binary search, spelt out because not every runtime of an export has one.
+        place = xp.zeros_like(own, dtype=xp.int64)
+        for step in halvings(len(keys)):
+            place = xp.where(keys[place + step] <= own, place + step, place)
+        parts.append(arrays[f"table{number}_values"][place] * (keys[place] == own)[:, None])
+    return xp.concatenate(parts, -1)
+
+
+def halvings(size: int) -> list[int]:
+    """Half of a power of two, half of that, and so on down to 1."""
+    return [size >> times for times in range(1, size.bit_length())]
+
+
+def _through(values: Array, arrays: Mapping[str, Array], prefix: str, layers: int) -> Array:
+    for depth in range(layers):
+        if depth:
+            values = namespace(values).clip(values, 0, None)
+        values = values @ arrays[f"{prefix}weight{depth}"] + arrays[f"{prefix}bias{depth}"]
+    return values

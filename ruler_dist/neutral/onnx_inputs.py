@@ -215,7 +215,7 @@ def _follows(graph: Graph, rows: str, link: Any) -> str:
 
 def _check_unread(axis: Axis, score: NeutralScore) -> None:
     correction = score.averaging.correction
-    if correction is not None and axis.name in correction.features:
+    if correction is not None and axis.name in correction.reads:
         raise InputError(
             "bad_model",
             f"The run's correction reads {axis.name!r}, which is no input of the ONNX file. "

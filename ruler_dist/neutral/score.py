@@ -11,28 +11,16 @@ import numpy as np
 from msgspec import Struct
 
 from ruler_dist.config.schema import Link, Value
-from ruler_dist.core.arrays import Array, Floats, Mask, namespace
+from ruler_dist.core.arrays import Array, Floats, Mask
 from ruler_dist.core.errors import InputError, refuse
 from ruler_dist.domain.axes import ABSENT, Axis, Domain
 from ruler_dist.domain.task import Task
 from ruler_dist.domain.variants import Variants
 from ruler_dist.networks.encoding import NOT_HOT, Encoding
 from ruler_dist.networks.mlp import State
+from ruler_dist.neutral.correction import Correction
 
 KEY, PREFIX = "neutral", "original."
-
-
-class Correction(Struct, frozen=True):
-    """A small MLP, whose output is added to the averaged logits once they are within ``limit``.
-
-    Its inputs are ``columns`` of an ``Encoding``, by field, with ``low`` and ``high`` bounds on the
-    values that go in. ``layers`` has each one's weight, as (inputs, outputs), and its bias.
-    """
-
-    features: list[str]
-    columns: dict[str, list[float]]
-    layers: list[tuple[list[list[float]], list[float]]]
-    limit: float
 
 
 class Averaging(Struct, frozen=True):
@@ -74,7 +62,7 @@ class NeutralScore:
 
     def __init__(self, averaging: Averaging, domain: Domain, task: Task) -> None:
         used = *averaging.sensitive, *(link.feature for link in averaging.linked)
-        for name in (*used, *(averaging.correction.features if averaging.correction else ())):
+        for name in (*used, *(averaging.correction.reads if averaging.correction else ())):
             if name not in domain.names:
                 refuse(f"The wrapper needs the feature {name!r}, which [features] lacks.")
         self.averaging, self.weights = averaging, np.array(averaging.weights)
@@ -87,13 +75,7 @@ class NeutralScore:
         self.table = complete(variants, variants.settings(variants.sensitive, np.array(values)))
         self.correction: dict[str, Array] = {}
         if (correction := averaging.correction) is not None:
-            self.correction = {name: np.array(each) for name, each in correction.columns.items()}
-            self.correction["source"] = np.array(
-                [*map(domain.names.index, correction.features)], np.int64
-            )
-            for depth, (weight, bias) in enumerate(correction.layers):
-                self.correction[f"bias{depth}"] = np.array(bias)
-                self.correction[f"weight{depth}"] = np.reshape(weight, (-1, len(bias)))
+            self.correction = correction.arrays(domain.names)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, NeutralScore) and other.averaging == self.averaging
@@ -105,21 +87,11 @@ class NeutralScore:
         self, variant_logits: Array, rows: Array, arrays: Mapping[str, Array] | None = None
     ) -> Array:
         """From the model's logits under each setting. Tensors need the ``arrays`` as tensors."""
-        xp, own = namespace(variant_logits), arrays or self.arrays
+        own = arrays or self.arrays
         mean = (self.task.scores(variant_logits) * own["weights"][:, None, None]).sum(0)
         if (correction := self.averaging.correction) is None:
             return self.task.logits_of(mean)
-        values = xp.clip(rows[:, own["source"]], own["low"], own["high"])
-        values = xp.where(own["logged"] > 0, xp.sign(values) * xp.log1p(abs(values)), values)
-        values = xp.where(
-            own["hot"] == NOT_HOT,
-            (values - own["mean"]) / own["scale"],
-            1.0 * (values == own["hot"]),
-        )
-        for depth in range(len(correction.layers)):
-            values = xp.clip(values, 0, None) if depth else values
-            values = values @ own[f"weight{depth}"] + own[f"bias{depth}"]
-        return xp.clip(self.task.logits_of(mean), -correction.limit, correction.limit) + values
+        return correction.apply(self.task.logits_of(mean), rows, own)
 
     @property
     def arrays(self) -> dict[str, Array]:
@@ -129,6 +101,10 @@ class NeutralScore:
         """Whether all that changes with an attribute is overwritten, and unseen by a correction."""
         own = {link.feature: {*link.effects.tolist()} for link in self.variants.links}
         source, hot = (self.correction.get(name, np.empty(0)) for name in ("source", "hot"))
+        correction = self.averaging.correction
+        for table in correction.tables if correction else ():  # A table reads every value.
+            source = np.append(source, variants.domain.names.index(table.feature))
+            hot = np.append(hot, NOT_HOT)
         for link in (each for each in variants.links if each.attribute == attribute):
             is_read = np.isin(hot[source == link.feature], [NOT_HOT, *link.effects]).any()
             if is_read or not {*link.effects.tolist()} <= own.get(link.feature, set()):

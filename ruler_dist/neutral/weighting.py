@@ -13,6 +13,7 @@ from ruler_dist.domain.axes import ABSENT, Axis
 from ruler_dist.domain.rows import Rows
 from ruler_dist.domain.task import Task
 from ruler_dist.domain.variants import Variants
+from ruler_dist.neutral.scale import Scores
 from ruler_dist.neutral.score import Averaging, complete
 
 _MOST_SETTINGS = 48
@@ -23,11 +24,10 @@ _TILTS = np.geomspace(0.05, 50, 19)
 
 
 class FittedScore(NamedTuple):
-    """An averaging, the ``logits`` that it gives the rows, and the ``level`` that it aimed at."""
+    """An averaging, and the ``scores`` that the model and it give the rows."""
 
     averaging: Averaging
-    logits: Doubles
-    level: float
+    scores: Scores
 
 
 def fit_averaging(replica: Predictor, rows: Rows) -> FittedScore:
@@ -52,7 +52,7 @@ def fit_averaging(replica: Predictor, rows: Rows) -> FittedScore:
     else:
         logits = averaged(replica, features, table, shares)
     averaging = Averaging(variants.names, variants.linked, settings, shares.tolist(), threshold)
-    return FittedScore(averaging, logits, level)
+    return FittedScore(averaging, Scores(own, predictions, logits))
 
 
 def representative_settings(variants: Variants, rows: Rows) -> tuple[Floats, Doubles]:

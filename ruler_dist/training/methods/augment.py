@@ -12,7 +12,7 @@ from ruler_dist.backends.ascent import Budget
 from ruler_dist.backends.base import Predictor
 from ruler_dist.backends.idis import Pairs
 from ruler_dist.config.schema import Repair, StrategyName
-from ruler_dist.core.arrays import Floats, Ints
+from ruler_dist.core.arrays import Floats
 from ruler_dist.core.errors import refuse
 from ruler_dist.core.progress import Progress
 from ruler_dist.core.randomness import Stream
@@ -22,7 +22,7 @@ from ruler_dist.evaluation.spec import default_samples
 from ruler_dist.models.base import Model
 from ruler_dist.networks.mlp import State
 from ruler_dist.networks.spec import ModelSpec
-from ruler_dist.neutral.references import TRAINING_ROWS, bounded, reference_for, train_reference
+from ruler_dist.neutral.references import TRAINING_ROWS
 from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.search.collector import Collector
 from ruler_dist.search.strategies import STRATEGIES
@@ -31,6 +31,7 @@ from ruler_dist.search.strategies.real_rows import ListRealRows
 from ruler_dist.training.blocks import SearchedBlock
 from ruler_dist.training.methods.base import Situation, Start, room_for
 from ruler_dist.training.methods.schedules import CosineSchedule
+from ruler_dist.training.methods.voters import vote
 
 _IDIS, _MOST_SEARCHES, _VOTERS = 50_000, 256, 5
 # A search finds its IDIs close together, so none may supply more than this.
@@ -56,9 +57,11 @@ class Augment(CosineSchedule):
         self, model: Model, spec: ModelSpec, state: State, sample: Rows, pool: WorkerPool
     ) -> Start:
         idis, few = self._find(spec, state, sample, pool), sample.sample(TRAINING_ROWS, self.stream)
-        vote = pool.cluster.share(functools.partial(_vote, few, idis))
+        voting = pool.cluster.share(functools.partial(vote, few, idis))
         voters = (self.stream.child("voter", number) for number in range(_VOTERS))
-        votes = np.eye(spec.classes, dtype=np.int8)[list(pool.map(Evaluator.perform, vote, voters))]
+        votes = np.eye(spec.classes, dtype=np.int8)[
+            list(pool.map(Evaluator.perform, voting, voters))
+        ]
         self._idis = Rows(idis, votes.sum(axis=0).argmax(axis=1))
         return super().prepare(model, spec, state, sample, pool)
 
@@ -89,9 +92,3 @@ class Augment(CosineSchedule):
             results = pool.map(Evaluator.perform, pool.cluster.share(search), most)
         collector = Collector(variants, _IDIS, math.inf, default_samples(variants))
         return Pairs.join(list(collector.gather(results, Progress()))).rows
-
-
-def _vote(training: Rows, idis: Floats, replica: Predictor, stream: Stream) -> Ints:
-    network = reference_for(replica, training, blind=True)
-    voter = network.replica(train_reference(network, training, stream))
-    return np.asarray(voter.predict(bounded(idis, replica.domain)))

@@ -20,6 +20,7 @@ from ruler_dist.data.stats import SplitStats
 from ruler_dist.domain.rows import Rows
 from ruler_dist.evaluation import guards
 from ruler_dist.evaluation.measurement import Gate, Population
+from ruler_dist.evaluation.proxy_study import ProxyStudy
 from ruler_dist.models.base import Model
 from ruler_dist.networks.mlp import State
 from ruler_dist.networks.spec import ModelSpec, no_gradient
@@ -40,6 +41,14 @@ class Situation:
     reached: tuple[bool, ...]
     is_regression: bool = False
     default_form: Literal["weights", "wrapper"] = "weights"
+
+
+class Survey(NamedTuple):
+    """Some ``training`` and ``validation`` rows, and the ``study`` of proxies, if there is one."""
+
+    training: Rows
+    validation: Rows
+    study: ProxyStudy | None = None
 
 
 class Start(NamedTuple):
@@ -152,6 +161,9 @@ class Method:
         """Refuse a model that the method cannot train, before any work starts."""
         if not model.architecture.learns:
             raise InputError("bad_model", "None of the model's parameters has requires_grad set.")
+
+    def survey(self, state: State, data: Survey, pool: WorkerPool) -> None:
+        """Learn what the method needs to know of the original, before it prepares."""
 
     def prepare(
         self, model: Model, spec: ModelSpec, state: State, sample: Rows, pool: WorkerPool

@@ -18,20 +18,20 @@ from ruler_dist.core.arrays import Array, Floats, Mask, namespace, take
 from ruler_dist.core.errors import refuse
 from ruler_dist.core.randomness import Stream
 from ruler_dist.domain.rows import Rows
+from ruler_dist.domain.task import Task
 from ruler_dist.evaluation.evaluator import Evaluator
 from ruler_dist.models.base import Model, prove
 from ruler_dist.models.cutting import cut_off
 from ruler_dist.networks.mlp import State
 from ruler_dist.networks.spec import ModelSpec
 from ruler_dist.neutral.backend import WrapperBackend
-from ruler_dist.neutral.correction import fit_correction
 from ruler_dist.neutral.model import wrapped_state
-from ruler_dist.neutral.references import TRAINING_ROWS
-from ruler_dist.neutral.score import Averaging, NeutralScore
-from ruler_dist.neutral.weighting import SAMPLE_ROWS, fit_averaging
+from ruler_dist.neutral.scale import Scores
+from ruler_dist.neutral.score import NeutralScore
+from ruler_dist.neutral.weighting import SAMPLE_ROWS, FittedScore, fit_averaging
 from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.training.blocks import Examples, SearchedBlock
-from ruler_dist.training.methods.base import Situation, Start, room_for
+from ruler_dist.training.methods.base import Situation, Start, Survey, room_for
 from ruler_dist.training.methods.ruler_plus import RulerPlus
 
 _STEPS, _RATE, _SAMPLE_ROWS = 5000, 2e-3, 500_000
@@ -55,9 +55,7 @@ class Neutral(RulerPlus):
             refuse('Only a torch model has weights to repair. Set repair.form = "wrapper".')
         proxies = given.proxies
         if proxies is None:
-            proxies = not all(situation.reached) and (
-                situation.has_labels or not any(situation.reached)
-            )
+            proxies = situation.has_labels or not any(situation.reached)
         if not situation.has_labels and (proxies or given.max_accuracy_drop is not None):
             what = "Removing proxies" if proxies else "repair.max_accuracy_drop"
             refuse(f"{what} needs labels. Set data.label.")
@@ -85,13 +83,30 @@ class Neutral(RulerPlus):
         if self.settings.form == "weights":
             super().check(model, spec, sample)
 
+    def survey(self, state: State, data: Survey, pool: WorkerPool) -> None:
+        """Choose the neutral score: its weights, and any correction for proxies."""
+        self._original = state
+        study = data.study if self.settings.proxies else None
+        rows = data.training if study is None else study.rows
+        # The total of an amount is much less sure than a share, so more rows go to keep it.
+        most = len(rows) if study is not None and study.is_regression else SAMPLE_ROWS
+        places = np.sort(self.stream.child("judged").shuffled(len(rows), 0, min(most, len(rows))))
+        ((fitted, task),) = pool.map(Evaluator.perform, self._fit, [rows[places]])
+        self._averaging = fitted.averaging
+        self.scale = float(fitted.scores.neutral.std()) or 1 if task.is_regression else 1
+        if study is None:
+            return
+
+        def score(rows: Rows) -> Scores:
+            return next(pool.map(Evaluator.perform, self._scores, [rows]))
+
+        held_out = data.validation.sample(SAMPLE_ROWS, self.stream.child("checked"))
+        correction = study.correction(task, places, fitted.scores, held_out, score)
+        self._averaging = replace(self._averaging, correction=correction)
+
     def prepare(
         self, model: Model, spec: ModelSpec, state: State, sample: Rows, pool: WorkerPool
     ) -> Start:
-        self._original = state
-        ((self._averaging, self.scale),) = pool.map(
-            Evaluator.perform, self._fit, [sample.sample(TRAINING_ROWS, self.stream)]
-        )
         if self.settings.form == "wrapper":
             return Start(wrapped_state(model, state, self._averaging), Adam(0))
         cut = cut_off(model, spec, state, sample.features, links=True)
@@ -109,7 +124,7 @@ class Neutral(RulerPlus):
             sizes = np.maximum(1, np.sqrt(np.square(inputs, dtype=np.float64).mean(axis=0)))
             scale = scales.get(entry.weight, np.ones((entry.outputs, 1))) / sizes
             scales[entry.weight] = scale.astype(np.float32)
-        if cut.whole and not self.settings.proxies and prove(model, spec, state)[-1]:
+        if cut.whole and self._averaging.correction is None and prove(model, spec, state)[-1]:
             # The model is its own neutral score, so nothing needs to change.
             return Start(state, Adam(0, {key: 0 * each for key, each in state.items()}), True)
         is_proven = cut.whole and prove(model, spec, cut.state)[-1]
@@ -146,21 +161,22 @@ class Neutral(RulerPlus):
             "attributes. Accuracy is agreement with the old labels, so where those were biased, a "
             "fall is expected. Differences that other features explain are left, fair or not."
         )
-        if self.settings.proxies:
-            yield "What reached the model through other features was taken out too."
 
-    def _fit(self, replica: Predictor, sample: Rows) -> tuple[Averaging, float]:
-        """The neutral score, and the size of a unit of its targets."""
+    def _fit(self, replica: Predictor, rows: Rows) -> tuple[FittedScore, Task]:
+        """The neutral score, and the task that decides by it."""
+        replica = self._bare(replica)
+        fitted = fit_averaging(replica, rows)
+        return fitted, NeutralScore(fitted.averaging, replica.domain, replica.task).task
+
+    def _scores(self, replica: Predictor, rows: Rows) -> Scores:
+        replica = self._bare(replica)
+        neutral = WrapperBackend(replica, self._averaging).logits(rows.features)
+        return Scores(*replica.outputs(rows.features), neutral)
+
+    def _bare(self, replica: Predictor) -> Predictor:
+        """The original model, outside any wrapper."""
         replica.load(self._original)
-        replica = replica.inner if isinstance(replica, WrapperBackend) else replica
-        judged = sample.sample(SAMPLE_ROWS, self.stream.child("judged"))
-        fitted = fit_averaging(replica, judged)
-        averaging = fitted.averaging
-        if self.settings.proxies:
-            averaging = fit_correction(
-                replica, fitted, judged, sample, self.stream.child("proxies")
-            )
-        return averaging, float(fitted.logits.std()) or 1 if replica.task.is_regression else 1
+        return replica.inner if isinstance(replica, WrapperBackend) else replica
 
     def _targets(self, replica: Predictor, rows: Floats) -> Floats:
         replica.load(self._original)
