@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 
+from ruler_dist.config.probabilities import check_probabilities
 from ruler_dist.config.schema import Config, Data, Feature, Limits, Link, Value
 from ruler_dist.core.errors import InputError, refuse, suggest
 from ruler_dist.core.spelling import spell
@@ -15,6 +16,7 @@ def check_config(config: Config) -> None:
     """Features that are still to be inferred are checked once they have been."""
     _check_data(config.data)
     _check_task(config)
+    check_probabilities(config)
     if config.gate != Limits():
         check_sensitive(config.data)
     if config.features:

@@ -6,6 +6,7 @@ import msgspec
 
 from ruler_dist.config import schema
 from ruler_dist.config.checks import check_config, check_feature_count
+from ruler_dist.config.probabilities import with_estimated
 from ruler_dist.config.schema import Config
 from ruler_dist.core.errors import refuse, suggest
 
@@ -50,6 +51,7 @@ def parse_config(tables: dict[str, Any]) -> Config:
         else None,
         **sections,
     )
+    config = with_estimated(config)
     check_config(config)
     return config
 

@@ -96,6 +96,13 @@ class Data(Struct, frozen=True, kw_only=True):
             "of those with 2% of the rows and 30 rows, or else the largest."
         ),
     ] = None
+    probabilities: Annotated[
+        dict[str, dict[str, str]] | None,
+        doc(
+            "A sensitive attribute that is not recorded: for each of its groups, the column with "
+            "the chance of belonging to it. These columns are no features."
+        ),
+    ] = None
     sensitive: Annotated[
         tuple[str, ...],
         doc(
@@ -160,6 +167,10 @@ class Feature(Struct, frozen=True, kw_only=True):
             "The table holds this category one-hot in these columns, one for each value but "
             "`drop`. `values` then defaults to their names, and `encode` to `onehot`."
         ),
+    ] = None
+    chances: Annotated[
+        tuple[str, ...] | None,
+        doc("The column with each value's chance, from `data.probabilities`. Leave it out."),
     ] = None
     fill: Annotated[
         Value | None,

@@ -21,6 +21,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ruler_dist.config.checks import check_feature_count
+from ruler_dist.config.probabilities import chance_columns
 from ruler_dist.config.schema import Csv, Data
 from ruler_dist.core.arrays import Ints
 from ruler_dist.core.errors import InputError
@@ -61,7 +62,9 @@ class CsvRequest:
         cls, data: Data, features: tuple[str, ...] | None = None, *, infers: bool = False
     ) -> "CsvRequest":
         spare = spare_columns(data) if infers else None
-        return cls(data.csv or Csv(), data.label, data.sensitive, features, spare)
+        recorded = [name for name in data.sensitive if name not in (data.probabilities or ())]
+        named = (*recorded, *chance_columns(data))
+        return cls(data.csv or Csv(), data.label, named, features, spare)
 
     def passes_through(self, name: str) -> bool:
         return self.features is not None and fold(name) not in map(fold, self.features)
@@ -69,7 +72,7 @@ class CsvRequest:
 
 def spare_columns(data: Data) -> int:
     """How many of a table's columns the config says are no features."""
-    named = data.label, data.sample_weight, data.exposure
+    named = data.label, data.sample_weight, data.exposure, *chance_columns(data)
     return len(data.ignore or ()) + sum(name is not None for name in named)
 
 

@@ -19,6 +19,8 @@ from ruler_dist.domain.axes import ABSENT, Axis, Domain, Lookup
 from ruler_dist.domain.rows import UNLABELLED, Flaw, Flaws, Rows
 
 _UNKNOWN = -1.0
+# Chances are often saved with two decimals, so each may be off by half a hundredth.
+_ROUNDING, _MOST_ROUNDING, _FLOAT_ERROR = 0.005, 0.03, 1e-6
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,8 @@ class Reader:
     has no fill gets NaN. With ``labelled_only``, rows without a label are set aside.
     An ``exact`` reader refuses a number that a row would round. Without ``classes``, the
     label is a number. With an ``exposure``, it becomes a rate, and the exposure weights its row.
-    Rows tell which of their ``sensitive`` values took a fill.
+    Rows tell which of their ``sensitive`` values took a fill, and have the chances of those that
+    are estimated. With ``inputs_only``, a feature that the model is not given needs no column.
     """
 
     domain: Domain
@@ -42,13 +45,15 @@ class Reader:
     weight: str | None = None
     exposure: str | None = None
     sensitive: tuple[str, ...] = ()
+    inputs_only: bool = False
     #: The columns of a model that takes a frame. A row then ends in its place in the batch.
     layout: Layout | None = None
 
     def columns(self, schema: pa.Schema, source: str) -> dict[str, str]:
         """The schema's name for each column that is read, by the config's name for it."""
-        names = [name for axis in self.domain.axes for name in axis.feature.columns or [axis.name]]
-        names = [name for name in names if name != ROW]
+        axes = filter(self._is_read, self.domain.axes)
+        names = [name for axis in axes for name in axis.feature.columns or [axis.name]]
+        names += [name for axis in self._estimated for name in axis.feature.chances or ()]
         labels = filter(None, (self.label, self.weight, self.exposure))
         return {name: cells.find_column(schema, name, source) for name in [*names, *labels]}
 
@@ -67,6 +72,8 @@ class Reader:
         for place, axis in enumerate(self.domain.axes):
             if axis.name == ROW:
                 values = np.arange(len(batch), dtype=float) * (self.layout is not None)
+            elif not self._is_read(axis):
+                values = axis.at(np.zeros(1))
             elif axis.feature.columns is not None:
                 values = reading.one_hot([columns[name] for name in axis.feature.columns], axis)
             elif axis.categories is not None:
@@ -85,7 +92,23 @@ class Reader:
             labels = labels / np.where(exposure > 0, exposure, np.inf)
             weights = exposure[kept] if weights is None else weights * exposure[kept]
         unknown = reading.unknown[kept] if self.sensitive else None
-        return Rows(features[kept], labels[kept], reading.flaws, weights, unknown=unknown)
+        each = [reading.chances(columns, axis.feature.chances or ()) for axis in self._estimated]
+        chances = np.hstack(each)[kept] if each else None
+        return Rows(
+            features[kept], labels[kept], reading.flaws, weights, unknown=unknown, chances=chances
+        )
+
+    @property
+    def _estimated(self) -> list[Axis]:
+        """The attributes whose chances are read, in the order of the features."""
+        axes = [] if self.inputs_only else self.domain.axes
+        return [axis for axis in axes if axis.is_estimated and axis.name in self.sensitive]
+
+    def _is_read(self, axis: Axis) -> bool:
+        """Whether a feature's values come from the table."""
+        if axis.name == ROW or axis.is_estimated:
+            return False
+        return not (self.inputs_only and axis.feature.input is False)
 
 
 class _Reading:
@@ -118,6 +141,28 @@ class _Reading:
             problem = f"is {column[row]}, and a weight must be a number from 0 up."
             self._origin.refuse("out_of_range", row, name, problem)
         return weights
+
+    def chances(self, columns: dict[str, pa.Array], names: tuple[str, ...]) -> Doubles:
+        """(rows, groups), summing to one. A row in which all are missing gets zeros."""
+        chances = np.column_stack([cells.numbers(columns[n], n, self._origin) for n in names])
+        is_given = ~np.isnan(chances).all(axis=1)
+        for name, own in zip(names, chances.T, strict=True):
+            is_chance = (own >= 0) & (own <= 1 + _FLOAT_ERROR)
+            if (row := self._first(is_given & ~is_chance)) is not None:
+                shown = "missing" if np.isnan(own[row]) else f"{own[row]:g}"
+                problem = f"is {shown}, and a chance must be a number from 0 to 1."
+                self._origin.refuse("out_of_range", row, name, problem)
+        sums = chances.sum(axis=1)
+        slack = min(_ROUNDING * len(names), _MOST_ROUNDING) + _FLOAT_ERROR
+        if (row := self._first(is_given & (abs(sums - 1) > slack))) is not None:
+            raise InputError(
+                "out_of_range",
+                f"{self._origin.locate(row)}: the chances in {', '.join(map(repr, names))} sum to "
+                f"{sums[row]:.4g}, not to 1. List every group in data.probabilities, or add a "
+                "column for the rest.",
+            )
+        is_usable = (is_given & self.keep)[:, None]
+        return np.divide(chances, sums[:, None], out=np.zeros_like(chances), where=is_usable)
 
     def number(self, column: pa.Array, axis: Axis) -> Doubles:
         values = cells.numbers(column, axis.name, self._origin)

@@ -72,6 +72,8 @@ def scan_part(share: float, part: "Part") -> SplitStats:
             digits += rows.digest
         if rows.weights is not None:
             digest.update(rows.weights.tobytes())
+        if rows.chances is not None:
+            digest.update(rows.chances.tobytes())
         if len(classes):
             classes += np.bincount(rows.labels[rows.labelled], minlength=len(classes))
         sample.append(rows[stream.uniform(count, count + len(rows)) < share])

@@ -57,18 +57,20 @@ def adopt(
     A fill wins. Without ``categories``, these are left alone, as ruler-dist encodes them. Without
     ``respell``, another spelling of a value is that value, whatever else the rows hold.
     """
+    held = {
+        key: feature
+        for key, feature in features.items()
+        if (categories or feature.values is None) and not _is_spared(key, feature, source)
+    }
     names = {
         name: cells.find_column(source.schema, name, source.location)
-        for key, feature in features.items()
-        if categories or feature.values is None
+        for key, feature in held.items()
         for name in feature.columns or [key]
     }
     listed = {names[key] for key in names if key in features and features[key].values}
     found, gappy = _scan(source, list(dict.fromkeys(names.values())), listed)
     adopted, columns = dict(features), {}
-    for key, feature in features.items():
-        if feature.values is not None and not categories:
-            continue
+    for key, feature in held.items():
         for name in feature.columns or ():
             columns[name] = _number(_FLAG, *_as_pandas(source, names[name], []))
         if feature.columns is not None:
@@ -81,6 +83,13 @@ def adopt(
         else:
             adopted[key], columns[key] = _category(feature, source, own, found[own], respell)
     return adopted, columns
+
+
+def _is_spared(key: str, feature: Feature, source: Source) -> bool:
+    """Rows to be decided may lack what the model is not given. A reader that needs it says so."""
+    if feature.chances is not None:
+        return True
+    return feature.input is False and not all(map(source.has_column, feature.columns or [key]))
 
 
 def _scan(

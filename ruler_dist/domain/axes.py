@@ -85,6 +85,11 @@ class Axis:
         return [place for place, value in enumerate(values) if spell(value) in names]
 
     @property
+    def is_estimated(self) -> bool:
+        """Whether the rows hold only a chance of each value. Its place in a row is then 0."""
+        return self.feature.chances is not None
+
+    @property
     def fill(self) -> float | None:
         """What stands for a missing value in a row. A number's may lie outside its range."""
         fill = self.feature.fill

@@ -37,6 +37,9 @@ class Rows:
     unknown: Mask | None = None
     #: The user's own cells, for a model that takes a frame.
     cells: Cells | None = None
+    #: For each attribute that is known only as probabilities, in turn, a column for each group.
+    #: A row that has none holds zeros there.
+    chances: Doubles | None = None
 
     @classmethod
     def unlabelled(cls, features: Floats) -> "Rows":
@@ -51,6 +54,7 @@ class Rows:
             sum((part.flaws for part in parts), Counter()),
             _joined([part.weights for part in parts]),
             unknown=_joined([part.unknown for part in parts]),
+            chances=_joined([part.chances for part in parts]),
             cells=Cells.join(cells) if len(cells) == len(parts) else None,
         )
 
@@ -84,9 +88,8 @@ class Rows:
     def __getitem__(self, which: slice | Ints | Mask) -> "Rows":
         is_places = isinstance(which, np.ndarray) and which.dtype.kind == "i"
         features = take(self.features, which) if is_places else self.features[which]
-        optional = {
-            name: getattr(self, name) for name in ("weights", "targets", "unknown", "cells")
-        }
+        names = "weights", "targets", "unknown", "cells", "chances"
+        optional = {name: getattr(self, name) for name in names}
         sliced = {name: each[which] for name, each in optional.items() if each is not None}
         return Rows(features, self.labels[which], **sliced)
 

@@ -10,11 +10,13 @@ from ruler_dist.domain.bands import band_names
 from ruler_dist.domain.task import Task
 from ruler_dist.domain.variants import Variants
 from ruler_dist.evaluation import group_sums
+from ruler_dist.evaluation.chances import Products
 from ruler_dist.evaluation.group_sums import DESERVING, SCORES, UNDESERVING
 from ruler_dist.evaluation.grouping import Grouping, Reference
-from ruler_dist.evaluation.intervals import ratio_interval
+from ruler_dist.evaluation.intervals import Ratio, ratio_interval
 from ruler_dist.evaluation.measurement import Comparison, GroupRate, rounded
 from ruler_dist.evaluation.moments import (
+    Bounded,
     Moments,
     fisher_test,
     standardised_difference,
@@ -43,17 +45,23 @@ def compare_groups(
     groups, comparisons = list[GroupRate](), list[Comparison]()
     for place, attribute in zip(variants.sensitive, variants.names, strict=True):
         *known, not_known = group_sums.attribute_table(sums, attribute)
-        tables = dict(zip(band_names(variants.domain.axes[place]), known, strict=True))
+        axis = variants.domain.axes[place]
+        tables = dict(zip(band_names(axis), known, strict=True))
         outcomes = {name: Moments.of(table[:SCORES]) for name, table in tables.items()}
         rates, reference = comparer.rates(attribute, outcomes, grouping.named.get(attribute))
-        against = None if reference is None else tables[reference.name]
-        groups += [_with_details(rate, tables[rate.group], against) for rate in rates]
+        if axis.is_estimated:
+            both = _BothEstimates(comparer, outcomes, group_sums.products(sums, attribute))
+            groups += [both.spanned(rate, reference) for rate in rates]
+        else:
+            against = None if reference is None else tables[reference.name]
+            groups += [_with_details(rate, tables[rate.group], against) for rate in rates]
         comparisons.append(
             Comparison(
                 attribute=attribute,
                 reference=reference.name if reference else grouping.named.get(attribute),
                 choice=reference.choice if reference else None,
                 not_known=int(Moments.of(not_known[:SCORES]).rows),
+                estimated=axis.is_estimated,
             )
         )
     return Compared(tuple(groups), _intersections(variants, comparer, sums), tuple(comparisons))
@@ -70,7 +78,7 @@ class _Comparer(NamedTuple):
         self, attribute: str, outcomes: dict[str, Moments], named: str | None
     ) -> tuple[list[GroupRate], Reference | None]:
         """Of the groups that have rows. One that is too small has nothing but its count."""
-        rows = {name: each.rows for name, each in outcomes.items() if each.rows}
+        rows = {name: round(each.rows) for name, each in outcomes.items() if round(each.rows)}
         means = {
             name: outcomes[name].mean
             for name in rows
@@ -92,24 +100,82 @@ class _Comparer(NamedTuple):
             selected, low, high = own.share()
         return {"selected": selected, "low": low, "high": high}
 
+    def side(self, own: Moments, tail: float) -> Bounded:
+        """A group's mean with its interval, as one side of a ratio."""
+        # Amounts are often skewed. A group that chanced to miss the few large ones has a low
+        # mean and a small spread too, so none is taken to vary less than all rows do.
+        return own.amount(tail, self.spread) if self.is_regression else own.share(tail)
+
+    def ratio(self, own: Bounded, other: Bounded, correlation: float = 0) -> Ratio:
+        if self.grouping.low_is_better:
+            return ratio_interval(other, own, correlation)
+        return ratio_interval(own, other, correlation)
+
     def _against(self, own: Moments, other: Moments, tail: float) -> dict[str, Any]:
         figures: dict[str, Any] = {}
         if self.is_regression:
-            # Amounts are often skewed. A group that chanced to miss the few large ones has a low
-            # mean and a small spread too, so none is taken to vary less than all rows do.
-            sides = [each.amount(tail, self.spread) for each in (own, other)]
             figures["p_value"] = welch_test(own, other)
         else:
-            sides = [each.share(tail) for each in (own, other)]
             figures["p_value"] = fisher_test(own.counts, other.counts)
             if own.mean > 0 and other.mean < 1:
                 figures["odds_ratio"] = (1 - own.mean) / own.mean * other.mean / (1 - other.mean)
-        if self.grouping.low_is_better:
-            sides.reverse()
-        ratio, low, high = ratio_interval(*sides)
+        ratio, low, high = self.ratio(self.side(own, tail), self.side(other, tail))
         if own is other and ratio is not None:
             low = high = 1.0
         return figures | {"ratio": ratio, "ratio_low": low, "ratio_high": high}
+
+
+class _BothEstimates:
+    """For an attribute that is known only as probabilities. ``outcomes`` are weighted by them."""
+
+    def __init__(
+        self, comparer: _Comparer, outcomes: dict[str, Moments], products: Products
+    ) -> None:
+        self._comparer = comparer
+        self._outcomes = outcomes
+        self._places = {name: place for place, name in enumerate(outcomes)}
+        self._weighted = products.weighted()
+        self._linear = products.linear()
+
+    def spanned(self, rate: GroupRate, reference: Reference | None) -> GroupRate:
+        """A weighted rate with its linear estimates, and with intervals that span both."""
+        if rate.selected is None or rate.low is None or rate.high is None:
+            return rate
+        linear = self._side(rate.group, 0.025)
+        figures: dict[str, Any] = {"selected": rate.selected}
+        if linear is not None:
+            low, high = min(rate.low, linear[1]), max(rate.high, linear[2])
+            if not self._comparer.is_regression:
+                low, high = max(0, low), min(1, high)
+            figures |= {"selected_linear": linear[0], "low": low, "high": high}
+        if reference is not None and rate.ratio is not None:
+            figures |= {"ratio": rate.ratio, **self._ratios(rate.group, reference)}
+        figures = {name: each and rounded(each) for name, each in figures.items()}
+        return GroupRate.of(rate.attribute, rate.group, rate.rows, **figures)
+
+    def _ratios(self, group: str, reference: Reference) -> dict[str, float | None]:
+        if group == reference.name:
+            return {"ratio_linear": 1.0, "ratio_low": 1.0, "ratio_high": 1.0}
+        comparer, names = self._comparer, (group, reference.name)
+        places = [self._places[name] for name in names]
+        # Every row counts for both groups, so the two means' errors are not independent.
+        own, other = (comparer.side(self._outcomes[name], reference.tail) for name in names)
+        _, low, high = comparer.ratio(own, other, self._weighted.correlation(*places))
+        own_linear, other_linear = (self._side(name, reference.tail) for name in names)
+        if own_linear is None or other_linear is None:
+            return {"ratio_low": 0.0}
+        ratio, linear_low, linear_high = comparer.ratio(
+            own_linear, other_linear, self._linear.correlation(*places)
+        )
+        return {
+            "ratio_linear": ratio,
+            "ratio_low": min(low or 0, linear_low or 0),
+            "ratio_high": None if high is None or linear_high is None else max(high, linear_high),
+        }
+
+    def _side(self, group: str, tail: float) -> Bounded | None:
+        is_share = not self._comparer.is_regression
+        return self._linear.bounded(self._places[group], tail, is_share=is_share)
 
 
 def _with_details(rate: GroupRate, table: Doubles, reference: Doubles | None) -> GroupRate:
@@ -138,16 +204,17 @@ def _precision(right: Moments, wrong: Moments) -> Moments:
 def _intersections(
     variants: Variants, comparer: _Comparer, sums: dict[str, Doubles]
 ) -> tuple[GroupRate, ...]:
-    if len(variants.sensitive) < 2:
+    axes = [variants.domain.axes[place] for place in group_sums.recorded(variants)]
+    if len(axes) < 2:
         return ()
     table = group_sums.joint_table(sums, variants)
-    names = [band_names(variants.domain.axes[place]) for place in variants.sensitive]
+    names = [band_names(axis) for axis in axes]
     rows = table[..., 0]
     largest = np.sort(np.argsort(-rows.ravel(), kind="stable")[:_MOST_INTERSECTIONS])
     outcomes = {
         " + ".join(each[n] for each, n in zip(names, cell, strict=True)): Moments.of(table[cell])
         for cell in zip(*np.unravel_index(largest, rows.shape), strict=True)
     }
-    chosen = [comparer.grouping.named.get(name, "") for name in variants.names]
+    chosen = [comparer.grouping.named.get(axis.name, "") for axis in axes]
     named = " + ".join(chosen) if all(chosen) else None
-    return tuple(comparer.rates(" + ".join(variants.names), outcomes, named)[0])
+    return tuple(comparer.rates(" + ".join(axis.name for axis in axes), outcomes, named)[0])

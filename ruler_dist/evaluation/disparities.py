@@ -25,8 +25,8 @@ class Disparity(NamedTuple):
 
     @property
     def is_wide(self) -> bool:
-        """Whether the gap is no chance, and the ratio's estimate is below four fifths."""
-        return self.rate.ratio_bounds[1] < 1 and (self.rate.ratio or 0) < FOUR_FIFTHS
+        """Whether the gap is no chance, and an estimate of the ratio is below four fifths."""
+        return self.rate.ratio_bounds[1] < 1 and self.rate.least_ratio < FOUR_FIFTHS
 
 
 def lowest_ratio(measurement: Measurement, attribute: str) -> Disparity | None:
@@ -41,10 +41,10 @@ def lowest_ratio(measurement: Measurement, attribute: str) -> Disparity | None:
         return None
     clear = [each for each in rates if each.ratio_bounds[1] < FOUR_FIFTHS]
     lower = [each for each in rates if each.ratio_bounds[1] < 1]
-    wide = [each for each in lower if (each.ratio or 0) < FOUR_FIFTHS]
+    wide = [each for each in lower if each.least_ratio < FOUR_FIFTHS]
     candidates = clear or wide or lower or rates
     large = [each for each in candidates if not each.small]
-    lowest = min(large or candidates, key=lambda each: each.ratio or 0)
+    lowest = min(large or candidates, key=lambda each: each.least_ratio)
     return Disparity(lowest, reference, len(clear))
 
 

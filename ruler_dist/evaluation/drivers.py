@@ -12,7 +12,7 @@ from ruler_dist.domain.bands import band_names
 from ruler_dist.domain.rows import Rows
 from ruler_dist.evaluation.audit_record import Driver
 from ruler_dist.evaluation.disparities import lowest_ratio
-from ruler_dist.evaluation.groups import groups_of
+from ruler_dist.evaluation.groups import membership
 from ruler_dist.evaluation.measurement import Measurement
 from ruler_dist.networks.mlp import State
 
@@ -37,9 +37,10 @@ class DriverSearch:
         disparity = lowest_ratio(self.measurement, axes[attribute].name)
         if disparity is None or disparity.may_be_chance:
             return ()
-        names, groups = band_names(axes[attribute]), groups_of(variants, attribute, self.sample)
-        sides = [self.sample[groups == names.index(each.group)] for each in disparity[:2]]
-        if not all(side.weights_or_ones.any() for side in sides):
+        numbers = [band_names(axes[attribute]).index(each.group) for each in disparity[:2]]
+        shares = [membership(variants, attribute, self.sample, number) for number in numbers]
+        sides = [share * self.sample.weights_or_ones for share in shares]
+        if not all(side.any() for side in sides):
             return ()
         own, theirs = (self._drawn(side, number) for number, side in enumerate(sides))
         replica.load(self.state)
@@ -59,16 +60,16 @@ class DriverSearch:
             # A feature may matter only beside the others' values, so both sides' changes count.
             gained, lost = (outcomes(swapped) - start).reshape(2, -1)
             closed = (gained - lost) / (2 * gap)
-            error = closed.std() / math.sqrt(min(_ROWS, *map(len, sides)))
+            error = closed.std() / math.sqrt(min(_ROWS, *(each.sum() for each in shares)))
             if closed.mean() > max(_LEAST_SHARE, _SURE * error):
                 found.append(Driver(axes[place].name, round(float(closed.mean()), 3)))
         return tuple(sorted(found, key=lambda each: -each.share)[:_SHOWN])
 
-    def _drawn(self, rows: Rows, number: int) -> Floats:
-        """Rows in a random order, each as often as its weight calls for."""
-        ends = np.cumsum(rows.weights_or_ones)
+    def _drawn(self, weights: Doubles, number: int) -> Floats:
+        """Rows of the sample in a random order, each as often as its weight calls for."""
+        ends = np.cumsum(weights)
         places = np.searchsorted(ends, (np.arange(_ROWS) + 0.5) / _ROWS * ends[-1])
-        return rows[places[self.stream.child(number).shuffled(_ROWS, 0, _ROWS)]].features
+        return self.sample[places[self.stream.child(number).shuffled(_ROWS, 0, _ROWS)]].features
 
 
 def _distance(one: Floats, other: Floats) -> float:

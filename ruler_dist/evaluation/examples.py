@@ -112,7 +112,7 @@ def _described(variants: Variants) -> list[int]:
     return [
         place
         for place, axis in enumerate(variants.domain.axes)
-        if axis.feature.input is not False or place in variants.varying
+        if (axis.feature.input is not False or place in variants.varying) and not axis.is_estimated
     ]
 
 

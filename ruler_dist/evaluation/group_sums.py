@@ -10,7 +10,8 @@ from ruler_dist.domain.bands import band_starts
 from ruler_dist.domain.rows import Rows
 from ruler_dist.domain.task import Task
 from ruler_dist.domain.variants import Variants
-from ruler_dist.evaluation.groups import groups_of
+from ruler_dist.evaluation.chances import Products, chance_products
+from ruler_dist.evaluation.groups import chances_of, groups_of
 from ruler_dist.evaluation.moments import Moments
 
 #: The columns of an attribute's table. The first three hold the outcomes of rows by their label:
@@ -34,7 +35,7 @@ def group_sums(variants: Variants, task: Task, focus: int, judged: Judged) -> di
     weights = None if rows.weights is None else rows.weights_or_ones
     outcomes = task.outcomes(judged.predictions, focus)
     cells = np.zeros(len(rows), np.int64)
-    for place, size in zip(variants.sensitive, shape, strict=True):
+    for place, size in zip(recorded(variants), shape, strict=True):
         # NOT_KNOWN is -1, so it takes the last place.
         cells = cells * size + groups_of(variants, place, rows) % size
     columns = np.full(len(rows), UNLABELLED)
@@ -52,10 +53,37 @@ def group_sums(variants: Variants, task: Task, focus: int, judged: Judged) -> di
     sums = {EVERYONE: joint.sum(axis=0)}
     if len(shape) > 1:
         sums[_INTERSECTIONS] = joint.ravel()
-    for slot, name in enumerate(variants.names):
+    for slot, place in enumerate(recorded(variants)):
         others = tuple(each for each in range(len(shape)) if each != slot)
+        name = variants.domain.names[place]
         sums[f"groups of {name}"] = table.reshape(*shape, -1).sum(axis=others).ravel()
+    for place, name in zip(variants.sensitive, variants.names, strict=True):
+        if variants.domain.axes[place].is_estimated:
+            chances = chances_of(variants, place, rows)
+            sums[f"groups of {name}"] = _by_chances(chances, outcomes, rows.weights_or_ones).ravel()
+            sums[f"chances of {name}"] = chance_products(chances, outcomes, rows.weights_or_ones)
     return sums
+
+
+def _by_chances(chances: Doubles, outcomes: Doubles, weights: Doubles) -> Doubles:
+    """An attribute's table, in which each row counts for each group by its chance."""
+    shares = np.column_stack([chances, ~chances.any(axis=1)])
+    table = np.zeros((shares.shape[1], 4, len(Moments._fields)))
+    one_cell = np.zeros(len(outcomes), np.int64)
+    for group, share in enumerate(shares.T):
+        moments = Moments.of(Moments.by_cell(one_cell, 1, outcomes, weights * share))
+        table[group, UNLABELLED] = moments._replace(rows=share.sum())
+    return table
+
+
+def recorded(variants: Variants) -> list[int]:
+    """The places of the attributes that the rows hold themselves, and not as probabilities."""
+    return [place for place in variants.sensitive if not variants.domain.axes[place].is_estimated]
+
+
+def products(sums: dict[str, Doubles], attribute: str) -> Products:
+    """Those of an attribute that is known only as probabilities."""
+    return Products(sums[f"chances of {attribute}"], len(attribute_table(sums, attribute)) - 1)
 
 
 def attribute_table(sums: dict[str, Doubles], attribute: str) -> Doubles:
@@ -64,10 +92,10 @@ def attribute_table(sums: dict[str, Doubles], attribute: str) -> Doubles:
 
 
 def joint_table(sums: dict[str, Doubles], variants: Variants) -> Doubles:
-    """The moments of the outcome, with an axis for each attribute, of the rows that have all."""
+    """The moments of the outcome, with an axis for each recorded attribute, of rows with all."""
     shape = _shape(variants)
     return sums[_INTERSECTIONS].reshape(*shape, -1)[(slice(-1),) * len(shape)]
 
 
 def _shape(variants: Variants) -> tuple[int, ...]:
-    return tuple(len(band_starts(variants.domain.axes[place])) + 1 for place in variants.sensitive)
+    return tuple(len(band_starts(variants.domain.axes[place])) + 1 for place in recorded(variants))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ruler_dist.core.arrays import Floats, Ints
+from ruler_dist.core.arrays import Doubles, Floats, Ints
 from ruler_dist.domain.axes import Axis
 from ruler_dist.domain.bands import band_starts, needs_bands
 from ruler_dist.domain.fills import gap_of
@@ -23,9 +23,12 @@ def group_of(axis: Axis, values: Floats) -> Ints:
 def groups_of(variants: Variants, place: int, rows: Rows) -> Ints:
     """Each row's group of the sensitive feature at ``place``, or NOT_KNOWN.
 
-    That is for a value that is missing, unseen or reserved, whatever the model gets instead.
+    That is for a value that is missing, unseen or reserved, whatever the model gets instead, and
+    for every row where the attribute is known only as probabilities.
     """
     axis, values = variants.domain.axes[place], rows.features[:, place]
+    if axis.is_estimated:
+        return np.full(len(rows), NOT_KNOWN)
     groups = group_of(axis, values)
     unknown = np.isnan(values) | (values == gap_of(axis))
     if axis.feature.bands is None and not needs_bands(axis):
@@ -33,3 +36,18 @@ def groups_of(variants: Variants, place: int, rows: Rows) -> Ints:
     if rows.unknown is not None:
         unknown |= rows.unknown[:, variants.sensitive.index(place)]
     return np.where(unknown, NOT_KNOWN, groups)
+
+
+def chances_of(variants: Variants, place: int, rows: Rows) -> Doubles:
+    """For the estimated attribute at ``place``, each row's chance of each group: (rows, groups)."""
+    assert rows.chances is not None, "the reader was not told that the attribute is sensitive"
+    widths = [len(axis.feature.chances or ()) for axis in variants.domain.axes]
+    start = sum(widths[:place])
+    return rows.chances[:, start : start + widths[place]]
+
+
+def membership(variants: Variants, place: int, rows: Rows, group: int) -> Doubles:
+    """How far each row belongs to a group: 0 or 1, or else its chance."""
+    if variants.domain.axes[place].is_estimated:
+        return chances_of(variants, place, rows)[:, group]
+    return (groups_of(variants, place, rows) == group).astype(np.float64)

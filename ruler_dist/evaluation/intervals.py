@@ -5,6 +5,8 @@ import math
 from collections.abc import Callable
 
 MOST_DRAWS = 10**15
+#: A ratio and the ends of its interval, each None where there is none.
+Ratio = tuple[float | None, float | None, float | None]
 
 
 def interval(count: float, total: float, tail: float = 0.025) -> tuple[float, float]:
@@ -15,9 +17,9 @@ def interval(count: float, total: float, tail: float = 0.025) -> tuple[float, fl
 
 
 def ratio_interval(
-    own: tuple[float, float, float], other: tuple[float, float, float]
-) -> tuple[float | None, float | None, float | None]:
-    """The ratio of two independent means, with its interval, from each mean with its own.
+    own: tuple[float, float, float], other: tuple[float, float, float], correlation: float = 0
+) -> Ratio:
+    """The ratio of two means, with its interval, from each mean with its own.
 
     This is the method of variance estimates recovery. Where ``other`` may be zero, the ratio has
     no upper bound.
@@ -29,8 +31,9 @@ def ratio_interval(
     def terms(own_end: float, base_end: float) -> tuple[float, float, float]:
         own_part = own_end * (2 * mean - own_end)
         base_part = base_end * (2 * base - base_end)
-        root = math.sqrt(max(0, (mean * base) ** 2 - own_part * base_part))
-        return own_part, mean * base + root, base_part
+        shared = mean * base - correlation * (mean - own_end) * (base_end - base)
+        root = math.sqrt(max(0, shared**2 - own_part * base_part))
+        return own_part, shared + root, base_part
 
     # Each bound is a root of a quadratic, in the form that cannot divide by zero there.
     own_part, middle, _ = terms(low, base_high)

@@ -72,6 +72,10 @@ class GroupRate(Struct, frozen=True):
     reference's over that. Each figure has a 95% interval, and those of an attribute's ratios hold
     all at once. ``ratio_high`` is None where there is no upper bound. A group that is too small to
     show has None for all but its ``rows``.
+
+    Where the attribute is known only as probabilities, ``rows`` is the sum of the chances.
+    ``selected`` and ``ratio`` are then the weighted estimates, and each interval spans them and
+    the linear ones.
     """
 
     attribute: str
@@ -84,6 +88,8 @@ class GroupRate(Struct, frozen=True):
     ratio_low: float | None = None
     ratio_high: float | None = None
     small: bool = False
+    selected_linear: float | None = None
+    ratio_linear: float | None = None
     odds_ratio: float | None = None
     score_difference: float | None = None
     p_value: float | None = None
@@ -102,6 +108,11 @@ class GroupRate(Struct, frozen=True):
         return cls(attribute, group, round(rows), small=rows < SMALL_GROUP, **figures)
 
     @property
+    def least_ratio(self) -> float:
+        """The ratio or, where there are two estimates, the lower."""
+        return min((each for each in (self.ratio, self.ratio_linear) if each is not None), default=0)
+
+    @property
     def ratio_bounds(self) -> tuple[float, float]:
         """A ratio that could not be taken may be anything."""
         return self.ratio_low or 0, math.inf if self.ratio_high is None else self.ratio_high
@@ -111,13 +122,15 @@ class Comparison(Struct, frozen=True, kw_only=True):
     """What an attribute's groups are against, and by which rule's ``choice``.
 
     Without a choice, no group was large enough to be the ``reference``, or the named one was not.
-    The rows whose attribute is ``not_known`` are in no group.
+    The rows whose attribute is ``not_known`` are in no group. An ``estimated`` attribute is known
+    only as probabilities.
     """
 
     attribute: str
     reference: str | None
     choice: Choice | None
     not_known: int = 0
+    estimated: bool = False
 
 
 class Gap(Struct, frozen=True, kw_only=True):
@@ -226,6 +239,11 @@ class Measurement(Struct, frozen=True, kw_only=True):
     @property
     def has_proxy_parts(self) -> bool:
         return any(gap.proxy is not None for gap in self.gaps)
+
+    @property
+    def estimated(self) -> list[str]:
+        """The attributes that are known only as probabilities."""
+        return [each.attribute for each in self.comparisons if each.estimated]
 
     @property
     def mostly_not_known(self) -> list[Comparison]:

@@ -6,8 +6,9 @@ from collections.abc import Mapping
 import numpy as np
 from msgspec.structs import replace
 
+from ruler_dist.config.probabilities import chance_columns
 from ruler_dist.config.schema import Config, Feature
-from ruler_dist.core.errors import InputError, suggest
+from ruler_dist.core.errors import InputError, refuse, suggest
 from ruler_dist.core.spelling import fold
 from ruler_dist.data.frames import Frames
 from ruler_dist.data.layout import Layout, columns_taken, held_frame, match_columns
@@ -70,6 +71,12 @@ def layout_of(
 ) -> Layout:
     """``typed`` has the features' columns in each source that the command reads."""
     columns = columns_taken(config, stated)
+    estimated = [*(config.data.probabilities or ()), *chance_columns(config.data)]
+    for name in match_columns(columns, estimated):
+        refuse(
+            f"The model takes {name!r}, and data.probabilities is for an attribute that it is not "
+            "given. Remove that key, and list the column in data.sensitive."
+        )
     withheld = {
         name
         for key, feature in config.features.items()

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,6 @@ from ruler_dist.core.errors import InputError
 from ruler_dist.core.notices import Notice
 from ruler_dist.core.progress import Progress
 from ruler_dist.core.spelling import spell
-from ruler_dist.data.reader import Reader
 from ruler_dist.data.sources import Source
 from ruler_dist.data.splits import Selection
 from ruler_dist.data.tables import write_table
@@ -45,9 +45,10 @@ class Predictions:
         loaded = LoadedModel.load(
             context, options, progress, Selection(source) if source.rows else None
         )
-        Reader(loaded.spec.variants.domain).columns(source.schema, source.location)
+        self._reader = replace(context.reader(), inputs_only=True)
+        self._reader.columns(source.schema, source.location)
         classes = loaded.find_classes(context, source, progress)
-        self._context, self._source, self._progress = context, source, progress
+        self._source, self._progress = source, progress
         self._classes, self._flaws = classes, Flaws()
         added = [
             pa.field("prediction", predictions_of(classes, np.empty(0, np.int64)).type),
@@ -62,7 +63,7 @@ class Predictions:
 
     def outputs(self) -> Iterator[tuple[pa.RecordBatch, Floats, Ints]]:
         """Each batch, with its logits and its predictions."""
-        reader, self._flaws = self._context.reader(), Counter()
+        reader, self._flaws = self._reader, Counter()
         cells = None if reader.layout is None else reader.layout.of(self._source)
         self._progress.stage("Predicting", len(self._source.shards))
         for shard in self._source.shards:

@@ -48,6 +48,8 @@ class PairTable:
         return pa.record_batch(list(columns.values()), schema=self.schema)
 
     def _feature(self, place: int, numbers: Floats) -> dict[str, pa.Array]:
+        if self._axes[place].is_estimated:
+            return {}
         if self._frames is None:
             return columns_of(self._axes[place], numbers)
         # With no rows, or none but missing ones, only a further row shows the column's type.

@@ -38,7 +38,8 @@ def _lines(inferred: InferredConfig) -> Iterator[str]:
     yield "# A number is drawn and varied from min to max, in steps of 1 unless it says otherwise."
     yield "# One with `only` takes no other values. One with a `grid` is tried at those."
     yield "[features]"
-    yield from _assignments({name: _feature(each) for name, each in config.features.items()})
+    recorded = {name: each for name, each in config.features.items() if each.chances is None}
+    yield from _assignments({name: _feature(each) for name, each in recorded.items()})
     if inferred.left_out:
         yield "\n# Left out:"
     for name, reason in inferred.left_out.items():

@@ -8,6 +8,7 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from ruler_dist.config.checks import check_config, check_feature_count
+from ruler_dist.config.probabilities import with_estimated
 from ruler_dist.config.schema import Config, Data, Feature, Link
 from ruler_dist.core.errors import InputError, refuse
 from ruler_dist.core.notices import Notice
@@ -73,6 +74,11 @@ def infer_features(
         inferred.left_out[own(data.sample_weight)] = "it is the sample weight"
     if data.exposure is not None and source.has_column(data.exposure):
         inferred.left_out[own(data.exposure)] = "it is the exposure"
+    for attribute, chances in (data.probabilities or {}).items():
+        told = f"it holds the chances of a group of {attribute}"
+        inferred.left_out |= dict.fromkeys(map(own, chances.values()), told)
+        if source.has_column(attribute):
+            inferred.left_out[own(attribute)] = "data.probabilities stands in for it"
     index = _unused_index(source, data)
     for column in source.schema:
         if column.name in index:
@@ -93,7 +99,7 @@ def infer_features(
         is_typed = not source.notation.is_csv
         categorical |= set(encoded)
         categorical |= {n for n, c in columns.items() if kinds.is_code(c, is_typed=is_typed)}
-    for name in data.sensitive:
+    for name in (name for name in data.sensitive if name not in (data.probabilities or ())):
         if group := find_group(name, data.sensitive, columns):
             chosen[min(group[1].columns or (), key=list(columns).index)] = group
         elif own(name) not in columns:
@@ -126,7 +132,7 @@ def infer_features(
     if numbers_only:
         _check_order(order, chosen, list(columns))
     data = replace(data, sensitive=sensitive, ignore=None, categorical=None)
-    inferred.config = replace(config, data=data, features=features)
+    inferred.config = with_estimated(replace(config, data=data, features=features))
     if by_name and config.model.columns is None:
         given = {*order, *grouped, *inferred.passed}
         taken = tuple(name for name in source.schema.names if name in given)

@@ -41,7 +41,7 @@ def find(config: Config, selection: Selection) -> Findings:
     features = {
         name: feature
         for name, feature in config.features.items()
-        if name in config.data.sensitive or feature.input is not False
+        if (name in config.data.sensitive or feature.input is not False) and not feature.chances
     }
     domain = Domain(features, double=True)
     rows, label = None, config.data.label
@@ -62,7 +62,7 @@ def find(config: Config, selection: Selection) -> Findings:
         for name, each in coded.items():
             if (share := gain(Coded(each.codes[labelled], each.values), answers)) >= _TELLS:
                 findings.notices.append(_leak(name, str(label), share))
-    for attribute in config.data.sensitive:
+    for attribute in (name for name in config.data.sensitive if name in axes):
         if axes[attribute].feature.bands is None and needs_bands(axes[attribute]):
             findings.bands[attribute] = cut_bands(axes[attribute], columns[attribute])
     handled = {*config.data.sensitive, *(link.feature for link in findings.links)}
@@ -91,7 +91,7 @@ def _add_restatement(
 ) -> None:
     """A feature follows one attribute at most: the first that it restates."""
     may_link = config.linked is None and axes[name].categories is not None
-    for attribute in config.data.sensitive:
+    for attribute in (each for each in config.data.sensitive if each in axes):
         groups, own = coded[attribute], coded[name]
         link = find_link(axes[attribute], groups, axes[name], own)
         if link is not None and may_link:
