@@ -150,11 +150,12 @@ class PlainEncoded(Plain):
     def __init__(self, model, spec, device="cpu"):
         super().__init__(model, spec.variants, device)
         self.encoding, self.variants = spec.encoding, spec.variants
-        varied = np.flatnonzero(np.isin(spec.encoding.source, self.columns))
+        is_varied = np.isin(spec.encoding.source, self.columns)
         rows = np.zeros((len(self.settings), len(self.low)), np.float32)
         rows[:, self.columns] = self.settings.cpu()
-        self.varied = torch.tensor(varied, device=device)
-        self.inputs = torch.tensor(spec.encoding.encode(rows)[:, varied], device=device)
+        self.kept = torch.tensor(~is_varied, device=device)
+        self.inputs = torch.tensor(spec.encoding.encode(rows) * is_varied, device=device)
+        self.buffer = self.inputs.new_empty(0)
 
     def ready_made(self, rows):
         places = self.variants.domain.places(rows)[:, self.columns].astype(np.float32)
@@ -164,6 +165,8 @@ class PlainEncoded(Plain):
         return rows[:, self.encoding.width :].long().unbind(1)
 
     def variant_predictions(self, rows):
-        x = rows[:, None, : self.encoding.width].repeat(1, len(self.inputs), 1)
-        x[:, :, self.varied] = self.inputs
-        return self.logits(x) > 0
+        """One addition into memory that is used again is the quickest way to make the variants."""
+        if len(self.buffer) < len(rows):
+            self.buffer = self.inputs.new_empty(len(rows), *self.inputs.shape)
+        fixed = rows[:, None, : self.encoding.width] * self.kept
+        return self.logits(torch.add(fixed, self.inputs, out=self.buffer[: len(rows)])) > 0
