@@ -9,6 +9,10 @@ from ruler_dist.cli.main import main
 from ruler_dist.runtime.resources import count_gpus
 from tests.cases import write_loans
 
+# Triton reads this when it is first imported, and torch may import it at any time.
+if not count_gpus():
+    os.environ["TRITON_INTERPRET"] = "1"
+
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not count_gpus():

@@ -124,6 +124,10 @@ class Draws:
 
     def __call__(self, replica: Predictor) -> Counts:
         total, step = Counts.zero(replica), replica.draws_per_call
+        if not self.proven:
+            counted = replica.own_draw_counts(self.stream, self.start, self.stop)
+            if counted is not None:
+                return replace(total, predicted=counted[0], idis=counted[1])
         for start in range(self.start, self.stop, step):
             rows = replica.draw(self.stream, start, min(start + step, self.stop))
             own, found = find_idis(replica, rows, proven=self.proven, drawn=True)

@@ -59,13 +59,13 @@ class Folding:
     def weights(self, adapter: nn.Module) -> State:
         """The MLP's, for the module as it is now."""
         rows = max(len(self.probes), 1 + max(self.mlp.widths))
+        probes = np.resize(self.probes, (rows, self.probes.shape[1]))
+        device = next((each.device for each in adapter.state_dict().values()), None)
         with _Tap(len(self.activations)) as tap, torch.no_grad():
-            outputs = outputs_of(
-                adapter, torch.tensor(np.resize(self.probes, (rows, self.probes.shape[1])))
-            )
+            outputs = outputs_of(adapter, torch.tensor(probes, device=device))
         state, sums = State(), [*tap.sums, *[outputs] * (not self.head)]
         for depth, (layer, each) in enumerate(zip(self.mlp.layers, sums, strict=True)):
-            values = each.reshape(rows, -1).numpy()[: 1 + layer.inputs].astype(np.float64)
+            values = each.reshape(rows, -1).cpu().numpy()[: 1 + layer.inputs].astype(np.float64)
             moves = values[1:] - values[0]
             # A row may round by its place in the batch, and an input that is cut off must stay so.
             moves[abs(moves).max(axis=1) < 1e-6 * abs(values[0]).max()] = 0
@@ -191,6 +191,6 @@ class _Tap(TorchFunctionMode):
         self.sums.append(args[0].clone())
         result = function(*args, **kwargs)
         if len(self.sums) <= self._hidden:
-            basis = torch.eye(len(result), result[0].numel()).roll(1, 0) * _BASIS
-            result.copy_(basis.reshape(result.shape))
+            basis = torch.eye(len(result), result[0].numel(), device=result.device)
+            result.copy_((basis.roll(1, 0) * _BASIS).reshape(result.shape))
         return result

@@ -103,11 +103,7 @@ class TorchBackend(Differentiable, Inspectable, Learner):
 
     @within_memory("model.chunk_rows")
     def variant_logits(self, rows: Array, table: Floats) -> Array:
-        is_fixed = isinstance(rows, Tensor) and isinstance(table, np.ndarray)
-        own, settings = (
-            self._tensor(rows),
-            self._tensor(self.constant(table) if is_fixed else table),
-        )
+        own, settings = self._tensor(rows), self._table(rows, table)
         return _like(rows, self.varied(self.logits, own, settings, self._chunk))
 
     @within_memory("repair.block_rows")
@@ -203,6 +199,11 @@ class TorchBackend(Differentiable, Inspectable, Learner):
     def _tensor(self, array: Array) -> Tensor:
         # Always a copy: arrays from Ray are read-only, and alignment can change the rounding.
         return array if isinstance(array, Tensor) else torch.tensor(array, device=self._device)
+
+    def _table(self, rows: Array, table: Array) -> Tensor:
+        """Work on tensors may be replayed as a graph, and then can copy nothing from the host."""
+        is_fixed = isinstance(rows, Tensor) and isinstance(table, np.ndarray)
+        return self._tensor(self.constant(table) if is_fixed else table)
 
     def _without_cudnn(self) -> AbstractContextManager[Any]:
         return nullcontext() if self._device == "cpu" else torch.backends.cudnn.flags(enabled=False)
