@@ -1,9 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
-PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
+WORKERS := --numprocesses 2 --dist loadfile
+PYTEST := $(BIN)/pytest $(WORKERS)
+LOWEST := .venv/lowest
 
-.PHONY: demo test test-slow gpu lint install
+.PHONY: demo test test-slow test-lowest gpu lint install
 
 demo: install
 	$(BIN)/ruler-dist repair --demo --workers 2
@@ -14,6 +16,10 @@ test: install
 
 test-slow: install
 	$(PYTEST) -m "ray or slow"
+
+# In an environment of its own, with the lowest version of each dependency that is declared.
+test-lowest: $(LOWEST)/installed
+	NUMBA_CACHE_DIR=$(CURDIR)/$(LOWEST)/kernels $(LOWEST)/bin/pytest $(WORKERS) -m "not ray" $(TESTS)
 
 gpu: install
 	$(BIN)/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and "No GPU is found.")'
@@ -34,4 +40,10 @@ install: .venv/installed
 	$(PYTHON) -m venv .venv
 	$(INSTALL) torch==2.13.0
 	$(INSTALL) --editable '.[dev]'
+	touch $@
+
+$(LOWEST)/installed: pyproject.toml
+	$(PYTHON) -m venv $(LOWEST)
+	sed -n '/^dependencies/,/^]/s/^ *"\(.*\)>=\([0-9.]*\).*/\1==\2/p' $< > $(LOWEST)/pins.txt
+	$(LOWEST)/bin/pip install --quiet --constraint $(LOWEST)/pins.txt --editable '.[dev]'
 	touch $@
