@@ -6,7 +6,7 @@ import typer
 
 import ruler_dist
 
-from . import local, sharded
+from . import alternatives, local, sharded
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -23,7 +23,7 @@ def _root(
         bool, typer.Option("--version", callback=_show_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """Find and repair individual discrimination in neural networks.
+    """Find and repair individual discrimination in models.
 
     Exit status: 0 done, 1 failed while running, 2 bad input, 3 a gate was not met.
     """
@@ -34,6 +34,7 @@ for command in (
     sharded.repair,
     sharded.estimate,
     sharded.generate,
+    alternatives.alternatives,
     local.predict,
     local.export,
     local.report,

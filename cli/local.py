@@ -93,6 +93,9 @@ def export(
     standalone: Annotated[
         bool, typer.Option("--standalone", help="Build the encoding and the threshold in.")
     ] = False,
+    model: Annotated[
+        str | None, typer.Option(help="The original, if it was a Python object or a pickle.")
+    ] = None,
 ) -> None:
     """Write a run's model for plain torch, onnxruntime or its own library."""
     from ruler_dist.jobs import export as job
@@ -100,8 +103,9 @@ def export(
 
     from . import display
 
+    context = JobContext.open(run, options.overrides(None, {"model.model": model}))
     with display.progress() as progress:
-        described = job.export(JobContext.open(run, {}), output, kind, standalone, progress)
+        described = job.export(context, output, kind, standalone, progress)
     print(f"Wrote {output} and {described}")
 
 

@@ -21,7 +21,7 @@ def repair(
     ] = None,
     method: Annotated[
         MethodName | None,
-        typer.Option(case_sensitive=False, help="Default: the config's, or ruler-plus."),
+        typer.Option(case_sensitive=False, help="Default: the config's, or neutral."),
     ] = None,
     epochs: Annotated[int | None, typer.Option(help="Default: by the method and the data.")] = None,
     eta: Annotated[

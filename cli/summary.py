@@ -14,9 +14,10 @@ from ruler_dist.config.schema import Limits
 from ruler_dist.core.notices import Notice
 from ruler_dist.data.schema_inference.features import InferredConfig
 from ruler_dist.evaluation import wording
+from ruler_dist.evaluation.candidates import Alternatives
 from ruler_dist.evaluation.disparities import lowest_ratios
 from ruler_dist.evaluation.measurement import Gate, Measurement
-from ruler_dist.reports import findings, headlines
+from ruler_dist.reports import findings, headlines, trade_offs
 from ruler_dist.runs.report import Report
 
 
@@ -59,10 +60,9 @@ def print_report(report: Report, folder: str) -> None:
     for name, *cells in _group_rows(report.before, report.after):
         table.add_row(name, *cells)
     console = _console()
-    kept = f"kept epoch {report.chosen_epoch} of {report.epochs}" if report.epochs else "a wrapper"
     console.print(
         f"{report.method} on {report.rows['train']:,} {'synthetic ' if report.synthetic else ''}"
-        f"rows: {kept}, in {report.seconds:.0f} s"
+        f"rows: {report.outcome}, in {report.seconds:.0f} s"
     )
     console.print(table)
     for draws in report.before.entries("domain")[:1]:
@@ -77,7 +77,12 @@ def print_report(report: Report, folder: str) -> None:
             "attribute had mattered.",
             soft_wrap=True,
         )
-    for line in (*wording.proof(report.after), *wording.links(report.after), *report.remarks):
+    for line in (
+        *wording.proof(report.after),
+        *wording.links(report.after),
+        *findings.prices(report),
+        *report.remarks,
+    ):
         console.print(line, soft_wrap=True)
     if report.workers:
         busy = ", ".join(f"{each.role} {each.busy_seconds:.1f} s" for each in report.time)
@@ -90,6 +95,25 @@ def print_report(report: Report, folder: str) -> None:
     _print_gates(console, report.gates)
     _print_verdict(console, headlines.of_repair(report), report.after, report)
     console.print(f"Saved the run in {folder}. Its report.html tells more.", soft_wrap=True)
+
+
+def print_alternatives(result: Alternatives) -> None:
+    table = _table("Candidate", "Lowest ratio", "Group", trade_offs.measure(result), "Frontier")
+    names = ["The model now", *map(trade_offs.name, result.candidates)]
+    for name, each in zip(names, [result.original, *result.candidates], strict=True):
+        figures = trade_offs.ratio(each), each.group or "", trade_offs.quality(each)
+        table.add_row(name, *figures, "yes" if each.on_frontier else "")
+    console, verdict = _console(), trade_offs.verdict(result)
+    console.print(table)
+    console.print(
+        f"On {result.rows['test']:,} test rows, with 95% intervals. A least ratio shifts scores by "
+        "an estimate of the attribute, which some laws forbid."
+        + (" So does this plain repair." if result.removes_proxies else ""),
+        soft_wrap=True,
+    )
+    console.print(f"\n{verdict.headline}", style="bold", soft_wrap=True)
+    for sentence in verdict.sentences:
+        console.print(sentence, soft_wrap=True)
 
 
 def print_inferred(inferred: InferredConfig, path: Path) -> None:

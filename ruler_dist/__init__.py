@@ -1,4 +1,4 @@
-"""Find and repair individual discrimination in neural networks.
+"""Find and repair individual discrimination in models.
 
 The supported interface is the names in ``__all__``, the ``ruler-dist`` command and the files that
 it writes. The modules below this one are internal.
@@ -11,7 +11,16 @@ from ruler_dist.core.errors import InputError, RulerError, RunError
 from ruler_dist.core.progress import Progress
 
 if TYPE_CHECKING:
-    from ruler_dist.api import Measurement, Report, Run, estimate, generate, load_run, repair
+    from ruler_dist.api import (
+        Measurement,
+        Report,
+        Run,
+        alternatives,
+        estimate,
+        generate,
+        load_run,
+        repair,
+    )
 
 __version__ = "0.2.0"
 __all__ = [
@@ -23,6 +32,7 @@ __all__ = [
     "Run",
     "RunError",
     "__version__",
+    "alternatives",
     "estimate",
     "generate",
     "load_run",

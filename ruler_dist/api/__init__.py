@@ -1,8 +1,17 @@
 """The Python interface, which ``ruler_dist`` exports."""
 
-from ruler_dist.api.functions import estimate, generate, load_run, repair
+from ruler_dist.api.functions import alternatives, estimate, generate, load_run, repair
 from ruler_dist.api.run import Run
 from ruler_dist.evaluation.measurement import Measurement
 from ruler_dist.runs.report import Report
 
-__all__ = ["Measurement", "Report", "Run", "estimate", "generate", "load_run", "repair"]
+__all__ = [
+    "Measurement",
+    "Report",
+    "Run",
+    "alternatives",
+    "estimate",
+    "generate",
+    "load_run",
+    "repair",
+]

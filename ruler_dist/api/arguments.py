@@ -1,7 +1,7 @@
 """From a function's keyword arguments to the context of a job."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, get_args
 
 import numpy as np
@@ -28,10 +28,14 @@ _KEYS = {
     for key in kind.__struct_fields__
     if key not in ("domain", "data")
 }
+_NAME_LISTS = "data.sensitive", "data.ignore", "data.categorical", "model.columns", "repair.without"
 
 
 def context_of(
-    source: str | os.PathLike[str] | None, model: object, settings: Mapping[str, object]
+    source: str | os.PathLike[str] | None,
+    model: object,
+    settings: Mapping[str, object],
+    opening: Callable[[str, Mapping[str, object]], Config] = open_source,
 ) -> JobContext:
     """``source`` is None, a config file or a run folder. ``settings`` may hold tables in memory."""
     overrides = dict(_dotted(settings))
@@ -50,9 +54,10 @@ def context_of(
     elif model is not None:
         module, overrides = model, {"model.model": None, "model.weights": None, **overrides}
     # A frame's columns may be numbered, and a config names each by its text.
-    if isinstance(sensitive := overrides.get("data.sensitive"), str | int):
-        overrides["data.sensitive"] = [sensitive]
-    for key in ("data.sensitive", "data.ignore", "data.categorical", "model.columns"):
+    for key in ("data.sensitive", "repair.without"):
+        if isinstance(overrides.get(key), str | int):
+            overrides[key] = [overrides[key]]
+    for key in _NAME_LISTS:
         if isinstance(names := overrides.get(key), list):
             overrides[key] = [str(name) if isinstance(name, int) else name for name in names]
     for key in ("data.label", "data.sample_weight", "data.exposure"):
@@ -61,7 +66,7 @@ def context_of(
     config = (
         load_config(None, overrides)
         if source is None
-        else open_source(Location(source).resolve().text, overrides)
+        else opening(Location(source).resolve().text, overrides)
     )
     if described is not None:
         config = inherit(config, parse_config(migrate_config(described)))

@@ -1,4 +1,4 @@
-"""``repair``, ``estimate``, ``generate`` and ``load_run``."""
+"""``repair``, ``estimate``, ``generate``, ``alternatives`` and ``load_run``."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -15,11 +15,13 @@ from ruler_dist.core.progress import Log, Progress
 from ruler_dist.core.scratch import ScratchFolder
 from ruler_dist.core.storage import Location
 from ruler_dist.evaluation.measurement import Measurement
+from ruler_dist.jobs import alternatives as searching
 from ruler_dist.jobs import estimate as estimating
 from ruler_dist.jobs import generate as generating
 from ruler_dist.jobs import repair as repairing
 from ruler_dist.jobs.context import JobContext
-from ruler_dist.models.kinds import PICKLES
+from ruler_dist.jobs.earlier_run import open_original
+from ruler_dist.models.base import PICKLES
 from ruler_dist.runs.ownership import claim_run
 from ruler_dist.runtime.resources import DeviceName, Resources
 
@@ -60,7 +62,7 @@ def repair(
         sensitive: The features that must not change a decision.
         model: A module, which is left untouched, or anything that ``--model`` takes. Without
             ``features=``, it is given every column but the label, in order and as it is.
-            ``neutral`` also takes a scikit-learn classifier or a function, as ``estimate`` does.
+            ``neutral`` also takes a booster, any estimator or a function, as ``estimate`` does.
         config: A config file, whose settings the other arguments override.
         method: Default: ``neutral``.
         seed: Seeds the split, the shuffling and the draws. Default: 0.
@@ -227,6 +229,42 @@ def generate(
     return tables[-1]
 
 
+def alternatives(
+    data: "Data | None" = None,
+    *,
+    label: str | None = None,
+    sensitive: Sequence[str] | None = None,
+    model: "AnyModel | None" = None,
+    config: PathOrUri | None = None,
+    report: PathOrUri | None = None,
+    seed: int | None = None,
+    workers: int | None = None,
+    threads: int | None = None,
+    address: str | None = None,
+    device: DeviceName = "auto",
+    progress: Progress | None = None,
+    **settings: Any,
+) -> pyarrow.Table:
+    """Show which features drive a gap, and what a smaller gap would cost.
+
+    It needs labels and ``favourable=``. The rows are split as ``repair`` splits them.
+
+    Returns:
+        A row for each candidate: the plain repair, then each feature averaged out, the strongest
+        first, then sets of them, then each least ratio. ``repair`` with the same arguments and the
+        row's ``without`` and ``min_ratio`` produces it.
+
+    The arguments and the errors are those of ``repair``. ``report`` is an HTML file to write.
+    """
+    named = {"train": data, "label": label, "sensitive": sensitive, "seed": seed}
+    context = context_of(config, model, {**settings, **named}, opening=open_original)
+    outputs = searching.Outputs(page=None if report is None else Path(report))
+    resources = Resources(workers, device, address=address, threads=threads)
+    with callers_threads():
+        result = searching.alternatives(context, outputs, resources, progress or Log())
+    return searching.as_table(result)
+
+
 def load_run(path: PathOrUri, model: "AnyModel | None" = None, prepare: Any = None) -> Run:
     """Open a run folder. With ``model``, ``run.model`` is a repaired copy of that model.
 
@@ -239,7 +277,7 @@ def load_run(path: PathOrUri, model: "AnyModel | None" = None, prepare: Any = No
 def _context_to_judge(
     config: PathOrUri | None, model: object, settings: dict[str, Any]
 ) -> JobContext:
-    if isinstance(model, Run) and model._template is not None and model.report.form == "wrapper":
+    if isinstance(model, Run) and model._template is not None and not model._is_network:
         config, model = config or model, model.model
     elif isinstance(model, Run):
         settings = {"prepare": model._prepare, **settings}

@@ -112,6 +112,12 @@ class Run:
                 (target.location / name).write((self._folder.location / name).read())
         return Run(path, self._template, self._prepare)
 
+    @property
+    def _is_network(self) -> bool:
+        """Whether the repaired model is one, and so can be had from the folder alone."""
+        model = self._context().model
+        return model is not None and model.is_trainable
+
     def _context(self) -> JobContext:
         held = held_module(self._template)
         module = self._template if held is None else held.module

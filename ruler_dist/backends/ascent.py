@@ -84,6 +84,41 @@ def _ascend(
     return paths.ends, flipped
 
 
+def step_as_authors(replica: "Differentiable", originals: Rows) -> tuple[Floats, Mask]:
+    """The search that the RULER authors' code makes, which is not the printed one.
+
+    It takes one step on the sensitive features. That point is the instance if the model gets its
+    label wrong. If not, the instance is that point with zero for every other feature, provided
+    that the model gives the label there.
+    """
+    domain, variants = replica.domain, replica.variants
+    (unit, low, high), tables = _moves(replica, originals, Budget(1, 0))
+    is_sensitive = np.isin(np.arange(len(unit)), variants.sensitive)
+    zeros = domain.snap(np.zeros((1, len(unit)), domain.dtype))
+    arrays = originals.features, originals.labels, is_sensitive, zeros, unit, low, high, *tables
+    ends, found = replica.run(_step_as_authors, *arrays)
+    return ends, found
+
+
+def _step_as_authors(
+    replica: "Differentiable",
+    start: Array,
+    labels: Array,
+    is_sensitive: Array,
+    zeros: Array,
+    *moves: Array,
+) -> tuple[Array, Array]:
+    xp, every = namespace(start), namespace(start).arange(len(start), device=start.device)
+    _, gradient = replica.loss_gradient(start, labels)
+    moved = replica.ascent.step(start, every, gradient, moves[:3])
+    replica.variants.follow(start, moved)
+    for table in moves[3:]:
+        moved = _highest_loss(replica, moved, labels, table)
+    is_wrong = replica.predict(moved) != labels
+    bare = xp.where(is_sensitive, moved, zeros)
+    return xp.where(is_wrong[:, None], moved, bare), is_wrong | (replica.predict(bare) == labels)
+
+
 class AscentStep:
     """The arithmetic of one step, for the ``active`` rows. A backend may have kernels for it."""
 

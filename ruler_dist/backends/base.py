@@ -16,10 +16,12 @@ from ruler_dist.backends.objectives import Adam, Batches, Objective
 from ruler_dist.core.arrays import Array, Floats, Ints, namespace
 from ruler_dist.core.randomness import Stream
 from ruler_dist.domain.task import not_finite
+from ruler_dist.domain.variants import Variants
 from ruler_dist.networks.mlp import State
 from ruler_dist.networks.spec import ModelSpec, no_gradient
 
 if TYPE_CHECKING:
+    from ruler_dist.backends.spans import Findings
     from ruler_dist.backends.torch.group import Group
 
 _CELLS_PER_CALL = 1 << 21
@@ -74,6 +76,24 @@ class Predictor(ABC):
         """Shape (variants, rows), perhaps in a narrow type."""
         return self.decide(self.variant_logits(rows, table))
 
+    def logits_under(self, variants: Variants, rows: Array, table: Floats) -> Array:
+        """``variant_logits``, for a table of ``variants`` that may not be the replica's own."""
+        if variants.vary_as(self.variants):
+            return self.variant_logits(rows, table)
+        return self._under(self.logits, variants, rows, table)
+
+    def predictions_under(self, variants: Variants, rows: Array, table: Floats) -> Array:
+        if variants.vary_as(self.variants):
+            return self.variant_predictions(rows, table)
+        return self._under(self.predict, variants, rows, table)
+
+    def _under(
+        self, ask: Callable[[Array], Array], variants: Variants, rows: Array, table: Floats
+    ) -> Array:
+        settings = table if isinstance(rows, np.ndarray) else self.constant(table)
+        results = ask(variants.apply(rows, settings[:, None]).reshape(-1, rows.shape[1]))
+        return results.reshape(len(table), len(rows), *results.shape[1:])
+
     def shifted_predictions(self, rows: Array, table: Floats) -> Array:
         """The same, for a table of ``Variants.shifts``."""
         own = table if isinstance(rows, np.ndarray) else self.constant(table)
@@ -94,6 +114,10 @@ class Predictor(ABC):
 
     def own_idis(self, rows: Array) -> tuple[Array, Array] | None:
         """What ``find_idis`` gives, from a backend with a quicker way than trying tables."""
+        return None
+
+    def own_findings(self, rows: Floats) -> "Findings | None":
+        """What ``judge`` gives, from a backend that finds every row's span at no extra cost."""
         return None
 
     def own_draw_counts(self, stream: Stream, start: int, stop: int) -> tuple[Ints, Ints] | None:

@@ -4,6 +4,7 @@ import threading
 from dataclasses import dataclass, replace
 
 from ruler_dist.backends.base import Predictor
+from ruler_dist.backends.triton.packing import fits
 from ruler_dist.config.schema import Config, EngineName
 from ruler_dist.core.errors import InputError, refuse
 from ruler_dist.domain.axes import Domain
@@ -61,7 +62,8 @@ def place(options: BackendOptions, architecture: Architecture) -> Placement:
         )
     if engine != "fused" and device != "cpu":
         if count_gpus() if options.gpus is None else options.gpus:
-            return Placement("torch", "cuda", insists=device == "cuda")
+            has_kernel = engine == "auto" and mlp is not None and fits(mlp)
+            return Placement("triton" if has_kernel else "torch", "cuda", insists=device == "cuda")
         if device == "cuda":
             raise _no_gpu()
     if engine == "auto":
@@ -89,7 +91,7 @@ def place_trainer(
             replace(options, device="cpu") if options.device == "auto" else options, architecture
         )
     # A folded copy only scores, and the fused step has no pause in which to add up gradients.
-    needs_torch = isinstance(architecture, ModuleSpec) or trainers > 1
+    needs_torch = isinstance(architecture, ModuleSpec) or trainers > 1 or placed.engine == "triton"
     return replace(placed, engine="torch") if needs_torch else placed
 
 
@@ -116,6 +118,10 @@ def build_replica(spec: ModelSpec) -> Predictor:
         from ruler_dist.backends.folded import FoldedBackend
 
         return FoldedBackend(spec, model, model.folding)
+    if spec.placement.engine == "triton" and spec.placement.device == "cuda":
+        from ruler_dist.backends.triton.backend import TritonBackend
+
+        return TritonBackend(spec, model)
     from ruler_dist.backends.torch.backend import TorchBackend
 
     return TorchBackend(spec, model)

@@ -40,6 +40,8 @@ def span_share(variants: Variants, rows: float) -> float:
 
 def judge(replica: Predictor, rows: Floats, share: float) -> Findings:
     """A row is sampled by its values, so that it does not matter how the rows lie in files."""
+    if (findings := replica.own_findings(rows)) is not None:
+        return findings
     if share == 1:
         return _try_all(replica, rows)
     lots = row_hashes(rows, np.arange(rows.shape[1])) / 2.0**64

@@ -71,6 +71,14 @@ def _check_features(config: Config) -> None:
         _check_member(name, list(config.features), "model.inputs", "[features]")
         if config.features[name].input is False:
             refuse(f"model.inputs names {name!r}, which has input = false.")
+    without = config.repair.without or ()
+    _check_distinct(without, "repair.without", at_least=0)
+    for name in without:
+        _check_member(name, list(config.features), "repair.without", "[features]")
+        if name in config.data.sensitive:
+            refuse(f"repair.without names {name!r}, which is averaged out as an attribute already.")
+        if config.features[name].input is False:
+            refuse(f"repair.without names {name!r}, which the model is not given.")
     links = config.linked or ()
     for link in links:
         _check_link(link, config)

@@ -15,7 +15,7 @@ MOST_GROUPS = 20
 
 
 def with_estimated(config: Config) -> Config:
-    """The config in which those attributes are sensitive and, unless all are to be inferred, features."""
+    """With those attributes as sensitive ones and, unless all are to be inferred, as features."""
     data, features = config.data, dict(config.features)
     for name, columns in (data.probabilities or {}).items():
         if name in features and features[name].input is not False:
@@ -56,7 +56,9 @@ def check_probabilities(config: Config) -> None:
         used.add(fold(column))
     for name, feature in config.features.items():
         if feature.chances is not None and name not in estimated:
-            refuse(f"features.{name}.chances follows from data.probabilities, which lacks {name!r}.")
+            refuse(
+                f"features.{name}.chances follows from data.probabilities, which lacks {name!r}."
+            )
     for link in config.linked or ():
         if link.attribute in estimated:
             refuse(f"{link.attribute!r} is known only as probabilities, so nothing can follow it.")

@@ -319,15 +319,25 @@ class Repair(Struct, frozen=True, kw_only=True):
     form: Annotated[
         Literal["weights", "wrapper"] | None,
         doc(
-            "`neutral`: change the network's own `weights`, or average around the model in a "
-            "`wrapper`. Default: `weights` for a torch module, if they fit well, else `wrapper`."
+            "`neutral`: change the model's own `weights`, trees or coefficients, or average around "
+            "it in a `wrapper`. Default: `weights`, wherever they can be rewritten and fit well."
         ),
     ] = None
     proxies: Annotated[
         bool | None,
         doc(
             "`neutral`: also remove what reaches the model through other features. Needs labels. "
-            "Default: on, where there are labels."
+            "Default: on with labels, unless `without` is set."
+        ),
+    ] = None
+    without: Annotated[
+        tuple[str, ...] | None, doc("`neutral`: features to average out, as the attributes are.")
+    ] = None
+    min_ratio: Annotated[
+        Annotated[float, Meta(gt=0, lt=1)] | None,
+        doc(
+            "`neutral`: go on correcting until every group reaches this ratio on validation rows. "
+            "It shifts scores by an estimate of the attribute, which some laws forbid."
         ),
     ] = None
     strategy: Annotated[
@@ -378,6 +388,10 @@ class Repair(Struct, frozen=True, kw_only=True):
         Fraction | None,
         doc("Keep the fairest epoch that loses at most this fraction of validation accuracy."),
     ] = None
+    search: Annotated[
+        Literal["paper", "authors"],
+        doc("`ruler`: the search as the `paper` prints it, or as the `authors`' code makes it."),
+    ] = "paper"
     search_steps: Annotated[Count, doc("`ruler`, `pgd`: the most steps of a search (K).")] = 10
     epsilon: Annotated[
         int, Meta(ge=0, le=10**9), doc("`ruler`, `pgd`: the steps that a bounded feature may move.")

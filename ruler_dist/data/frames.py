@@ -37,7 +37,7 @@ class Frames:
         typed: The type and the values of each feature's column, by the config's name for it.
         donors: The passed columns of a few real rows.
         heeds_passed: Whether those columns were seen to change an answer.
-        overwrites: Whether sensitive and linked cells are always written anew, as in a wrapper.
+        overwrites: In a wrapper, what it averages over. Those cells are always written anew.
         readings: By column, a last change, such as how pandas reads a CSV file's text.
         polars_types: The types of the user's polars frame.
     """
@@ -48,7 +48,7 @@ class Frames:
     typed: Mapping[str, TypedColumn]
     donors: Any = None
     heeds_passed: bool = False
-    overwrites: bool = False
+    overwrites: Variants | None = None
     readings: Mapping[str, Callable[[Any], Any]] = field(default_factory=dict)
     container: Container = "pandas"
     polars_types: Mapping[Any, Any] = field(default_factory=dict)
@@ -195,8 +195,8 @@ class Frames:
         marked = np.zeros(rows.shape, np.bool_)
         for place in self._filled:
             marked[:, place] = rows[:, place] == self.variants.domain.axes[place].fill
-        if self.overwrites:
-            marked[:, self.variants.varying] |= self.variants.movable(rows)
+        if self.overwrites is not None:
+            marked[:, self.overwrites.varying] |= self.overwrites.movable(rows)
         return marked
 
     @cached_property

@@ -162,7 +162,7 @@ class _Reading:
                 "column for the rest.",
             )
         is_usable = (is_given & self.keep)[:, None]
-        return np.divide(chances, sums[:, None], out=np.zeros_like(chances), where=is_usable)
+        return np.where(is_usable, chances, 0) / np.where(is_usable, sums[:, None], 1)
 
     def number(self, column: pa.Array, axis: Axis) -> Doubles:
         values = cells.numbers(column, axis.name, self._origin)

@@ -17,11 +17,15 @@ _PLAIN_NUMBER = r"^[+\-]\d+(\.\d+)?([eE][+\-]?\d+)?$"
 
 def write_table(path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
     """Write in the format that the extension names. A failure leaves ``path`` as it was."""
-    write = {".csv": _write_csv, ".parquet": _write_parquet}.get(path.suffix.lower())
-    if write is None:
-        raise InputError("usage", f"Cannot write {path}: name a .csv or a .parquet file.")
+    check_table_suffix(path)
+    write = _write_csv if path.suffix.lower() == ".csv" else _write_parquet
     with replacing(path) as draft:
         write(draft, schema, batches)
+
+
+def check_table_suffix(path: Path) -> None:
+    if path.suffix.lower() not in (".csv", ".parquet"):
+        raise InputError("usage", f"Cannot write {path}: name a .csv or a .parquet file.")
 
 
 def _write_parquet(path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:

@@ -52,14 +52,16 @@ class Variants:
     of settings.
     """
 
-    def __init__(self, config: Config, *, double: bool = False) -> None:
+    def __init__(self, config: Config, *, double: bool = False, is_tried: bool = True) -> None:
+        """Unless every combination ``is_tried``, there may be any number of them."""
         self.domain = domain = Domain(config.features, double=double)
         self.sensitive = tuple(domain.names.index(name) for name in config.data.sensitive)
         self.linked = config.linked or ()
         self.links = tuple(_resolve(link, domain) for link in self.linked)
         self.varying = [*self.sensitive, *(link.feature for link in self.links)]
         self.combinations = math.prod(domain.axes[place].size for place in self.sensitive)
-        self._check_sizes()
+        if is_tried:
+            self._check_sizes()
 
     @classmethod
     def of(
@@ -70,8 +72,24 @@ class Variants:
         *,
         double: bool,
     ) -> "Variants":
+        """For settings that are given, such as those of an average."""
         data = Data(sensitive=tuple(sensitive))
-        return cls(Config(data=data, features=dict(features), linked=tuple(linked)), double=double)
+        config = Config(data=data, features=dict(features), linked=tuple(linked))
+        return cls(config, double=double, is_tried=False)
+
+    def widened(self, without: Sequence[str]) -> "Variants":
+        """With further features that are averaged out as the attributes are, and so unlinked."""
+        if not without:
+            return self
+        linked = [link for link in self.linked if link.feature not in without]
+        domain = self.domain
+        return Variants.of(
+            domain.features, (*self.names, *without), linked, double=domain.is_double
+        )
+
+    def vary_as(self, other: "Variants") -> bool:
+        """Whether a table means the same to both."""
+        return (self.varying, self.linked) == (other.varying, other.linked)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -145,6 +163,14 @@ class Variants:
         for slot, link in enumerate(self.links, len(self.sensitive)):
             table[:, slot] = link.effect_of(table[:, self.varying.index(link.attribute)])
         return table
+
+    def completed(self, table: Floats) -> Floats:
+        """A table under which nothing is left of a row's own linked values.
+
+        Where a link names no value for a setting, its first is used.
+        """
+        firsts = [*[np.nan] * len(self.sensitive), *(link.effects[0] for link in self.links)]
+        return np.where(np.isnan(table), np.array(firsts, table.dtype), table)
 
     @staticmethod
     def with_itself(table: Floats) -> Floats:

@@ -82,7 +82,7 @@ class Products:
 
     def linear(self) -> Estimate:
         """Groups whose chances keep in step from row to row cannot be told apart."""
-        inverse = np.linalg.pinv(self._of_chances, _LEAST_SPREAD, hermitian=True)
+        inverse = np.asarray(np.linalg.pinv(self._of_chances, _LEAST_SPREAD, hermitian=True))
         means = inverse @ self._with_outcome
         is_told = np.diag(inverse @ self._of_chances) > 1 - 1e-4
         fits = np.tile(means, (len(means), 1))

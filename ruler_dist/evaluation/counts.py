@@ -181,6 +181,7 @@ def count_found(replica: Predictor, rows: Rows, own: Array, found: Mask) -> Coun
         weights, errors = rows.weights_or_ones, abs(own - rows.labels)[labelled]
         tally.sums["errors"] = weights[labelled] @ errors[:, None] ** np.arange(3)
         tally.sums["predictions"] = np.array([weights.sum(), weights @ own])
+        tally.sums["deviance"] = _deviance(own[labelled], rows.labels[labelled], weights[labelled])
         return tally
 
     def by_class(which: Mask) -> Ints:
@@ -196,3 +197,11 @@ def count_found(replica: Predictor, rows: Rows, own: Array, found: Mask) -> Coun
     return replace(
         tally, crossed=by_class(crossed), broken=by_class(crossed | (own != rows.labels))
     )
+
+
+def _deviance(predictions: Array, labels: Array, weights: Doubles) -> Doubles:
+    """The rows that have no Poisson deviance, the sum of the others', and that of the labels."""
+    has_one = (predictions > 0) & (labels >= 0)
+    expected, seen = predictions[has_one].astype(np.float64), labels[has_one]
+    each = 2 * (seen * np.log(np.where(seen > 0, seen / expected, 1)) - seen + expected)
+    return np.array([np.count_nonzero(~has_one), weights[has_one] @ each, weights @ labels])

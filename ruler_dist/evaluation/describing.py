@@ -108,6 +108,7 @@ def _regression(task: Regression, tally: Counts) -> dict[str, Any]:
     ends = [f"{each:g}" for each in task.cutoffs]
     bands = [*(f"under {end}" for end in ends[:1]), *(f"from {end}" for end in ends)]
     rows, total = tally.sums["predictions"]
+    undefined, deviance, labels = tally.sums.get("deviance", np.ones(3))
     return {
         "prediction_counts": dict(zip(bands, tally.predicted.tolist(), strict=False)),
         "accuracy": None,
@@ -115,6 +116,9 @@ def _regression(task: Regression, tally: Counts) -> dict[str, Any]:
         "rmse": tally.rmse and rounded(tally.rmse),
         "mae": rounded(errors / weight) if weight else None,
         "mean_prediction": rounded(total / rows) if rows else None,
+        "deviance": rounded(deviance / weight) if weight and not undefined else None,
+        "total_prediction": rounded(total) if "errors" in tally.sums else None,
+        "total_label": rounded(labels) if weight else None,
         "prediction_range": (-float(low), float(high)),
         "tolerance": None if task.cutoffs else task.tolerance,
     }

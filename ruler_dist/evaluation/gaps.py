@@ -17,7 +17,7 @@ from ruler_dist.domain.rows import Rows
 from ruler_dist.evaluation.carriers import Carriers
 from ruler_dist.evaluation.evaluator import Evaluator
 from ruler_dist.evaluation.group_warnings import proxy_notices, warned_part
-from ruler_dist.evaluation.groups import groups_of
+from ruler_dist.evaluation.groups import recorded_groups
 from ruler_dist.evaluation.measurement import Gap, Measurement
 from ruler_dist.evaluation.proxy_study import ProxyStudy
 from ruler_dist.evaluation.spec import EvaluationSpec
@@ -25,12 +25,12 @@ from ruler_dist.networks.mlp import State
 from ruler_dist.neutral.parts import Pair, Yardstick, why_untold
 from ruler_dist.neutral.references import References
 from ruler_dist.neutral.scale import Scale, Scores
-from ruler_dist.neutral.score import complete
-from ruler_dist.neutral.weighting import averaged, representative_settings
+from ruler_dist.neutral.weighting import Mean, representative_settings
 from ruler_dist.runtime.pool import WorkerPool
 
 # Below this share of the size that is warned of, no features are named as a part's carriers.
 _NOTABLE = 1 / 3
+_UNRECORDED = "the rows hold it only as probabilities"
 
 
 def with_gaps(
@@ -40,8 +40,13 @@ def with_gaps(
     sample: Rows,
     study: ProxyStudy | None,
     pool: WorkerPool,
+    *,
+    is_narrowed: bool = False,
 ) -> Measurement:
-    """The measurement with the parts of its gaps. The proxy parts need a ``study``."""
+    """The measurement with the parts of its gaps. The proxy parts need a ``study``.
+
+    A model ``is_narrowed`` if it was repaired to have smaller gaps than the features explain.
+    """
     task, variants = evaluation.task, evaluation.variants
     if not variants.sensitive:
         return measured
@@ -50,10 +55,12 @@ def with_gaps(
     scale = Scale(task, scores, sample, evaluation.focus)
     own = task.outcomes(scores.predictions, evaluation.focus)
     neutral = own if is_neutral else scale.outcomes()
-    groups = np.column_stack([groups_of(variants, place, sample) for place in variants.sensitive])
+    groups = recorded_groups(variants, sample)
+    totals = dict(_totals(evaluation, measured))
     gaps = {
         pair: replace(gap, direct=_gap(own - neutral, scale.weights, groups, pair))
-        for pair, gap in _totals(evaluation, measured)
+        for pair, gap in totals.items()
+        if gap.attribute not in measured.estimated
     }
     references = study.references if study is not None and gaps else None
     if references is not None:
@@ -64,7 +71,10 @@ def with_gaps(
         measured = replace(measured, predictability=told_well)
     elif study is not None:
         gaps = {pair: replace(gap, untold=study.why_not) for pair, gap in gaps.items()}
-    measured = replace(measured, gaps=tuple(gaps.values()))
+    if is_narrowed:
+        gaps = {pair: replace(gap, intended=_narrows(gap)) for pair, gap in gaps.items()}
+    unrecorded = {pair: replace(gap, untold=_UNRECORDED) for pair, gap in totals.items()}
+    measured = replace(measured, gaps=tuple((unrecorded | gaps).values()))
     return replace(measured, warnings=(*measured.warnings, *proxy_notices(measured)))
 
 
@@ -105,10 +115,14 @@ class _Judged:
                 proxy=value,
                 proxy_low=low,
                 proxy_high=high,
-                remaining=gap.total - gap.direct - value,
+                remaining=gap.total - (gap.direct or 0) - value,
                 carriers=carriers.of(contrast * np.sign(value)) if is_notable else (),
             )
         return gaps
+
+
+def _narrows(gap: Gap) -> bool:
+    return (gap.proxy or 0) * (gap.remaining or 0) < 0
 
 
 def _totals(evaluation: EvaluationSpec, measured: Measurement) -> Iterator[tuple[Pair, Gap]]:
@@ -125,9 +139,7 @@ def _totals(evaluation: EvaluationSpec, measured: Measurement) -> Iterator[tuple
             if rate is against:
                 continue
             total = (rate.selected or 0) - (against.selected or 0)
-            gap = Gap(
-                attribute=attribute, group=rate.group, against=against.group, total=total, direct=0
-            )
+            gap = Gap(attribute=attribute, group=rate.group, against=against.group, total=total)
             yield Pair(slot, numbers[rate.group], numbers[against.group]), gap
 
 
@@ -139,8 +151,10 @@ def _score(state: State, is_neutral: bool, replica: Predictor, sample: Rows) -> 
         return Scores(logits, predictions, task.logits_of(task.scores(logits)))
     variants = replica.variants
     values, shares = representative_settings(variants, sample)
-    table = complete(variants, variants.settings(variants.sensitive, values))
-    return Scores(logits, predictions, averaged(replica, sample.features, table, shares))
+    table = variants.completed(variants.settings(variants.sensitive, values))
+    return Scores(
+        logits, predictions, Mean(replica, variants).logits(sample.features, table, shares)
+    )
 
 
 def _gap(values: Doubles, weights: Doubles, groups: Ints, pair: Pair) -> float:

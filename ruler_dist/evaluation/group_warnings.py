@@ -42,6 +42,7 @@ def warned_gaps(measurement: Measurement) -> list[Gap]:
         for gap in measurement.gaps
         if (gap.proxy_low or 0) * (gap.proxy_high or 0) > 0
         and abs(gap.proxy or 0) > warned_part(measurement)
+        and not gap.intended
     ]
 
 
@@ -52,7 +53,9 @@ def untold_gaps(measurement: Measurement) -> list[Gap]:
     return [
         gap
         for gap in measurement.gaps
-        if gap.untold and not (gap.attribute in told and (gap.attribute, gap.group) in small)
+        if gap.untold
+        and gap.attribute not in measurement.estimated
+        and not (gap.attribute in told and (gap.attribute, gap.group) in small)
     ]
 
 

@@ -38,6 +38,15 @@ def groups_of(variants: Variants, place: int, rows: Rows) -> Ints:
     return np.where(unknown, NOT_KNOWN, groups)
 
 
+def recorded_groups(variants: Variants, rows: Rows) -> Ints:
+    """Shape (rows, attributes). In an attribute that is not recorded, all rows are of one group."""
+    groups = np.zeros((len(rows), len(variants.sensitive)), np.int64)
+    for slot, place in enumerate(variants.sensitive):
+        if not variants.domain.axes[place].is_estimated:
+            groups[:, slot] = groups_of(variants, place, rows)
+    return groups
+
+
 def chances_of(variants: Variants, place: int, rows: Rows) -> Doubles:
     """For the estimated attribute at ``place``, each row's chance of each group: (rows, groups)."""
     assert rows.chances is not None, "the reader was not told that the attribute is sensitive"
@@ -50,4 +59,4 @@ def membership(variants: Variants, place: int, rows: Rows, group: int) -> Double
     """How far each row belongs to a group: 0 or 1, or else its chance."""
     if variants.domain.axes[place].is_estimated:
         return chances_of(variants, place, rows)[:, group]
-    return (groups_of(variants, place, rows) == group).astype(np.float64)
+    return np.asarray(groups_of(variants, place, rows) == group, np.float64)

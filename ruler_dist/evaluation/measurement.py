@@ -110,7 +110,9 @@ class GroupRate(Struct, frozen=True):
     @property
     def least_ratio(self) -> float:
         """The ratio or, where there are two estimates, the lower."""
-        return min((each for each in (self.ratio, self.ratio_linear) if each is not None), default=0)
+        return min(
+            (each for each in (self.ratio, self.ratio_linear) if each is not None), default=0
+        )
 
     @property
     def ratio_bounds(self) -> tuple[float, float]:
@@ -144,12 +146,14 @@ class Gap(Struct, frozen=True, kw_only=True):
     group: str
     against: str
     total: float
-    direct: float
+    direct: float | None = None
     proxy: float | None = None
     proxy_low: float | None = None
     proxy_high: float | None = None
     remaining: float | None = None
     carriers: tuple[str, ...] = ()
+    #: Whether the proxy part narrows the gap, as ``repair.without`` or ``min_ratio`` asked.
+    intended: bool = False
     untold: str | None = None
 
 
@@ -187,7 +191,10 @@ class Measurement(Struct, frozen=True, kw_only=True):
     calibration: tuple[CalibrationBin, ...] = ()
     rmse: float | None = None
     mae: float | None = None
+    deviance: float | None = None
     mean_prediction: float | None = None
+    total_prediction: float | None = None
+    total_label: float | None = None
     prediction_range: tuple[float, float] | None = None
     tolerance: float | None = None
     robust_error: float | None = None

@@ -26,6 +26,8 @@ def proxy_gates(
     ]
     # Where the model is not given an attribute, removing its proxies is all that a repair does.
     untold = [gap for gap in untold_gaps(after) if gap.attribute in unseen]
+    is_only_aim = len(unseen) == len(variants.sensitive)
+    is_only_aim &= not (settings.without or settings.min_ratio)
     if left:
         gap = max(left, key=_size)
         was = wording.gap(before, earlier[gap.attribute, gap.group].proxy)
@@ -34,7 +36,7 @@ def proxy_gates(
             f"The proxy part of the gap of {gap.attribute} {gap.group!r} was {was}, and after the "
             f"repair it is {wording.gap(after, gap.proxy)}."
         )
-    elif settings.proxies and untold and len(unseen) == len(variants.sensitive):
+    elif is_only_aim and untold:
         status = "inconclusive"
         message = f"No proxy of {untold[0].attribute} could be removed: {untold[0].untold}."
     elif not after.has_proxy_parts:
@@ -43,7 +45,7 @@ def proxy_gates(
         message = "No clear proxy part is left."
     else:
         message = "No proxy part has grown."
-    value = max(map(_size, after.gaps))
+    value = max((_size(gap) for gap in after.gaps if not gap.intended), default=0)
     yield Gate(
         name="proxies_removed",
         limit=warned_part(after),

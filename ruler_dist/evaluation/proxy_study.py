@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from ruler_dist.backends.base import Predictor
 from ruler_dist.core.arrays import Ints
@@ -15,28 +16,43 @@ from ruler_dist.domain.bands import band_names
 from ruler_dist.domain.rows import Rows
 from ruler_dist.domain.task import Task
 from ruler_dist.evaluation.evaluator import Evaluator
-from ruler_dist.evaluation.groups import groups_of
+from ruler_dist.evaluation.groups import recorded_groups
 from ruler_dist.evaluation.spec import EvaluationSpec
 from ruler_dist.neutral.correction import Correction
 from ruler_dist.neutral.inputs import Sight
-from ruler_dist.neutral.references import TRAINING_ROWS, References, why_not
+from ruler_dist.neutral.least_ratio import Ratios, Shifting, steps_to
+from ruler_dist.neutral.memberships import Memberships
+from ruler_dist.neutral.propensity import Propensity
+from ruler_dist.neutral.references import TRAINING_ROWS, References, learning_weights, why_not
 from ruler_dist.neutral.removal import Check, Removal
-from ruler_dist.neutral.scale import Scale, Scores
+from ruler_dist.neutral.scale import Scale, Scores, shifts_of
+from ruler_dist.neutral.weighting import FittedScore
 from ruler_dist.runtime.pool import WorkerPool
 
 
 class ProxyStudy:
-    """The references learn from ``rows``, a sample of the training rows, when first asked for."""
+    """The references learn from ``rows``, a sample of the training rows, when first asked for.
+
+    A correction reads none of the features that are named in ``without``.
+    """
 
     def __init__(
-        self, evaluation: EvaluationSpec, training: Rows, pool: WorkerPool, progress: Progress
+        self,
+        evaluation: EvaluationSpec,
+        training: Rows,
+        pool: WorkerPool,
+        progress: Progress,
+        without: tuple[str, ...] = (),
     ) -> None:
         self._evaluation = evaluation
+        self._variants = evaluation.variants
         self._pool = pool
         self._progress = progress
+        self._without = without
+        self.names, self.focus = evaluation.variants.domain.names, evaluation.focus
         self.stream = seeded(evaluation.seed, "references")
         self.rows = training.sample(TRAINING_ROWS, self.stream)
-        self.groups = self.groups_of(self.rows)
+        self.groups = recorded_groups(self._variants, self.rows)
         self.is_regression = evaluation.task.is_regression
         self._focus = None if self.is_regression else evaluation.focus
         #: Why there are no references, if there are none.
@@ -47,62 +63,101 @@ class ProxyStudy:
         if self.why_not is not None:
             return None
         self._progress.stage("Training reference networks")
-        variants = self._evaluation.variants
-        return References(variants, self.rows, self.groups, self._focus, self.stream, self.spread)
-
-    def groups_of(self, rows: Rows) -> Ints:
-        """Shape (rows, attributes)."""
-        variants = self._evaluation.variants
-        return np.column_stack([groups_of(variants, place, rows) for place in variants.sensitive])
-
-    def spread(self, work: Callable[[int], Any], numbers: Iterable[int]) -> Iterable[Any]:
-        """As ``map``, side by side on the workers."""
-        shared = self._pool.cluster.share(functools.partial(_without_replica, work))
-        return self._pool.map(Evaluator.perform, shared, numbers)
+        variants = self._variants
+        return References(variants, self.rows, self.groups, self._focus, self.stream, self._spread)
 
     def correction(
         self,
-        task: Task,
+        fitted: FittedScore,
         places: Ints,
-        scores: Scores,
         held_out: Rows,
         score: Callable[[Rows], Scores],
     ) -> Correction | None:
         """What removes a model's proxy parts. None if it has none, or nothing would shrink them.
 
-        The model has these ``scores`` for the ``rows`` at some ``places``. The correction is
+        Its neutral score was ``fitted`` to the ``rows`` at some ``places``. The correction is
         chosen on those, and checked on the ``held_out`` rows, which ``score`` gives its scores.
         """
-        references, evaluation = self.references, self._evaluation
+        references, focus, names = self.references, self.focus, self.names
         if references is None:
             return None
-        scale = Scale(task, scores, self.rows[places], evaluation.focus)
-        removal = Removal(references, places, scale, self._against())
+        scale = Scale(fitted.task, fitted.scores, self.rows[places], focus)
+        removal = Removal(references, places, scale, self._against(), widening=bool(self._without))
         if not removal.is_needed:
             return None
-        self._progress.stage("Fitting the correction for proxies")
-        sight = Sight.saved(evaluation.grouping.min_rows)
-        stream = self.stream.child("correction")
-        correction = removal.correction(evaluation.variants, sight, stream, self.spread)
+        correction = removal.correction(self._propensity, names, self.stream.child("correction"))
         if correction is None:
             return None
-        held_out_scale = Scale(task, score(held_out), held_out, evaluation.focus)
-        check = Check(held_out, self.groups_of(held_out), held_out_scale)
-        if not removal.holds_on(check, correction, evaluation.variants.domain.names):
-            return None
-        return correction
+        held_out_scale = Scale(fitted.task, score(held_out), held_out, focus)
+        check = Check(held_out, recorded_groups(self._variants, held_out), held_out_scale)
+        return correction if removal.holds_on(check, correction, names) else None
+
+    def ratios(self, rows: Rows) -> Ratios:
+        groups, low = recorded_groups(self._variants, rows), self._evaluation.grouping.low_is_better
+        return Ratios(groups, rows.weights_or_ones, self._named(), low_is_better=low)
+
+    def carried_on(
+        self, correction: Correction | None, target: float, task: Task, rows: Rows, scores: Scores
+    ) -> Correction | None:
+        """A correction under which every group of these rows reaches a ratio, if that can be."""
+        if not len(self._memberships):
+            return correction
+        names, ratios = self.names, self.ratios(rows)
+        scale = Scale(task, scores, rows, self.focus)
+        propensity = self._propensity
+        correction = correction or scale.levelled(
+            propensity.correction(np.zeros(len(self._memberships))), rows.features, names
+        )
+        earlier = shifts_of(correction, rows.features, names)
+        shifting = Shifting(
+            self._memberships,
+            propensity.shares,
+            propensity.of(rows.features),
+            lambda shifts: scale.outcomes(earlier + shifts),
+            scale.deviation,
+        )
+        steps = correction.steps + steps_to(target, ratios, shifting)
+        return scale.levelled(replace(correction, steps=steps.tolist()), rows.features, names)
+
+    @cached_property
+    def _memberships(self) -> Memberships:
+        """Those of the references, where there are any."""
+        is_used = learning_weights(self.rows, self.groups) > 0
+        return Memberships.of(self.groups if self.why_not else self.groups[is_used])
+
+    @cached_property
+    def _propensity(self) -> Propensity:
+        self._progress.stage("Fitting the correction")
+        return Propensity.fit(
+            self._variants,
+            self.rows.features,
+            self._memberships.marks(self.groups),
+            self.rows.weights_or_ones * (self.groups >= 0).all(axis=1),
+            Sight.saved(self._evaluation.grouping.min_rows, self._without),
+            self.stream.child("correction"),
+            self._spread,
+        )
+
+    def _spread(self, work: Callable[[int], Any], numbers: Iterable[int]) -> Iterable[Any]:
+        """As ``map``, side by side on the workers."""
+        shared = self._pool.cluster.share(functools.partial(_without_replica, work))
+        return self._pool.map(Evaluator.perform, shared, numbers)
+
+    def _named(self) -> tuple[int | None, ...]:
+        """Each attribute's reference group, where the user has named one."""
+        named, found = self._evaluation.grouping.named, []
+        for place in self._variants.sensitive:
+            axis = self._variants.domain.axes[place]
+            is_named = axis.name in named and not axis.is_estimated
+            found.append(band_names(axis).index(named[axis.name]) if is_named else None)
+        return tuple(found)
 
     def _against(self) -> tuple[int, ...]:
         """Each attribute's group that gaps are to: the one that the user named, or the largest."""
-        variants, against = self._evaluation.variants, []
-        for place, own in zip(variants.sensitive, self.groups.T, strict=True):
-            axis = variants.domain.axes[place]
-            named = self._evaluation.grouping.named.get(axis.name)
-            if named is None:
-                against.append(int(np.bincount(own[own >= 0]).argmax()))
-            else:
-                against.append(band_names(axis).index(named))
-        return tuple(against)
+        return tuple(
+            int(np.bincount(own[own >= 0]).argmax()) if named is None else named
+            for named, own in zip(self._named(), self.groups.T, strict=True)
+        )
 
 
 def _without_replica(work: Callable[[int], Any], replica: Predictor, number: int) -> Any:

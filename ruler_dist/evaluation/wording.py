@@ -12,7 +12,7 @@ from ruler_dist.evaluation.measurement import (
     improvement,
 )
 
-_NUMBERS = ("RMSE", "Mean absolute error", "Mean prediction")
+_NUMBERS = ("RMSE", "Mean absolute error", "Poisson deviance", "Mean prediction", "Total predicted")
 
 
 def name(entry: Unfairness) -> str:
@@ -57,7 +57,9 @@ def scores(measurement: Measurement, *, by_class: bool = False) -> dict[str, flo
         "Calibration error": measurement.calibration_error,
         "RMSE": measurement.rmse,
         "Mean absolute error": measurement.mae,
+        "Poisson deviance": measurement.deviance,
         "Mean prediction": measurement.mean_prediction,
+        "Total predicted": measurement.total_prediction,
         "Selected": None if measurement.is_regression else measurement.selected,
         "Robust error": measurement.robust_error,
     }
@@ -82,6 +84,13 @@ def amount(number: float, sign: str = "") -> str:
         if abs(number) >= 1000
         else f"{number:{sign}.{4 if abs(number) >= 1 else 3}g}"
     )
+
+
+def relative(was: float | None, now: float | None) -> str:
+    """The change of an amount, as a share of what it was."""
+    if not was or now is None:
+        return "n/a"
+    return f"{round((now - was) / abs(was), 3) + 0:+.1%}"
 
 
 def outcome(measurement: Measurement, value: float | None) -> str:
@@ -111,9 +120,18 @@ def ratio(rate: GroupRate) -> str:
         return "n/a"
     if rate.ratio_low == rate.ratio_high == 1:
         return "1"
-    if rate.ratio_high is None:
-        return f"{rate.ratio:.2f} ({rate.ratio_low:.2f} or more)"
-    return f"{rate.ratio:.2f} ({rate.ratio_low:.2f}-{rate.ratio_high:.2f})"
+    return f"{estimates(rate.ratio, rate.ratio_linear)} {bounds(rate.ratio_low, rate.ratio_high)}"
+
+
+def estimates(*ratios: float | None) -> str:
+    """One ratio or, for an attribute that is known only as probabilities, two."""
+    given = sorted(each for each in ratios if each is not None)
+    return " to ".join(dict.fromkeys(f"{each:.2f}" for each in given))
+
+
+def bounds(low: float | None, high: float | None) -> str:
+    """Those of a ratio."""
+    return f"({low or 0:.2f} or more)" if high is None else f"({low or 0:.2f}-{high:.2f})"
 
 
 def p_value(value: float | None) -> str:

@@ -12,6 +12,7 @@ from ruler_dist.core.progress import Progress
 from ruler_dist.evaluation.measurement import Measurement
 from ruler_dist.jobs.repair_plan import RepairPlan
 from ruler_dist.networks.mlp import State
+from ruler_dist.neutral.straying import Straying
 from ruler_dist.runs.checkpoint import Checkpoints, Identity, Manifest
 from ruler_dist.runs.folder import RunFolder
 from ruler_dist.runs.migrations import migrate_notes
@@ -43,6 +44,10 @@ class Notes(Struct, frozen=True, kw_only=True):
     multipliers: dict[str, list[float]] = {}
     #: Whether the run was started in an earlier format.
     is_migrated: bool = False
+    #: How the trained weights miss the neutral score, if they do.
+    straying: Straying | None = None
+    #: Whether the repair shifts scores by an estimate of an attribute.
+    is_corrected: bool = False
 
 
 class RepairCheckpointer:

@@ -1,5 +1,6 @@
 """What a command is given: a config, its data, and perhaps a model in memory."""
 
+import functools
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -25,7 +26,7 @@ from ruler_dist.data.typed_columns import TypedColumn
 from ruler_dist.domain.axes import Domain
 from ruler_dist.domain.rows import Rows
 from ruler_dist.domain.variants import Variants, trial_rows
-from ruler_dist.jobs.earlier_run import following_runs, open_source
+from ruler_dist.jobs.earlier_run import following_runs, open_source, states_beside
 from ruler_dist.models.base import Given, Model, Takes
 from ruler_dist.models.kinds import open_model, with_object
 from ruler_dist.networks.user_code import looking_up
@@ -81,6 +82,7 @@ class JobContext:
             config,
             None if settings.weights is None else load_state(Location(settings.weights)),
             getattr(prepare, "transform", prepare),
+            functools.partial(states_beside, settings.weights),
         )
         model = None
         if module is not None or settings.is_named:

@@ -12,7 +12,10 @@ from ruler_dist.config.files import load_config
 from ruler_dist.config.schema import IN_PYTHON, Config, Feature
 from ruler_dist.core.errors import InputError, refuse
 from ruler_dist.core.storage import Location
+from ruler_dist.models.base import PICKLES
 from ruler_dist.models.kinds import names_code
+from ruler_dist.networks.mlp import State
+from ruler_dist.networks.weights import load_state
 from ruler_dist.runs.folder import RunFolder
 from ruler_dist.runs.migrations import migrate_config
 
@@ -35,7 +38,7 @@ def open_source(source: Path | str, overrides: Mapping[str, object]) -> Config:
     # Another model's file takes the place of the run's. Code, or the object that the run holds no
     # copy of, is that of the run's own model, and so gets the weights in model.safetensors.
     other = str(overrides.get("model.model") or "")
-    is_other = other and not (names_code(other) or saved_config(run).model.model == IN_PYTHON)
+    is_other = other and not _stands_for_own(other, saved_config(run))
     weights = None if is_other else run.model.text
     # Either of the two takes the place of the other.
     is_set = overrides.keys() & {"model.tolerance", "model.cutoffs"}
@@ -45,6 +48,29 @@ def open_source(source: Path | str, overrides: Mapping[str, object]) -> Config:
         # A run saves the default, which must not displace another model's own decision.
         config = replace(config, model=replace(config.model, threshold=None))
     return config
+
+
+def open_original(source: Path | str, overrides: Mapping[str, object]) -> Config:
+    """As ``open_source``, but a run folder stands for the model that its repair began with."""
+    if not Location(source).is_dir():
+        return open_source(source, overrides)
+    run = RunFolder(source)
+    run.check_finished()
+    return saved_config(run, {"model.weights": run.original.text, **overrides})
+
+
+def _stands_for_own(model: str, saved: Config) -> bool:
+    if names_code(model) or saved.model.model == IN_PYTHON:
+        return True
+    # A run that keeps a booster's file has no copy of the estimator around it.
+    is_booster = Location(saved.model.model or "").suffix in (".txt", ".json")
+    return is_booster and Location(model).suffix in PICKLES
+
+
+def states_beside(weights: str | None) -> list[State]:
+    """Those before and after the repair of the run in which some weights lie."""
+    run = RunFolder(Location(weights or "").parent)
+    return [load_state(file) for file in (run.original, run.model) if file.is_file()]
 
 
 def inherit(config: Config, earlier: Config) -> Config:

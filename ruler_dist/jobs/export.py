@@ -30,15 +30,13 @@ def export(
         raise InputError("usage", f"Cannot write {output}: its extension must name a format.")
     output = context.claim(output)
     described = context.claim(description_path(output))
-    if described == output:
-        raise InputError("usage", f"Cannot write {output}: its description needs that name.")
     claim_companion(Location(described), ("format", "fingerprint", "standalone"))
     _check_traced(context.config)
     context = resolve_features(context)
     loaded = LoadedModel.load(context, BackendOptions("torch", "cpu"), progress)
     spec = loaded.spec
     classes = loaded.find_classes(context, None, progress)
-    request = Export(kind, standalone, classes, progress.note)
+    request = Export(kind, standalone, classes, context.config, progress.note)
     content, particulars = loaded.model.export(spec, request)
     is_encoded = not standalone and context.takes != "frame"
     description = {

@@ -8,7 +8,6 @@ from ruler_dist.core.randomness import Stream
 from ruler_dist.jobs.context import JobContext
 from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.runtime.resources import Resources
-from ruler_dist.runtime.threads import usable_cores
 from ruler_dist.training.fusion import Fusion
 from ruler_dist.training.generator import Generator
 from ruler_dist.training.trainer import Trainer
@@ -21,13 +20,8 @@ def open_pool(
     model = context.model
     if model is not None and not model.is_thread_safe and resources.threads is None:
         resources = dataclasses.replace(resources, threads=1)
-    if trainers > 1 and (model is None or model.is_trainable):  # They wait for each other.
-        resources = dataclasses.replace(
-            resources, threads=max(2, resources.threads or usable_cores())
-        )
     uses_gpus = engine != "fused" and (model is None or model.uses_gpus)
-    others = trainers and trainers + 1
-    return WorkerPool(Generator, resources, progress, uses_gpus=uses_gpus, others=others)
+    return WorkerPool(Generator, resources, progress, uses_gpus=uses_gpus, trainers=trainers)
 
 
 def start_actors(pool: WorkerPool, trainers: int, *, on_gpu: bool = False) -> None:

@@ -12,7 +12,6 @@ from ruler_dist.core.errors import InputError
 from ruler_dist.core.progress import Progress
 from ruler_dist.core.storage import Location
 from ruler_dist.data.demo import is_demo_data
-from ruler_dist.domain.rows import Rows
 from ruler_dist.evaluation import flaws
 from ruler_dist.evaluation.audit import Auditor
 from ruler_dist.evaluation.audit_record import Audit
@@ -22,10 +21,11 @@ from ruler_dist.evaluation.limits import limit_gates
 from ruler_dist.evaluation.measurement import Measurement
 from ruler_dist.evaluation.proxy_study import ProxyStudy
 from ruler_dist.jobs import repair_verdict
-from ruler_dist.jobs.checkpointer import Notes, Phase, RepairCheckpointer
+from ruler_dist.jobs.checkpointer import Notes, RepairCheckpointer
 from ruler_dist.jobs.context import JobContext
 from ruler_dist.jobs.earlier_run import saved_config
 from ruler_dist.jobs.pool import open_pool, start_actors
+from ruler_dist.jobs.repair_phases import Phases
 from ruler_dist.jobs.repair_plan import RepairPlan, plan_repair
 from ruler_dist.jobs.subject import subject_of
 from ruler_dist.models.kinds import names_code
@@ -40,10 +40,7 @@ from ruler_dist.runs.workload import workload
 from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.runtime.resources import Resources
 from ruler_dist.training.generator import Generator
-from ruler_dist.training.loop import TrainingData, TrainingLoop, TrainState
-from ruler_dist.training.methods.base import Survey
 from ruler_dist.training.trainer import Trainer
-from ruler_dist.training.validation import EpochScore, Validator
 
 
 def repair(context: JobContext, run: RunFolder, resources: Resources, progress: Progress) -> Report:
@@ -78,10 +75,11 @@ def repair(context: JobContext, run: RunFolder, resources: Resources, progress: 
         plan.loaded.setup(pool, progress, plan.trainer)
         saved.save()
         _save_config(plan, run, context.given.source)
-        study = _study(plan, pool, progress)
-        models, scores = pool.retrying(lambda: _run_phases(plan, study, saved, pool, progress))
+        study = plan.study(pool, progress)
+        result = pool.retrying(Phases(plan, study, saved, pool, progress).run)
+        plan = result.plan
         models, audited = pool.retrying(
-            lambda: _audit(context, plan, study, models, pool, progress)
+            lambda: _audit(context, plan, study, result.models, pool, progress)
         )
         work = workload(pool)
 
@@ -93,15 +91,18 @@ def repair(context: JobContext, run: RunFolder, resources: Resources, progress: 
         method=str(plan.config.repair.method),
         kind=model.stored_kind,
         form=plan.config.repair.form or "weights",
-        remarks=(*plan.methods["repair"].remarks(), *repair_verdict.remarks(plan, before, after)),
+        remarks=(
+            *plan.methods["repair"].remarks(),
+            *repair_verdict.remarks(plan, is_corrected=notes.is_corrected),
+        ),
         seed=plan.config.repair.seed,
         synthetic=is_demo_data(plan.data.train.selection.source.schema),
         data_in_memory=context.catalog.in_memory,
         before=before,
         after=after,
-        gates=tuple(repair_verdict.gates(plan, before, after, *scores)),
+        gates=tuple(repair_verdict.gates(result, before, after, notes.straying)),
         warnings=tuple(
-            dict.fromkeys(repair_verdict.notices(plan, before, after, scores[0], audited))
+            dict.fromkeys(repair_verdict.notices(plan, before, after, result.scores[0], audited))
         ),
         rows={name: split.stats.rows for name, split in plan.data.splits.items()},
         changes=_changes(audited),
@@ -118,6 +119,7 @@ def repair(context: JobContext, run: RunFolder, resources: Resources, progress: 
         **asdict(work),
         seconds=round(time.perf_counter() - started, 3),
     )
+    _save_config(plan, run, context.given.source)  # The form may have changed.
     save_state(saved.weights["original"], run.original)
     if "pretrained" in saved.weights:
         save_state(saved.weights["pretrained"], run.pretrained)
@@ -141,62 +143,6 @@ def _as_started(context: JobContext, earlier: Manifest[Notes], run: RunFolder) -
     return dataclasses.replace(context, config=config)
 
 
-def _study(plan: RepairPlan, pool: WorkerPool, progress: Progress) -> ProxyStudy | None:
-    """None if the repair has no use for references, or no labels to teach them."""
-    config = plan.config
-    is_wanted = config.repair.proxies or config.estimate.gap_parts or config.gate.proxy is not None
-    if not is_wanted or config.data.label is None or not config.data.sensitive:
-        return None
-    return ProxyStudy(plan.evaluation, plan.data.train.stats.sample, pool, progress)
-
-
-def _run_phases(
-    plan: RepairPlan,
-    study: ProxyStudy | None,
-    saved: RepairCheckpointer,
-    pool: WorkerPool,
-    progress: Progress,
-) -> tuple[list[tuple[State, Measurement]], list[EpochScore]]:
-    """Go on from the last checkpoint, to the weights before and after, measured and scored."""
-    validator = Validator(plan.validation, pool)
-    estimation = Estimation(plan.evaluation, pool, progress)
-
-    def train(phase: Phase, weights: State) -> tuple[int, State]:
-        """The number and the weights of the epoch that is kept."""
-        method, model = plan.methods[phase], plan.loaded
-        samples = plan.data.train.stats.sample, plan.data.validation.stats.sample
-        method.survey(weights, Survey(*samples, study), pool)
-        saved.begin(method)
-        start = method.prepare(model.model, model.spec, weights, plan.data.train.stats.sample, pool)
-        if phase == "repair" and not plan.learns:
-            return 0, start.state
-        rows = plan.data.training(plan.config.repair)
-        data = TrainingData(
-            pool, method.with_targets(rows, pool) if isinstance(rows, Rows) else rows
-        )
-        scorer = Validator(plan.validation, pool, proven=start.is_proven)
-        loop = TrainingLoop(data, scorer, method, start.adam, validator.score(weights), saved)
-        return loop.run(saved.training or TrainState((start.state,)))[:2]
-
-    if saved.notes.phase == "warm-up":
-        number, warmed = train("warm-up", plan.loaded.state)
-        saved.end_phase({"original": warmed}, warmup_epoch=number)
-    if saved.notes.phase == "pre-training":
-        saved.end_phase({"pretrained": train("pre-training", saved.weights["original"])[1]})
-    start = saved.weights.get("pretrained", saved.weights["original"])
-    before = saved.notes.before
-    if before is None:
-        before = estimation.measure(start, "Measuring before")
-    if saved.notes.phase == "before":
-        saved.end_phase({}, before=before)
-    if saved.notes.phase == "repair":
-        number, chosen = train("repair", start)
-        saved.end_phase({"best": chosen}, best_epoch=number)
-    repaired = saved.weights["best"]
-    after = estimation.measure(repaired, "Measuring after")
-    return [(start, before), (repaired, after)], [*map(validator.score, (start, repaired))]
-
-
 def _audit(
     context: JobContext,
     plan: RepairPlan,
@@ -210,7 +156,12 @@ def _audit(
     training = data.train.stats.sample
     sample = Estimation(evaluation, pool, progress).sample(models[0][1])
     if sample:
-        models = [(s, with_gaps(evaluation, s, each, sample, study, pool)) for s, each in models]
+        study = None if config.data.label is None else study
+        is_narrowed = bool(config.repair.without or config.repair.min_ratio)
+        (start, before), (repaired, after) = models
+        before = with_gaps(evaluation, start, before, sample, study, pool)
+        after = with_gaps(evaluation, repaired, after, sample, study, pool, is_narrowed=is_narrowed)
+        models = [(start, before), (repaired, after)]
     auditor = Auditor(config, evaluation, sample, [training, data.validation.stats.sample], pool)
     subject = subject_of(context, plan.loaded, data.test.selection.source)
     return models, auditor.audit(models, subject, progress)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from ruler_dist.backends.placement import BackendOptions, place_trainer
 from ruler_dist.config import schema
-from ruler_dist.config.checks import check_sensitive
+from ruler_dist.config.checks import check_favourable, check_sensitive
 from ruler_dist.config.resolved import ResolvedConfig, resolve, with_defaults
 from ruler_dist.config.schema import Config, Repair
 from ruler_dist.core.errors import refuse
@@ -20,6 +20,7 @@ from ruler_dist.domain.rows import Rows
 from ruler_dist.domain.task import default_tolerance
 from ruler_dist.domain.variants import Variants
 from ruler_dist.evaluation.grouping import Grouping
+from ruler_dist.evaluation.proxy_study import ProxyStudy
 from ruler_dist.evaluation.spec import EvaluationSpec, default_samples, focus_class
 from ruler_dist.jobs.context import JobContext
 from ruler_dist.jobs.features import resolve_features, with_findings
@@ -45,7 +46,10 @@ _LEAST_SLICE, _LEAST_WEIGHTS = 128, 100_000
 
 @dataclass(frozen=True)
 class RepairPlan:
-    """``methods`` has the method of each phase that trains, in order. The repair's is last."""
+    """``methods`` has the method of each phase that trains, in order. The repair's is last.
+
+    Unless ``is_form_set`` by the user, the result may be a wrapper, and ``why_wrapped`` says why.
+    """
 
     config: ResolvedConfig
     loaded: LoadedModel
@@ -56,6 +60,29 @@ class RepairPlan:
     validation: ValidationSet
     evaluation: EvaluationSpec
     notices: tuple[Notice, ...]
+    is_form_set: bool
+    why_wrapped: str | None
+
+    def as_wrapper(self, reason: str) -> "RepairPlan":
+        """For weights that were trained, and will not do."""
+        loaded = self.loaded.wrappable()
+        return dataclasses.replace(
+            self,
+            config=replace(self.config, repair=replace(self.config.repair, form="wrapper")),
+            loaded=loaded,
+            evaluation=dataclasses.replace(self.evaluation, prove=loaded.prove),
+            why_wrapped=reason,
+        )
+
+    def study(self, pool: WorkerPool, progress: Progress) -> ProxyStudy | None:
+        """None if the repair has no use for one."""
+        config, settings = self.config, self.config.repair
+        is_wanted = settings.proxies or config.estimate.gap_parts or config.gate.proxy is not None
+        has_references = is_wanted and config.data.label is not None
+        if not (config.data.sensitive and (has_references or settings.min_ratio)):
+            return None
+        training = self.data.train.stats.sample
+        return ProxyStudy(self.evaluation, training, pool, progress, settings.without or ())
 
     @property
     def wraps(self) -> bool:
@@ -81,19 +108,24 @@ class RepairPlan:
         return found
 
 
-def plan_repair(context: JobContext, pool: WorkerPool, progress: Progress) -> RepairPlan:
+def plan_repair(
+    context: JobContext, pool: WorkerPool, progress: Progress, *, may_do_nothing: bool = False
+) -> RepairPlan:
+    """A repair that could change nothing is refused, unless it ``may_do_nothing``."""
     progress.stage("Reading the data")
-    context = _with_method(context)
+    is_form_set = context.config.repair.form is not None
+    context = _with_method(context, may_do_nothing=may_do_nothing)
     given = context.config
     kind = METHODS[given.repair.method or DEFAULT_METHOD]
     options = BackendOptions(given.repair.engine, pool.resources.device, pool.gpus)
     source = context.catalog.source("train")
-    supplied = None
+    supplied = why_wrapped = None
     if context.model is not None:
         if context.model.is_wrapper:
             refuse("The model is in a wrapper already. Repair its original instead.", "bad_model")
         rows = context.catalog.select("train", given.repair.seed)
         supplied = LoadedModel.load(context, options, progress, rows)
+        given, why_wrapped = _with_form(given, supplied, is_form_set=is_form_set)
     is_network = supplied is None or supplied.model.is_trainable
     if supplied is not None and (not is_network or given.data.label is None):
         classes = supplied.find_classes(context, source, progress)
@@ -135,7 +167,7 @@ def plan_repair(context: JobContext, pool: WorkerPool, progress: Progress) -> Re
 
     # Where a trainer on the CPU has another engine than generators on GPUs, only "auto" repeats it.
     same = trainer.engine == placement.engine or trainer.device == placement.device
-    engine = placement.engine if same and placement.engine != "opaque" else "auto"
+    engine = placement.engine if same and placement.engine in ("fused", "torch") else "auto"
     settings = replace(given.repair, engine=engine, stream=data.streams)
     settings = kind.resolve(settings, data.training_rows, variants.combinations)
     config = resolve(given, settings, data.classes, data.training_rows, default_samples(variants))
@@ -170,10 +202,12 @@ def plan_repair(context: JobContext, pool: WorkerPool, progress: Progress) -> Re
             grouping=Grouping.of(config, variants),
         ),
         notices=(*context.notices, *idle),
+        is_form_set=is_form_set,
+        why_wrapped=why_wrapped,
     )
 
 
-def _with_method(context: JobContext) -> JobContext:
+def _with_method(context: JobContext, *, may_do_nothing: bool) -> JobContext:
     """The context with its features, and with its method's defaults."""
     config, catalog = context.config, context.catalog
     if not METHODS[config.repair.method or DEFAULT_METHOD].is_robust_training:
@@ -190,6 +224,15 @@ def _with_method(context: JobContext) -> JobContext:
         )
     if config.data.label is None and config.gate.proxy is not None:
         refuse("gate.proxy needs labels. Set data.label.")
+    if config.repair.search == "authors" and config.repair.method != "ruler":
+        refuse('repair.search = "authors" is for --method ruler.')
+    if config.repair.min_ratio is not None:
+        check_favourable(config, "repair.min_ratio")
+        if config.data.probabilities:
+            refuse(
+                "repair.min_ratio needs each row's group, and data.probabilities gives only its "
+                "chances. Use repair.without."
+            )
     splits = get_args(SplitName) if context.takes != "matrix" else ()
     context = with_findings(resolve_features(context, *map(catalog.source, splits)))
     config, variants = context.config, Variants(context.config)
@@ -201,10 +244,26 @@ def _with_method(context: JobContext) -> JobContext:
         reached=reached,
         is_regression=config.model.is_regression,
         default_form="weights" if model is None else model.default_form,
+        may_do_nothing=may_do_nothing,
     )
     name = config.repair.method or DEFAULT_METHOD
     settings = METHODS[name].accept(replace(config.repair, method=name), situation)
     return dataclasses.replace(context, config=replace(config, repair=settings))
+
+
+def _with_form(
+    config: Config, loaded: LoadedModel, *, is_form_set: bool
+) -> tuple[Config, str | None]:
+    """With a wrapper for a model that cannot be rewritten in its own form, and the reason."""
+    settings = config.repair
+    if settings.method != "neutral" or (is_form_set and settings.form == "wrapper"):
+        return config, None
+    obstacle = loaded.model.obstacle(loaded.spec.variants.widened(settings.without or ()))
+    if obstacle is None:
+        return config, None
+    if is_form_set:
+        refuse(f'This model cannot be rewritten: {obstacle}. Set repair.form = "wrapper".')
+    return replace(config, repair=replace(settings, form="wrapper")), obstacle
 
 
 def _check_cells_unheeded(model: Model) -> None:

@@ -1,40 +1,78 @@
 """The gates and warnings of a repair."""
 
 from collections.abc import Iterator
+from typing import Literal
 
 from ruler_dist.core.notices import Notice
-from ruler_dist.evaluation import flaws, guards
+from ruler_dist.domain.bands import band_names
+from ruler_dist.domain.variants import Variants
+from ruler_dist.evaluation import flaws, guards, wording
 from ruler_dist.evaluation.audit_record import Audit
-from ruler_dist.evaluation.group_warnings import CAUTIONS, change_notices, warned_gaps
+from ruler_dist.evaluation.group_warnings import CAUTIONS, change_notices
 from ruler_dist.evaluation.measurement import Gate, Measurement
 from ruler_dist.evaluation.proxy_gate import proxy_gates
+from ruler_dist.jobs.repair_phases import Result
 from ruler_dist.jobs.repair_plan import RepairPlan
+from ruler_dist.neutral.least_ratio import Ratio
+from ruler_dist.neutral.straying import Straying
 from ruler_dist.training.validation import EpochScore
+
+_SHIFTED = "scores are shifted by an estimate of the attribute, which some laws forbid"
 
 
 def gates(
-    plan: RepairPlan,
-    before: Measurement,
-    after: Measurement,
-    baseline: EpochScore,
-    kept: EpochScore,
+    result: Result, before: Measurement, after: Measurement, straying: Straying | None
 ) -> Iterator[Gate]:
+    plan, settings = result.plan, result.plan.config.repair
     yield guards.answers_gate(after)
     method = plan.methods["repair"]
     if method.aims and not plan.starts_untrained:
         yield guards.fairer_gate(before, after, method.aims)
-    if plan.config.repair.method == "neutral":
-        yield from proxy_gates(plan.config.repair, plan.evaluation.variants, before, after)
-    yield from method.gates(baseline, kept)
+    if straying is not None and not plan.wraps:
+        yield Gate(
+            name="fit",
+            limit=straying.limit,
+            value=straying.value,
+            status="fail",
+            message=f"The weights do not fit on validation rows: {straying.told}. Remove "
+            "repair.form to get the wrapper, or raise repair.epochs.",
+        )
+    if settings.method == "neutral":
+        yield from proxy_gates(settings, plan.evaluation.variants, before, after)
+    if settings.min_ratio is not None:
+        yield _ratio_gate(plan.evaluation.variants, settings.min_ratio, result.lowest)
+    yield from method.gates(*result.scores)
     yield from after.gates
 
 
-def remarks(plan: RepairPlan, before: Measurement, after: Measurement) -> Iterator[str]:
-    if plan.config.repair.proxies and warned_gaps(before) and not warned_gaps(after):
+def _ratio_gate(variants: Variants, least: float, lowest: Ratio | None) -> Gate:
+    if lowest is None:
+        message = "repair.min_ratio cannot be judged: too few validation rows are in two groups."
+        return Gate(name="min_ratio", limit=least, value=0, status="inconclusive", message=message)
+    axis = variants.domain.axes[variants.sensitive[lowest.pair.slot]]
+    group = band_names(axis)[lowest.pair.group]
+    message = (
+        f"On validation rows the lowest ratio is {lowest.value:.3f}, of {axis.name} {group!r}."
+    )
+    is_met = lowest.value >= least
+    if not is_met:
+        message += f" A ratio of {least:g} is out of reach by the other features."
+    status: Literal["pass", "fail"] = "pass" if is_met else "fail"
+    return Gate(name="min_ratio", limit=least, value=lowest.value, status=status, message=message)
+
+
+def remarks(plan: RepairPlan, *, is_corrected: bool) -> Iterator[str]:
+    settings = plan.config.repair
+    if plan.why_wrapped is not None:
+        yield f"The result is a wrapper around the original, since {plan.why_wrapped}."
+    if settings.without:
+        yield f"Averaged out too: {wording.listed(settings.without, 'and')}."
+    if is_corrected and settings.min_ratio is not None:
+        yield f"To reach repair.min_ratio, {_SHIFTED}."
+    elif is_corrected:
         yield (
-            "What reached the model through other features was taken out too. That shifts scores "
-            "by an estimate of the attribute, which some laws forbid. repair.proxies = false "
-            "leaves it."
+            f"To take out what reached the model through other features, {_SHIFTED}. "
+            "repair.proxies = false leaves it."
         )
 
 

@@ -15,7 +15,7 @@ from ruler_dist.core.errors import InputError, refuse
 from ruler_dist.core.storage import Location
 from ruler_dist.domain.fills import without_gaps
 from ruler_dist.domain.task import task_of
-from ruler_dist.domain.variants import trial_rows
+from ruler_dist.domain.variants import Variants, trial_rows
 from ruler_dist.models.base import Binding, Given, Model
 from ruler_dist.models.blackbox import BlackBoxModel
 from ruler_dist.models.probes import check_one_column, check_steady, probe_rows
@@ -32,7 +32,8 @@ class Answering(Model):
     """It is called, and its own answer is the decision. Its state is a checksum."""
 
     has_weights = False
-    architecture: Scorer
+    #: It calls the model itself. Once bound, that is also its ``architecture``, unless it is read.
+    scorer: Scorer
 
     def __init__(self, box: BlackBoxModel, given: Given) -> None:
         if given.prepare or given.config.model.inputs:
@@ -67,6 +68,7 @@ class Answering(Model):
                 check_steady(lambda some, call=call: scorer.ask(call, some), rows)  # type: ignore[misc]
         bound = self.replaced(
             architecture=scorer,
+            scorer=scorer,
             frames=scorer.frames,
             classes=scorer.classes,
             answers=scorer.answers,
@@ -87,7 +89,7 @@ class Answering(Model):
 
     def _checksum(self, draws: Floats) -> State:
         """It stands in for weights: the SHA-256 of the file, or of the results for some draws."""
-        content, scorer = self.box.file, self.architecture
+        content, scorer = self.box.file, self.scorer
         if content is None:
             content = scorer.logits(draws).astype(np.float32).tobytes()
             if scorer.places is not None and scorer.scores is not None:
@@ -101,7 +103,7 @@ class Answering(Model):
             return None
         domain = binding.variants.domain
         rows = without_gaps(draws[:_TRIAL_ROWS], domain)
-        scores = task_of(binding.config.model).scores(self.architecture.logits(rows))
+        scores = task_of(binding.config.model).scores(self.scorer.logits(rows))
         return rows[:, : len(domain.names) - (ROW in domain.names)], scores
 
     def _check_identity(self, binding: Binding) -> None:
@@ -111,7 +113,7 @@ class Answering(Model):
         if ROW in names:
             draws = np.column_stack([draws, np.zeros(len(draws))])
         if draws.shape[1] == len(names):
-            found = task_of(binding.config.model).scores(self.architecture.logits(draws))
+            found = task_of(binding.config.model).scores(self.scorer.logits(draws))
             if found.shape == scores.shape and np.allclose(found, scores, 1e-5, 1e-4):
                 return
         raise InputError("bad_model", "This is not the model that the run has wrapped.")
@@ -136,6 +138,9 @@ class PythonModel(Answering):
         if torch is not None and isinstance(source, torch.nn.Module):
             return None
         return cls(given)
+
+    def obstacle(self, variants: Variants) -> str | None:
+        return "only networks, LightGBM, XGBoost and scikit-learn's linear models can be rewritten"
 
     def native(self, config: Config, template: Any) -> Any:
         return self.source
@@ -164,6 +169,9 @@ class OnnxModel(Answering):
             model.categories = _text_inputs(source.file)
         return model
 
+    def obstacle(self, variants: Variants) -> str | None:
+        return "an ONNX file is only called"
+
     def file(self, spec: ModelSpec, state: State) -> bytes:
         assert self.box.file is not None
         return self.box.file
@@ -180,11 +188,6 @@ class OnnxModel(Answering):
 def described(model: Any) -> BlackBoxModel:
     """How to call an estimator, one of its methods or a function, and what it says of itself."""
     owner = _owner(model)
-    if type(owner).__name__ == "Booster" and owner is model:
-        _refuse(
-            "a Booster gives scores, and makes no decision. Pass its scikit-learn classifier, or a "
-            'function of a frame that returns its scores, with output="probabilities".'
-        )
     if owner is not model and model.__name__ != "predict":
         detail = model
     else:

@@ -27,6 +27,8 @@ if TYPE_CHECKING:  # pandas is slow to import, and most workers need none.
 
 #: The encoded float32 matrix; the same with every digit and missing numbers; or the user's frame.
 Takes = Literal["matrix", "numbers", "frame"]
+#: The extensions of files that run code when they are loaded.
+PICKLES = (".joblib", ".pkl", ".pickle")
 
 
 @dataclass(frozen=True)
@@ -34,13 +36,15 @@ class Given:
     """What the user gave as a model.
 
     ``source`` is an object, the path of a file, or None. ``prepare`` is the step from a frame to
-    a module's arguments.
+    a module's arguments. If the ``weights`` lie in a run, ``states_of_run`` reads those that it has
+    from before and after its repair.
     """
 
     source: Any
     config: Config
     weights: State | None = None
     prepare: Callable[[Any], Any] | None = None
+    states_of_run: Callable[[], list[State]] = list
 
 
 @dataclass(frozen=True)
@@ -78,6 +82,7 @@ class Export(NamedTuple):
     format: str
     standalone: bool
     classes: tuple[Value, ...]
+    config: Config
     note: Callable[[str], None]
 
 
@@ -95,6 +100,8 @@ class Model(ABC):
     #: The columns that it says it takes, in its order, and the values that it knows in some.
     columns: tuple[str, ...] | None = None
     categories: Mapping[str, tuple[Any, ...]] = MappingProxyType({})
+    #: Whether those columns must have pandas' dtype for categories.
+    takes_categories = False
     #: Whether its weights can be trained, and whether its inputs have a gradient.
     is_trainable = False
     has_gradient = False
@@ -140,6 +147,10 @@ class Model(ABC):
     def checked(self, spec: ModelSpec, binding: Binding) -> "Model":
         """Itself or, if its fast path differs from its own call on real rows, a slower copy."""
         return self
+
+    def obstacle(self, variants: Variants) -> str | None:
+        """Why these variants cannot be averaged out in its own form, if they cannot."""
+        return None
 
     def ignores(self, spec: ModelSpec, state: State, attribute: int) -> bool:
         """The proof that with this state no answer depends on an attribute or on its links."""

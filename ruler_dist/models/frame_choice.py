@@ -37,7 +37,7 @@ def choose_frames(
     rows = without_gaps(rows[:_FEW_ROWS], binding.variants.domain)
     options = _csv_options(model, frames, binding.config.data.csv or Csv())
     errors = []
-    for form in _forms(frames, options):
+    for form in _forms(model, frames, options):
         try:
             ask(form, rows)
         except RulerError as error:
@@ -79,7 +79,12 @@ def _csv_options(model: Model, frames: Frames, csv: Csv) -> dict[str, list[Readi
     return options
 
 
-def _forms(frames: Frames, options: dict[str, list[Reading]]) -> Iterator[Frames]:
+def _forms(model: Model, frames: Frames, options: dict[str, list[Reading]]) -> Iterator[Frames]:
+    if model.takes_categories and model.categories and frames.container != "numpy":
+        chosen: dict[str, Any] = {name: each[0] for name, each in options.items()}
+        for name in model.categories.keys() & frames.labels.keys():
+            chosen[name] = _AsCategory(model.categories[name], chosen.get(name))
+        yield replace(frames, readings=chosen, container="pandas")
     if frames.container == "polars":
         yield replace(frames, container="pandas")
     depth = max(map(len, options.values()), default=1)
@@ -105,10 +110,17 @@ def _forms(frames: Frames, options: dict[str, list[Reading]]) -> Iterator[Frames
 
 @dataclass(frozen=True)
 class _AsCategory:
+    """After any other ``reading``. A value that is none of the ``categories`` is missing."""
+
     categories: tuple[Any, ...]
+    reading: Reading | None = None
 
     def __call__(self, column: Any) -> Any:
-        return pd.Categorical(column, self.categories)
+        column = column if self.reading is None else self.reading(column)
+        if hasattr(column, "cat"):
+            return column
+        places = pd.Index(self.categories).get_indexer(column)
+        return pd.Categorical.from_codes(places, self.categories)
 
 
 def _best_reading(

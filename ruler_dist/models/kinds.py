@@ -10,9 +10,11 @@ from ruler_dist.config.schema import IN_PYTHON
 from ruler_dist.core.errors import InputError, refuse
 from ruler_dist.core.storage import Location
 from ruler_dist.models.answering import OnnxModel, PythonModel
-from ruler_dist.models.base import Given, Model
+from ruler_dist.models.base import PICKLES, Given, Model
+from ruler_dist.models.linear import LinearModel
 from ruler_dist.models.module import Module
 from ruler_dist.models.stack import Stack
+from ruler_dist.models.trees.boosters import LightGBMModel, XGBoostModel
 from ruler_dist.networks.user_code import blamed, looking_up
 
 #: A kind that takes only some Python objects stands before the one that takes any.
@@ -20,9 +22,11 @@ KINDS: tuple[type[Model], ...] = (
     Stack,
     Module,
     OnnxModel,
+    LightGBMModel,
+    XGBoostModel,
+    LinearModel,
     PythonModel,
 )
-PICKLES = (".joblib", ".pkl", ".pickle")
 
 
 def open_model(given: Given) -> Model:

@@ -27,8 +27,6 @@ class LinearTerms(Terms):
 
     @classmethod
     def of(cls, estimator: Any) -> "LinearTerms":
-        if not isinstance(estimator.coef_, np.ndarray):
-            raise UnreadableError("its coefficients are sparse")
         coefficients = np.atleast_2d(estimator.coef_).T.astype(np.float64)
         link = getattr(getattr(estimator, "_base_loss", None), "link", None)
         scale = Scale("log" if type(link).__name__ == "LogLink" else "amount")

@@ -95,7 +95,7 @@ class Module(Network):
     def checked(self, spec: ModelSpec, binding: Binding) -> Model:
         from ruler_dist.backends.folded import folded_copy_agrees
 
-        if spec.placement.engine != "fused" or self.given.folding is None:
+        if spec.placement.engine == "torch" or self.given.folding is None:
             return self
         if folded_copy_agrees(spec, self.state, probe_rows(binding.variants, binding.rows)):
             return self

@@ -29,7 +29,7 @@ class Placement:
     Unless it ``insists``, a worker whose GPU exists only in Ray's books takes the CPU.
     """
 
-    engine: Literal["fused", "torch", "opaque"]
+    engine: Literal["fused", "torch", "triton", "opaque"]
     device: Literal["cpu", "cuda"]
     insists: bool = False
     chunk_rows: int | None = None

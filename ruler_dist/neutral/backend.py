@@ -1,11 +1,11 @@
 """The backend of a wrapper, around the replica of any other backend."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from ruler_dist.backends.base import Predictor
-from ruler_dist.core.arrays import Array, Floats
+from ruler_dist.backends.spans import Findings
+from ruler_dist.core.arrays import Array, Floats, Ints
+from ruler_dist.core.randomness import Stream
 from ruler_dist.domain.task import not_finite
 from ruler_dist.networks.mlp import State
 from ruler_dist.neutral.score import Averaging, NeutralScore, unwrap
@@ -25,21 +25,20 @@ class WrapperBackend(Predictor):
         self._use(averaging)
 
     def logits(self, rows: Floats) -> Array:
-        return (
-            self.inner.logits(rows)
-            if self.score is None
-            else self._average(self.score, rows, decides=False)[0]
-        )
+        if self.score is None:
+            return self.inner.logits(rows)
+        return np.concatenate([self._mean(self.score, part) for part in self._parts(rows)])
 
     def predict(self, rows: Floats) -> Array:
-        return self.inner.predict(rows) if self.score is None else self.outputs(rows)[1]
+        if self.score is None:
+            return self.inner.predict(rows)
+        return np.concatenate([self._decided(self.score, part) for part in self._parts(rows)])
 
     def outputs(self, rows: Floats) -> tuple[Array, Array]:
-        return (
-            self.inner.outputs(rows)
-            if self.score is None
-            else self._average(self.score, rows, decides=True)
-        )
+        if self.score is None:
+            return self.inner.outputs(rows)
+        logits = self.logits(rows)
+        return logits, self.predict(rows) if self._votes else self.score.task.decide(logits)
 
     def variant_logits(self, rows: Floats, table: Floats) -> Array:
         if self.score is None:
@@ -63,45 +62,45 @@ class WrapperBackend(Predictor):
         return super().shifted_predictions(rows, table)
 
     def proven_predictions(self, rows: Floats) -> Array:
-        return (
-            self.inner.proven_predictions(rows)
-            if self.score is None
-            else super().proven_predictions(rows)
-        )
+        if self.score is None:
+            return self.inner.proven_predictions(rows)
+        return super().proven_predictions(rows)
+
+    def own_idis(self, rows: Array) -> tuple[Array, Array] | None:
+        return self.inner.own_idis(rows) if self.score is None else None
+
+    def own_findings(self, rows: Floats) -> Findings | None:
+        return self.inner.own_findings(rows) if self.score is None else None
+
+    def own_draw_counts(self, stream: Stream, start: int, stop: int) -> tuple[Ints, Ints] | None:
+        return self.inner.own_draw_counts(stream, start, stop) if self.score is None else None
 
     def _use(self, averaging: Averaging | None) -> None:
-        self.score = score = (
-            None if averaging is None else NeutralScore(averaging, self.domain, self.task)
-        )
-        sensitive = self.variants.sensitive
-        self._ignores_all = score is not None and all(
-            score.ignores(self.variants, a) for a in sensitive
-        )
-        if score is not None:
-            # The inner replica varies the features of the config, which may not be the wrapper's.
-            own = score.variants
-            self._same = (own.varying, own.linked) == (self.variants.varying, self.variants.linked)
+        self.score: NeutralScore | None = None
+        if averaging is None:
+            return
+        self.score = score = NeutralScore(averaging, self.domain, self.task)
+        variants = self.variants
+        self._ignores_all = all(score.ignores(variants, each) for each in variants.sensitive)
+        # A model with a rule of its own keeps its answer wherever all settings agree on it.
+        self._votes = self.inner.has_own_rule and averaging.correction is None
+        self._rows_at_once = max(1, self.variants_per_call // len(score.table))
 
-    def _average(self, score: NeutralScore, rows: Floats, *, decides: bool) -> tuple[Array, Array]:
-        size, logits, predictions = max(1, self.variants_per_call // len(score.table)), [], []
-        for part in (rows[at : at + size] for at in range(0, max(1, len(rows)), size)):
-            varied = self._ask(score, part, self.inner.variant_logits, self.inner.logits)
-            if not np.isfinite(varied).all():
-                raise not_finite()
-            logits.append(score.logits(varied, part))
-            predictions.append(score.task.decide(logits[-1]))
-            if decides and self.inner.has_own_rule and not score.correction:
-                own = self._ask(score, part, self.inner.variant_predictions, self.inner.predict)
-                predictions[-1] = np.where(self.task.differ(own[0], own), predictions[-1], own[0])
-        return np.concatenate(logits), np.concatenate(predictions)
+    def _parts(self, rows: Floats) -> list[Floats]:
+        size = self._rows_at_once
+        return [rows[at : at + size] for at in range(0, max(1, len(rows)), size)]
 
-    def _ask(
-        self,
-        score: NeutralScore,
-        rows: Floats,
-        varied: Callable[..., Array],
-        plain: Callable[..., Array],
-    ) -> Array:
-        if self._same:
-            return varied(rows, score.table)
-        return np.stack([plain(score.variants.apply(rows, each)) for each in score.table])
+    def _mean(self, score: NeutralScore, rows: Floats) -> Array:
+        varied = self.inner.logits_under(score.variants, rows, score.table)
+        if not np.isfinite(varied).all():
+            raise not_finite()
+        return score.logits(varied, rows)
+
+    def _decided(self, score: NeutralScore, rows: Floats) -> Array:
+        if not self._votes:
+            return score.task.decide(self._mean(score, rows))
+        votes = self.inner.predictions_under(score.variants, rows, score.table)
+        decided, are_split = votes[0].astype(np.int64), self.task.differ(votes[0], votes)
+        if are_split.any():
+            decided[are_split] = score.task.decide(self._mean(score, rows[are_split]))
+        return decided

@@ -33,7 +33,7 @@ class Evidence(NamedTuple):
 
 
 class LastFit:
-    """``effects`` has each group's usual one. ``covariance`` is that of the ``design``'s factors."""
+    """``effects`` has each group's usual one. ``covariance`` is of the ``design``'s factors."""
 
     def __init__(self, link: Link, evidence: Evidence, answers: Doubles, weights: Doubles) -> None:
         self._link, weights = link, weights / weights[weights > 0].mean()

@@ -67,7 +67,8 @@ class NeutralModel(Model):
         if (trial := self.averaging.trial) is not None:
             binding = replace(binding, trial=(np.array(trial[0]), np.array(trial[1])))
         if binding.frames is not None:
-            binding = replace(binding, frames=replace(binding.frames, overwrites=True))
+            averaged = self.averaging.variants(binding.variants.domain)
+            binding = replace(binding, frames=replace(binding.frames, overwrites=averaged))
         return type(self)(self.model.bind(binding), self.averaging)
 
     def checked(self, spec: ModelSpec, binding: Binding) -> Model:
@@ -128,7 +129,7 @@ class NeutralModel(Model):
         from ruler_dist.models.onnx_check import check_wrapper
         from ruler_dist.neutral.onnx_graph import described_outputs, wrap_onnx
 
-        scorer, score = model.architecture, self._score(spec)
+        scorer, score = model.scorer, self._score(spec)
         content = wrap_onnx(scorer, score, spec.encoding, request.classes)
         replica, rows = build_replica(spec), trial_rows(spec.variants)
         replica.load(self.state)

@@ -50,6 +50,10 @@ class Propensity:
         shares = np.average(marks, axis=0, weights=weights)
         return cls(inputs, networks[-1], shares, matrix, Link.LOGIT.mean(log_odds) - shares)
 
+    def of(self, rows: Floats) -> Doubles:
+        """The chances of other rows, less the groups' shares: (rows, groups)."""
+        return Link.LOGIT.mean(self.network(self.inputs.of(rows))) - self.shares
+
     def correction(
         self, steps: Doubles, amounts: Layers | None = None, bound: float = 0
     ) -> Correction:

@@ -34,8 +34,8 @@ class Opinion(NamedTuple):
     """What the references make of some rows, in the units of their ``Link``.
 
     ``neutral`` is their score, (rows,), and ``members`` has each network's own. ``design`` is what
-    the last fit made it of. ``chances`` and ``effects`` are (rows, listed groups): a row's chance of
-    being in each, and what that would add. ``surprises`` are the answers less the expected ones.
+    the last fit made it of. ``chances`` and ``effects`` are (rows, listed groups): a row's chance
+    of being in each, and what that would add. ``surprises`` are the answers less the expected ones.
     """
 
     neutral: Doubles
@@ -71,7 +71,7 @@ class Question(NamedTuple):
         """A row without a label has 0."""
         if self.focus is not None:
             return np.asarray(rows.labels == self.focus, np.float64)
-        return np.nan_to_num((rows.labels - self.centre) / self.unit)
+        return np.asarray(np.nan_to_num((rows.labels - self.centre) / self.unit))
 
 
 def why_not(rows: Rows, groups: Ints, focus: int | None) -> str | None:

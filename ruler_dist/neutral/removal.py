@@ -13,10 +13,7 @@ from ruler_dist.backends.fused.small_network import Lesson, Link, SmallNetwork
 from ruler_dist.core.arrays import Doubles, Ints
 from ruler_dist.core.randomness import Stream
 from ruler_dist.domain.rows import Rows
-from ruler_dist.domain.variants import Variants
 from ruler_dist.neutral.correction import Correction
-from ruler_dist.neutral.cross_fitting import Spread
-from ruler_dist.neutral.inputs import Sight
 from ruler_dist.neutral.parts import Pair, Part, Yardstick, warned_size, why_untold
 from ruler_dist.neutral.propensity import Propensity, as_lists
 from ruler_dist.neutral.references import References
@@ -45,14 +42,21 @@ class Removal:
     """The proxy parts of a model, on the references' own rows at some ``places``.
 
     ``scale`` has the model's neutral scores for those, and ``against`` each attribute's group that
-    the gaps are to.
+    the gaps are to. With ``widening``, a part that narrows a gap is left.
     """
 
     def __init__(
-        self, references: References, places: Ints, scale: Scale, against: tuple[int, ...]
+        self,
+        references: References,
+        places: Ints,
+        scale: Scale,
+        against: tuple[int, ...],
+        *,
+        widening: bool = False,
     ) -> None:
         self._references = references
         self._places = places
+        self._widening = widening
         self._opinion = references.held_out.take(places)
         self._scale = scale.as_on_new_rows(self._opinion.surprises)
         # A total is kept best on the predictions as they are, and a cut on those for new rows.
@@ -76,14 +80,11 @@ class Removal:
         return bool(self._slots_with(self._before))
 
     def correction(
-        self, variants: Variants, sight: Sight, stream: Stream, spread: Spread
+        self, propensity: Propensity, names: tuple[str, ...], stream: Stream
     ) -> Correction | None:
         """None if the features that it may read cannot shrink the parts without harm."""
         references, scale, places = self._references, self._scale, self._places
         rows, memberships = references.rows, references.memberships
-        weights = rows.weights_or_ones * (references.groups >= 0).all(axis=1)
-        marks = memberships.marks(references.groups)
-        propensity = Propensity.fit(variants, rows.features, marks, weights, sight, stream, spread)
         unusual = _Unusual.fit(references, propensity, stream.child("effects"))
         chances, effects = propensity.held_out[places], references.last_fit.effects
 
@@ -114,7 +115,7 @@ class Removal:
         layers = unusual.network.layers()
         layers[-1] = layers[-1][0] * multiples, layers[-1][1] * multiples
         correction = propensity.correction(steps, as_lists(layers), bound)
-        return self._levelling.levelled(correction, rows.features[places], variants.domain.names)
+        return self._levelling.levelled(correction, rows.features[places], names)
 
     def holds_on(self, check: Check, correction: Correction, names: tuple[str, ...]) -> bool:
         """Whether the saved correction leaves no part on other rows clearly larger than it was."""
@@ -137,11 +138,13 @@ class Removal:
 
     def _slots_with(self, parts: list[Part]) -> set[int]:
         """The attributes that have a part to remove."""
-        return {
-            pair.slot
-            for pair, part in zip(self._yardstick.pairs, parts, strict=True)
-            if part.is_clear and abs(part.value) > self._least_removed
-        }
+        yardstick, slots = self._yardstick, set()
+        explained = yardstick.contrasts @ yardstick.outcomes
+        for pair, part, gap in zip(yardstick.pairs, parts, explained, strict=True):
+            is_left = self._widening and part.value * gap < 0
+            if part.is_clear and abs(part.value) > self._least_removed and not is_left:
+                slots.add(pair.slot)
+        return slots
 
     def _steps(self, steps: Doubles, chances: Doubles, fixed: Doubles, reach: Doubles) -> Doubles:
         """Gauss-Newton on the parts, each counted by how sure it is. ``fixed`` is shifted too."""

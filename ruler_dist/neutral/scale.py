@@ -161,3 +161,15 @@ def shifts_of(correction: Correction, rows: Floats, names: tuple[str, ...]) -> D
     size = max(1, _CELLS_AT_ONCE // len(correction.features))
     parts = [correction.shift(rows[at : at + size], arrays) for at in range(0, len(rows), size)]
     return np.asarray(np.concatenate(parts) @ np.array(correction.direction))
+
+
+def corrected(
+    logits: Doubles, correction: Correction | None, rows: Floats, names: tuple[str, ...]
+) -> Doubles:
+    """The neutral ``logits`` of some rows, with any correction applied."""
+    if correction is None:
+        return logits
+    arrays = correction.arrays(names)
+    size = max(1, _CELLS_AT_ONCE // len(correction.features))
+    parts = [slice(start, start + size) for start in range(0, len(rows), size)]
+    return np.concatenate([correction.apply(logits[each], rows[each], arrays) for each in parts])

@@ -24,8 +24,9 @@ KEY, PREFIX = "neutral", "original."
 
 
 class Averaging(Struct, frozen=True):
-    """``settings`` has values of the ``sensitive`` attributes, each with one of the ``weights``.
+    """``settings`` has values of the ``sensitive`` features, each with one of the ``weights``.
 
+    Those features are the attributes, and then any of ``repair.without``.
     A model that has a decision rule of its own keeps it where all settings agree, and else its
     mean is cut at ``threshold``. A model without weights is told by its scores for ``trial`` rows.
     """
@@ -39,6 +40,14 @@ class Averaging(Struct, frozen=True):
     trial: tuple[list[list[float]], list[list[float]]] | None = None
     #: The classes as the model itself spells them, if it answers with labels.
     answers: list[Value] | None = None
+
+    def variants(self, domain: Domain) -> Variants:
+        """Those that it averages over, for the rows of a domain."""
+        used = *self.sensitive, *(link.feature for link in self.linked)
+        for name in (*used, *(self.correction.reads if self.correction else ())):
+            if name not in domain.names:
+                refuse(f"The wrapper needs the feature {name!r}, which [features] lacks.")
+        return Variants.of(domain.features, self.sensitive, self.linked, double=domain.is_double)
 
 
 def wrap(state: State, averaging: Averaging) -> State:
@@ -61,18 +70,12 @@ class NeutralScore:
     """An ``Averaging`` for the rows of a domain. The model is asked under each row of ``table``."""
 
     def __init__(self, averaging: Averaging, domain: Domain, task: Task) -> None:
-        used = *averaging.sensitive, *(link.feature for link in averaging.linked)
-        for name in (*used, *(averaging.correction.reads if averaging.correction else ())):
-            if name not in domain.names:
-                refuse(f"The wrapper needs the feature {name!r}, which [features] lacks.")
         self.averaging, self.weights = averaging, np.array(averaging.weights)
         self.task = task if averaging.threshold is None else Task(averaging.threshold)
-        self.variants = variants = Variants.of(
-            domain.features, averaging.sensitive, averaging.linked, double=domain.is_double
-        )
+        self.variants = variants = averaging.variants(domain)
         axes = [domain.axes[place] for place in variants.sensitive]
         values = [[*map(_number, axes, setting)] for setting in averaging.settings]
-        self.table = complete(variants, variants.settings(variants.sensitive, np.array(values)))
+        self.table = variants.completed(variants.settings(variants.sensitive, np.array(values)))
         self.correction: dict[str, Array] = {}
         if (correction := averaging.correction) is not None:
             self.correction = correction.arrays(domain.names)
@@ -106,19 +109,12 @@ class NeutralScore:
             source = np.append(source, variants.domain.names.index(table.feature))
             hot = np.append(hot, NOT_HOT)
         for link in (each for each in variants.links if each.attribute == attribute):
+            if link.feature in self.variants.sensitive and link.feature not in source:
+                continue
             is_read = np.isin(hot[source == link.feature], [NOT_HOT, *link.effects]).any()
             if is_read or not {*link.effects.tolist()} <= own.get(link.feature, set()):
                 return False
         return attribute in self.variants.sensitive and attribute not in source
-
-
-def complete(variants: Variants, table: Floats) -> Floats:
-    """A table under which nothing is left of a row's own linked values.
-
-    Where a link names no value for a setting, its first is used.
-    """
-    firsts = [*[np.nan] * len(variants.sensitive), *(link.effects[0] for link in variants.links)]
-    return np.where(np.isnan(table), np.array(firsts, table.dtype), table)
 
 
 def _number(axis: Axis, value: Value | None) -> float:

@@ -58,17 +58,22 @@ class Server:
         self._model = NeutralModel(inner, averaging)
         self._config = numbered(config) if inner.takes == "frame" else config
         self._variants = Variants(self._config, double=True)
+        self._averaged = averaging.variants(self._variants.domain)
         self._has_correction = averaging.correction is not None
         self._threads: Any = nullcontext if prepare is None else callers_threads
         self._bound: _Bound | None = None
 
     def predict(self, table: Any) -> Any:
         """Each row's class, by its place, or its amount."""
+        if not len(table):
+            return np.empty(0, np.int64 if self._config.data.classes else np.float64)
         with self._threads():
             replica, rows, _cells = self._rows(table)
             return replica.predict(rows)
 
     def logits(self, table: Any) -> Any:
+        if not len(table):
+            return np.empty((0, len(self._config.data.classes or ())))
         with self._threads():
             replica, rows, _cells = self._rows(table)
             return replica.logits(rows)
@@ -80,8 +85,6 @@ class Server:
         frame = held_frame(table)
         if frame is None:
             frame = pa.table(table).to_pandas()
-        if not len(frame):
-            raise InputError("no_rows", "There are no rows to predict.")
         shape = type(table), tuple(frame.columns), tuple(frame.dtypes)
         bound = self._bound
         if bound is None or bound.shape != shape:
@@ -127,7 +130,7 @@ class Server:
 
     def _places_to_read(self, held: dict[str, Any], frames: Frames | None) -> list[int]:
         """The features that the wrapper itself needs. The model gets the others as they are."""
-        variants, places = self._variants, []
+        variants, places = self._averaged, []
         taken = set() if frames is None else {place for place, _ in frames.places.values()}
         for place, axis in enumerate(variants.domain.axes):
             if place in variants.sensitive or axis.feature.input is False:

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +14,9 @@ from ruler_dist.domain.axes import ABSENT, Axis
 from ruler_dist.domain.rows import Rows
 from ruler_dist.domain.task import Task
 from ruler_dist.domain.variants import Variants
+from ruler_dist.models.margins.backend import MarginBackend
 from ruler_dist.neutral.scale import Scores
-from ruler_dist.neutral.score import Averaging, complete
+from ruler_dist.neutral.score import Averaging
 
 _MOST_SETTINGS = 48
 #: The rows that are enough to choose the weights.
@@ -24,35 +26,85 @@ _TILTS = np.geomspace(0.05, 50, 19)
 
 
 class FittedScore(NamedTuple):
-    """An averaging, and the ``scores`` that the model and it give the rows."""
+    """An averaging, the ``scores`` that the model and it give some rows, and how it decides."""
 
     averaging: Averaging
     scores: Scores
+    task: Task
 
 
-def fit_averaging(replica: Predictor, rows: Rows) -> FittedScore:
+class Mean:
+    """What is averaged over the settings of some ``variants``: a model's scores."""
+
+    def __init__(self, replica: Predictor, variants: Variants) -> None:
+        self.replica = replica
+        self.variants = variants
+
+    def values(self, rows: Floats, table: Floats) -> Doubles:
+        """Shape (settings, rows, values)."""
+        logits = self.replica.logits_under(self.variants, rows, table)
+        return np.asarray(self.replica.task.scores(logits))
+
+    def logits_of(self, mean: Doubles) -> Doubles:
+        return np.asarray(self.replica.task.logits_of(mean))
+
+    def own_threshold(self, logits: Doubles, predictions: Ints) -> float:
+        """Where to cut the mean, for a model of two classes that has a rule of its own."""
+        return _own_threshold(self.replica.task.scores(logits)[:, 1], predictions)
+
+    def logits(self, rows: Floats, table: Floats, shares: Doubles) -> Doubles:
+        means = (np.tensordot(shares, each, 1) for each in self.pieces(rows, table))
+        return np.concatenate([*map(self.logits_of, means)])
+
+    def pieces(self, rows: Floats, table: Floats) -> Iterator[Doubles]:
+        """The ``values`` of some of the rows at a time."""
+        size = max(1, self.replica.variants_per_call // len(table))
+        for start in range(0, len(rows), size):
+            yield self.values(rows[start : start + size], table)
+
+
+class MarginMean(Mean):
+    """The mean of a booster's or a linear model's margins, which is again such a model."""
+
+    replica: MarginBackend
+
+    def values(self, rows: Floats, table: Floats) -> Doubles:
+        return self.replica.margins_under(self.variants, rows, table)
+
+    def logits_of(self, mean: Doubles) -> Doubles:
+        return self.replica.model.link.logits(mean)
+
+    def own_threshold(self, logits: Doubles, predictions: Ints) -> float:
+        return self.replica.rule.threshold
+
+
+def fit_averaging(mean: Mean, rows: Rows) -> FittedScore:
     """Weigh the settings by their shares of the rows, tilted to keep the model's selection rate."""
-    variants, features = replica.variants, rows.features
+    replica, variants = mean.replica, mean.variants
     values, shares = representative_settings(variants, rows)
     axes = [replica.domain.axes[place] for place in variants.sensitive]
-    own, predictions = replica.outputs(features)
+    own, predictions = replica.outputs(rows.features)
     task, threshold = replica.task, None
     level = task.level(own, rows.weights)
     if replica.has_own_rule and replica.classes == 2:
         level = float(np.average(predictions, weights=rows.weights))
-        task = Task(threshold := _own_threshold(task.scores(own)[:, 1], predictions))
+        task = Task(threshold := mean.own_threshold(own, predictions))
     settings = [[*map(_value, axes, setting)] for setting in values.tolist()]
-    table = complete(variants, variants.settings(variants.sensitive, values))
-    size = max(1, replica.variants_per_call // len(table))
-    parts = [features[at : at + size] for at in range(0, len(rows), size)]
+    table = variants.completed(variants.settings(variants.sensitive, values))
     if own.shape[1] <= 2 and len(table) > 1:
-        scores = np.hstack([task.scores(replica.variant_logits(each, table)) for each in parts])
-        shares = _tilted(task, scores, shares, level, rows.weights)
-        logits = task.logits_of(np.tensordot(shares, scores, 1))
+        varied = np.hstack(list(mean.pieces(rows.features, table)))
+
+        def excess(weights: Doubles) -> float:
+            logits = mean.logits_of(np.tensordot(weights, varied, 1))
+            return task.level(logits, rows.weights) - level
+
+        means = mean.logits_of(np.average(varied, axis=1, weights=rows.weights))
+        shares = _tilted(shares, task.scores(means)[:, -1], excess)
+        logits = mean.logits_of(np.tensordot(shares, varied, 1))
     else:
-        logits = averaged(replica, features, table, shares)
+        logits = mean.logits(rows.features, table, shares)
     averaging = Averaging(variants.names, variants.linked, settings, shares.tolist(), threshold)
-    return FittedScore(averaging, Scores(own, predictions, logits))
+    return FittedScore(averaging, Scores(own, predictions, logits), task)
 
 
 def representative_settings(variants: Variants, rows: Rows) -> tuple[Floats, Doubles]:
@@ -78,11 +130,11 @@ def representative_settings(variants: Variants, rows: Rows) -> tuple[Floats, Dou
     return values[starts[shares > 0]], shares[shares > 0]
 
 
-def _tilted(
-    task: Task, scores: Doubles, shares: Doubles, level: float, weights: Floats | None
-) -> Doubles:
-    """The level need not be monotone in the tilt, or within reach. The least tilt that will do."""
-    means = np.average(scores[..., -1], axis=1, weights=weights)
+def _tilted(shares: Doubles, means: Doubles, excess: Callable[[Doubles], float]) -> Doubles:
+    """The least tilt towards high or low ``means`` that leaves no ``excess`` over the level.
+
+    The level need not be monotone in the tilt, or within reach.
+    """
     leaning = (means - means @ shares) / (np.sqrt(np.square(means - means @ shares) @ shares) or 1)
 
     def tilt(by: float) -> Doubles:
@@ -91,7 +143,7 @@ def _tilted(
 
     @functools.cache
     def miss(by: float) -> float:
-        return task.level(task.logits_of(np.tensordot(tilt(by), scores, 1)), weights) - level
+        return excess(tilt(by))
 
     tried = [0.0, *(-np.sign(miss(0)) * _TILTS)]
     for near, far in itertools.pairwise(tried if miss(0) else ()):
@@ -121,14 +173,3 @@ def _value(axis: Axis, number: float) -> Value | None:
     if axis.feature.values is not None:
         return axis.feature.values[int(number)]
     return None if number == ABSENT else number
-
-
-def averaged(replica: Predictor, rows: Floats, table: Floats, shares: Doubles) -> Doubles:
-    """The logits of the mean of a replica's scores under some settings."""
-    task, size = replica.task, max(1, replica.variants_per_call // len(table))
-    parts = (
-        replica.variant_logits(rows[at : at + size], table) for at in range(0, len(rows), size)
-    )
-    return np.concatenate(
-        [task.logits_of(np.tensordot(shares, task.scores(each), 1)) for each in parts]
-    )

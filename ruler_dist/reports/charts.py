@@ -45,6 +45,21 @@ def over_epochs(series: Mapping[str, Sequence[float]], *, shares: bool, log: boo
     )
 
 
+def scatter(points: Sequence[tuple[float, float]]) -> tuple[Chart, list[tuple[float, float]]]:
+    """Axes that span some points, and each point's place on them."""
+    across, up = (_steps(min(each), max(each)) for each in zip(*points, strict=True))
+
+    def x(value: float) -> float:
+        return round(LEFT + (RIGHT - LEFT) * (value - across[0]) / (across[-1] - across[0]), 1)
+
+    def y(value: float) -> float:
+        return round(BOTTOM + (TOP - BOTTOM) * (value - up[0]) / (up[-1] - up[0]), 1)
+
+    x_ticks = [Tick(x(mark), f"{mark:.6g}") for mark in across]
+    y_ticks = [Tick(y(mark), f"{mark:.6g}") for mark in up]
+    return Chart({}, x_ticks, y_ticks), [(x(a), y(b)) for a, b in points]
+
+
 def _steps(low: float, high: float, least: float = 1e-3) -> list[float]:
     """Up to six round numbers that span the range."""
     rough = max((high - low) / 4, least)
@@ -127,5 +142,5 @@ def reach_of(gaps: Iterable[Gap]) -> float:
 
 
 def parts_of(gap: Gap) -> tuple[float, float, float]:
-    proxy = gap.proxy or 0
-    return gap.direct, proxy, gap.total - gap.direct - proxy
+    direct, proxy = gap.direct or 0, gap.proxy or 0
+    return direct, proxy, gap.total - direct - proxy

@@ -12,6 +12,7 @@ from ruler_dist.evaluation.disparities import (
     lowest_ratios,
 )
 from ruler_dist.evaluation.measurement import Gap, Measurement
+from ruler_dist.runs.report import Report
 
 _MOST_EXPLAINED = 2
 
@@ -31,6 +32,23 @@ def decided(measurement: Measurement, audit: Audit | None) -> Iterator[str]:
     yield f"Whether {label} is {selected_class(measurement)}{rule}.{wanted}"
     if measurement.selected is not None:
         yield f"Of all rows, {wording.share(measurement.selected)} get it."
+
+
+def prices(report: Report) -> Iterator[str]:
+    """What a repair did to a regression's total, and to each attribute's most changed group."""
+    before, after = report.before, report.after
+    if before.total_prediction is None or after.total_prediction is None:
+        return
+    was, now = map(wording.amount, (before.total_prediction, after.total_prediction))
+    moved = wording.relative(before.total_prediction, after.total_prediction)
+    yield f"The total went from {was} to {now} ({moved})."
+    for name in after.attributes:
+        pairs = list(zip(before.rates(name), after.rates(name), strict=True))
+        pairs.sort(key=lambda pair: (pair[1].selected or 0) / (pair[0].selected or 1))
+        ends = [pairs[0], pairs[-1]] if len(pairs) > 1 else []
+        told = [f"{wording.relative(a.selected, b.selected)} for “{b.group}”" for a, b in ends]
+        if told:
+            yield f"By {name}, the mean moved by {' and '.join(told)}."
 
 
 def selected_class(measurement: Measurement) -> str:
@@ -55,6 +73,8 @@ def groups(measurement: Measurement) -> Iterator[str]:
             told = f"The groups of {name} have too few rows to be compared."
         else:
             told = f"The groups of {name} have no ratios, as a rate or a mean is zero or less."
+        if comparison.estimated:
+            told += f" These are estimates, from each row's chances of each {name}."
         if comparison.not_known:
             told += f" Counted apart: {wording.not_known(measurement, comparison)}."
         yield told
@@ -92,7 +112,11 @@ def causes(measurement: Measurement, audit: Audit | None) -> Iterator[str]:
             told.append(f"It is widened most by {wording.listed(features, 'and')}.")
         yield " ".join(told)
     measured = {gap.attribute for gap in measurement.gaps if gap.proxy is not None}
-    if unmeasured := [name for name in measurement.attributes if name not in measured]:
+    untold = {gap.attribute: gap.untold for gap in measurement.gaps if gap.untold}
+    lacking = [name for name in measurement.attributes if name not in measured]
+    for name in filter(untold.get, lacking):
+        yield f"Whether other features stand in for {name} cannot be told: {untold[name]}."
+    if unmeasured := [name for name in lacking if name not in untold]:
         yield f"Whether other features stand in for {wording.listed(unmeasured)} was not measured."
 
 
@@ -109,7 +133,7 @@ def _parts(measurement: Measurement, disparity: Disparity) -> str:
         gaps[name] = Gap(attribute=attribute, group=name, against=name, total=0, direct=0, proxy=0)
     own, other = gaps.get(disparity.rate.group), gaps.get(disparity.reference.group)
     opening = f"The gap by {attribute} is {size(total)}"
-    if own is None or other is None:
+    if own is None or other is None or own.direct is None or other.direct is None:
         return f"{opening}."
     direct = own.direct - other.direct
     if len(measurement.ignored) == len(measurement.attributes):
@@ -138,7 +162,8 @@ def remedies(
         yield "Set data.favourable to the outcome that people want, to learn who is worse off."
     if method != "neutral" and any(each.count for each in measurement.unfairness):
         yield "ruler-dist repair --method neutral takes out an attribute's own effect."
-    if measurement.comparisons and not measurement.has_proxy_parts and method is None:
+    was_asked = any(gap.proxy is not None or gap.untold for gap in measurement.gaps)
+    if measurement.comparisons and not was_asked and method is None:
         yield "With labels, ruler-dist estimate --proxies looks for stand-ins."
     if any(each.is_wide for each in lowest_ratios(measurement)):
         yield "ruler-dist alternatives shows what a smaller gap would cost."

@@ -10,6 +10,7 @@ from ruler_dist.evaluation.group_warnings import CAUTIONS
 from ruler_dist.evaluation.intervals import interval
 from ruler_dist.evaluation.measurement import POPULATIONS, Measurement, Population, Unfairness
 from ruler_dist.evaluation.wording import percent
+from ruler_dist.reports import findings
 from ruler_dist.runs.report import Report
 
 Tone = Literal["good", "caution", "bad", "plain"]
@@ -137,6 +138,7 @@ def _changes(report: Report) -> Iterator[str]:
     if before.rmse is not None and after.rmse is not None:
         was, now = wording.amount(before.rmse), wording.amount(after.rmse)
         yield f"The typical error went from {was} to {now}."
+    yield from findings.prices(report)
     if (changes := report.changes) is not None and changes.changed:
         yield (
             f"{changes.changed:,} of {changes.rows:,} decisions changed, {changes.needless:,} of "

@@ -9,9 +9,10 @@ from ruler_dist.core.spelling import spell
 from ruler_dist.core.storage import replacing
 from ruler_dist.evaluation import wording
 from ruler_dist.evaluation.audit_record import Audit
+from ruler_dist.evaluation.candidates import Alternatives
 from ruler_dist.evaluation.group_warnings import CAUTIONS
 from ruler_dist.evaluation.measurement import Measurement
-from ruler_dist.reports import charts, findings, headlines
+from ruler_dist.reports import charts, findings, headlines, trade_offs
 from ruler_dist.runs.report import HistoryLine, Report
 
 
@@ -45,6 +46,11 @@ def of_measurement(measurement: Measurement, audit: Audit) -> str:
 
 def of_comparison(reports: Mapping[str, Report]) -> str:
     return _render("comparison.html", reports=reports, verdict=headlines.of_comparison(reports))
+
+
+def of_alternatives(result: Alternatives) -> str:
+    verdict = trade_offs.verdict(result)
+    return _render("alternatives.html", result=result, verdict=verdict, trade_offs=trade_offs)
 
 
 def now() -> str:

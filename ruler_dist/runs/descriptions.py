@@ -7,10 +7,11 @@ import msgspec
 
 
 def description_path(model: Path) -> Path:
-    """``m.json`` for ``m.onnx``. It is ``m.onnx.json`` where ``m.json`` describes another file."""
+    """``m.json`` for ``m.onnx``, or ``m.onnx.json`` if that is another file's, or is the model."""
     short, full = model.with_suffix(".json"), model.with_name(f"{model.name}.json")
     others = [model.with_name(name) for name in _described_by(short) if name != model.name]
-    return full if full.is_file() or any(each.is_file() for each in others) else short
+    is_taken = model.suffix.lower() == ".json" or any(each.is_file() for each in others)
+    return full if is_taken or full.is_file() else short
 
 
 def _described_by(description: Path) -> list[str]:

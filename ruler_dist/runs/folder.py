@@ -32,6 +32,11 @@ class RunFolder:
         self.program = folder / "model.pt2"
         self.original_program = folder / "original.pt2"
         self.original_onnx = folder / "original.onnx"
+        self.boosters = [
+            folder / f"{name}{suffix}"
+            for name in ("model", "original")
+            for suffix in (".txt", ".json")
+        ]
         self.report = folder / "report.json"
         self.page = folder / "report.html"
         self.audit = folder / "audit.json"
@@ -45,8 +50,11 @@ class RunFolder:
     @property
     def files(self) -> list[Location]:
         """Every file that a run or an estimate may write directly into the folder."""
-        places = (each for each in vars(self).values() if each.suffix)
-        return [each for each in places if each is not self.location]
+        places = (each for each in vars(self).values() if isinstance(each, Location))
+        return [
+            *(each for each in places if each.suffix and each is not self.location),
+            *self.boosters,
+        ]
 
     @property
     def can_resume(self) -> bool:
@@ -76,6 +84,11 @@ class RunFolder:
             mark = _decoded(self.original_onnx, lambda content: hashlib.sha256(content).digest())
             if [*mark] != load_state(self.original)["checksum"].tolist():
                 raise _damaged(self.original_onnx)
+        for file in self.boosters:
+            if named == file.name:
+                state = load_state(self.model if file.name.startswith("model") else self.original)
+                if _decoded(file, bytes) != state["booster"].tobytes():
+                    raise _damaged(file)
         if sum(line.phase == "repair" for line in self.read_history()) != report.epochs:
             raise _damaged(self.history)
         self.read_audit()

@@ -78,6 +78,15 @@ class Report(Struct, frozen=True, kw_only=True):
     seconds: float
 
     @property
+    def outcome(self) -> str:
+        """What the repaired model is, in a few words."""
+        if self.form == "wrapper":
+            return "a wrapper"
+        if self.epochs:
+            return f"kept epoch {self.chosen_epoch} of {self.epochs}"
+        return "rewritten in its own form"
+
+    @property
     def passed(self) -> bool:
         return all(gate.status == "pass" for gate in self.gates)
 

@@ -12,7 +12,7 @@ from ruler_dist.core.errors import RunError
 from ruler_dist.core.progress import Progress
 from ruler_dist.runtime.attached import attached
 from ruler_dist.runtime.cluster import Actor, Cluster, InProcess, LostError, Needs, Ref
-from ruler_dist.runtime.resources import Resources, count_gpus, share_of
+from ruler_dist.runtime.resources import Resources, count_gpus, gpu_shares, share_of
 from ruler_dist.runtime.scheduler import Scheduler
 from ruler_dist.runtime.shipping import WithCode
 from ruler_dist.runtime.supervisor import ActorRecord, ActorSupervisor
@@ -23,8 +23,6 @@ T = TypeVar("T")
 MOST_LOSSES_IN_A_ROW = 8
 _LOCAL_PATIENCE = 300
 _SECONDS_BETWEEN_LOOKS = 2
-# Workers leave this share of each GPU, so that a trainer fits beside them and displaces none.
-_OTHERS_GPU = 0.1
 
 
 class WorkerPool(ExitStack):
@@ -35,13 +33,19 @@ class WorkerPool(ExitStack):
     """
 
     def __init__(
-        self, kind: type, resources: Resources, progress: Progress, *, uses_gpus: bool, others: int
+        self,
+        kind: type,
+        resources: Resources,
+        progress: Progress,
+        *,
+        uses_gpus: bool,
+        trainers: int,
     ) -> None:
-        """``others`` is the number of actors that will be added."""
+        """So many ``trainers`` may be added, with one more actor that feeds them."""
         super().__init__()
         self.kind, self.resources, self.recoveries = kind, resources, 0
         self.cluster: Cluster = InProcess()
-        self._progress, self._losses, self._others = progress, 0, others
+        self._progress, self._losses, self._trainers = progress, 0, trainers
         self._uses_gpus, self._is_started = uses_gpus and resources.device != "cpu", False
 
     def __enter__(self) -> Self:
@@ -74,9 +78,11 @@ class WorkerPool(ExitStack):
             self._progress.stage(f"Starting Ray with {self.size} workers")
             with ThreadPoolExecutor(1) as helper:
                 helper.submit(meanwhile)
-                self.cluster = self.enter_context(local_ray(self.size + self._others, self.gpus))
+                actors = self.size + self._trainers + bool(self._trainers)
+                self.cluster = self.enter_context(local_ray(actors, self.gpus))
         threads = 1 if self.gpus and self._uses_gpus else self.resources.threads or usable_cores()
-        if not self.size and threads > 1:
+        # Several trainers wait for each other, so each needs a thread.
+        if not self.size and (threads > 1 or self._trainers > 1):
             self.cluster = Threads()
         patience = self.resources.wait if joined else _LOCAL_PATIENCE
         self.supervisor = ActorSupervisor(self.cluster, patience, self.kind)
@@ -84,7 +90,7 @@ class WorkerPool(ExitStack):
         # A program's own Ray is often its one machine, whose cores the workers then share.
         shares_cores = joined and self.resources.cluster_address is None
         cores = share_of(self.cluster.resources().cpus, self.size) if shares_cores else 1
-        self._needs = Needs(cores, self._gpu_share * self._uses_gpus)
+        self._needs = Needs(cores, self._gpu_shares()[0])
         for _ in range(self.size or threads):
             self.supervisor.start(self.kind, self._needs)
         if joined:
@@ -93,8 +99,10 @@ class WorkerPool(ExitStack):
     def add(self, kind: type, count: int = 1, *, on_gpu: bool = False) -> None:
         """Start actors of another kind. They hold no cores of their own."""
         self.start()
-        for _ in range(count):
-            self.supervisor.start(kind, Needs(0, _OTHERS_GPU * on_gpu))
+        if on_gpu and count > 1:  # They are to find the workers on their cards already.
+            self.retrying(self.supervisor.gather)
+        for share in self._gpu_shares()[1][:count] if on_gpu else [0] * count:
+            self.supervisor.start(kind, Needs(0, share))
 
     def setup(self, arguments: Mapping[Any, object]) -> None:
         """Call ``setup`` on the actors of each kind, now and on any replacement, and wait."""
@@ -180,10 +188,9 @@ class WorkerPool(ExitStack):
         total = self.cluster.resources()
         return max(1, int(total.gpus if self._uses_gpus and self.gpus else total.cpus))
 
-    @property
-    def _gpu_share(self) -> float:
-        share = share_of(self.gpus, max(1, self.size))
-        return math.floor(1000 * share * (1 - _OTHERS_GPU * bool(self._others))) / 1000
+    def _gpu_shares(self) -> tuple[float, list[float]]:
+        workers = max(1, self.size) if self._uses_gpus else 0
+        return gpu_shares(self.gpus, workers, self._trainers)
 
     def _recover(self, loss: LostError) -> None:
         while True:

@@ -11,6 +11,7 @@ from ruler_dist.core.errors import InputError
 from ruler_dist.runtime.attached import caller_has_ray
 
 DeviceName = Literal["auto", "cpu", "cuda"]
+_TRAINERS_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,24 @@ class Resources:
 def share_of(units: float, actors: int) -> float:
     """The share of a core or GPU with which ``actors`` fit on ``units``. None can straddle two."""
     return math.floor(1000 / math.ceil(actors / int(units))) / 1000 if units >= 1 else 0
+
+
+def gpu_shares(gpus: int, workers: int, trainers: int) -> tuple[float, list[float]]:
+    """The share of a card that each of the ``workers`` takes, and that of each trainer.
+
+    Ray puts a share on the fullest card that has room. So several trainers first take whole the
+    cards that no worker is on, and workers leave just enough room for the rest to spread evenly.
+    """
+    if not gpus:
+        return 0, [0] * trainers
+    if not workers:
+        return 0, [share_of(gpus, trainers) for _ in range(trainers)]
+    used = math.ceil(workers / math.ceil(workers / gpus))
+    whole = min(trainers, gpus - used) if trainers > 1 else 0
+    on_each = math.ceil((trainers - whole) / used)
+    small = min(_TRAINERS_SHARE, share_of(1, 2 * max(1, on_each)))
+    left = math.floor(round(1000 * share_of(gpus, workers) * (1 - on_each * small), 6)) / 1000
+    return left, [1] * whole + [small] * (trainers - whole)
 
 
 def count_gpus() -> int:

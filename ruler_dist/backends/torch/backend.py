@@ -1,8 +1,9 @@
 """The torch backend: the reference, on the CPU or on a GPU."""
 
 import functools
+import re
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ from ruler_dist.networks.standalone import Encoder
 
 # Torch's rounding depends on the batch size and the thread count, so both are fixed.
 _CHUNK_ROWS, _DEVICE_CHUNK_ROWS = 4096, 262_144
-_CHUNK_CELLS = 1 << 21
+_CHUNK_CELLS, _DEVICE_CHUNK_CELLS = 1 << 21, 1 << 26
 # Each graph keeps its own memory.
 _MOST_GRAPHS = 6
 
@@ -62,9 +63,7 @@ class TorchBackend(Differentiable, Inspectable, Learner):
         super().__init__(spec)
         use_one_thread()
         self._device, self._architecture = spec.placement.device, architecture
-        self._chunk = spec.placement.chunk_rows or (
-            _chunk_rows(architecture) if self._device == "cpu" else _DEVICE_CHUNK_ROWS
-        )
+        self._chunk = spec.placement.chunk_rows or _chunk_rows(architecture, self._device)
         self.stays_on_device = self._device != "cpu"
         if self.stays_on_device:
             self.variants_per_call, self.draws_per_call = 1 << 21, 8 * self.draws_per_call
@@ -83,6 +82,7 @@ class TorchBackend(Differentiable, Inspectable, Learner):
             self._module, self._parameters = Adapter(own, architecture.signature), own.state_dict()
             self._prepare = architecture.signature.prepare
             self.stays_on_device &= self._prepare is None
+        self._is_recurrent = any(map(_is_recurrent, self._module.modules()))
 
     @torch.no_grad()
     def load(self, state: State) -> None:
@@ -205,8 +205,17 @@ class TorchBackend(Differentiable, Inspectable, Learner):
         is_fixed = isinstance(rows, Tensor) and isinstance(table, np.ndarray)
         return self._tensor(self.constant(table) if is_fixed else table)
 
-    def _without_cudnn(self) -> AbstractContextManager[Any]:
-        return nullcontext() if self._device == "cpu" else torch.backends.cudnn.flags(enabled=False)
+    @contextmanager
+    def _exact_cudnn(self) -> Iterator[None]:
+        """cuDNN rounds to TF32 by default, and has no backward pass for an RNN in eval mode."""
+        cudnn: Any = torch.backends.cudnn
+        was = cudnn.enabled, cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
+        cudnn.enabled &= not (self._is_recurrent and torch.is_grad_enabled())
+        cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "ieee"
+        try:
+            yield
+        finally:
+            cudnn.enabled, cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = was
 
     def _feed(self, rows: Tensor) -> Any:
         if self._prepare is None:
@@ -219,20 +228,26 @@ class TorchBackend(Differentiable, Inspectable, Learner):
         architecture = self._architecture
         if not rows:
             return torch.empty(0, architecture.outputs, device=self._device)
-        # cuDNN rounds convolutions to TF32, and has no backward pass for an RNN in eval mode.
-        with _blaming("The model"), self._without_cudnn():
+        exact = nullcontext() if self._device == "cpu" else self._exact_cudnn()
+        with _blaming("The model"), exact:
             outputs = modules.outputs_of(self._module, fed)
         return modules.as_logits(outputs) if architecture.probabilities else outputs
 
 
-def _chunk_rows(architecture: MLP | ModuleSpec) -> int:
-    """Fewer for a module whose activations would outgrow the cache, such as a transformer."""
-    widest = architecture.widest if isinstance(architecture, ModuleSpec) else 1
-    return (
-        _CHUNK_ROWS
-        if widest <= _CHUNK_CELLS // _CHUNK_ROWS
-        else max(256, _CHUNK_CELLS // widest // 64 * 32)
-    )
+def _chunk_rows(architecture: MLP | ModuleSpec, device: str) -> int:
+    """Fewer for a network whose activations would outgrow the cache, or a card's memory."""
+    widest = max(architecture.widths) if isinstance(architecture, MLP) else architecture.widest
+    if device != "cpu":
+        return min(_DEVICE_CHUNK_ROWS, max(256, _DEVICE_CHUNK_CELLS // widest // 64 * 64))
+    if isinstance(architecture, MLP) or widest <= _CHUNK_CELLS // _CHUNK_ROWS:
+        return _CHUNK_ROWS
+    return max(256, _CHUNK_CELLS // widest // 64 * 32)
+
+
+def _is_recurrent(module: torch.nn.Module) -> bool:
+    """In an exported program, only the code of its graph shows that."""
+    is_called = re.search(r"aten\.(lstm|gru|rnn)", str(getattr(module, "code", "")))
+    return isinstance(module, torch.nn.RNNBase) or bool(is_called)
 
 
 @contextmanager

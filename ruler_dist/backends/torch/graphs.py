@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from ruler_dist.core.errors import RunError
+
 Work = Callable[..., tuple[Tensor, ...]]
 
 
@@ -46,7 +48,7 @@ class Graphed:
             ):
                 raise RuntimeError("its result differs from the eager one")
             self._replay = replay
-        except RuntimeError as error:
+        except (RuntimeError, RunError) as error:  # The second is from the user's own model.
             logging.getLogger("ruler_dist").warning("Not using a CUDA graph: %s", error)
         _restore(state, after)
         return results
@@ -60,12 +62,16 @@ def record(work: Work, inputs: Sequence[Tensor]) -> tuple[Callable[[], None], tu
     """A function that does the work again, and the tensors that it writes."""
     side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()  # type: ignore[no-untyped-call]
     # Libraries set up their workspace on a stream's first use, which cannot be captured.
-    side.wait_stream(torch.cuda.current_stream())
+    side.wait_stream(own := torch.cuda.current_stream())
     with torch.cuda.stream(side):
         work(*inputs)
-    torch.cuda.current_stream().wait_stream(side)
-    with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
-        outputs = work(*inputs)
+    own.wait_stream(side)
+    try:
+        with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
+            outputs = work(*inputs)
+    finally:
+        # A capture that fails raises again as it ends, before it has put the stream back.
+        torch.cuda.set_stream(own)
     return graph.replay, outputs
 
 

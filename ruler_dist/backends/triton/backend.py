@@ -1,6 +1,7 @@
 """The Triton backend: fused kernels try the variants, and torch does all else."""
 
 import logging
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,7 +12,7 @@ from ruler_dist.backends.torch.backend import TorchBackend, within_memory
 from ruler_dist.backends.triton.packing import Packing, fits
 from ruler_dist.core.arrays import Array, Floats, Ints
 from ruler_dist.core.randomness import Stream, seeded
-from ruler_dist.networks.mlp import MLP, State
+from ruler_dist.networks.mlp import MLP, Activation, State
 from ruler_dist.networks.spec import ModelSpec, ModuleSpec
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ class TritonBackend(TorchBackend):
     def __init__(self, spec: ModelSpec, architecture: MLP | ModuleSpec) -> None:
         super().__init__(spec, architecture)
         self._folding = None if isinstance(architecture, MLP) else architecture.folding
+        activations: Sequence[tuple[Activation, float]]
         if isinstance(architecture, MLP):
             mlp, activations, encoding = architecture, (), spec.encoding
         else:

@@ -19,6 +19,8 @@ CHUNK = 16
 TF32_BITS = -(1 << 13)
 # What a variant passes through must stay in a program's registers and shared memory.
 _WIDEST, _MOST_WEIGHTS = 128, 12_288
+# A column of padding is a one-hot one that no value equals.
+_PADDING = np.array([0, np.nan, 0, 1, 0], np.float32)
 
 
 class Shape(NamedTuple):
@@ -74,8 +76,7 @@ class Packing:
             effects=max(map(len, links.values()), default=1),
             sets=len(variants.attribute_sets),
         )
-        # A column of padding is a one-hot one that no value equals.
-        self.columns = np.tile(np.float32([0, np.nan, 0, 1, 0]), (shape.fixed + shape.varying, 1))
+        self.columns = np.tile(_PADDING, (shape.fixed + shape.varying, 1))
         described = np.column_stack(encoding)
         self.columns[: encoding.width - len(sources)] = described[~self.varies]
         self.columns[shape.fixed : shape.fixed + len(sources)] = described[self.varies]

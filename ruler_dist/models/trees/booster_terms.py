@@ -33,9 +33,19 @@ class BoosterTerms(Terms):
     names: tuple[str, ...] | None
     #: By column, the categories that its codes stand for, where the file says so.
     categories: dict[int, tuple[Any, ...]]
+    #: What stands for a missing cell, besides NaN.
+    missing: float = np.nan
 
     def __init__(self, content: bytes) -> None:
         self.content = content
+
+    @classmethod
+    def of(cls, model: Any) -> Self:
+        """Those of a ``Booster`` or an estimator."""
+        terms = cls(cls.content_of(model))
+        if (missing := getattr(model, "missing", None)) is not None:
+            terms.missing = float(missing)
+        return terms
 
     @staticmethod
     @abstractmethod
@@ -88,7 +98,7 @@ class BoosterTerms(Terms):
         content = state[KEY].tobytes()
         if content == self.content:
             return self
-        terms = copy.copy(self)
+        terms = copy.copy(self)  # As a pickle does, a copy leaves out what was read.
         terms.content = content
         return terms
 

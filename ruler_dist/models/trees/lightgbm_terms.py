@@ -58,6 +58,9 @@ class LightGBMTerms(BoosterTerms):
     def booster(content: bytes) -> Any:
         import lightgbm
 
+        # LightGBM ends the whole process on a file that stops among its trees.
+        if _END.encode() not in content:
+            raise ValueError("it is not a whole model of LightGBM's")
         return lightgbm.Booster(model_str=content.decode())
 
     def predict(self, booster: Any, inputs: Any) -> Any:

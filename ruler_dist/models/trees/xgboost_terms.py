@@ -25,9 +25,8 @@ class XGBoostTerms(BoosterTerms):
 
     suffixes = (".json", ".ubj")
 
-    def __init__(self, content: bytes, missing: float = np.nan) -> None:
+    def __init__(self, content: bytes) -> None:
         super().__init__(content)
-        self.missing = missing
         learner = json.loads(content)["learner"]
         self.names = tuple(learner.get("feature_names", ())) or None
         self.objective = learner["objective"]["name"]
@@ -46,8 +45,11 @@ class XGBoostTerms(BoosterTerms):
         """
         is_estimator = hasattr(model, "get_booster")
         booster = (model.get_booster() if is_estimator else model).copy()
-        if not is_estimator and booster.attr("scikit_learn") is None:
-            booster.set_attr(best_iteration=None, best_score=None)
+        best = booster.attr("best_iteration")
+        has_trees = '"name":"gblinear"' not in booster.save_config()
+        if best is not None and has_trees and (is_estimator or booster.attr("scikit_learn")):
+            booster = booster[: int(best) + 1]
+        booster.set_attr(best_iteration=None, best_score=None)
         return bytes(booster.save_raw("json"))
 
     @staticmethod
@@ -63,13 +65,11 @@ class XGBoostTerms(BoosterTerms):
         import xgboost
         from scipy.special import expit, softmax
 
-        best = booster.attr("best_iteration") if booster.attr("scikit_learn") else None
         # These two objectives give no probabilities of themselves.
         is_raw = self.objective in ("binary:logitraw", "multi:softmax")
         results = booster.predict(
             xgboost.DMatrix(inputs, enable_categorical=True),
             output_margin=is_raw,
-            iteration_range=(0, 0 if best is None else int(best) + 1),
             validate_features=self.names is not None and hasattr(inputs, "columns"),
         )
         if not is_raw:
@@ -80,7 +80,7 @@ class XGBoostTerms(BoosterTerms):
         booster = estimator.get_booster() if hasattr(estimator, "get_booster") else estimator
         had_stopped = booster.attr("best_iteration") is not None
         booster.load_model(bytearray(self.content))
-        if had_stopped and booster.attr("best_iteration") is None:
+        if had_stopped:
             booster.set_attr(best_iteration=booster.num_boosted_rounds() - 1)
 
     def matrix(self, inputs: Any) -> Doubles:
@@ -109,11 +109,8 @@ class XGBoostTerms(BoosterTerms):
             base = np.log(base / (1 - base))
         elif self.objective in _LOGS:
             base = np.log(base)
-        used = len(model["trees"])
-        if (best := learner["attributes"].get("best_iteration")) is not None:
-            used = model["iteration_indptr"][int(best) + 1]
-        factors = learner["gradient_booster"].get("weight_drop", [1.0] * used)
-        trees = map(_tree, model["trees"][:used], model["tree_info"], factors)
+        factors = learner["gradient_booster"].get("weight_drop", itertools.repeat(1.0))
+        trees = map(_tree, model["trees"], model["tree_info"], factors)
         return Forest(tuple(trees), base, np.float32)
 
     def _written(self, forest: Forest) -> bytes:
@@ -127,8 +124,6 @@ class XGBoostTerms(BoosterTerms):
         model["gbtree_model_param"] |= {"num_trees": str(len(trees)), "num_parallel_tree": "1"}
         if "weight_drop" in learner["gradient_booster"]:
             learner["gradient_booster"]["weight_drop"] = [1.0] * len(trees)
-        if "best_iteration" in learner["attributes"]:
-            learner["attributes"]["best_iteration"] = str(len(trees) // outputs - 1)
         return json.dumps(document).encode()
 
     def _trained(self, matrix: Doubles, target: Doubles, weights: Doubles) -> Forest:

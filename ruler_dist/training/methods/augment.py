@@ -32,6 +32,7 @@ from ruler_dist.training.blocks import SearchedBlock
 from ruler_dist.training.methods.base import Situation, Start, room_for
 from ruler_dist.training.methods.schedules import CosineSchedule
 from ruler_dist.training.methods.voters import vote
+from ruler_dist.training.neutral_choice import Survey
 
 _IDIS, _MOST_SEARCHES, _VOTERS = 50_000, 256, 5
 # A search finds its IDIs close together, so none may supply more than this.
@@ -54,16 +55,17 @@ class Augment(CosineSchedule):
             spec.check_gradient()
 
     def prepare(
-        self, model: Model, spec: ModelSpec, state: State, sample: Rows, pool: WorkerPool
+        self, model: Model, spec: ModelSpec, state: State, data: Survey, pool: WorkerPool
     ) -> Start:
-        idis, few = self._find(spec, state, sample, pool), sample.sample(TRAINING_ROWS, self.stream)
+        idis = self._find(spec, state, data.training, pool)
+        few = data.training.sample(TRAINING_ROWS, self.stream)
         voting = pool.cluster.share(functools.partial(vote, few, idis))
         voters = (self.stream.child("voter", number) for number in range(_VOTERS))
         votes = np.eye(spec.classes, dtype=np.int8)[
             list(pool.map(Evaluator.perform, voting, voters))
         ]
         self._idis = Rows(idis, votes.sum(axis=0).argmax(axis=1))
-        return super().prepare(model, spec, state, sample, pool)
+        return super().prepare(model, spec, state, data, pool)
 
     def search(self, replica: Predictor, originals: Rows, stream: Stream) -> SearchedBlock:
         """The originals that head a batch each bring one of the IDIs, at random."""

@@ -20,13 +20,13 @@ from ruler_dist.data.stats import SplitStats
 from ruler_dist.domain.rows import Rows
 from ruler_dist.evaluation import guards
 from ruler_dist.evaluation.measurement import Gate, Population
-from ruler_dist.evaluation.proxy_study import ProxyStudy
 from ruler_dist.models.base import Model
 from ruler_dist.networks.mlp import State
 from ruler_dist.networks.spec import ModelSpec, no_gradient
 from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.training.blocks import Examples, PhaseName, SearchedBlock
 from ruler_dist.training.constraints import Constraints, Multipliers
+from ruler_dist.training.neutral_choice import Survey
 from ruler_dist.training.validation import Epoch, EpochScore
 
 _BLOCKS_PER_EPOCH = 32
@@ -41,14 +41,7 @@ class Situation:
     reached: tuple[bool, ...]
     is_regression: bool = False
     default_form: Literal["weights", "wrapper"] = "weights"
-
-
-class Survey(NamedTuple):
-    """Some ``training`` and ``validation`` rows, and the ``study`` of proxies, if there is one."""
-
-    training: Rows
-    validation: Rows
-    study: ProxyStudy | None = None
+    may_do_nothing: bool = False
 
 
 class Start(NamedTuple):
@@ -57,6 +50,10 @@ class Start(NamedTuple):
     state: State
     adam: Adam
     is_proven: bool = False
+    #: For weights that are to learn a wrapper's answers, the state of that wrapper.
+    wrapper: State | None = None
+    #: Whether scores are shifted by an estimate of an attribute.
+    is_corrected: bool = False
 
 
 class Method:
@@ -100,7 +97,10 @@ class Method:
                 "your own: a new network, and the other methods, learn the label itself."
             )
         if config.model.is_regression:
-            self.objective = self.objective._replace(originals=Loss.SQUARED_ERROR)
+            # A step on a device works out both losses for every row, so neither may read a class.
+            is_pair = self.objective.instances == Loss.PAIR_GAP
+            instances = Loss.PAIR_GAP if is_pair else Loss.SQUARED_ERROR
+            self.objective = Objective(instances, Loss.SQUARED_ERROR)
             # Errors count in standard deviations of the label.
             self.scale = (
                 float(sample.labels[sample.labelled].std()) or 1 if sample.labelled.any() else 1
@@ -122,8 +122,8 @@ class Method:
                 f"Every sensitive feature has input = false, so {given.method} has nothing to "
                 "repair. Use --method neutral, or tie features that restate one with [[linked]]."
             )
-        if given.form == "wrapper" or given.proxies:
-            refuse("repair.form and repair.proxies are for --method neutral.")
+        if given.form == "wrapper" or given.proxies or given.without or given.min_ratio:
+            refuse("repair.form, proxies, without and min_ratio are for --method neutral.")
         # The weights of a regressor's last layer are as large as its outputs, and must stay so.
         return with_defaults(Repair, given, weight_decay=0.0 if situation.is_regression else None)
 
@@ -162,19 +162,18 @@ class Method:
         if not model.architecture.learns:
             raise InputError("bad_model", "None of the model's parameters has requires_grad set.")
 
-    def survey(self, state: State, data: Survey, pool: WorkerPool) -> None:
-        """Learn what the method needs to know of the original, before it prepares."""
-
     def prepare(
-        self, model: Model, spec: ModelSpec, state: State, sample: Rows, pool: WorkerPool
+        self, model: Model, spec: ModelSpec, state: State, data: Survey, pool: WorkerPool
     ) -> Start:
-        """Get ready to train from ``state``. ``sample`` has some or all of the training rows."""
+        """Get ready to train from ``state``."""
         return Start(state, self.optimiser(state, {}))
 
     def optimiser(self, state: State, frozen: Mapping[str, Mask]) -> Adam:
         """A regressor's large weights take steps of their own size, and so does their bias."""
         scales = {key: (~mask).astype(np.float32) for key, mask in frozen.items()}
-        for key in state if self.objective.originals == Loss.SQUARED_ERROR else ():
+        if self.objective.originals != Loss.SQUARED_ERROR:
+            return Adam(self.settings.weight_decay, scales)
+        for key in state:
             weight = state.get(key.removesuffix("bias") + "weight", state[key])
             if weight.ndim == 2 and (size := 3 * float(np.sqrt(np.square(weight).mean()))) > 3:
                 scales[key] = size * scales.get(key, np.ones(state[key].shape, np.float32))

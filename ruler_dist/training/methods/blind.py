@@ -9,6 +9,7 @@ from ruler_dist.networks.spec import ModelSpec
 from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.training.methods.base import Start
 from ruler_dist.training.methods.schedules import CosineSchedule
+from ruler_dist.training.neutral_choice import Survey
 
 
 class Blind(CosineSchedule):
@@ -21,10 +22,10 @@ class Blind(CosineSchedule):
             )
 
     def prepare(
-        self, model: Model, spec: ModelSpec, state: State, sample: Rows, pool: WorkerPool
+        self, model: Model, spec: ModelSpec, state: State, data: Survey, pool: WorkerPool
     ) -> Start:
         """The saved model is blind, with no wrapper around it."""
-        cut = cut_off(model, spec, state, sample.features, links=False)
+        cut = cut_off(model, spec, state, data.training.features, links=False)
         return Start(
             cut.state, self.optimiser(state, cut.frozen), prove(model, spec, cut.state)[-1]
         )

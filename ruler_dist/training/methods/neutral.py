@@ -1,38 +1,47 @@
 """``neutral``: the repaired model answers as the original does on average over the attributes.
 
 As a wrapper it is that average itself. As weights, the attributes are cut off where they enter,
-and the network learns the average from its originals and from IDIs of the original model.
+and the network learns the average from its originals and from IDIs of the original model. A
+booster or a linear model is rewritten as the average of its margins, and needs no training.
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Iterator
+from typing import cast
 
 import numpy as np
 from msgspec.structs import replace
 
 from ruler_dist.backends.base import Predictor
 from ruler_dist.backends.objectives import Adam, Loss, Objective
+from ruler_dist.backends.placement import build_replica
+from ruler_dist.config.resolved import ResolvedConfig
 from ruler_dist.config.schema import Repair
 from ruler_dist.core.arrays import Array, Floats, Mask, namespace, take
 from ruler_dist.core.errors import refuse
 from ruler_dist.core.randomness import Stream
+from ruler_dist.data.stats import SplitStats
 from ruler_dist.domain.rows import Rows
-from ruler_dist.domain.task import Task
 from ruler_dist.evaluation.evaluator import Evaluator
+from ruler_dist.evaluation.groups import recorded_groups
+from ruler_dist.evaluation.proxy_study import ProxyStudy
+from ruler_dist.evaluation.spec import focus_class
 from ruler_dist.models.base import Model, prove
 from ruler_dist.models.cutting import cut_off
+from ruler_dist.models.margins.backend import MarginBackend
 from ruler_dist.networks.mlp import State
 from ruler_dist.networks.spec import ModelSpec
 from ruler_dist.neutral.backend import WrapperBackend
 from ruler_dist.neutral.model import wrapped_state
-from ruler_dist.neutral.scale import Scores
+from ruler_dist.neutral.own_form import Aim, rewritten
 from ruler_dist.neutral.score import NeutralScore
-from ruler_dist.neutral.weighting import SAMPLE_ROWS, FittedScore, fit_averaging
 from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.training.blocks import Examples, SearchedBlock
-from ruler_dist.training.methods.base import Situation, Start, Survey, room_for
+from ruler_dist.training.methods.base import Situation, Start, room_for
 from ruler_dist.training.methods.ruler_plus import RulerPlus
+from ruler_dist.training.neutral_choice import NeutralChoice, Original, Survey
 
 _STEPS, _RATE, _SAMPLE_ROWS = 5000, 2e-3, 500_000
 # Candidates for each place in a batch, the share of them drawn from the domain, and the share of
@@ -48,20 +57,27 @@ class Neutral(RulerPlus):
     least_batches_per_block, most_batches_per_block, blocks_per_round = 8, 8, 32
     pair_gain = 5
 
+    def __init__(self, config: ResolvedConfig, stats: SplitStats) -> None:
+        super().__init__(config, stats)
+        self._focus = focus_class(config.data.favourable, config.data.classes)
+
     @classmethod
     def accept(cls, given: Repair, situation: Situation) -> Repair:
         form = given.form or situation.default_form
-        if form == "weights" and not (situation.has_weights or situation.default_form == form):
-            refuse('Only a torch model has weights to repair. Set repair.form = "wrapper".')
+        is_asked = bool(given.without or given.min_ratio or situation.may_do_nothing)
         proxies = given.proxies
-        if proxies is None:
-            proxies = situation.has_labels or not any(situation.reached)
+        if proxies is None and given.without:
+            # That is chosen where no score may be shifted by an estimate of the attribute.
+            proxies = False
+        elif proxies is None:
+            proxies = situation.has_labels or not (any(situation.reached) or is_asked)
         if not situation.has_labels and (proxies or given.max_accuracy_drop is not None):
             what = "Removing proxies" if proxies else "repair.max_accuracy_drop"
             refuse(f"{what} needs labels. Set data.label.")
-        if not (proxies or any(situation.reached)):
+        if not (proxies or is_asked or any(situation.reached)):
             refuse(
-                "The model is given no sensitive attribute, so only repair.proxies can repair it."
+                "The model is given no sensitive attribute, so only repair.proxies, without or "
+                "min_ratio can repair it."
             )
         if given.class_constraint:
             refuse(
@@ -80,35 +96,50 @@ class Neutral(RulerPlus):
         )
 
     def check(self, model: Model, spec: ModelSpec, sample: Rows) -> None:
-        if self.settings.form == "weights":
+        if self.settings.form == "weights" and model.is_trainable:
             super().check(model, spec, sample)
 
-    def survey(self, state: State, data: Survey, pool: WorkerPool) -> None:
-        """Choose the neutral score: its weights, and any correction for proxies."""
-        self._original = state
-        study = data.study if self.settings.proxies else None
-        rows = data.training if study is None else study.rows
-        # The total of an amount is much less sure than a share, so more rows go to keep it.
-        most = len(rows) if study is not None and study.is_regression else SAMPLE_ROWS
-        places = np.sort(self.stream.child("judged").shuffled(len(rows), 0, min(most, len(rows))))
-        ((fitted, task),) = pool.map(Evaluator.perform, self._fit, [rows[places]])
-        self._averaging = fitted.averaging
-        self.scale = float(fitted.scores.neutral.std()) or 1 if task.is_regression else 1
-        if study is None:
-            return
-
-        def score(rows: Rows) -> Scores:
-            return next(pool.map(Evaluator.perform, self._scores, [rows]))
-
-        held_out = data.validation.sample(SAMPLE_ROWS, self.stream.child("checked"))
-        correction = study.correction(task, places, fitted.scores, held_out, score)
-        self._averaging = replace(self._averaging, correction=correction)
+    def original_of(self, model: Model, state: State) -> Original:
+        by_margins = self.settings.form == "weights" and not model.is_trainable
+        return Original(state, by_margins)
 
     def prepare(
-        self, model: Model, spec: ModelSpec, state: State, sample: Rows, pool: WorkerPool
+        self, model: Model, spec: ModelSpec, state: State, data: Survey, pool: WorkerPool
     ) -> Start:
+        self._original, least = self.original_of(model, state), self.settings.min_ratio
+        if not (self.settings.proxies or least):
+            data = data._replace(study=None)
+        choice = NeutralChoice(self._original, self.settings.without or (), data, self.stream, pool)
+        self._averaging = choice.fitted.averaging
+        if self.settings.proxies:
+            self._averaging = choice.without_proxies()
+        if least is not None:
+            self._averaging = choice.with_ratio(self._averaging, aim_for(least))
+        wrapper = wrapped_state(model, state, self._averaging)
         if self.settings.form == "wrapper":
-            return Start(wrapped_state(model, state, self._averaging), Adam(0))
+            start = Start(wrapper, Adam(0))
+        elif self._original.by_margins:
+            start = Start(self._rewritten(spec, choice, data.study), Adam(0))
+        else:
+            if spec.task.is_regression:
+                self.scale = float(choice.fitted.scores.neutral.std()) or 1
+            averaged = self._averaging.variants(spec.variants.domain)
+            spec = dataclasses.replace(spec, variants=averaged)
+            start = self._cut(model, spec, state, data.training)._replace(wrapper=wrapper)
+        return start._replace(is_corrected=self._averaging.correction is not None)
+
+    def _rewritten(self, spec: ModelSpec, choice: NeutralChoice, study: ProxyStudy | None) -> State:
+        replica = cast(MarginBackend, build_replica(spec))
+        replica.load(self._original.state)
+        score = NeutralScore(self._averaging, replica.domain, replica.task)
+        aim = Aim(choice.judged, recorded_groups(spec.variants, choice.judged), self._focus)
+        if study is not None and (least := self.settings.min_ratio) is not None:
+            shortfall = functools.partial(study.ratios(choice.validation).shortfall, least)
+            aim = aim._replace(rows=choice.validation, shortfall=shortfall)
+        return rewritten(replica, score, choice.training, aim).state()
+
+    def _cut(self, model: Model, spec: ModelSpec, state: State, sample: Rows) -> Start:
+        """Cut off all that is averaged out, which is the sensitive features of ``spec``."""
         cut = cut_off(model, spec, state, sample.features, links=True)
         self.objective = Objective(*[self.objective.originals] * 2)
         self.reads_weights = not cut.whole
@@ -162,24 +193,8 @@ class Neutral(RulerPlus):
             "fall is expected. Differences that other features explain are left, fair or not."
         )
 
-    def _fit(self, replica: Predictor, rows: Rows) -> tuple[FittedScore, Task]:
-        """The neutral score, and the task that decides by it."""
-        replica = self._bare(replica)
-        fitted = fit_averaging(replica, rows)
-        return fitted, NeutralScore(fitted.averaging, replica.domain, replica.task).task
-
-    def _scores(self, replica: Predictor, rows: Rows) -> Scores:
-        replica = self._bare(replica)
-        neutral = WrapperBackend(replica, self._averaging).logits(rows.features)
-        return Scores(*replica.outputs(rows.features), neutral)
-
-    def _bare(self, replica: Predictor) -> Predictor:
-        """The original model, outside any wrapper."""
-        replica.load(self._original)
-        return replica.inner if isinstance(replica, WrapperBackend) else replica
-
     def _targets(self, replica: Predictor, rows: Floats) -> Floats:
-        replica.load(self._original)
+        replica.load(self._original.state)
         logits = WrapperBackend(replica, self._averaging).logits(rows)
         return np.asarray(replica.task.scores(logits), np.float32)
 
@@ -187,7 +202,7 @@ class Neutral(RulerPlus):
         """IDIs near the rows and in the domain, for the originals that head a batch."""
         room = room_for(self.settings, 1)
         heads = np.flatnonzero(np.arange(len(originals)) % (self.settings.batch_rows - room) < room)
-        replica.load(self._original)
+        replica.load(self._original.state)
         score = NeutralScore(self._averaging, replica.domain, replica.task)
         drawn = round(_DRAWN * len(heads))
         near = _recombined(originals.features, _CANDIDATES * (len(heads) - drawn), stream)
@@ -206,6 +221,11 @@ class Neutral(RulerPlus):
         )
 
 
+def aim_for(min_ratio: float) -> float:
+    """A little more, for the rounding of a saved correction, or for weights that only learn it."""
+    return min(min_ratio + 0.005, (1 + min_ratio) / 2)
+
+
 def _likely_idis(
     replica: Predictor, near: Array, far: Array, order: Array, *, score: NeutralScore
 ) -> tuple[Array, ...]:
@@ -219,7 +239,7 @@ def _likely_idis(
         for each in (near, far)
     )
     rows = take(xp.concatenate(list(nearest)), order)
-    logits = replica.variant_logits(rows, score.table)
+    logits = replica.logits_under(score.variants, rows, score.table)
     predictions, arrays = (
         replica.decide(logits),
         {k: replica.constant(v) for k, v in score.arrays.items()},

@@ -1,6 +1,6 @@
 """``ruler``: the paper's method. Originals train beside the nearby rows that flip them."""
 
-from ruler_dist.backends.ascent import Budget, ascend
+from ruler_dist.backends.ascent import Budget, ascend, step_as_authors
 from ruler_dist.backends.base import Differentiable, Predictor, require
 from ruler_dist.core.randomness import Stream
 from ruler_dist.domain.rows import Rows
@@ -16,8 +16,11 @@ class Ruler(PaperSchedule):
     instance_size, aims, ranks_on_draws = 1, ("domain",), True
 
     def search(self, replica: Predictor, originals: Rows, stream: Stream) -> SearchedBlock:
-        budget = Budget(self.settings.search_steps, self.settings.epsilon)
-        ends, flipped = ascend(require(replica, Differentiable), originals, budget)
+        if self.settings.search == "authors":
+            ends, flipped = step_as_authors(require(replica, Differentiable), originals)
+        else:
+            budget = Budget(self.settings.search_steps, self.settings.epsilon)
+            ends, flipped = ascend(require(replica, Differentiable), originals, budget)
         instances = self.labelled(Rows(ends[flipped], originals.labels[flipped]))
         return SearchedBlock(self.labelled(originals), flipped, instances)
 

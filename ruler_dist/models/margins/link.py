@@ -1,0 +1,42 @@
+"""From a model's margins to the logits that ruler-dist works with, and back."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ruler_dist.core.arrays import Doubles
+from ruler_dist.models.margins.terms import Scale
+
+_TINY = 1e-12
+
+
+@dataclass(frozen=True)
+class LinkFunction:
+    """With ``gives_amounts``, logits are a regression's predictions, and else on the model's scale.
+
+    ``order`` has the model's place for each class, where the config orders them differently.
+    """
+
+    scale: Scale
+    gives_amounts: bool
+    order: tuple[int, ...] | None = None
+
+    def logits(self, margins: Doubles) -> Doubles:
+        logits = self.scale.factor * margins
+        if self.gives_amounts and self.scale.name == "log":
+            return np.asarray(np.exp(logits))
+        if self.gives_amounts and self.scale.name == "logit":
+            return np.asarray(1 / (1 + np.exp(-logits)))
+        if self.order is None:
+            return logits
+        return -logits if logits.shape[-1] == 1 else logits[..., self.order]
+
+    def margins(self, logits: Doubles) -> Doubles:
+        if self.gives_amounts and self.scale.name == "log":
+            logits = np.log(np.maximum(logits, _TINY))
+        elif self.gives_amounts and self.scale.name == "logit":
+            chances = np.clip(logits, _TINY, 1 - _TINY)
+            logits = np.log(chances / (1 - chances))
+        elif self.order is not None:
+            logits = -logits if logits.shape[-1] == 1 else logits[..., np.argsort(self.order)]
+        return logits / self.scale.factor

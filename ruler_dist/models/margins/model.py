@@ -1,0 +1,227 @@
+"""A model whose margin is read, so that it is scored quickly, proven, and repaired in its own form.
+
+Whatever cannot be read exactly is only called, as any other Python object is.
+"""
+
+import copy
+import functools
+import hashlib
+import io
+import math
+import pickle
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from ruler_dist.config.schema import Config
+from ruler_dist.core.arrays import Floats
+from ruler_dist.core.errors import InputError, RulerError, refuse
+from ruler_dist.core.spelling import spell
+from ruler_dist.domain.fills import without_gaps
+from ruler_dist.domain.variants import Variants, trial_rows
+from ruler_dist.models.answering import Answering, described
+from ruler_dist.models.base import PICKLES, Binding, Export, Exported, Given, Model
+from ruler_dist.models.blackbox import BlackBoxModel
+from ruler_dist.models.margins import lineage, shell
+from ruler_dist.models.margins.backend import MarginBackend, MarginSpec
+from ruler_dist.models.margins.design import Design
+from ruler_dist.models.margins.link import LinkFunction
+from ruler_dist.models.margins.terms import Terms, UnreadableError
+from ruler_dist.models.probes import probe_rows
+from ruler_dist.models.stated import stated_categories
+from ruler_dist.networks.mlp import State
+from ruler_dist.networks.spec import ModelSpec
+from ruler_dist.networks.weights import fingerprint
+
+# A matrix is held dense, which the columns of a text's words would not allow.
+_MOST_COLUMNS = 5000
+
+
+class MarginModel(Answering):
+    """``source`` is the library's object, which may lie in a pipeline, a search or a threshold."""
+
+    has_weights = True
+    default_form: Literal["weights", "wrapper"] = "weights"
+    #: Why it is only called, if it is.
+    unread: str | None = None
+
+    def __init__(self, given: Given, terms: Terms) -> None:
+        self.source, self.terms = given.source, terms
+        self.shell = shell.opened(self.source)
+        if given.weights is not None:
+            self._take(given.weights, given.states_of_run)
+        super().__init__(self.described(self.source, self.terms), replace(given, weights=None))
+        self.categories = stated_categories(self.source)
+        # The libraries' own predict may be called from several threads. A user's step may not.
+        self.is_thread_safe = not self.shell.steps
+
+    @staticmethod
+    def described(source: Any, terms: Terms) -> BlackBoxModel:
+        """How to call the library's object, which has these terms."""
+        return described(source)
+
+    def bind(self, binding: Binding) -> Self:
+        if binding.config.model.output == "log" and self.terms.scale.name == "log":
+            refuse(
+                "The model's predict gives the amount itself, and not its logarithm. In place of "
+                'model.output = "log", set model.task = "regression".'
+            )
+        bound = super().bind(binding).replaced(state=self.terms.state())
+        if not binding.probes:
+            return bound
+        if self.shell.steps:  # What they do is known only by their results.
+            results = bound.scorer.logits(trial_rows(binding.variants)).astype(np.float32)
+            bound.code = hashlib.sha256(results.tobytes()).hexdigest()
+        try:
+            return bound._read(binding)
+        except UnreadableError as error:
+            return bound._only_called(str(error))
+
+    def checked(self, spec: ModelSpec, binding: Binding) -> Model:
+        if not isinstance(self.architecture, MarginSpec):
+            return self
+        try:
+            _compare(self.architecture.replica(spec), binding)
+        except UnreadableError as error:
+            return self._only_called(str(error))
+        return self
+
+    def obstacle(self, variants: Variants) -> str | None:
+        if not isinstance(self.architecture, MarginSpec):
+            return self.unread
+        settings = variants.settings(
+            variants.sensitive, variants.domain.low[None, variants.sensitive]
+        )
+        try:
+            features = self.architecture.design.varied(variants, variants.completed(settings))
+            if variants.links:
+                self.terms.averaged(features, np.ones(1))
+        except UnreadableError as error:
+            return str(error)
+        return None
+
+    def ignores(self, spec: ModelSpec, state: State, attribute: int) -> bool:
+        """No split or coefficient reads the attribute, or tells the values of its links apart."""
+        if not isinstance(self.architecture, MarginSpec):
+            return False
+        terms, design = self.terms.loaded(state), self.architecture.design
+        try:
+            return not terms.reads(design.columns(attribute)) and not any(
+                terms.tells_apart(
+                    design.columns(link.feature), design.cells(link.feature, link.effects)
+                )
+                for link in spec.variants.links
+                if link.attribute == attribute
+            )
+        except UnreadableError:
+            return False
+
+    def native(self, config: Config, template: Any) -> Any:
+        """A threshold is no part of an estimator, so scikit-learn's own class holds it."""
+        threshold, classes = config.model.threshold, self.box.classes
+        if threshold in (None, 0.5) or classes is None or config.repair.form == "wrapper":
+            return self.source
+        second = spell((config.data.classes or classes)[1])
+        selected = next((each for each in classes if spell(each) == second), classes[1])
+        return shell.with_threshold(self.source, threshold, selected)
+
+    def export(self, spec: ModelSpec, request: Export) -> Exported:
+        if request.standalone:
+            raise InputError("usage", "--standalone is for a network. Leave it out.")
+        content = self._exported(request)
+        assert self.frames is not None
+        threshold = spec.task.threshold
+        if self.has_own_rule:
+            threshold = 1 / (1 + math.exp(-self.shell.cut))
+        return Exported(
+            content,
+            {
+                "inputs": [{"feature": name} for name in self.frames.labels],
+                "outputs": "probabilities" if request.classes else "prediction",
+                "classes": self.box.classes or request.classes,
+                "threshold": threshold if len(request.classes) == 2 else None,
+            },
+        )
+
+    def _exported(self, request: Export) -> bytes:
+        import joblib
+
+        if f".{request.format}" not in PICKLES:
+            raise InputError("usage", "This model exports as a .joblib or a .pkl file.")
+        native = self.native(request.config, None)
+        if request.format != "joblib":
+            return pickle.dumps(native)
+        joblib.dump(native, file := io.BytesIO())
+        return file.getvalue()
+
+    def _take(self, weights: State, states_of_run: Callable[[], list[State]]) -> None:
+        """Become a copy with a run's terms. The user's object stays as it is."""
+        own = self.terms.state()
+        if weights.keys() != own.keys():
+            raise InputError("usage", "This model has its own weights. Give no others.")
+        if fingerprint(own) == fingerprint(weights):
+            return
+        if fingerprint(own) not in map(fingerprint, states_of_run()):
+            raise InputError("bad_model", "This is not the model that the run has repaired.")
+        self.terms = self.terms.loaded(weights)
+        self.source = _with_terms(self.source, self.terms)
+
+    def _read(self, binding: Binding) -> Self:
+        scorer, frames, variants = self.scorer, self.frames, binding.variants
+        assert frames is not None
+        if scorer.scores is None:
+            raise UnreadableError("it gives no scores")
+        stages = (frames, *(step.transform for step in self.shell.steps), self.terms.matrix)
+        draw = without_gaps(trial_rows(variants)[:1], variants.domain)
+        width = functools.reduce(lambda inputs, stage: stage(inputs), stages, draw).shape[1]
+        if width > _MOST_COLUMNS:
+            raise UnreadableError(f"its last step takes over {_MOST_COLUMNS:,} columns")
+        # A column that is passed through belongs to no feature.
+        inputs = [frozenset({frames.places.get(name, (-1,))[0]}) for name in frames.labels]
+        design = Design(
+            variants.domain, stages, lineage.after(self.shell.steps, inputs, width), draw
+        )
+        for feature in variants.varying:
+            design.columns(feature)
+        outputs = self.terms.own_margins(design.matrix(draw)).shape[1]
+        link = LinkFunction(self.terms.scale, binding.config.model.is_regression, scorer.order)
+        cut = self.shell.cut if scorer.order is None else -self.shell.cut
+        box_with = functools.partial(_box_with, type(self), self.source)
+        return self.replaced(
+            architecture=MarginSpec(self.terms, design, link, cut, scorer, box_with, outputs)
+        )
+
+    def _only_called(self, reason: str) -> Self:
+        return self.replaced(architecture=self.scorer, unread=reason)
+
+
+def _compare(replica: MarginBackend, binding: Binding) -> None:
+    """What was read must give the library's own results, for real rows and for their variants."""
+    variants, task = binding.variants, replica.task
+    rows = probe_rows(variants, binding.rows)
+    table = variants.with_itself(variants.full_table[:: 1 + variants.combinations // 4])
+    theirs, their_answers = replica.library.variant_outputs(rows, table)
+    try:
+        ours, answers = replica.variant_outputs(rows, table)
+    except (RulerError, ValueError) as error:
+        raise UnreadableError(f"its margins cannot be worked out ({error})") from error
+    scores, wanted = task.scores(ours), task.scores(theirs)
+    is_close = scores.shape == wanted.shape and np.allclose(scores, wanted, 1e-4, _slack(wanted))
+    if not (is_close and (task.is_regression or np.array_equal(answers, their_answers))):
+        raise UnreadableError("its predict does more than add up its trees or its terms")
+
+
+def _slack(scores: Floats) -> float:
+    return 1e-5 * float(abs(scores).max())
+
+
+def _with_terms(source: Any, terms: Terms) -> Any:
+    source = copy.deepcopy(source)
+    terms.put_into(shell.opened(source).estimator)
+    return source
+
+
+def _box_with(kind: type[MarginModel], source: Any, terms: Terms) -> BlackBoxModel:
+    return kind.described(_with_terms(source, terms), terms)

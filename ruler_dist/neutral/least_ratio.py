@@ -1,0 +1,128 @@
+"""``repair.min_ratio``: carrying a correction on until every group reaches a ratio.
+
+The shift that narrows a gap at the least cost follows each person's chance of being in the one
+group, over its share, less the same for the other. The widest gap is closed first, and so on.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ruler_dist.core.arrays import Doubles, Ints
+from ruler_dist.neutral.memberships import LEAST_GROUP, Memberships
+from ruler_dist.neutral.parts import Pair
+
+# Beyond so many standard deviations of the model's scores, the shift alone would decide.
+_MOST_DEVIATIONS = 4
+_MOST_ROUNDS, _HALVINGS = 40, 14
+# As in an audit, a group is a reference by its outcome only with this share of the rows.
+_LEAST_SHARE = 0.02
+
+
+class Ratio(NamedTuple):
+    value: float
+    pair: Pair
+
+
+class Ratios:
+    """The ratios of some rows' ``groups``, which are (rows, attributes). Small groups have none.
+
+    ``named`` has each attribute's reference group, where the user has named one.
+    """
+
+    def __init__(
+        self, groups: Ints, weights: Doubles, named: tuple[int | None, ...], *, low_is_better: bool
+    ) -> None:
+        self._groups = groups
+        self._weights = weights
+        self._named = named
+        self.low_is_better = low_is_better
+
+    def lowest(self, outcomes: Doubles) -> Ratio | None:
+        """None if no attribute has two groups that are large enough."""
+        return min(self._all(outcomes), default=None)
+
+    def shortfall(self, target: float, outcomes: Doubles) -> float:
+        """By how much the lowest ratio misses a target."""
+        lowest = self.lowest(outcomes)
+        return 0 if lowest is None else max(0, target - lowest.value)
+
+    def of(self, pair: Pair, outcomes: Doubles) -> float:
+        means = self._means(pair.slot, outcomes)
+        return self._ratio(means[pair.group], means[pair.against])
+
+    def _all(self, outcomes: Doubles) -> Iterator[Ratio]:
+        for slot, own in enumerate(self._groups.T):
+            rows, means = np.bincount(own[own >= 0], minlength=1), self._means(slot, outcomes)
+            judged = np.flatnonzero(rows >= LEAST_GROUP).tolist()
+            references = [each for each in judged if rows[each] >= _LEAST_SHARE * rows.sum()]
+            if self._named[slot] is not None:
+                references = [each for each in judged if each == self._named[slot]]
+            for against in references:
+                for group in judged:
+                    if group != against:
+                        ratio = self._ratio(means[group], means[against])
+                        yield Ratio(ratio, Pair(slot, group, against))
+
+    def _means(self, slot: int, outcomes: Doubles) -> Doubles:
+        own = self._groups[:, slot] + 1  # A group that is not known is -1.
+        totals = np.bincount(own, self._weights * outcomes)
+        return np.asarray(totals / (np.bincount(own, self._weights) + 1e-300))[1:]
+
+    def _ratio(self, own: float, other: float) -> float:
+        if self.low_is_better:
+            own, other = other, own
+        return float(own / other) if other > 0 else 1
+
+
+class Shifting(NamedTuple):
+    """What a step for each listed group does to some rows.
+
+    ``chances`` is (rows, listed groups), less the groups' ``shares``. ``outcomes`` gives those of
+    the rows for some shifts, at the model's level. Its scores have this ``deviation``.
+    """
+
+    memberships: Memberships
+    shares: Doubles
+    chances: Doubles
+    outcomes: Callable[[Doubles], Doubles]
+    deviation: float
+
+
+def steps_to(target: float, ratios: Ratios, shifting: Shifting) -> Doubles:
+    """The steps under which the lowest ratio reaches a target, or comes nearest to it."""
+    chances, steps, tried = shifting.chances, np.zeros(len(shifting.shares)), []
+    for _ in range(_MOST_ROUNDS):
+        shifts = chances @ steps
+        lowest = ratios.lowest(shifting.outcomes(shifts))
+        if lowest is None or lowest.value >= target:
+            return steps
+        tried.append((lowest.value, steps))
+        direction = _direction(lowest.pair, target, shifting) * (-1 if ratios.low_is_better else 1)
+        moves = chances @ direction
+        room = _MOST_DEVIATIONS * shifting.deviation - shifts.std()
+        if room <= 0 or not moves.any():
+            break
+        short, enough = 0.0, room / moves.std()
+        for _ in range(_HALVINGS):
+            middle = (short + enough) / 2
+            if ratios.of(lowest.pair, shifting.outcomes(shifts + middle * moves)) >= target:
+                enough = middle
+            else:
+                short = middle
+        steps = steps + enough * direction
+    return max(tried, key=lambda each: each[0])[1]
+
+
+def _direction(pair: Pair, target: float, shifting: Shifting) -> Doubles:
+    """The steps that raise one group against the other."""
+    memberships, shares = shifting.memberships, shifting.shares
+    direction, in_slot = np.zeros(len(shares)), memberships.slots == pair.slot
+    for group, factor in ((pair.group, 1), (pair.against, -target)):
+        if group == memberships.largest[pair.slot]:  # It is whoever is in no other.
+            direction[in_slot] -= factor / (1 - shares[in_slot].sum())
+        elif memberships.has(pair.slot, group):
+            place = memberships.listed.index((pair.slot, group))
+            direction[place] += factor / shares[place]
+    return direction

@@ -1,0 +1,105 @@
+"""The alternatives in words, and on their chart."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ruler_dist.evaluation import wording
+from ruler_dist.evaluation.candidates import Alternatives, Candidate
+from ruler_dist.evaluation.disparities import FOUR_FIFTHS
+from ruler_dist.reports import charts
+from ruler_dist.reports.headlines import Verdict
+
+# A feature is named as a driver if it closes this share of the gap.
+_LEAST_SHARE, _MOST_NAMED = 0.1, 3
+
+
+def name(candidate: Candidate) -> str:
+    if candidate.min_ratio is not None:
+        return f"A least ratio of {candidate.min_ratio:g}"
+    if candidate.without:
+        return f"Without {wording.listed(candidate.without, 'and')}"
+    return "The plain repair"
+
+
+def ratio(candidate: Candidate) -> str:
+    if candidate.ratio is None:
+        return "n/a"
+    shown = wording.estimates(candidate.ratio, candidate.ratio_linear)
+    return f"{shown} {wording.bounds(candidate.ratio_low, candidate.ratio_high)}"
+
+
+def measure(result: Alternatives) -> str:
+    return "AUC" if result.original.rmse is None else "RMSE"
+
+
+def quality(candidate: Candidate, *, with_interval: bool = True) -> str:
+    if candidate.rmse is not None:
+        figures = candidate.rmse, candidate.rmse_low or 0, candidate.rmse_high or 0
+        own, low, high = map(wording.amount, figures)
+    elif candidate.auc is not None:
+        own, low, high = (
+            f"{each:.3f}" for each in (candidate.auc, candidate.auc_low, candidate.auc_high)
+        )
+    else:
+        return "n/a"
+    return f"{own} ({low}-{high})" if with_interval else own
+
+
+def verdict(result: Alternatives) -> Verdict:
+    original = result.original
+    headline = (
+        f"The lowest ratio is {ratio(original)}, for {original.attribute} “{original.group}”."
+    )
+    return Verdict("plain", headline, list(_findings(result)))
+
+
+def _findings(result: Alternatives) -> Iterator[str]:
+    plain, *others = result.candidates
+    was = f"{measure(result)} from {quality(result.original, with_interval=False)}"
+
+    def reached(candidate: Candidate) -> str:
+        return f"{ratio(candidate)}, and takes {was} to {quality(candidate, with_interval=False)}"
+
+    yield f"The plain repair gives {reached(plain)}."
+    # A feature is averaged out along with the attributes, so it must do better than they alone do.
+    singles = [each for each in others if len(each.without) == 1]
+    usual = sorted(each.gap_closed or 0 for each in singles)[len(singles) // 3 :][:1]
+    drivers = [each for each in singles if (each.gap_closed or 0) >= _LEAST_SHARE + sum(usual)]
+    if drivers:
+        named = [f"{each.without[0]} ({each.gap_closed:.0%})" for each in drivers[:_MOST_NAMED]]
+        yield f"The most of the gap is closed by averaging out {wording.listed(named)}."
+    else:
+        yield "No single feature stands out as the cause of the gap."
+    if (plain.ratio or 0) >= FOUR_FIFTHS:
+        return
+    for family, is_shifted in (("averages features out", False), ("shifts scores", True)):
+        own = [each for each in others if (each.min_ratio is not None) == is_shifted]
+        enough = [each for each in own if (each.ratio or 0) >= FOUR_FIFTHS]
+        if enough:
+            best = max(enough, key=lambda each: each.quality)
+            yield f"The cheapest way to four fifths that {family} gives {reached(best)}: {best.options}"
+        elif own:
+            yield f"No candidate that {family} reaches four fifths."
+
+
+class Mark(NamedTuple):
+    """A candidate on the chart. ``number`` is its place in the table, and 0 for the original."""
+
+    number: int
+    x: float
+    y: float
+    candidate: Candidate
+
+
+def chart(result: Alternatives) -> tuple[charts.Chart, list[Mark]]:
+    """Ratio against AUC or error, with the frontier as its one line."""
+    numbered = [
+        (n, each)
+        for n, each in enumerate([result.original, *result.candidates])
+        if each.ratio is not None
+    ]
+    points = [(each.ratio or 0, abs(each.quality)) for _, each in numbered]
+    axes, places = charts.scatter(points)
+    marks = [Mark(n, *place, each) for (n, each), place in zip(numbered, places, strict=True)]
+    frontier = sorted((mark.x, mark.y) for mark in marks if mark.candidate.on_frontier)
+    return axes._replace(series={"The frontier": frontier}), marks
