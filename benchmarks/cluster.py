@@ -96,7 +96,7 @@ class Simulated:
 def scheduler():
     def per_task(workers, tasks=100_000):
         alone = Resources(0, "cpu", threads=1)
-        with WorkerPool(Simulated, alone, Progress(), uses_gpus=False, others=0) as pool:
+        with WorkerPool(Simulated, alone, Progress(), uses_gpus=False, trainers=0) as pool:
             pool.add(Simulated, workers - 1)
             return seconds(lambda: sum(pool.map(Simulated.answer, None, range(tasks)))) / tasks
 

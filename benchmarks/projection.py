@@ -45,7 +45,9 @@ def start_up():
 
 def call_seconds(tasks=4000):
     """The driver's processor time for a task on real actors."""
-    with WorkerPool(Generator, Resources(2, "cpu"), Progress(), uses_gpus=False, others=0) as pool:
+    with WorkerPool(
+        Generator, Resources(2, "cpu"), Progress(), uses_gpus=False, trainers=0
+    ) as pool:
         pool.setup({Generator: paper.replica_of(paper.config_of("adult")).spec})
         spent = time.process_time()
         sum(pool.map(Generator.perform, lambda _, task: task, range(tasks)))

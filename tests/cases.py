@@ -26,7 +26,15 @@ from ruler_dist.training.methods import METHODS
 from ruler_dist.training.methods.base import Situation
 
 COMMAND = str(Path(sys.executable).with_name("ruler-dist"))
-QUICK = ("--epochs", "3", "--samples", "2000", "--set", "warmup.max_epochs=20")
+QUICK = (
+    "--method=ruler-plus",
+    "--epochs",
+    "3",
+    "--samples",
+    "2000",
+    "--set",
+    "warmup.max_epochs=20",
+)
 
 
 @dataclass
@@ -168,6 +176,9 @@ train = "loans.parquet"
 label = "approved"
 sensitive = ["sex", "age"]
 
+[model]
+activation = "relu"
+
 [features]
 age = { type = "integer", min = 1, max = 4 }
 sex = { type = "category", values = ["Female", "Male"] }
@@ -234,10 +245,11 @@ def write_linear(path, weights, bias):
 
 def method_of(config, counts, **settings):
     """The config's method, with these settings, for training rows with these counts by class."""
-    given, rows = replace(config.repair, **settings), int(sum(counts))
+    given, rows = replace(config.repair, proxies=False, **settings), int(sum(counts))
     kind = METHODS[given.method or "ruler-plus"]
     given = kind.accept(given, Situation(True, True, (True,)))
-    resolved = resolve(config, kind.resolve(given, rows, 8), tuple(range(len(counts))), rows, 1)
+    classes = () if config.model.is_regression else tuple(range(len(counts)))
+    resolved = resolve(config, kind.resolve(given, rows, 8), classes, rows, 1)
     return kind(resolved, stats_of(counts))
 
 
@@ -249,13 +261,15 @@ def stats_of(counts):
 def counted(measurement):
     """What two files of one model must agree on, though they round their scores differently."""
     entries = [{**each, "score_gap": None} for each in measurement["unfairness"]]
-    return entries, measurement["accuracy"], measurement["groups"]
+    groups = [{**each, "score_difference": None} for each in measurement["groups"]]
+    return entries, measurement["accuracy"], groups
 
 
 def unsplit(measurement):
-    """As an estimate gives it, which splits no gap unless it is asked to."""
-    parts = dict.fromkeys(("proxy", "proxy_low", "proxy_high", "remaining")) | {"carriers": []}
+    """Without what only a repair finds, the parts of gaps, or only its report holds."""
+    parts = dict.fromkeys(("proxy", "proxy_low", "proxy_high", "remaining", "untold"))
     return measurement | {
-        "gaps": [gap | parts for gap in measurement["gaps"]],
+        "gaps": [gap | parts | {"carriers": []} for gap in measurement["gaps"]],
         "predictability": {},
+        "warnings": [],
     }

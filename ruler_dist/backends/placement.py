@@ -49,11 +49,9 @@ def place(options: BackendOptions, architecture: Architecture) -> Placement:
     if isinstance(architecture, OpaqueSpec):
         return Placement("opaque", "cpu")
     engine, device = options.engine, options.device
-    mlp = (
-        architecture
-        if isinstance(architecture, MLP)
-        else architecture.folding and architecture.folding.mlp
-    )
+    mlp = architecture if isinstance(architecture, MLP) else None
+    if isinstance(architecture, ModuleSpec) and architecture.folding is not None:
+        mlp = architecture.folding.mlp
     if engine == "fused" and (device == "cuda" or not mlp):
         raise InputError(
             "usage",

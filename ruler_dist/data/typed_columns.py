@@ -15,7 +15,7 @@ from ruler_dist.config.checks import MAX_VALUES
 from ruler_dist.config.schema import Feature, Value
 from ruler_dist.core.arrays import Floats
 from ruler_dist.core.errors import InputError
-from ruler_dist.core.spelling import spell
+from ruler_dist.core.spelling import fold, spell
 from ruler_dist.data import cells
 from ruler_dist.data.cells import Origin
 from ruler_dist.data.layout import held_frame
@@ -72,14 +72,14 @@ def adopt(
     adopted, columns = dict(features), {}
     for key, feature in held.items():
         for name in feature.columns or ():
-            columns[name] = _number(_FLAG, *_as_pandas(source, names[name], []))
+            columns[name] = _number(_FLAG, *_as_number(source, names[name], found[names[name]]))
         if feature.columns is not None:
             continue
         own = names[key]
         if feature.values is None:
             if own in gappy and feature.fill is None:
                 adopted[key] = replace(feature, missing=True)
-            columns[key] = _number(adopted[key], *_as_pandas(source, own, found[own]))
+            columns[key] = _number(adopted[key], *_as_number(source, own, found[own]))
         else:
             adopted[key], columns[key] = _category(feature, source, own, found[own], respell)
     return adopted, columns
@@ -130,6 +130,16 @@ def _as_pandas(
         return frame.columns[place], frame.iloc[:, place], kind
     table = pa.table({name: pa.chunked_array(found, kind)}, metadata=source.schema.metadata)
     return name, table.to_pandas().iloc[:, 0], kind
+
+
+def _as_number(
+    source: Source, name: str, found: list[pa.Array]
+) -> tuple[Hashable, Any, pa.DataType]:
+    """The same for a number. pandas reads a CSV file's True and False as booleans."""
+    label, own, kind = _as_pandas(source, name, found)
+    if source.notation.is_csv and any(fold(spell(each)) in ("true", "false") for each in own):
+        return label, pd.Series([True]), pa.bool_()
+    return label, own, kind
 
 
 def _number(feature: Feature, name: Hashable, own: Any, kind: pa.DataType) -> TypedColumn:

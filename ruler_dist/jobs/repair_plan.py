@@ -224,6 +224,8 @@ def _with_method(context: JobContext, *, may_do_nothing: bool) -> JobContext:
         )
     if config.data.label is None and config.gate.proxy is not None:
         refuse("gate.proxy needs labels. Set data.label.")
+    if config.repair.method is None:
+        _check_suits_neutral(config, is_supplied=context.has_model)
     if config.repair.search == "authors" and config.repair.method != "ruler":
         refuse('repair.search = "authors" is for --method ruler.')
     if config.repair.min_ratio is not None:
@@ -249,6 +251,20 @@ def _with_method(context: JobContext, *, may_do_nothing: bool) -> JobContext:
     name = config.repair.method or DEFAULT_METHOD
     settings = METHODS[name].accept(replace(config.repair, method=name), situation)
     return dataclasses.replace(context, config=replace(config, repair=settings))
+
+
+def _check_suits_neutral(config: Config, *, is_supplied: bool) -> None:
+    """The default method learns nothing from the labels, so these settings would be in vain."""
+    if not (is_supplied or config.warmup.enabled):
+        setting = "warmup.enabled = false"
+    elif is_supplied and config.repair.class_weight:
+        setting = "repair.class_weight"
+    else:
+        return
+    refuse(
+        f"{setting} is for a method that learns from the labels, and the default keeps what the "
+        'model has learnt. Under [repair], add method = "ruler-plus".'
+    )
 
 
 def _with_form(

@@ -58,7 +58,7 @@ class ValueMeans:
         cells = places * FOLDS + targets.folds
 
         def sums(values: Doubles) -> Doubles:
-            return np.asarray(np.bincount(cells, values, len(keys) * FOLDS)).reshape(-1, FOLDS)
+            return np.bincount(cells, values, len(keys) * FOLDS).reshape(-1, FOLDS).astype(float)
 
         by_fold = sums(weights)
         size = by_fold.sum(axis=1)

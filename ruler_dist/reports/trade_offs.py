@@ -63,8 +63,8 @@ def _findings(result: Alternatives) -> Iterator[str]:
     yield f"The plain repair gives {reached(plain)}."
     # A feature is averaged out along with the attributes, so it must do better than they alone do.
     singles = [each for each in others if len(each.without) == 1]
-    usual = sorted(each.gap_closed or 0 for each in singles)[len(singles) // 3 :][:1]
-    drivers = [each for each in singles if (each.gap_closed or 0) >= _LEAST_SHARE + sum(usual)]
+    least = _LEAST_SHARE + max(0, min((each.gap_closed or 0 for each in singles), default=0))
+    drivers = [each for each in singles if (each.gap_closed or 0) >= least]
     if drivers:
         named = [f"{each.without[0]} ({each.gap_closed:.0%})" for each in drivers[:_MOST_NAMED]]
         yield f"The most of the gap is closed by averaging out {wording.listed(named)}."
@@ -77,7 +77,8 @@ def _findings(result: Alternatives) -> Iterator[str]:
         enough = [each for each in own if (each.ratio or 0) >= FOUR_FIFTHS]
         if enough:
             best = max(enough, key=lambda each: each.quality)
-            yield f"The cheapest way to four fifths that {family} gives {reached(best)}: {best.options}"
+            way = f"The cheapest way to four fifths that {family}"
+            yield f"{way} gives {reached(best)}: {best.options}"
         elif own:
             yield f"No candidate that {family} reaches four fifths."
 

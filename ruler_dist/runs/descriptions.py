@@ -10,7 +10,8 @@ def description_path(model: Path) -> Path:
     """``m.json`` for ``m.onnx``, or ``m.onnx.json`` if that is another file's, or is the model."""
     short, full = model.with_suffix(".json"), model.with_name(f"{model.name}.json")
     others = [model.with_name(name) for name in _described_by(short) if name != model.name]
-    is_taken = model.suffix.lower() == ".json" or any(each.is_file() for each in others)
+    # XGBoost's own files have these extensions.
+    is_taken = model.suffix.lower() in (".json", ".ubj") or any(each.is_file() for each in others)
     return full if is_taken or full.is_file() else short
 
 

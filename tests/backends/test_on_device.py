@@ -5,24 +5,28 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from msgspec import structs
 
 from ruler_dist.backends.ascent import Budget, ascend
 from ruler_dist.backends.idis import find_idis
 from ruler_dist.backends.objectives import Adam, Loss, Objective
 from ruler_dist.backends.placement import BackendOptions, place, place_trainer
 from ruler_dist.backends.torch import backend, graphs
+from ruler_dist.config.schema import Model
 from ruler_dist.core.errors import RunError
 from ruler_dist.core.progress import Progress
 from ruler_dist.core.randomness import Stream, seeded
+from ruler_dist.domain.rows import Rows
 from ruler_dist.evaluation.counts import Draws
 from ruler_dist.models.stack import Stack
 from ruler_dist.networks import modules
 from ruler_dist.networks.mlp import MLP, new_state
 from ruler_dist.networks.spec import Placement
 from ruler_dist.runtime.pool import WorkerPool
-from ruler_dist.runtime.resources import Resources
+from ruler_dist.runtime.resources import Resources, gpu_shares
 from ruler_dist.training.fusion import cut
 from ruler_dist.training.generator import Generator
+from ruler_dist.training.neutral_choice import Survey
 from tests.backends.test_backends import random_batches
 from tests.cases import method_of, random_case
 
@@ -62,9 +66,17 @@ def test_a_block_and_a_step_run_on_meta_tensors(seed, method, monkeypatch):
     case, waits = random_case(seed), []
     spec, counts = case.spec("torch"), np.bincount(case.rows.labels)
     own = method_of(case.config, counts, method=method, sampled_variants=4)
-    with WorkerPool(Generator, Resources(0, "cpu"), Progress(), uses_gpus=False, others=0) as pool:
+    with WorkerPool(
+        Generator, Resources(0, "cpu"), Progress(), uses_gpus=False, trainers=0
+    ) as pool:
         pool.setup({Generator: spec})
-        start = own.prepare(Stack(spec.architecture, case.state), spec, case.state, case.rows, pool)
+        start = own.prepare(
+            Stack(spec.architecture, case.state),
+            spec,
+            case.state,
+            Survey(case.rows, case.rows),
+            pool,
+        )
         rows = own.with_targets(case.rows, pool)
 
     def fetch(*tensors):
@@ -93,7 +105,7 @@ def test_padded_steps_are_the_plain_ones(device, objective):
         np.testing.assert_allclose(states[1][key], each, atol=1e-4)
 
 
-@pytest.mark.parametrize("fault", [None, "differs", "fails"])
+@pytest.mark.parametrize("fault", [None, "differs", "fails", "model"])
 def test_a_graph_is_kept_only_if_it_agrees_with_the_eager_work(monkeypatch, caplog, fault):
     total, replays = torch.zeros(2), []
 
@@ -104,6 +116,8 @@ def test_a_graph_is_kept_only_if_it_agrees_with_the_eager_work(monkeypatch, capl
         outputs = work(*inputs)
         if fault == "fails":
             raise RuntimeError("operation not permitted when stream is capturing")
+        if fault == "model":
+            raise RunError("model_failed", "The model raised RuntimeError: a copy from the host")
         return lambda: replays.append(outputs[0].copy_(work(*inputs)[0] + bool(fault))), outputs
 
     monkeypatch.setattr(graphs, "can_capture", lambda _: True)
@@ -154,5 +168,44 @@ def test_where_the_trainer_goes_on_a_cluster_with_gpus(width, wish, expected):
     stack = MLP.of(new_state([10, width, width, 2], Stream(0)), 10, "The network")
     generators = place(BackendOptions(gpus=2), stack)
     trainer = place_trainer(BackendOptions(device=wish, gpus=2), generators, stack)
-    assert generators == Placement("torch", "cuda")
+    assert generators == Placement("triton" if width == 30 else "torch", "cuda")
     assert (trainer.engine, trainer.device) == expected
+
+
+@pytest.mark.parametrize(
+    ("gpus", "workers", "trainers", "expected"),
+    [
+        (4, 4, 0, (1, [])),
+        (4, 4, 1, (0.9, [0.1])),
+        (4, 4, 4, (0.9, [0.1] * 4)),
+        (4, 2, 3, (0.9, [1, 1, 0.1])),
+        (4, 1, 3, (1, [1, 1, 1])),
+        (1, 1, 2, (0.8, [0.1, 0.1])),
+        (1, 2, 10, (0.25, [0.05] * 10)),
+        (2, 0, 4, (0, [0.5] * 4)),
+    ],
+)
+def test_trainers_spread_over_the_cards(gpus, workers, trainers, expected):
+    assert gpu_shares(gpus, workers, trainers) == expected
+
+
+def test_a_padded_step_reads_no_class_from_a_regressions_labels():
+    case = random_case(0, rows=100)
+    config = structs.replace(case.config, model=Model(task="regression"))
+    method = method_of(config, [100], method="blind")
+    amounts = Rows(case.rows.features, np.linspace(-500, 500, 100))
+    replica = resident(case, "cpu")
+    replica.start_training(method.objective, Adam(0), {})
+    assert replica.train(cut(method.search(replica, amounts, Stream(0)), 32, 0.3), 1e-3) > 0
+
+
+def test_cudnn_is_exact_and_is_left_as_the_user_set_it():
+    cudnn = torch.backends.cudnn
+    was = cudnn.rnn.fp32_precision
+    cudnn.rnn.fp32_precision = "ieee"
+    try:
+        with random_case(0).replica("torch")._exact_cudnn():
+            assert (cudnn.enabled, cudnn.conv.fp32_precision) == (True, "ieee")
+        assert (cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision) == ("tf32", "ieee")
+    finally:
+        cudnn.rnn.fp32_precision = was

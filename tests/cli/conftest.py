@@ -10,6 +10,9 @@ TINY = """
 [data]
 label = "y"
 sensitive = ["a", "b"]
+[model]
+activation = "relu"
+output = "logits"
 [features]
 a = { type = "integer", min = 0, max = 1 }
 b = { type = "integer", min = 0, max = 2 }

@@ -43,6 +43,10 @@ def test_bad_data(cli, tmp_path, table, code, words):
 @pytest.mark.parametrize(
     ("options", "code", "words"),
     [
+        (["--set=warmup.enabled=false"], "bad_config", 'add method = "ruler-plus"'),
+        (["--set=repair.search=authors"], "bad_config", "is for --method ruler"),
+        (['--set=repair.without=["debt"]'], "bad_config", "Did you mean 'debts'"),
+        (["--set=repair.min_ratio=0.8"], "bad_config", "set favourable"),
         (["--eta=1"], "bad_config", "repair.eta"),
         (["--eta=-0.1"], "bad_config", "[0, 1)"),
         (["--epochs=0"], "bad_config", "repair.epochs"),
@@ -52,7 +56,7 @@ def test_bad_data(cli, tmp_path, table, code, words):
         (["--weights=gone.pt"], "missing_file", "gone.pt"),
         (["--weights=loans.toml"], "bad_weights", "state dict"),
         (["--set=data.test=gone.parquet"], "missing_file", "gone.parquet"),
-        (["--set=data.test=narrow.safetensors"], "bad_file", "must be Parquet"),
+        (["--set=data.test=narrow.safetensors"], "bad_file", "that kind's extension"),
         (["--set=data.favourable=yess"], "bad_config", "Did you mean 'yes'"),
         (["--set=repair.class_weight={a=2}"], "bad_config", "no class"),
         (

@@ -18,7 +18,7 @@ def test_an_exact_count(cli, domain):
 
 def test_the_known_count_of_bank(cli, paper):
     bank = paper / "bank"
-    source = bank / "config.toml", "--weights", bank / "original.safetensors"
+    source = bank / "config.toml", "--weights", bank / "original.safetensors", "--activation=relu"
     (entry,) = cli("estimate", *source, "--exact", "--population=domain", "--json").json[
         "unfairness"
     ]

@@ -102,6 +102,7 @@ def test_from_python(net):
 def test_workers_write_the_same_table(paper, tmp_path):
     adult = paper / "adult"
     source = adult / "config.toml", "--weights", adult / "original.safetensors", "--count=1e5"
+    source += ("--activation=relu",)
     for workers in (0, 2):
         options = f"--workers={workers}", f"--output={workers}.parquet"
         assert run("generate", *source, *options, cwd=tmp_path)[1]["count"] == 100_000
@@ -120,6 +121,8 @@ def test_a_linked_pair_differs_in_its_attribute(strategy, tmp_path):
             {"attribute": "sex", "feature": "role", "values": {"F": "Wife", "M": "Husband"}}
         ],
         "weights": write_linear(tmp_path / "w.safetensors", [1, 30, 0], -60.5),
+        "activation": "relu",
+        "output": "logits",
     }
     found = ruler_dist.generate(sensitive="sex", strategy=strategy, count=40, **options).to_pandas()
     assert len(found) == 40

@@ -59,7 +59,7 @@ def test_a_run_folder_repeats_and_measures_itself_after_a_move(cli, loans, biase
     history = [json.loads(line) for line in (run / "history.jsonl").read_text().splitlines()]
     assert [line["epoch"] for line in history] == [1, 2, 3]
 
-    assert cli("estimate", run, "--seed=4", "--json").json == unsplit(report["after"])
+    assert unsplit(cli("estimate", run, "--seed=4", "--json").json) == unsplit(report["after"])
     # Another seed makes other draws, but must not let training rows into the test split.
     assert cli("estimate", run, "--json").json["fingerprints"] == report["after"]["fingerprints"]
     cli("repair", run / "config.toml", "--out=again")
@@ -204,7 +204,9 @@ def test_in_process_work_imports_neither_ray_nor_torch(loans, tmp_path):
 
 def test_ruler_on_adult(cli, paper):
     config, weights = paper / "adult" / "config.toml", paper / "adult" / "original.safetensors"
-    report = cli("repair", config, "--weights", weights, "--method=ruler", "--json").json
+    report = cli(
+        "repair", config, "--weights", weights, "--activation=relu", "--method=ruler", "--json"
+    ).json
     assert report["after"]["accuracy"] >= 0.825
     for old, new in zip(report["before"]["unfairness"], report["after"]["unfairness"], strict=True):
         assert old["population"] == "data" or new["rate"] <= 0.1 * old["rate"]
@@ -212,7 +214,9 @@ def test_ruler_on_adult(cli, paper):
 
 def test_ruler_plus_on_adult(cli, paper):
     config, weights = paper / "adult" / "config.toml", paper / "adult" / "original.safetensors"
-    after = cli("repair", config, "--weights", weights, "--json").json["after"]
+    after = cli(
+        "repair", config, "--weights", weights, "--activation=relu", "--method=ruler-plus", "--json"
+    ).json["after"]
     assert after["accuracy"] >= 0.84
     assert rate(after, "domain") <= 0.0002
     assert rate(after, "data") <= 0.001

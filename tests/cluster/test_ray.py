@@ -156,7 +156,22 @@ def test_each_generator_gets_a_gpu_of_its_own(monkeypatch):
         """It only takes its place."""
 
     monkeypatch.setattr("ruler_dist.runtime.pool.count_gpus", lambda: 3)
-    with WorkerPool(Idle, Resources(3), Progress(), uses_gpus=True, others=1) as pool:
+    with WorkerPool(Idle, Resources(3), Progress(), uses_gpus=True, trainers=1) as pool:
         pool.add(Fusion, on_gpu=True)
         pool.setup({})
         assert sorted(each.place.gpus for each in pool.workers) == [("0",), ("1",), ("2",)]
+
+
+@pytest.mark.parametrize(("gpus", "workers", "trainers"), [(4, 2, 3), (1, 1, 2)])
+def test_trainers_get_a_gpu_each_as_far_as_there_are_any(monkeypatch, gpus, workers, trainers):
+    class Idle:
+        """It only takes its place."""
+
+    monkeypatch.setattr("ruler_dist.runtime.pool.count_gpus", lambda: gpus)
+    with WorkerPool(
+        Idle, Resources(workers), Progress(), uses_gpus=True, trainers=trainers
+    ) as pool:
+        pool.add(Fusion, trainers, on_gpu=True)
+        pool.setup({})
+        cards = {each.place.gpus for each in pool.supervisor.placed(Fusion)}
+    assert len(cards) == min(gpus, trainers)

@@ -50,7 +50,7 @@ def test_each_row_comes_once_an_epoch_and_blocks_are_mixed(loans, tmp_path, layo
         "repair.block_rows": 1024,
     }
     pool = WorkerPool(
-        Generator, Resources(0, "cpu"), Progress(), uses_gpus=False, others=2
+        Generator, Resources(0, "cpu"), Progress(), uses_gpus=False, trainers=1
     ).__enter__()
     plan = plan_repair(JobContext.of(load_config(loans, settings)), pool, Progress())
     partitions = plan.data.training(plan.config.repair)

@@ -4,10 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+import joblib
+import lightgbm
 import numpy as np
 import onnxruntime
 import pandas as pd
 import torch
+import xgboost
 from safetensors.torch import save_file
 from skl2onnx import convert_sklearn
 from skl2onnx.common.data_types import FloatTensorType, StringTensorType
@@ -174,6 +177,67 @@ def onnx_file(table, task, folder):
     return Subject({"model": file}, lambda rows: run(file, rows), exports={"onnx": run})
 
 
+def linear(table, task, folder):
+    model = make_pipeline(encoder(), Ridge() if TASKS[task] is None else LogisticRegression())
+    model.fit(table[INPUTS], table.y)
+    exports = {"joblib": lambda file, rows: joblib.load(file).predict(rows)}
+    return Subject({"model": model}, model.predict, exports=exports)
+
+
+def coded(rows):
+    """As boosted trees take a frame. An unseen value is missing."""
+    types = {name: pd.Index(FEATURES[name]["values"]) for name in ("sex", "job")}
+    return rows[INPUTS].assign(
+        **{
+            n: pd.Categorical.from_codes(each.get_indexer(rows[n]), each)
+            for n, each in types.items()
+        }
+    )
+
+
+def from_scores(scores, task):
+    if TASKS[task] is None:
+        return scores
+    return decided(scores if scores.ndim == 2 else np.column_stack([1 - scores, scores]), task)
+
+
+def lightgbm_estimator(table, task, folder):
+    kind = lightgbm.LGBMRegressor if TASKS[task] is None else lightgbm.LGBMClassifier
+    model = kind(n_estimators=15, min_child_samples=5, min_data_per_group=5, verbose=-1, n_jobs=1)
+    model.fit(coded(table), table.y)
+
+    def run(model, rows):
+        return model.predict(coded(rows))
+
+    exports = {
+        "txt": lambda file, rows: from_scores(run(lightgbm.Booster(model_file=file), rows), task),
+        "pkl": lambda file, rows: run(joblib.load(file), rows),
+    }
+    return Subject({"model": model}, lambda rows: run(model, rows), run, exports)
+
+
+def xgboost_file(table, task, folder):
+    settings = {
+        "two": {"objective": "binary:logistic"},
+        "three": {"objective": "multi:softprob", "num_class": 3},
+        "amount": {"objective": "reg:gamma"},
+    }[task]
+    labels = table.y if TASKS[task] is None else np.searchsorted(TASKS[task], table.y)
+    rows = xgboost.DMatrix(coded(table), labels, enable_categorical=True)
+    booster = xgboost.train(settings | {"max_depth": 3, "nthread": 1}, rows, 15)
+    booster.save_model(file := folder / "m.ubj")
+
+    def run(booster, rows):
+        return from_scores(booster.inplace_predict(coded(rows)), task)
+
+    def load(file, rows):
+        return run(xgboost.Booster(model_file=file), rows)
+
+    return Subject(
+        {"model": file}, lambda rows: run(booster, rows), run, {"json": load, "ubj": load}
+    )
+
+
 MAKERS = [
     stack,
     wrapped_chain,
@@ -182,4 +246,7 @@ MAKERS = [
     pipeline,
     function,
     onnx_file,
+    linear,
+    lightgbm_estimator,
+    xgboost_file,
 ]

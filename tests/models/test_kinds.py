@@ -4,6 +4,7 @@ import json
 from types import SimpleNamespace
 
 import cloudpickle
+import joblib
 import numpy as np
 import pytest
 
@@ -111,7 +112,12 @@ def test_an_export_agrees_in_its_own_runtime(case):
         assert main(["export", str(case.run.path), f"--output={case.folder}/fair.onnx"]) == 2
     for suffix, run in exports.items():
         file = case.folder / f"fair.{suffix}"
-        assert main(["export", str(case.run.path), f"--output={file}"]) == 0
+        command = ["export", str(case.run.path), f"--output={file}"]
+        if suffix in ("joblib", "pkl"):  # A run holds no object, so it needs the original again.
+            assert main(command) == 2
+            joblib.dump(case.subject.settings["model"], original := case.folder / "original.joblib")
+            command.append(f"--model={original}")
+        assert main(command) == 0
         assert_same(case, run(file, case.rows), case.predicted)
 
 

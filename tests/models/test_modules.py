@@ -35,13 +35,13 @@ def test_any_module_is_repaired_and_its_run_needs_no_source(cli, loans, tmp_path
     model = saved(name, prefix="module.")
     shutil.copy(FILE, "net.py")
     options = (f"--model=net.py:{name}", "--weights=w.pt", "--epochs=25", "--samples=5000")
-    report = cli("repair", loans, *options, "--out=a", "--json").json
+    report = cli("repair", loans, *options, "--method=ruler-plus", "--out=a", "--json").json
     assert rows_rate(report["after"]) < rows_rate(report["before"]) / 4
     assert report["after"]["accuracy"] > 0.88
 
     (tmp_path / "net.py").unlink()
     (tmp_path / "a").rename("b")
-    assert cli("estimate", "b", "--json").json == unsplit(report["after"])
+    assert unsplit(cli("estimate", "b", "--json").json) == unsplit(report["after"])
     assert cli("predict", "b", "--input=loans.parquet", "--output=o.parquet").status == 0
     model.load_state_dict(load_file("b/model.safetensors"))
     inputs, _ = networks.loans_tensors()
@@ -57,7 +57,7 @@ def test_every_form_of_a_model_measures_the_same(cli, loans, tmp_path):
     report = cli("repair", loans, *forms, *QUICK, "--out=a", "--json").json
 
     def measured(*options):
-        return cli("estimate", loans, "--samples=2000", "--json", *options).json
+        return unsplit(cli("estimate", loans, "--samples=2000", "--json", *options).json)
 
     assert measured("--model=tests.networks:normed", "--weights=w.pt") == unsplit(report["before"])
     assert measured("--model=a/model.pt2") == measured("--model=a") == unsplit(report["after"])
@@ -91,7 +91,7 @@ def test_a_module_that_cannot_be_exported_is_still_repaired(cli, loans, tmp_path
     report = cli("repair", loans, *options, *QUICK, "--out=a", "--json").json
     assert "no_program" in [each["code"] for each in report["warnings"]]
     assert not (tmp_path / "a/model.pt2").exists()
-    assert cli("estimate", "a", "--json").json == unsplit(report["after"])
+    assert unsplit(cli("estimate", "a", "--json").json) == unsplit(report["after"])
 
 
 def test_the_scikit_learn_user(cli, loans, tmp_path):
@@ -131,11 +131,11 @@ def test_the_scikit_learn_user(cli, loans, tmp_path):
         )
     )
     loans.write_text(
-        loans.read_text().partition("[features]")[0]
+        loans.read_text().partition("[model]")[0]
         + f"[features]\n{features}"
         + "sex = { type = 'category', values = ['Female', 'Male'], encode = 'onehot' }\n"
         + f"[model]\nmodel = '{FILE}:scorer'\nweights = 'w.pt'\nthreshold = 0.2\n"
-        + "[repair]\nclass_weight = { yes = 3 }\n"
+        + "[repair]\nmethod = 'ruler-plus'\nclass_weight = { yes = 3 }\n"
     )
     assert cli("repair", loans, "--json").json["error"]["code"] == "output_unknown"
     unfair, approved = judged()
@@ -153,7 +153,7 @@ def test_the_scikit_learn_user(cli, loans, tmp_path):
 @pytest.mark.parametrize(
     ("code", "options", "cause"),
     [
-        ("def make(): return 3", [], "not an nn.Module"),
+        ("def make(): return 3", [], "is no nn.Module"),
         ("def maker(): pass", [], "Did you mean 'maker'"),
         ("import missing_package", [], "ModuleNotFoundError"),
         ("def make(): return nn.Linear(5, 1)", [], "matrix of 4 columns"),

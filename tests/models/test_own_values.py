@@ -233,8 +233,8 @@ def test_an_unsupported_model_is_named(people):
     x, y = people
     for model, cause in [
         (LinearRegression().fit(x, y), "regressor"),
-        (LGBMClassifier(n_estimators=1, verbose=-1).fit(x, y).booster_, "Booster"),
-        ("model.joblib", "unpickles no estimator"),
+        ("model.joblib", "no model file"),
+        ("model.h5", "Cannot use"),
         ({}, "has no predict"),
         (torch.nn.LSTM(2, 2), "returns a tuple"),
     ]:
@@ -252,6 +252,7 @@ def test_a_mean_is_subtracted_before_any_rounding(engine, attribute, tmp_path):
     }
     weights = write_linear(tmp_path / "w.safetensors", [1, 1], -0.5)
     options = {"sensitive": [attribute], "features": features, "weights": weights, "engine": engine}
+    options |= {"activation": "relu", "output": "logits"}
     result = ruler_dist.estimate(x, exact=True, **options)
     assert [each.count for each in result.unfairness] == [2 if attribute == "sex" else 62] * 2
     for strategy in ("data", "ruler", "adf") * (attribute == "sex"):
@@ -270,5 +271,18 @@ def test_a_network_learns_from_numbers_that_float32_would_merge(people, options)
 def test_listed_rows_keep_all_their_digits(people, tmp_path):
     x = people[0].assign(hours=people[0].hours + np.pi / 10)
     weights = write_linear(tmp_path / "w.safetensors", [1, 15], -42)
-    found = ruler_dist.generate(x, sensitive=["sex"], weights=weights, strategy="data")
+    found = ruler_dist.generate(
+        x, sensitive=["sex"], weights=weights, activation="relu", output="logits", strategy="data"
+    )
     assert set(found["hours"].to_pylist()) == set(x.hours[x.hours.between(27, 42)])
+
+
+def test_true_and_false_in_a_csv_file_are_booleans(people, tmp_path):
+    x, y = people
+    x = x.assign(owner=np.arange(len(x)) % 3 == 0)
+    x.assign(y=y).to_csv(file := tmp_path / "rows.csv", index=False)
+
+    def tenants_first(rows):
+        return rows.hours + 10 * rows.sex + 15 * ~rows.owner > 55
+
+    assert audited(file, model=tenants_first) == by_hand(tenants_first, x, y)

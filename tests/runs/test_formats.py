@@ -17,7 +17,9 @@ def stored(request, tmp_path):
 def holds(new, old):
     """Later releases may add keys."""
     if isinstance(old, dict):
-        return all(key == "version" or holds(new[key], value) for key, value in old.items())
+        return all(
+            key in ("version", "format") or holds(new[key], value) for key, value in old.items()
+        )
     if isinstance(old, list):
         return len(new) == len(old) and all(map(holds, new, old))
     return new == pytest.approx(old)

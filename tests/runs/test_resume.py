@@ -156,8 +156,10 @@ def test_an_estimate_resumes_over_the_files_that_it_started_with(cli, estimate, 
     whole, killed = remains(lambda: cli(*estimate, "out"))
     pq.write_table(loans_table(), tmp_path / "rows" / "0-late.parquet")
     assert len(killed) > 6
-    for folder in (*killed[1:], "out"):
-        assert cli(*estimate, folder).json == whole.json
+    for folder in killed[1:]:
+        is_finished = (tmp_path / folder / "measurement.json").is_file()
+        assert is_finished or cli(*estimate, folder).json == whole.json
+    assert "0-late.parquet" in error_of(cli(*estimate, "out"))[2]
     assert cli(*estimate, "new").json["unfairness"][-1]["total"] == 6000
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from ruler_dist.backends.ascent import AscentStep, Budget, ascend
+from ruler_dist.backends.ascent import AscentStep, Budget, ascend, step_as_authors
 from ruler_dist.config.parsing import parse_config
 from ruler_dist.domain.rows import Rows
 from tests.cases import Case, plain_predictions, random_case
@@ -90,3 +90,18 @@ def test_the_fused_kernels_take_the_steps_of_the_definition(seed):
         ascend(fused, case.rows, budget), ascend(plain, case.rows, budget), strict=True
     ):
         assert np.array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize("engine", ["fused", "torch"])
+@pytest.mark.parametrize("seed", range(4))
+def test_the_authors_search_gives_a_wrong_variant_or_a_bare_right_one(seed, engine):
+    case = random_case(seed)
+    replica, rows = case.replica(engine), case.rows
+    ends, found = step_as_authors(replica, rows)
+    others = np.delete(np.arange(rows.features.shape[1]), replica.variants.varying)
+    is_own = (ends[:, others] == rows.features[:, others]).all(axis=1)
+    is_right = plain_predictions(case, ends) == rows.labels
+    assert is_own.any()
+    assert not (is_own & is_right).any()
+    assert not ends[~is_own][:, others][:, replica.domain.low[others] == 0].any()
+    assert np.array_equal(found, is_own | is_right)

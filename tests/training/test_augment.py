@@ -9,6 +9,7 @@ from ruler_dist.models.stack import Stack
 from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.runtime.resources import Resources
 from ruler_dist.training.generator import Generator
+from ruler_dist.training.neutral_choice import Survey
 from tests.cases import loans_table, method_of, random_case, result, write_linear
 
 
@@ -21,10 +22,12 @@ def test_its_instances_are_idis_whose_labels_ignore_the_attribute(strategy, monk
         Stack(spec.architecture, case.state),
         method_of(case.config, counts, method="augment", strategy=strategy),
     )
-    with WorkerPool(Generator, Resources(0, "cpu"), Progress(), uses_gpus=False, others=0) as pool:
+    with WorkerPool(
+        Generator, Resources(0, "cpu"), Progress(), uses_gpus=False, trainers=0
+    ) as pool:
         pool.setup({Generator: spec})
         method.check(network, spec, case.rows)
-        method.prepare(network, spec, case.state, case.rows, pool)
+        method.prepare(network, spec, case.state, Survey(case.rows, case.rows), pool)
     rows, labels, _ = method.search(case.replica(), case.rows, Stream(0)).instances
     assert find_idis(case.replica(), rows[:, 0])[1][-1].mean() == 1
     people = [*map(bytes, np.delete(rows[:, 0], spec.variants.varying, axis=1))]

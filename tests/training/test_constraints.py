@@ -90,7 +90,12 @@ def test_unmet_constraints_exit_with_3(cli, rare):
 
 def test_the_class_constraint_joins_ruler_plus(cli, rare):
     report = cli(
-        "repair", rare, "--samples=2000", "--set=repair.class_constraint=true", "--json"
+        "repair",
+        rare,
+        "--method=ruler-plus",
+        "--samples=2000",
+        "--set=repair.class_constraint=true",
+        "--json",
     ).json
     assert worst(report["after"], "natural") < worst(report["before"], "natural") - 0.2
     assert report["after"]["unfairness"][-1]["rate"] < 0.01

@@ -13,6 +13,7 @@ from ruler_dist.runtime.resources import Resources
 from ruler_dist.training.fusion import Fusion
 from ruler_dist.training.generator import Generator
 from ruler_dist.training.loop import TrainingData, TrainingLoop, TrainState
+from ruler_dist.training.neutral_choice import Survey
 from ruler_dist.training.trainer import Trainer
 from ruler_dist.training.validation import ValidationSet, Validator
 from tests.cases import Case, method_of, plain_logits, random_case
@@ -64,7 +65,7 @@ def train(case, generators=1, engine="fused", state=None, **settings):
     """The callback, and the pool, whose cluster has recorded every call."""
     spec, watcher = case.spec(engine), Watcher()
     pool = WorkerPool(
-        Generator, Resources(0, "cpu", threads=1), Progress(), uses_gpus=False, others=2
+        Generator, Resources(0, "cpu", threads=1), Progress(), uses_gpus=False, trainers=1
     )
     pool.__enter__().cluster = Recorder()
     for kind in (*[Generator] * (generators - 1), Fusion, Trainer):
@@ -73,7 +74,7 @@ def train(case, generators=1, engine="fused", state=None, **settings):
     counts = np.bincount(case.rows.labels, minlength=spec.classes)
     method = method_of(case.config, counts, epochs=3, batch_rows=16, **settings)
     network = Stack(spec.architecture, case.state)
-    begun = method.prepare(network, spec, case.state, case.rows, pool)
+    begun = method.prepare(network, spec, case.state, Survey(case.rows, case.rows), pool)
     validator = Validator(ValidationSet(spec.variants, case.rows, 64, Stream(0)), pool)
     data, start = (
         TrainingData(pool, method.with_targets(case.rows, pool)),

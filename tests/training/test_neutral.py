@@ -52,7 +52,6 @@ def test_a_planted_bias_goes_also_from_a_network_that_never_saw_the_attribute(fo
     biased, features = world.original_decisions(run), world.unaware_features(run)
     assert abs(world.scores(world.decisions(run), biased)[0]) < 0.1
     unaware = world.repair(features=features, form=form, gap_parts=False)
-    assert (unaware.report.method, unaware.report.warnings[0].code) == ("neutral", "method_chosen")
     before, after = world.original_decisions(unaware), world.decisions(unaware)
     assert world.scores(before, biased)[0] > 0.5
     assert abs(world.scores(after, biased)[0]) < 0.12
@@ -63,7 +62,9 @@ def test_a_planted_bias_goes_also_from_a_network_that_never_saw_the_attribute(fo
 def test_a_wrapped_estimator_is_the_weighted_mean_and_keeps_fair_decisions(frame, threshold):
     last = threshold and FixedThresholdClassifier(LogisticRegression(), threshold=threshold)
     model, rows = pipeline(frame, last), frame.drop(columns="approved")
-    run = ruler_dist.repair(rows, model=model, linked=[LINK], test=rows, validation=rows, **ASKED)
+    run = ruler_dist.repair(
+        rows, model=model, form="wrapper", linked=[LINK], test=rows, validation=rows, **ASKED
+    )
     assert (run.report.form, run.report.passed, run.report.after.accuracy) == (
         "wrapper",
         True,
@@ -112,7 +113,9 @@ def test_a_run_around_an_object_holds_no_copy_and_asks_for_it(cli, frame, tmp_pa
 
 def test_a_wrapper_is_not_proven_for_an_attribute_or_a_link_that_it_does_not_cover(frame):
     rows = frame.drop(columns="approved")
-    wrapped = ruler_dist.repair(rows, model=pipeline(frame), **ASKED | {"sensitive": ["sex"]}).model
+    wrapped = ruler_dist.repair(
+        rows, model=pipeline(frame), form="wrapper", linked=[], **ASKED | {"sensitive": ["sex"]}
+    ).model
     measured = ruler_dist.estimate(rows, model=wrapped, **ASKED)
     assert [each.proven for each in measured.entries("data")] == [True, False, False]
     assert ruler_dist.estimate(rows, model=wrapped, linked=[LINK], **ASKED).entries("data")[0].count

@@ -75,8 +75,8 @@ def test_a_tolerance_and_cutoffs_are_counted_by_hand(frame):
 
 
 def test_a_regressor_is_not_read_as_a_logit_without_a_word(frame):
-    unsaid = ruler_dist.estimate(frame[COLUMNS], model=linear(), sensitive="man", samples=100)
-    assert "may_be_regressor" in [each.code for each in unsaid.warnings]
+    with pytest.raises(InputError, match="a logit or an amount"):
+        ruler_dist.estimate(frame[COLUMNS], model=linear(), sensitive="man", samples=100)
     with pytest.raises(InputError, match="regression"):
         ruler_dist.estimate(frame, model=linear(), label="price", sensitive="man")
 
@@ -98,11 +98,12 @@ def test_init_to_export(cli, frame):
     np.testing.assert_allclose(served, prices, rtol=1e-4)
 
 
+@pytest.mark.parametrize("form", ["weights", "wrapper"])
 @pytest.mark.parametrize("columns", [COLUMNS, COLUMNS[1:]])
-def test_a_wrapped_regressor_loses_its_surcharge(frame, columns):
+def test_a_linear_regressor_loses_its_surcharge(frame, columns, form):
     model = LinearRegression().fit(frame[columns], frame["price"])
-    run = ruler_dist.repair(frame, model=model, **ASKED)
-    prices = run.model.predict(frame[COLUMNS])
+    run = ruler_dist.repair(frame, model=model, form=form, **ASKED)
+    prices = run.model.predict(frame[columns])
     assert abs(left(frame, prices)) < 0.1 < left(frame, model.predict(frame[columns]))
     assert prices.mean() == pytest.approx(frame["price"].mean(), rel=0.01)
 

@@ -8,6 +8,11 @@ from torch import nn
 
 import ruler_dist
 from ruler_dist.backends.objectives import Adam, Loss, Objective
+from ruler_dist.core.progress import Progress
+from ruler_dist.runtime.pool import WorkerPool
+from ruler_dist.runtime.resources import Resources
+from ruler_dist.runtime.threads import Threads
+from ruler_dist.training.generator import Generator
 from tests.backends.test_backends import random_batches
 from tests.cases import QUICK, loans_table, random_case, result
 
@@ -52,3 +57,10 @@ def test_one_trainers_error_ends_the_repair_with_its_own_message():
     model = nn.Sequential(FailsInOneTrainer(2, 3), nn.Tanh(), nn.Linear(3, 2))
     with pytest.raises(ruler_dist.RunError, match="too few"):
         ruler_dist.repair(rows, label="approved", sensitive="age", model=model, **settings)
+
+
+def test_several_trainers_get_threads_beside_a_gpu(monkeypatch):
+    monkeypatch.setattr("ruler_dist.runtime.pool.count_gpus", lambda: 1)
+    with WorkerPool(Generator, Resources(0), Progress(), uses_gpus=True, trainers=2) as pool:
+        pool.start()
+        assert isinstance(pool.cluster, Threads)

@@ -186,8 +186,9 @@ class MarginModel(Answering):
         for feature in variants.varying:
             design.columns(feature)
         outputs = self.terms.own_margins(design.matrix(draw)).shape[1]
-        link = LinkFunction(self.terms.scale, binding.config.model.is_regression, scorer.order)
-        cut = self.shell.cut if scorer.order is None else -self.shell.cut
+        order = None if scorer.order == tuple(range(len(scorer.order or ()))) else scorer.order
+        link = LinkFunction(self.terms.scale, binding.config.model.is_regression, order)
+        cut = self.shell.cut if order is None else -self.shell.cut
         box_with = functools.partial(_box_with, type(self), self.source)
         return self.replaced(
             architecture=MarginSpec(self.terms, design, link, cut, scorer, box_with, outputs)

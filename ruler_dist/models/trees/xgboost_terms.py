@@ -46,16 +46,18 @@ class XGBoostTerms(BoosterTerms):
         is_estimator = hasattr(model, "get_booster")
         booster = (model.get_booster() if is_estimator else model).copy()
         best = booster.attr("best_iteration")
-        has_trees = '"name":"gblinear"' not in booster.save_config()
-        if best is not None and has_trees and (is_estimator or booster.attr("scikit_learn")):
-            booster = booster[: int(best) + 1]
         booster.set_attr(best_iteration=None, best_score=None)
-        return bytes(booster.save_raw("json"))
+        content = bytes(booster.save_raw("json"))
+        if best is None or not (is_estimator or booster.attr("scikit_learn")):
+            return content
+        return bytes(XGBoostTerms.booster(_first_rounds(content, int(best) + 1)).save_raw("json"))
 
     @staticmethod
     def booster(content: bytes) -> Any:
         import xgboost
 
+        if not content:  # XGBoost would end the whole process.
+            raise ValueError("it is empty")
         return xgboost.Booster(model_file=bytearray(content))
 
     def file(self, suffix: str) -> bytes:
@@ -151,6 +153,19 @@ def _model(learner: dict[str, Any]) -> dict[str, Any]:
     booster = learner["gradient_booster"]
     model: dict[str, Any] = booster.get("gbtree", booster)["model"]
     return model
+
+
+def _first_rounds(content: bytes, rounds: int) -> bytes:
+    """A ``Booster``'s own slice would forget the names of its categories."""
+    document = json.loads(content)
+    if "trees" not in (model := _model(document["learner"])):
+        return content
+    del model["iteration_indptr"][rounds + 1 :]
+    count = model["iteration_indptr"][-1]
+    del model["trees"][count:], model["tree_info"][count:]
+    del document["learner"]["gradient_booster"].get("weight_drop", [])[count:]
+    model["gbtree_model_param"]["num_trees"] = str(count)
+    return json.dumps(document).encode()
 
 
 def _categories(stored: dict[str, list[int]]) -> tuple[Any, ...]:
