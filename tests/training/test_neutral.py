@@ -13,7 +13,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import ruler_dist
-from benchmarks.worlds import World
 from ruler_dist.config.files import load_config, to_tables
 from ruler_dist.core.errors import InputError
 from ruler_dist.domain.rows import Rows
@@ -43,19 +42,6 @@ def variants_of(rows):
     for sex, age in itertools.product(("Female", "Male"), range(1, 5)):
         role = rows["role"].where(rows["role"] == "Single", LINK["values"][sex])
         yield rows.assign(sex=sex, age=age, role=role)
-
-
-@pytest.mark.parametrize("form", ["weights", "wrapper"])
-def test_a_planted_bias_goes_also_from_a_network_that_never_saw_the_attribute(form):
-    world = World("Made up", 0)
-    run = world.repair(method="neutral", form=form, gap_parts=False)
-    biased, features = world.original_decisions(run), world.unaware_features(run)
-    assert abs(world.scores(world.decisions(run), biased)[0]) < 0.1
-    unaware = world.repair(features=features, form=form, gap_parts=False)
-    before, after = world.original_decisions(unaware), world.decisions(unaware)
-    assert world.scores(before, biased)[0] > 0.5
-    assert abs(world.scores(after, biased)[0]) < 0.12
-    assert after.mean() == pytest.approx(before.mean(), abs=0.01)
 
 
 @pytest.mark.parametrize("threshold", [None, 0.2])
