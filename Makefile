@@ -23,8 +23,8 @@ test-lowest: $(LOWEST)/installed
 
 gpu: install
 	$(BIN)/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and "No GPU is found.")'
-	$(BIN)/pytest -m gpu
-	$(BIN)/python -m benchmarks.speed --device cuda original embedded search step
+	$(BIN)/pytest -m "gpu or triton"
+	$(BIN)/python -m benchmarks.speed --device cuda kernel raw_draws raw_rows original embedded search step
 
 lint: install
 	$(BIN)/ruff check .

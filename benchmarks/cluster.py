@@ -40,7 +40,11 @@ with local_ray({0}, 0) as cluster:
 def repairs():
     def repair(*options):
         with tempfile.TemporaryDirectory() as out:
-            return seconds(lambda: call(paper.adult_command("repair", f"--out={out}", *options)))
+            return seconds(
+                lambda: call(
+                    paper.adult_command("repair", "--method=ruler-plus", f"--out={out}", *options)
+                )
+            )
 
     def apart(workers):
         with one_core():
@@ -106,7 +110,11 @@ def scheduler():
 
 def trainers():
     """`blind`, whose generators have next to nothing to do."""
-    settings = {"model.weights": None, "model.hidden": [700] * 3, "warmup.enabled": False}
+    settings = paper.PLUS | {
+        "model.weights": None,
+        "model.hidden": [700] * 3,
+        "warmup.enabled": False,
+    }
     settings |= {"data.sensitive": ["sex"], "estimate.samples": 64, "estimate.gap_parts": False}
     repair = {
         "method": "blind",

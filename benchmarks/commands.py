@@ -1,11 +1,10 @@
-"""Whole commands: against the first release, on awkward tables, and fixed costs. Linux only."""
+"""Whole commands: on Adult, on awkward tables, and fixed costs. Linux only."""
 
-import io
+import functools
 import json
 import os
 import subprocess
 import sys
-import tarfile
 import tempfile
 from contextlib import chdir
 from pathlib import Path
@@ -16,49 +15,30 @@ import pyarrow.parquet as pq
 
 from benchmarks import networks, paper
 from benchmarks.tables import print_table
-from benchmarks.timing import RATIOS, call, chosen, line, race, seconds, shown, timed
+from benchmarks.timing import call, chosen, race, seconds, shown, timed
 
-RELEASE, CLONE = "49c0edb", Path(__file__).parents[1]
 COMMAND = Path(sys.executable).with_name("ruler-dist")
 
 
-def released(command):
-    """A runner of the command under the release's source, whose kernels it first compiles."""
-    if not Path("release").exists():
-        archive = call(["git", "-C", CLONE, "archive", RELEASE])
-        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-            files.extractall("release", filter="data")
-        for name in ("cli", "configs"):  # As an install lays them out.
-            Path("release", name).rename(f"release/ruler_dist/{name}")
-        call(paper.adult_command("repair", "--epochs=1", "--samples=100"), PYTHONPATH="release")
-    return timed(lambda: call(command, PYTHONPATH="release"))
-
-
 def adult():
-    def neutral(parts):
-        command = paper.adult_command(
-            "repair", "--method=neutral", f"--set=estimate.gap_parts={parts}"
-        )
-        return timed(lambda: call(command))
-
-    plus = timed(lambda: call(paper.adult_command("repair")))
-    *ours, theirs = race(
-        neutral("false"), neutral("true"), plus, released(paper.adult_command("repair"))
-    )
-    works = "`neutral`, without `gap_parts`", "`neutral`", "`ruler-plus`"
-    lines = [
-        line(work, "The release", each, theirs) for work, each in zip(works, ours, strict=True)
-    ]
-    print_table("Adult's model, against the release's default repair", RATIOS, lines)
+    options = {
+        "`neutral`": [],
+        "`neutral`, without proxies": [
+            "--set=repair.proxies=false",
+            "--set=estimate.gap_parts=false",
+        ],
+        "`ruler-plus`": ["--method=ruler-plus"],
+    }
+    commands = [paper.adult_command("repair", *each) for each in options.values()]
+    times = race(*(timed(functools.partial(call, each)) for each in commands))
+    print_table("Adult's model", ["Repair", "Time"], zip(options, map(shown, times), strict=True))
 
 
 def embedded():
     with paper.trained(networks.Embedded) as (_, given):
         options = f"--model={given['model.model']}", f"--weights={given['model.weights']}"
-        command = paper.adult_command("repair", *options)
-        ours = timed(lambda: call([*command, "--method=neutral", "--out=neutral"]))
-        times = race(ours, released(command), repeats=1)
-    print_table("The embedding network", RATIOS, [line("`neutral`", "The release", *times)])
+        span = seconds(lambda: call(paper.adult_command("repair", *options, "--out=neutral")))
+    print(f"\nThe embedding network takes {shown(span)}.")
     before, after = map(
         json.loads(Path("neutral/report.json").read_text()).get, ("before", "after")
     )

@@ -148,8 +148,10 @@ def compas(seed):
 def main():
     trials = {
         "adult": paper.Trial("adult", {"repair.method": "frl", "estimate.samples": 1000}),
-        "`ruler-plus`": paper.Trial("bank"),
-        "With `class_constraint`": paper.Trial("bank", {"repair.class_constraint": True}),
+        "`ruler-plus`": paper.Trial("bank", paper.PLUS),
+        "With `class_constraint`": paper.Trial(
+            "bank", paper.PLUS | {"repair.class_constraint": True}
+        ),
     }
     with ProcessPoolExecutor(2) as pool:
         print_digits(list(pool.map(digits, range(SEEDS))))

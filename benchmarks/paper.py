@@ -28,6 +28,8 @@ from ruler_dist.networks.weights import load_state
 from ruler_dist.runs.ownership import claim_run
 from ruler_dist.runtime.resources import Resources
 
+PLUS = {"repair.method": "ruler-plus"}
+
 
 def shared(*names):
     path = Path(os.environ.get("RULER_DATA", "../shared/data"), *names).resolve()
@@ -49,7 +51,8 @@ def published(dataset):
 
 def config_of(dataset, overrides=None):
     return load_config(
-        folder(dataset) / "config.toml", {"model.weights": published(dataset), **(overrides or {})}
+        folder(dataset) / "config.toml",
+        {"model.weights": published(dataset), "model.activation": "relu", **(overrides or {})},
     )
 
 
@@ -100,7 +103,7 @@ def trained(kind):
 
 def adult_command(name, *options):
     program = Path(sys.executable).with_name("ruler-dist")
-    source = folder("adult") / "config.toml", "--weights", published("adult")
+    source = folder("adult") / "config.toml", "--weights", published("adult"), "--activation=relu"
     return [*map(str, (program, name, *source, "--device=cpu", *options))]
 
 

@@ -10,6 +10,7 @@ METHODS = {
     **{
         f"`{name}`": {"repair.method": name} for name in ("neutral", "ruler-plus", "blind", "ruler")
     },
+    "`ruler`, the authors' search": {"repair.method": "ruler", "repair.search": "authors"},
     "`ruler`, NT": {"repair.method": "ruler", "model.weights": None, "warmup.enabled": False},
     **{
         f"`augment`, {name}": {"repair.method": "augment", "repair.strategy": name}

@@ -36,7 +36,9 @@ NETWORKS = {
 def start_up():
     """What two workers add to a command that has next to no work."""
     with tempfile.TemporaryDirectory() as out:
-        quick = paper.adult_command("repair", "--epochs=1", "--samples=100", "--out")
+        quick = paper.adult_command(
+            "repair", "--method=ruler-plus", "--epochs=1", "--samples=100", "--out"
+        )
         alone, on_ray = (
             seconds(lambda n=n: call([*quick, f"{out}/{n}", f"--workers={n}"])) for n in (0, 2)
         )
@@ -62,7 +64,7 @@ def all_reduce_seconds(board, rank, repeats=100):
 
 def measured(hidden, epochs, draws):
     """The seconds of each role for a row of `ruler-plus`, and those of a draw."""
-    settings = {"model.weights": None, "model.hidden": hidden, "warmup.enabled": False}
+    settings = paper.PLUS | {"model.weights": None, "model.hidden": hidden, "warmup.enabled": False}
     settings |= {
         "repair.epochs": epochs,
         "repair.batch_rows": BATCH_ROWS,

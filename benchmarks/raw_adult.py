@@ -29,13 +29,13 @@ class RawAdult(NamedTuple):
     def config(self, draws=1000, copies=1):
         """Its test rows are the file's, ``copies`` times over."""
         file = Path(_FOLDER.name, f"{copies}.parquet")
-        pd.concat([_table()] * copies).to_parquet(file)
+        pd.concat([table()] * copies).to_parquet(file)
         data = self.tables["data"] | {"test": str(file)}
         return parse_config(self.tables | {"data": data, "estimate": {"samples": draws}})
 
 
 @functools.cache
-def _table():
+def table():
     file = paper.shared("raw", "adult.data")
     return pd.read_csv(file, names=ADULT.split(","), skipinitialspace=True).replace("?", "Other")
 
@@ -49,19 +49,19 @@ def _feature(column):
 
 @functools.cache
 def trained():
-    table = _table().copy()
-    labels = torch.tensor((table.pop("income") == ">50K").to_numpy()).float()
+    frame = table().copy()
+    labels = torch.tensor((frame.pop("income") == ">50K").to_numpy()).float()
     weights = str(Path(_FOLDER.name, "weights.safetensors"))
     tables = {
         "data": {"label": "income", "classes": ["<=50K", ">50K"]},
-        "features": {name: _feature(column) for name, column in table.items()},
+        "features": {name: _feature(column) for name, column in frame.items()},
         "linked": [],
-        "model": {"weights": weights},
+        "model": {"weights": weights, "activation": "relu"},
     }
     tables["data"]["sensitive"] = ["age", "race", "sex"]
-    for name in table.select_dtypes(exclude="number"):
-        table[name] = table[name].astype("category").cat.codes
-    rows = table.to_numpy("float32")
+    for name in frame.select_dtypes(exclude="number"):
+        frame[name] = frame[name].astype("category").cat.codes
+    rows = frame.to_numpy("float32")
     inputs = torch.tensor(Encoding.of(parse_config(tables).features).encode(rows))
 
     torch.manual_seed(0)

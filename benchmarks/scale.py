@@ -18,6 +18,7 @@ from benchmarks.tables import print_table
 from tests.cluster.rig import WORK, Command, two_nodes, until
 
 SIZES, GROUP = (2_000_000, 20_000_000), 100_000
+_FUNCTION = f"{Path(__file__).with_name('rule.py')}:decide"
 ROLES = ("Driver", "Generator", "Fusion", "Trainer")
 
 
@@ -31,15 +32,29 @@ def write_rows(path, rows):
 
 
 def commands(data):
-    given = (paper.folder("adult") / "config.toml", "--weights", paper.published("adult"))
+    given = (
+        paper.folder("adult") / "config.toml",
+        "--weights",
+        paper.published("adult"),
+        "--activation=relu",
+    )
     repair = ("repair", *given, f"--set=data.train={data}")
     label, sensitive = (settings := paper.config_of("adult").data).label, list(settings.sensitive)
     alone = f"--set=data={{train = '{data}', label = '{label}', sensitive = {sensitive}}}"
     return {
         "`neutral`": (*repair, "--method=neutral"),
         "`neutral`, testing on a fifth of them": (*repair, alone, "--method=neutral"),
-        "A streamed epoch of `ruler-plus`": (*repair, "--epochs=1", "--samples=1e4"),
+        "A streamed epoch of `ruler-plus`": (
+            *repair,
+            "--method=ruler-plus",
+            "--epochs=1",
+            "--samples=1e4",
+        ),
         "Estimate": ("estimate", *given, f"--data={data}", "--population=data"),
+        "An estimate of a function of a frame": (
+            *("estimate", given[0], f"--model={_FUNCTION}", f"--data={data}"),
+            *("--population=data", "--set=data.sensitive=['sex']"),
+        ),
     }
 
 

@@ -76,7 +76,7 @@ def original(device):
 
 
 def repaired(device):
-    with paper.Trial("adult").finished() as run:
+    with paper.Trial("adult", paper.PLUS).finished() as run:
         return of_adult(device, "after `ruler-plus`", {"model.weights": run.model.text})
 
 
@@ -106,6 +106,26 @@ def raw_draws(device):
     domain = Domain(raw_adult.trained().config().features)
     draws = domain.draw(seeded(0, "measure"), 0, DRAWS)
     return of_raw_adult(device, "domain", f"{DRAWS:,} draws, 740 variants", draws)
+
+
+def kernel(device):
+    """Draws in the fused kernel, beside the torch engine and the card's own matrix product."""
+    config, count = raw_adult.trained().config(), 1 << 21
+    ours, eager = (paper.replica_of(config, engine, device) for engine in ("auto", "torch"))
+    assert ours.uses_kernels
+    task = Draws(seeded(0, "measure"), 0, count)
+    np.testing.assert_allclose(task(ours).idis, task(eager).idis, rtol=1e-4)
+    own, theirs = race(timed(lambda: task(ours)), timed(lambda: task(eager)), repeats=3)
+    matrix = torch.ones(8192, 8192, device=device)
+    torch.backends.cuda.matmul.fp32_precision = "tf32"
+    (product,) = race(timed(lambda: (matrix @ matrix)[0, 0].item()))
+    torch.backends.cuda.matmul.fp32_precision = "ieee"
+    # The kernel makes three products in TF32 for each one in float32.
+    limit = 2 * len(matrix) ** 3 / product / 3
+    upper = sum(each.inputs * each.outputs for each in ours.spec.architecture.layers[1:])
+    reached = 2 * upper * count * ours.variants.combinations / own
+    print(f"The kernel's upper layers run at {reached / limit:.0%} of the card's arithmetic limit.")
+    return line(f"{count:,} draws, 740 variants", "The torch engine", own, theirs)
 
 
 def of_module(device, kind, name, count):
@@ -240,8 +260,10 @@ def ruler(device):
 
 def ruler_plus(device):
     ours, theirs = race(
-        lambda: paper.epoch_seconds(Resources(device=device), {}, 8),
-        lambda: paper.epoch_seconds(Resources(device=device), {"repair.engine": "torch"}),
+        lambda: paper.epoch_seconds(Resources(device=device), paper.PLUS, 8),
+        lambda: paper.epoch_seconds(
+            Resources(device=device), paper.PLUS | {"repair.engine": "torch"}
+        ),
         repeats=3,
     )
     return line("A `ruler-plus` epoch", "The torch engine", ours, theirs)
@@ -251,7 +273,7 @@ def sensei(device):
     """Ours includes both measurements and the report. SenSeI only trains."""
     from benchmarks.sensei import SETTINGS, train
 
-    trial = paper.Trial("adult", resources=Resources(device=device))
+    trial = paper.Trial("adult", paper.PLUS, Resources(device=device))
     times = race(timed(lambda: trial.run(0)), timed(lambda: train(SETTINGS[0], 0)), repeats=3)
     return line("A whole `ruler-plus` repair", "inFairness SenSeI, 10 epochs", *times)
 
@@ -275,7 +297,11 @@ def main():
         ruler,
         ruler_plus,
     ]
-    arguments, lines = chosen(__doc__, rows + [sensei] * bool(find_spec("inFairness")), parser), []
+    if find_spec("inFairness"):
+        rows.append(sensei)
+    if torch.cuda.is_available():
+        rows.append(kernel)
+    arguments, lines = chosen(__doc__, rows, parser), []
     torch.set_num_threads(1)
     for row in arguments.rows:
         with nullcontext() if row.__name__.endswith("threads") else one_core():

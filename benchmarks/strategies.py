@@ -131,7 +131,7 @@ def main():
             compare("Original models", originals, seconds)
         if seconds and options.repaired:
             weights = {
-                name: runs.enter_context(paper.Trial(name).finished()).model.text
+                name: runs.enter_context(paper.Trial(name, paper.PLUS).finished()).model.text
                 for name in originals
             }
             repaired = {

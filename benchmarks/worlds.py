@@ -19,6 +19,10 @@ from benchmarks.tables import print_table
 from benchmarks.world_models import MODELS, trained
 
 _OWN_WORLDS = "Made up", "Adult", "Bank"
+_METHODS = {
+    **{f"`{name}`": {"method": name} for name in ("blind", "ruler-plus", "ruler")},
+    "`ruler`, the authors' search": {"method": "ruler", "search": "authors"},
+}
 
 
 def trial(name, model, seed, settings=None):
@@ -63,7 +67,7 @@ def rival(name, tool, seed):
 
 
 def other_method(name, method, seed):
-    return trial(name, "Network", seed, {"method": method}) | {"model": f"`{method}`"}
+    return trial(name, "Network", seed, _METHODS[method]) | {"model": method}
 
 
 def part_by_seed(name, seed):
@@ -160,7 +164,7 @@ def main():
             runs = each_of(rival, classified, tools, given.seeds)
             print_grid("Other tools: the excess left, and agreement", runs, left)
         if "methods" in given.parts:
-            runs = each_of(other_method, _OWN_WORLDS, ("ruler-plus", "ruler", "blind"), given.seeds)
+            runs = each_of(other_method, _OWN_WORLDS, _METHODS, given.seeds)
             print_grid(
                 "Other methods: the share of the excess that is left",
                 runs,

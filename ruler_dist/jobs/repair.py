@@ -86,6 +86,9 @@ def repair(context: JobContext, run: RunFolder, resources: Resources, progress: 
     (_, before), (repaired, after) = models
     notes, spec, model = saved.notes, plan.loaded.spec, plan.loaded.model
     after = replace(after, gates=tuple(limit_gates(after, plan.config.gate)))
+    engine, device = spec.placement.engine, pool.supervisor.replies[Generator]
+    if engine == "triton" and device == "cpu":  # The workers' GPUs were only in Ray's books.
+        engine = "torch"
     report = Report(
         version=ruler_dist.__version__,
         method=str(plan.config.repair.method),
@@ -112,8 +115,8 @@ def repair(context: JobContext, run: RunFolder, resources: Resources, progress: 
         warmup_epochs=notes.warmup_epoch,
         epochs=sum(line.phase == "repair" for line in notes.history),
         chosen_epoch=notes.best_epoch,
-        engine=spec.placement.engine,
-        device=pool.supervisor.replies[Generator],
+        engine=engine,
+        device=device,
         trainer_device=pool.supervisor.replies.get(Trainer),
         workers=pool.size,
         **asdict(work),
