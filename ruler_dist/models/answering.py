@@ -1,5 +1,6 @@
 """Models that only answer: any Python object that predicts, and an ONNX file."""
 
+import functools
 import hashlib
 import sys
 from collections.abc import Mapping
@@ -32,6 +33,7 @@ class Answering(Model):
     """It is called, and its own answer is the decision. Its state is a checksum."""
 
     has_weights = False
+    _may_be_unsteady = True
     #: It calls the model itself. Once bound, that is also its ``architecture``, unless it is read.
     scorer: Scorer
 
@@ -63,9 +65,8 @@ class Answering(Model):
         scorer = fit_scorer(scorer, config.model, labels, rows)
         if scorer.reads_one_logit and not config.model.is_regression:
             check_one_column(config.model, has_classes=self._is_classifier(binding))
-        if binding.probes:
-            for call in dict.fromkeys(filter(None, (self.box.call, scorer.scores))):
-                check_steady(lambda some, call=call: scorer.ask(call, some), rows)  # type: ignore[misc]
+        if binding.probes and self._may_be_unsteady:
+            probe_steadiness(scorer, rows)
         bound = self.replaced(
             architecture=scorer,
             scorer=scorer,
@@ -183,6 +184,11 @@ class OnnxModel(Answering):
         config = binding.config
         named = self.box.classes or config.model.threshold or config.data.classes
         return bool(named or binding.labels())
+
+
+def probe_steadiness(scorer: Scorer, rows: Floats) -> None:
+    for call in dict.fromkeys(filter(None, (scorer.box.call, scorer.scores))):
+        check_steady(functools.partial(scorer.ask, call), rows)
 
 
 def described(model: Any) -> BlackBoxModel:

@@ -1,7 +1,7 @@
 """From rows to the matrix that a model's last step computes with, and where each feature lies."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ class Design:
     stages: tuple[Callable[[Any], Any], ...]
     sources: Sources
     draw: Floats
+    _cells: dict[tuple[int, bytes], Doubles] = field(default_factory=dict)
 
     @property
     def rows_at_once(self) -> int:
@@ -50,9 +51,11 @@ class Design:
     def cells(self, feature: int, values: Floats) -> Doubles:
         """What a feature's columns hold for some of its values: (values, columns)."""
         distinct, places = np.unique(values, return_inverse=True)
-        rows = np.tile(self.draw, (len(distinct), 1))
-        rows[:, feature] = distinct
-        return self.matrix(rows)[:, self.columns(feature)][places]
+        if (key := (feature, distinct.tobytes())) not in self._cells:
+            rows = np.tile(self.draw, (len(distinct), 1))
+            rows[:, feature] = distinct
+            self._cells[key] = self.matrix(rows)[:, self.columns(feature)]
+        return self._cells[key][places]
 
     def replacement(self, features: Sequence[int], table: Floats) -> Replacement:
         """For a table that has a value for each of some features: (settings, features)."""

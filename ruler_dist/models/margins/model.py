@@ -21,7 +21,7 @@ from ruler_dist.core.errors import InputError, RulerError, refuse
 from ruler_dist.core.spelling import spell
 from ruler_dist.domain.fills import without_gaps
 from ruler_dist.domain.variants import Variants, trial_rows
-from ruler_dist.models.answering import Answering, described
+from ruler_dist.models.answering import Answering, described, probe_steadiness
 from ruler_dist.models.base import PICKLES, Binding, Export, Exported, Given, Model
 from ruler_dist.models.blackbox import BlackBoxModel
 from ruler_dist.models.margins import lineage, shell
@@ -56,6 +56,8 @@ class MarginModel(Answering):
         self.categories = stated_categories(self.source)
         # The libraries' own predict may be called from several threads. A user's step may not.
         self.is_thread_safe = not self.shell.steps
+        # A model that agrees with the sum of its terms draws no lots, and heeds no other row.
+        self._may_be_unsteady = bool(self.shell.steps)
 
     @staticmethod
     def described(source: Any, terms: Terms) -> BlackBoxModel:
@@ -77,7 +79,7 @@ class MarginModel(Answering):
         try:
             return bound._read(binding)
         except UnreadableError as error:
-            return bound._only_called(str(error))
+            return bound._only_called(str(error), binding)
 
     def checked(self, spec: ModelSpec, binding: Binding) -> Model:
         if not isinstance(self.architecture, MarginSpec):
@@ -85,7 +87,7 @@ class MarginModel(Answering):
         try:
             _compare(self.architecture.replica(spec), binding)
         except UnreadableError as error:
-            return self._only_called(str(error))
+            return self._only_called(str(error), binding)
         return self
 
     def obstacle(self, variants: Variants) -> str | None:
@@ -194,7 +196,9 @@ class MarginModel(Answering):
             architecture=MarginSpec(self.terms, design, link, cut, scorer, box_with, outputs)
         )
 
-    def _only_called(self, reason: str) -> Self:
+    def _only_called(self, reason: str, binding: Binding) -> Self:
+        if not self._may_be_unsteady:
+            probe_steadiness(self.scorer, probe_rows(binding.variants, binding.rows))
         return self.replaced(architecture=self.scorer, unread=reason)
 
 
@@ -202,7 +206,7 @@ def _compare(replica: MarginBackend, binding: Binding) -> None:
     """What was read must give the library's own results, for real rows and for their variants."""
     variants, task = binding.variants, replica.task
     rows = probe_rows(variants, binding.rows)
-    table = variants.with_itself(variants.full_table[:: 1 + variants.combinations // 4])
+    table = variants.with_itself(variants.full_table[[0, variants.combinations // 2, -1]])
     theirs, their_answers = replica.library.variant_outputs(rows, table)
     try:
         ours, answers = replica.variant_outputs(rows, table)

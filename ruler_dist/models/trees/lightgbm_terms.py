@@ -1,5 +1,6 @@
 """LightGBM's text format."""
 
+import functools
 import json
 import re
 from collections.abc import Iterable
@@ -146,7 +147,7 @@ def _tree(fields: dict[str, str], output: int, factor: float) -> Tree:
     columns, bounds = numbers("split_feature"), numbers("threshold", float)
     kinds, gains = numbers("decision_type"), numbers("split_gain", float)
     lefts, rights = numbers("left_child"), numbers("right_child")
-    starts, words = numbers("cat_boundaries"), np.array(numbers("cat_threshold"), "<u4")
+    starts, words = numbers("cat_boundaries"), tuple(numbers("cat_threshold"))
     # A leaf's number is negative, and so counts from the end.
     counts = numbers("internal_count") + numbers("leaf_count")[::-1]
 
@@ -154,8 +155,7 @@ def _tree(fields: dict[str, str], output: int, factor: float) -> Tree:
         column, bound, kind = columns[node], bounds[node], kinds[node]
         if kind & _IS_CATEGORY:
             own = words[starts[int(bound)] : starts[int(bound) + 1]]
-            bits = np.unpackbits(own.view(np.uint8), bitorder="little")
-            return Split(column, members=frozenset(np.flatnonzero(bits).tolist()))
+            return Split(column, members=_members(own))
         if kind & (_ZERO_MISSING | _NAN_MISSING):
             return Split(
                 column, bound, None, bool(kind & _DEFAULT_LEFT), bool(kind & _ZERO_MISSING)
@@ -170,6 +170,13 @@ def _tree(fields: dict[str, str], output: int, factor: float) -> Tree:
         return Node(split(node), branch(left), branch(right), share, gain)
 
     return Tree(branch(0), output, max(1, counts[0]))
+
+
+@functools.lru_cache(4096)
+def _members(words: tuple[int, ...]) -> frozenset[int]:
+    """The codes whose bits are set. Many splits have the same ones."""
+    bits = np.unpackbits(np.array(words, "<u4").view(np.uint8), bitorder="little")
+    return frozenset(np.flatnonzero(bits).tolist())
 
 
 def _text(tree: Tree) -> str:
