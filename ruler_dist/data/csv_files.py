@@ -135,12 +135,14 @@ def _cells(filesystem: Any, file: str, scratch: Path, options: Csv) -> Iterator[
     """Every row that is not blank, as text."""
     import duckdb
 
-    given = {"delim": options.delimiter} if options.delimiter else {}
-    query = _READ.format("".join(f", {key} = ${key}" for key in given))
     try:
         source = io.TextIOWrapper(open_unpacked(filesystem, file), options.encoding)
         with source, scratch.open("w", encoding="utf-8") as utf8:
+            utf8.write(first := source.readline(1 << 22))
             shutil.copyfileobj(source, utf8)
+        delimiter = options.delimiter or _space_if_named(first, options)
+        given = {"delim": delimiter} if delimiter else {}
+        query = _READ.format("".join(f", {key} = ${key}" for key in given))
         with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
             result = database.sql(
                 query, params={"path": str(scratch), "escape": options.escape or '"', **given}
@@ -165,6 +167,12 @@ def _cells(filesystem: Any, file: str, scratch: Path, options: Csv) -> Iterator[
             f"Cannot read {file} as CSV. Check its quotes, or set data.csv.delimiter "
             f"(--delimiter). {_ESCAPES} {cause[:400]}",
         ) from error
+
+
+def _space_if_named(line: str, options: Csv) -> str | None:
+    """Spaces part the cells only if they give as many as the config has names for."""
+    is_spaced = not {*",;|\t"} & {*line} and len(line.split(" ")) == len(options.columns or ()) > 1
+    return " " if is_spaced else None
 
 
 def _filled(cells: list[pa.Array]) -> Ints:

@@ -18,7 +18,8 @@ def subject_of(context: JobContext, loaded: LoadedModel, rows: Source | None) ->
     else:
         place = Location(file or "")
         # Every run's files have the same names, so its folder tells them apart.
-        is_runs = place.name in (each.name for each in RunFolder(place.parent).files)
+        run = RunFolder(place.parent)
+        is_runs = place.name in (each.name for each in run.files) and run.config.is_file()
         model = f"{place.parent.name}/{place.name}" if is_runs else place.name
     data = (
         None

@@ -1,7 +1,9 @@
 """``repair.min_ratio``: carrying a correction on until every group reaches a ratio.
 
 The shift that narrows a gap at the least cost follows each person's chance of being in the one
-group, over its share, less the same for the other. The widest gap is closed first, and so on.
+group, over its share, less the same for the other. Each pair of groups that falls short gets a
+multiple of its shift. The multiples are set in turn, each to the least that will do beside the
+others, until none has to change.
 """
 
 from collections.abc import Callable, Iterator
@@ -15,7 +17,9 @@ from ruler_dist.neutral.parts import Pair
 
 # Beyond so many standard deviations of the model's scores, the shift alone would decide.
 _MOST_DEVIATIONS = 4
-_MOST_ROUNDS, _HALVINGS = 40, 14
+_MOST_ROUNDS, _HALVINGS = 30, 12
+# A pair goes this share of the way on to 1, so that the next pair's shift does not undo it.
+_SPARE = 0.02
 # As in an audit, a group is a reference by its outcome only with this share of the rows.
 _LEAST_SHARE = 0.02
 
@@ -92,27 +96,41 @@ class Shifting(NamedTuple):
 
 def steps_to(target: float, ratios: Ratios, shifting: Shifting) -> Doubles:
     """The steps under which the lowest ratio reaches a target, or comes nearest to it."""
-    chances, steps, tried = shifting.chances, np.zeros(len(shifting.shares)), []
+    chances = shifting.chances
+    by_pair: dict[Pair, Doubles] = {}
+    steps, tried = np.zeros(len(shifting.shares)), []
     for _ in range(_MOST_ROUNDS):
-        shifts = chances @ steps
-        lowest = ratios.lowest(shifting.outcomes(shifts))
+        lowest = ratios.lowest(shifting.outcomes(chances @ steps))
         if lowest is None or lowest.value >= target:
             return steps
         tried.append((lowest.value, steps))
-        direction = _direction(lowest.pair, target, shifting) * (-1 if ratios.low_is_better else 1)
-        moves = chances @ direction
-        room = _MOST_DEVIATIONS * shifting.deviation - shifts.std()
-        if room <= 0 or not moves.any():
-            break
-        short, enough = 0.0, room / moves.std()
-        for _ in range(_HALVINGS):
-            middle = (short + enough) / 2
-            if ratios.of(lowest.pair, shifting.outcomes(shifts + middle * moves)) >= target:
-                enough = middle
-            else:
-                short = middle
-        steps = steps + enough * direction
+        by_pair.setdefault(lowest.pair, np.zeros_like(steps))
+        # What one pair needs may have become too much since another was helped.
+        for pair in [lowest.pair, *(each for each in by_pair if each != lowest.pair)]:
+            others = steps - by_pair[pair]
+            by_pair[pair] = _least_steps(pair, target, chances @ others, ratios, shifting)
+            steps = others + by_pair[pair]
     return max(tried, key=lambda each: each[0])[1]
+
+
+def _least_steps(
+    pair: Pair, target: float, shifts: Doubles, ratios: Ratios, shifting: Shifting
+) -> Doubles:
+    """Those that, on top of some ``shifts``, bring one pair a little above the target."""
+    direction = _direction(pair, target, shifting) * (-1 if ratios.low_is_better else 1)
+    moves = shifting.chances @ direction
+
+    def is_enough(multiple: float) -> bool:
+        ratio = ratios.of(pair, shifting.outcomes(shifts + multiple * moves))
+        return ratio >= target + _SPARE * (1 - target)
+
+    if is_enough(0) or not moves.std():
+        return 0 * direction
+    short, enough = 0.0, _MOST_DEVIATIONS * shifting.deviation / moves.std()
+    for _ in range(_HALVINGS):
+        middle = (short + enough) / 2
+        short, enough = (short, middle) if is_enough(middle) else (middle, enough)
+    return np.asarray(enough * direction)
 
 
 def _direction(pair: Pair, target: float, shifting: Shifting) -> Doubles:

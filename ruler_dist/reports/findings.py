@@ -161,7 +161,7 @@ def remedies(
     if measurement.comparisons and measurement.favourable is None:
         yield "Set data.favourable to the outcome that people want, to learn who is worse off."
     if method != "neutral" and any(each.count for each in measurement.unfairness):
-        yield "ruler-dist repair --method neutral takes out an attribute's own effect."
+        yield "ruler-dist repair, by its default method, takes out an attribute's own effect."
     was_asked = any(gap.proxy is not None or gap.untold for gap in measurement.gaps)
     if measurement.comparisons and not was_asked and method is None:
         yield "With labels, ruler-dist estimate --proxies looks for stand-ins."

@@ -1,5 +1,7 @@
 """The alternatives in words, and on their chart."""
 
+import math
+import statistics
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -11,6 +13,7 @@ from ruler_dist.reports.headlines import Verdict
 
 # A feature is named as a driver if it closes this share of the gap.
 _LEAST_SHARE, _MOST_NAMED = 0.1, 3
+_LABEL_PIXELS = 11
 
 
 def name(candidate: Candidate) -> str:
@@ -61,13 +64,15 @@ def _findings(result: Alternatives) -> Iterator[str]:
         return f"{ratio(candidate)}, and takes {was} to {quality(candidate, with_interval=False)}"
 
     yield f"The plain repair gives {reached(plain)}."
-    # A feature is averaged out along with the attributes, so it must do better than they alone do.
     singles = [each for each in others if len(each.without) == 1]
-    least = _LEAST_SHARE + max(0, min((each.gap_closed or 0 for each in singles), default=0))
-    drivers = [each for each in singles if (each.gap_closed or 0) >= least]
+    # A feature is averaged out along with the attributes, so it must do better than they alone do.
+    usual = plain.gap_closed or 0
+    if result.removes_proxies:
+        usual = statistics.median([each.gap_closed or 0 for each in singles] or [0])
+    drivers = [each for each in singles if (each.gap_closed or 0) >= usual + _LEAST_SHARE]
     if drivers:
-        named = [f"{each.without[0]} ({each.gap_closed:.0%})" for each in drivers[:_MOST_NAMED]]
-        yield f"The most of the gap is closed by averaging out {wording.listed(named)}."
+        named = [f"{each.without[0]} ({each.ratio:.2f})" for each in drivers[:_MOST_NAMED]]
+        yield f"The ratio rises most by averaging out {wording.listed(named)}."
     else:
         yield "No single feature stands out as the cause of the gap."
     if (plain.ratio or 0) >= FOUR_FIFTHS:
@@ -90,17 +95,19 @@ class Mark(NamedTuple):
     x: float
     y: float
     candidate: Candidate
+    is_labelled: bool
 
 
 def chart(result: Alternatives) -> tuple[charts.Chart, list[Mark]]:
     """Ratio against AUC or error, with the frontier as its one line."""
-    numbered = [
-        (n, each)
-        for n, each in enumerate([result.original, *result.candidates])
-        if each.ratio is not None
-    ]
-    points = [(each.ratio or 0, abs(each.quality)) for _, each in numbered]
-    axes, places = charts.scatter(points)
-    marks = [Mark(n, *place, each) for (n, each), place in zip(numbered, places, strict=True)]
+    everything = enumerate([result.original, *result.candidates])
+    numbered = [(number, each) for number, each in everything if each.ratio is not None]
+    axes, places = charts.scatter([(each.ratio or 0, abs(each.quality)) for _, each in numbered])
+    marks: list[Mark] = []
+    for (number, candidate), place in zip(numbered, places, strict=True):
+        labelled = [(each.x, each.y) for each in marks if each.is_labelled]
+        has_room = all(math.dist(place, each) > _LABEL_PIXELS for each in labelled)
+        is_labelled = has_room and (candidate.on_frontier or not number)
+        marks.append(Mark(number, *place, candidate, is_labelled))
     frontier = sorted((mark.x, mark.y) for mark in marks if mark.candidate.on_frontier)
     return axes._replace(series={"The frontier": frontier}), marks

@@ -10,9 +10,12 @@ import uuid
 from contextlib import suppress
 from pathlib import Path
 
+import joblib
 import psutil
 import pyarrow.parquet as pq
 import pytest
+from lightgbm import LGBMClassifier
+from sklearn.ensemble import RandomForestClassifier
 
 from ruler_dist.core.progress import Progress
 from ruler_dist.runtime.cluster import Needs
@@ -20,6 +23,7 @@ from ruler_dist.runtime.local import local_ray
 from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.runtime.resources import Resources, share_of
 from ruler_dist.training.fusion import Fusion
+from tests import cases
 from tests.cases import COMMAND, QUICK, loans_table, with_cell, write_linear
 from tests.cluster.rig import run
 
@@ -175,3 +179,21 @@ def test_trainers_get_a_gpu_each_as_far_as_there_are_any(monkeypatch, gpus, work
         pool.setup({})
         cards = {each.place.gpus for each in pool.supervisor.placed(Fusion)}
     assert len(cards) == min(gpus, trainers)
+
+
+@pytest.mark.parametrize("name", ["m.txt", "m.joblib"])
+def test_a_model_of_frames_gives_the_same_on_ray(cli, tmp_path, name):
+    table = loans_table().to_pandas().drop(columns="id")
+    table["sex"] = 1 * (table.sex == "Male")
+    table.to_parquet("rows.parquet")
+    rows, labels = table.drop(columns="approved"), table.approved
+    LGBMClassifier(n_estimators=20, verbose=-1).fit(rows, labels).booster_.save_model("m.txt")
+    joblib.dump(RandomForestClassifier(5, max_depth=5).fit(rows, labels), "m.joblib")
+    cli("init", "rows.parquet", "--label=approved", "--sensitive=sex", "--favourable=yes")
+    options = f"--model={name}", "--samples=2000", "--set=repair.min_ratio=0.95"
+    for workers in (0, 2):
+        outcome = cli("repair", *options, f"--workers={workers}", f"--out={workers}")
+        assert outcome.status in (0, 3), outcome.err
+    assert cases.result(tmp_path / "2") == cases.result(tmp_path / "0")
+    listing = "alternatives", "ruler.toml", f"--model={name}", "--json"
+    assert cli(*listing, "--workers=2").json == cli(*listing).json

@@ -126,3 +126,13 @@ def test_a_folder_of_files_with_partitions(tmp_path):
         "y": [2, 3],
         "sex": ["F", "M"],
     }
+
+
+def test_spaces_part_cells_where_the_names_of_the_columns_show_it(cli, tmp_path):
+    lines = (f"A{n % 3} {n % 2} {n % 5 > 2:d}\n" for n in range(60))
+    (tmp_path / "rows.data").write_text("".join(lines))
+    outcome = cli("init", "rows.data", "--columns=kind,sex,y", "--label=y", "--sensitive=sex")
+    assert (outcome.status, '"A0", "A1", "A2"' in (tmp_path / "ruler.toml").read_text()) == (
+        0,
+        True,
+    )

@@ -222,8 +222,8 @@ class Neutral(RulerPlus):
 
 
 def aim_for(min_ratio: float) -> float:
-    """A little more, for the rounding of a saved correction, or for weights that only learn it."""
-    return min(min_ratio + 0.005, (1 + min_ratio) / 2)
+    """A little more, for the rounding of a saved correction."""
+    return min(min_ratio + 0.002, (1 + min_ratio) / 2)
 
 
 def _likely_idis(
