@@ -159,10 +159,14 @@ def threads(device):
     return on_two_threads(f"{4 * DRAWS:,} draws, 40 variants", config)
 
 
-def raw_rows_threads(device):
+def raw_rows_threads(device, copies=COPIES):
     adult = raw_adult.trained()
-    work = f"{COPIES * len(adult.rows):,} real rows, 740 variants"
-    return on_two_threads(work, adult.config(copies=COPIES), "data")
+    work = f"{copies * len(adult.rows):,} real rows, 740 variants"
+    return on_two_threads(work, adult.config(copies=copies), "data")
+
+
+def more_rows_threads(device):
+    return raw_rows_threads(device, 4 * COPIES)
 
 
 def raw_draws_threads(device):
@@ -285,6 +289,7 @@ def main():
         raw_rows,
         raw_draws,
         raw_rows_threads,
+        more_rows_threads,
         raw_draws_threads,
         original,
         repaired,

@@ -93,7 +93,7 @@ class Tasks:
 
     def after(self, done: int) -> Iterator[Iterable[Rows]]:
         if self.carried and self.is_small:
-            return iter(self._held[done:])
+            return map(self._read_once, range(done, len(self)))
         return (list(each) if self.carried else each for each in self._groups[done:])
 
     @cached_property
@@ -106,9 +106,15 @@ class Tasks:
         groups = (self.parts[at : at + size] for at in range(0, len(self.parts), size))
         return [each[0] if size == 1 else _Joined(each) for each in groups]
 
+    def _read_once(self, number: int) -> list[Rows]:
+        """Only when its turn comes, so that the workers need not wait for all the rows."""
+        if number not in self._held:
+            self._held[number] = list(self._groups[number])
+        return self._held[number]
+
     @cached_property
-    def _held(self) -> list[list[Rows]]:
-        return [*map(list, self._groups)]
+    def _held(self) -> dict[int, list[Rows]]:
+        return {}
 
 
 @dataclass(frozen=True)

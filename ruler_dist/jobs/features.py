@@ -51,7 +51,8 @@ def resolve_features(context: JobContext, rows: Source | None = None, *more: Sou
     config = context.config
     reader = Reader(Domain(config.features, double=context.double), gaps=True)
     # A model that takes a frame gets a missing value as it is.
-    if context.takes != "frame" and rows is not None and _may_need_fills(reader, rows):
+    can_fill = context.takes != "frame" and context.catalog.has("train")
+    if can_fill and rows is not None and _may_need_fills(reader, rows):
         with suppress(InputError):  # Without training rows, the cell that needs one is refused.
             training = context.catalog.select("train", config.repair.seed)
             features = fit_fills(config.features, sample_rows(training, reader).features)

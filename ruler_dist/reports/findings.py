@@ -22,7 +22,7 @@ def decided(measurement: Measurement, audit: Audit | None) -> Iterator[str]:
     label = (subject and subject.label) or "the outcome"
     rule = f", {subject.rule}" if subject else ""
     if measurement.is_regression:
-        yield f"The amount of {label}{rule}."
+        yield f"The amount of {label}{f', where {subject.rule}' if subject else ''}."
         if measurement.comparisons:
             yield f"Its mean is {wording.outcome(measurement, measurement.selected)}."
         if measurement.favourable is not None:
