@@ -76,6 +76,10 @@ class Predictor(ABC):
         """Shape (variants, rows), perhaps in a narrow type."""
         return self.decide(self.variant_logits(rows, table))
 
+    def rows_per_call(self, settings: int) -> int:
+        """The rows whose logits under so many settings one call should hold."""
+        return max(1, self.variants_per_call // max(1, self.classes // 2) // settings)
+
     def logits_under(self, variants: Variants, rows: Array, table: Floats) -> Array:
         """``variant_logits``, for a table of ``variants`` that may not be the replica's own."""
         if variants.vary_as(self.variants):

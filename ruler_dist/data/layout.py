@@ -33,13 +33,13 @@ def columns_taken(config: Config, stated: tuple[str, ...] | None) -> tuple[str, 
 
 
 def match_columns(wanted: Iterable[str], held: Iterable[Hashable]) -> dict[str, Any]:
-    """For each wanted name that a table holds, the table's own name.
+    """For each wanted name that a table holds, in their order, the table's own name.
 
     Case and spaces may differ. LightGBM and ONNX also write ``a_b`` for ``a b`` and ``a-b``.
     """
     held = list(held)
     found: dict[str, Any] = {}
-    waiting = list(wanted)
+    wanted = waiting = list(wanted)
     for respell in (str, fold, _letters):
         spelled: dict[str, list[Hashable]] = {}
         for name in held:
@@ -52,7 +52,7 @@ def match_columns(wanted: Iterable[str], held: Iterable[Hashable]) -> dict[str, 
             break
         taken = set(found.values())
         held = [name for name in held if name not in taken]
-    return found
+    return {name: found[name] for name in wanted if name in found}
 
 
 def _letters(name: str) -> str:

@@ -22,7 +22,12 @@ from ruler_dist.runs.migrations import migrate_config
 
 def saved_config(run: RunFolder, overrides: Mapping[str, object] | None = None) -> Config:
     """The config that a run saved, in whichever format."""
-    return load_config(run.config, overrides, functools.partial(migrate_config, run=run))
+    config = load_config(run.config, overrides, functools.partial(migrate_config, run=run))
+    is_named = "model.model" in (overrides or {})
+    if Location(config.model.model or "").suffix in PICKLES and not is_named:
+        # No run saves such a name. A pickle runs code, so only the user may ask for one.
+        return replace(config, model=replace(config.model, model=IN_PYTHON))
+    return config
 
 
 def open_source(source: Path | str, overrides: Mapping[str, object]) -> Config:

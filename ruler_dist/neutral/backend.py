@@ -84,7 +84,7 @@ class WrapperBackend(Predictor):
         self._ignores_all = all(score.ignores(variants, each) for each in variants.sensitive)
         # A model with a rule of its own keeps its answer wherever all settings agree on it.
         self._votes = self.inner.has_own_rule and averaging.correction is None
-        self._rows_at_once = max(1, self.variants_per_call // len(score.table))
+        self._rows_at_once = self.rows_per_call(len(score.table))
 
     def _parts(self, rows: Floats) -> list[Floats]:
         size = self._rows_at_once

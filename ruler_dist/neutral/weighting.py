@@ -58,7 +58,7 @@ class Mean:
 
     def pieces(self, rows: Floats, table: Floats) -> Iterator[Doubles]:
         """The ``values`` of some of the rows at a time."""
-        size = max(1, self.replica.variants_per_call // len(table))
+        size = self.replica.rows_per_call(len(table))
         for start in range(0, len(rows), size):
             yield self.values(rows[start : start + size], table)
 

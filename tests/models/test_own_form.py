@@ -175,3 +175,25 @@ def test_a_poisson_tariff_keeps_its_total(cli):
     deviance = mean_poisson_deviance(claims / years, fair.predict(rows), sample_weight=years)
     assert after.deviance == pytest.approx(deviance)
     assert "By sex, the mean moved by -" in (run.path / "report.html").read_text()
+
+
+def test_a_run_folder_alone_unpickles_nothing(table, tmp_path):
+    run = ruler_dist.repair(table, model=boosted(table), out=tmp_path / "run", **PLAIN)
+    joblib.dump(boosted(table), run.path / "model.pkl")
+    config = run.path / "config.toml"
+    config.write_text(config.read_text().replace('"model.txt"', '"model.pkl"'))
+    with pytest.raises(ruler_dist.InputError, match="Give it again"):
+        ruler_dist.load_run(run.path).predict(table)
+
+
+@pytest.mark.parametrize("is_file", [False, True])
+def test_a_name_that_the_library_respelled_keeps_its_place(table, tmp_path, is_file):
+    """LightGBM writes ``yearly_income``, and takes a frame's columns by their place alone."""
+    table = table.rename(columns={"income": "yearly income"})
+    model, rows = boosted(table), table.drop(columns="y")
+    are_idis = np.any([model.predict(each) != model.predict(rows) for each in variants(rows)], 0)
+    table.to_parquet(tmp_path / "rows.parquet")
+    data = tmp_path / "rows.parquet" if is_file else table
+    found = ruler_dist.estimate(data, model=model, **ASKED)
+    assert found.entries("data")[-1].count == are_idis.sum()
+    assert found.accuracy == pytest.approx(model.score(rows, table.y))
