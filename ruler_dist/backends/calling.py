@@ -10,13 +10,13 @@ from ruler_dist.networks.mlp import State
 from ruler_dist.networks.spec import ModelSpec
 
 if TYPE_CHECKING:
-    from ruler_dist.models.scorer import Scorer
+    from ruler_dist.models.caller import Caller
 
 _CHUNK_ROWS = 65_536
 
 
 class CallingBackend(Predictor):
-    def __init__(self, spec: ModelSpec, model: "Scorer") -> None:
+    def __init__(self, spec: ModelSpec, model: "Caller") -> None:
         super().__init__(spec)
         self._model, self._chunk = model, spec.placement.chunk_rows or _CHUNK_ROWS
         self.has_own_rule = model.places is not None

@@ -107,9 +107,11 @@ class Phases:
         rows = plan.data.training(plan.config.repair)
         if isinstance(rows, Rows):
             rows = method.with_targets(rows, pool)
-        scorer = Validator(plan.validation, pool, proven=start.is_proven)
+        validator = Validator(plan.validation, pool, proven=start.is_proven)
         baseline = Validator(plan.validation, pool).score(weights)
-        loop = TrainingLoop(TrainingData(pool, rows), scorer, method, start.adam, baseline, saved)
+        loop = TrainingLoop(
+            TrainingData(pool, rows), validator, method, start.adam, baseline, saved
+        )
         number, chosen = loop.run(saved.training or TrainState((start.state,)))[:2]
         return start, number, chosen
 

@@ -19,8 +19,8 @@ from ruler_dist.domain.task import task_of
 from ruler_dist.domain.variants import Variants, trial_rows
 from ruler_dist.models.base import Binding, Given, Model
 from ruler_dist.models.blackbox import BlackBoxModel
+from ruler_dist.models.caller import Caller, fit_caller
 from ruler_dist.models.probes import check_one_column, check_steady, probe_rows
-from ruler_dist.models.scorer import Scorer, fit_scorer
 from ruler_dist.models.stated import stated_categories, stated_columns
 from ruler_dist.networks.encoding import Encoding
 from ruler_dist.networks.mlp import State
@@ -35,7 +35,7 @@ class Answering(Model):
     has_weights = False
     _may_be_unsteady = True
     #: It calls the model itself. Once bound, that is also its ``architecture``, unless it is read.
-    scorer: Scorer
+    caller: Caller
 
     def __init__(self, box: BlackBoxModel, given: Given) -> None:
         if given.prepare or given.config.model.inputs:
@@ -49,31 +49,31 @@ class Answering(Model):
         if self._saved is not None and "checksum" not in self._saved:
             raise InputError("usage", "This model has its own weights. Give no others.")
         config, domain = binding.config, binding.variants.domain
-        scorer = Scorer(self.box, domain, Encoding.of(config.features, np.float64).encode)
+        caller = Caller(self.box, domain, Encoding.of(config.features, np.float64).encode)
         if self.takes == "frame":
             from ruler_dist.models.frame_choice import choose_frames
 
             def detail(frames: Any, rows: Floats) -> Any:
-                return replace(scorer, frames=frames).ask(self.box.detail or self.box.call, rows)
+                return replace(caller, frames=frames).ask(self.box.detail or self.box.call, rows)
 
             def ask(frames: Any, rows: Floats) -> Any:
-                return replace(scorer, frames=frames).ask(self.box.call, rows)
+                return replace(caller, frames=frames).ask(self.box.call, rows)
 
-            scorer = replace(scorer, frames=choose_frames(self, binding, ask, detail))
+            caller = replace(caller, frames=choose_frames(self, binding, ask, detail))
         rows = probe_rows(binding.variants, binding.rows)
         labels = config.data.classes or binding.labels()
-        scorer = fit_scorer(scorer, config.model, labels, rows)
-        if scorer.reads_one_logit and not config.model.is_regression:
+        caller = fit_caller(caller, config.model, labels, rows)
+        if caller.reads_one_logit and not config.model.is_regression:
             check_one_column(config.model, has_classes=self._is_classifier(binding))
         if binding.probes and self._may_be_unsteady:
-            probe_steadiness(scorer, rows)
+            probe_steadiness(caller, rows)
         bound = self.replaced(
-            architecture=scorer,
-            scorer=scorer,
-            frames=scorer.frames,
-            classes=scorer.classes,
-            answers=scorer.answers,
-            has_own_rule=scorer.places is not None,
+            architecture=caller,
+            caller=caller,
+            frames=caller.frames,
+            classes=caller.classes,
+            answers=caller.answers,
+            has_own_rule=caller.places is not None,
         )
         if binding.trial is not None:
             bound._check_identity(binding)
@@ -90,11 +90,11 @@ class Answering(Model):
 
     def _checksum(self, draws: Floats) -> State:
         """It stands in for weights: the SHA-256 of the file, or of the results for some draws."""
-        content, scorer = self.box.file, self.scorer
+        content, caller = self.box.file, self.caller
         if content is None:
-            content = scorer.logits(draws).astype(np.float32).tobytes()
-            if scorer.places is not None and scorer.scores is not None:
-                content += scorer.decide(draws).tobytes()
+            content = caller.logits(draws).astype(np.float32).tobytes()
+            if caller.places is not None and caller.scores is not None:
+                content += caller.decide(draws).tobytes()
         digest = hashlib.sha256(content).digest()
         return {"checksum": np.frombuffer(digest, np.uint8).astype(np.float32)}
 
@@ -104,7 +104,7 @@ class Answering(Model):
             return None
         domain = binding.variants.domain
         rows = without_gaps(draws[:_TRIAL_ROWS], domain)
-        scores = task_of(binding.config.model).scores(self.scorer.logits(rows))
+        scores = task_of(binding.config.model).scores(self.caller.logits(rows))
         return rows[:, : len(domain.names) - (ROW in domain.names)], scores
 
     def _check_identity(self, binding: Binding) -> None:
@@ -114,7 +114,7 @@ class Answering(Model):
         if ROW in names:
             draws = np.column_stack([draws, np.zeros(len(draws))])
         if draws.shape[1] == len(names):
-            found = task_of(binding.config.model).scores(self.scorer.logits(draws))
+            found = task_of(binding.config.model).scores(self.caller.logits(draws))
             if found.shape == scores.shape and np.allclose(found, scores, 1e-5, 1e-4):
                 return
         raise InputError("bad_model", "This is not the model that the run has wrapped.")
@@ -186,9 +186,9 @@ class OnnxModel(Answering):
         return bool(named or binding.labels())
 
 
-def probe_steadiness(scorer: Scorer, rows: Floats) -> None:
-    for call in dict.fromkeys(filter(None, (scorer.box.call, scorer.scores))):
-        check_steady(functools.partial(scorer.ask, call), rows)
+def probe_steadiness(caller: Caller, rows: Floats) -> None:
+    for call in dict.fromkeys(filter(None, (caller.box.call, caller.scores))):
+        check_steady(functools.partial(caller.ask, call), rows)
 
 
 def described(model: Any) -> BlackBoxModel:

@@ -9,8 +9,8 @@ import numpy as np
 from ruler_dist.core.arrays import Array, Floats
 from ruler_dist.core.errors import InputError
 from ruler_dist.domain.task import Task
+from ruler_dist.models.caller import Caller
 from ruler_dist.models.onnx_files import open_session, read_onnx
-from ruler_dist.models.scorer import Scorer
 
 # Of the largest output. The two runtimes add up float32 in different orders.
 _TOLERANCE = 1e-3
@@ -28,14 +28,14 @@ def check_outputs(content: bytes, feeds: Mapping[str, Array], expected: Sequence
 
 
 def check_wrapper(
-    content: bytes, scorer: Scorer, task: Task, rows: Floats, expected: tuple[Array, Array]
+    content: bytes, caller: Caller, task: Task, rows: Floats, expected: tuple[Array, Array]
 ) -> None:
-    """Read as its original's ``scorer`` reads, the file gives these logits and predictions."""
+    """Read as its original's ``caller`` reads, the file gives these logits and predictions."""
     logits, predictions = expected
     with _running():
         box = read_onnx(content)
-        scores = scorer.scores and (box.detail or box.call)
-        written = replace(scorer, box=box, scores=scores)
+        scores = caller.scores and (box.detail or box.call)
+        written = replace(caller, box=box, scores=scores)
         found, decisions = written.logits(rows), written.decide(rows, task)
     if scores is not None:
         _compare(task.scores(found), task.scores(logits))

@@ -129,13 +129,13 @@ class NeutralModel(Model):
         from ruler_dist.models.onnx_check import check_wrapper
         from ruler_dist.neutral.onnx_graph import described_outputs, wrap_onnx
 
-        scorer, score = model.scorer, self._score(spec)
-        content = wrap_onnx(scorer, score, spec.encoding, request.classes)
+        caller, score = model.caller, self._score(spec)
+        content = wrap_onnx(caller, score, spec.encoding, request.classes)
         replica, rows = build_replica(spec), trial_rows(spec.variants)
         replica.load(self.state)
-        check_wrapper(content, scorer, score.task, rows, replica.outputs(rows))
+        check_wrapper(content, caller, score.task, rows, replica.outputs(rows))
         threshold = spec.task.threshold if len(request.classes) == 2 else None
-        return Exported(content, described_outputs(scorer, threshold))
+        return Exported(content, described_outputs(caller, threshold))
 
     def _score(self, spec: ModelSpec) -> NeutralScore:
         assert self.averaging is not None

@@ -16,9 +16,9 @@ from ruler_dist.core.errors import InputError
 from ruler_dist.domain.axes import Lookup
 from ruler_dist.domain.fills import without_gaps
 from ruler_dist.domain.variants import trial_rows
+from ruler_dist.models.caller import Caller
 from ruler_dist.models.onnx_files import outputs_of
 from ruler_dist.models.onnx_layout import Notes
-from ruler_dist.models.scorer import Scorer
 from ruler_dist.networks.encoding import Encoding
 from ruler_dist.neutral.onnx_correction import corrected
 from ruler_dist.neutral.onnx_inputs import Loop, vary_columns, vary_matrix
@@ -28,23 +28,23 @@ from ruler_dist.neutral.score import NeutralScore
 
 
 def wrap_onnx(
-    scorer: Scorer, score: NeutralScore, encoding: Encoding, classes: Sequence[Value]
+    caller: Caller, score: NeutralScore, encoding: Encoding, classes: Sequence[Value]
 ) -> bytes:
     """The content of the file. A regression has no ``classes``."""
-    return _Writer(scorer, score, classes).write(encoding)
+    return _Writer(caller, score, classes).write(encoding)
 
 
-def described_outputs(scorer: Scorer, threshold: object) -> dict[str, object]:
+def described_outputs(caller: Caller, threshold: object) -> dict[str, object]:
     """The file's outputs, for its JSON. Where one is a label, the threshold is built in."""
-    content = cast(bytes, scorer.box.file)
+    content = cast(bytes, caller.box.file)
     names = [each.name for each in onnx.load_from_string(content).graph.output]
     return {"outputs": names, "threshold": None if outputs_of(content)[0] else threshold}
 
 
 class _Writer:
-    def __init__(self, scorer: Scorer, score: NeutralScore, classes: Sequence[Value]) -> None:
-        content = cast(bytes, scorer.box.file)
-        self.scorer, self.score, self.classes = scorer, score, classes
+    def __init__(self, caller: Caller, score: NeutralScore, classes: Sequence[Value]) -> None:
+        content = cast(bytes, caller.box.file)
+        self.caller, self.score, self.classes = caller, score, classes
         self.original = original = Original.of(content)
         self.outer = Graph(f"{original.prefix}outer.")
         self.body = Graph(f"{original.prefix}body.")
@@ -53,7 +53,7 @@ class _Writer:
         #: The output that holds the label, and those that hold the scores.
         self.label = answers[0] if answers and classes else None
         self.scores = scores if classes else answers[:1] or scores
-        if scorer.scores is None:
+        if caller.scores is None:
             self.scores = []
         self._returned: list[onnx.ValueInfoProto] = []
         self._after_loop = Graph(f"{original.prefix}mean.")
@@ -61,11 +61,11 @@ class _Writer:
     def write(self, encoding: Encoding) -> bytes:
         original, model = self.original, self.original.model
         loop = Loop(self.outer, self.body, f"{original.prefix}step")
-        if self.scorer.box.encodes_itself:
+        if self.caller.box.encodes_itself:
             names = self.score.variants.domain.names
             encoding = Encoding.of({name: Feature(type="real") for name in names})
-        if self.scorer.frames is not None:
-            inputs = vary_columns(loop, original.inputs, self.scorer.frames, self.score)
+        if self.caller.frames is not None:
+            inputs = vary_columns(loop, original.inputs, self.caller.frames, self.score)
         else:
             columns = Notes.of(model).columns
             inputs = vary_matrix(loop, original.inputs, columns, encoding, self.score)
@@ -113,7 +113,7 @@ class _Writer:
 
     def _add_outputs(self, rows: str) -> None:
         graph, size = self._after_loop, len(self.classes)
-        votes = None if self.scorer.places is None else self._mean(self._votes())
+        votes = None if self.caller.places is None else self._mean(self._votes())
         logits = self._mean(self._read_scores()) if self.scores else cast(str, votes)
         if size:
             centring = np.array([[-1.0], [1]]) if size == 2 else np.eye(size) - 1 / size
@@ -144,31 +144,31 @@ class _Writer:
 
     def _read_scores(self) -> str:
         """In the body, each class's probability or a regression's output: (rows, outputs)."""
-        body, scorer = self.body, self.scorer
+        body, caller = self.body, self.caller
         parts = [body("Cast", self.original.tensors[name], to=DOUBLE) for name in self.scores]
         found = body("Concat", *(body("Flatten", part) for part in parts), axis=1)
         if not self.classes:
             return found
-        if scorer.order is not None:
-            found = body("Gather", found, scorer.order, axis=1)
+        if caller.order is not None:
+            found = body("Gather", found, caller.order, axis=1)
         if self._score_columns() == 1:  # It stands for the second of two classes.
-            first = body("Sub", 1.0, found) if scorer.probabilities else body("Mul", found, 0.0)
+            first = body("Sub", 1.0, found) if caller.probabilities else body("Mul", found, 0.0)
             found = body("Concat", first, found, axis=1)
-        # Scorer.logits has the same floor.
-        return body("Max", found, 1e-30) if scorer.probabilities else body("Softmax", found, axis=1)
+        # Caller.logits has the same floor.
+        return body("Max", found, 1e-30) if caller.probabilities else body("Softmax", found, axis=1)
 
     def _score_outputs(self, logits: str) -> dict[str, str]:
         """The neutral score in the original's form: probabilities or logits, and in its order."""
-        graph, scorer, found = self._after_loop, self.scorer, logits
+        graph, caller, found = self._after_loop, self.caller, logits
         if not self.scores:
             return {}
-        if self.classes and scorer.probabilities:
+        if self.classes and caller.probabilities:
             found = graph("Softmax", logits, axis=1)
         if self.classes and self._score_columns() == 1:
-            second = [[0.0], [1]] if scorer.probabilities else [[-1.0], [1]]
+            second = [[0.0], [1]] if caller.probabilities else [[-1.0], [1]]
             found = graph("MatMul", found, second)
-        if scorer.order is not None:
-            found = graph("Gather", found, np.argsort(scorer.order), axis=1)
+        if caller.order is not None:
+            found = graph("Gather", found, np.argsort(caller.order), axis=1)
         if len(self.scores) == 1:
             return {self.scores[0]: found}
         results, start = {}, graph("Identity", [0])
@@ -230,13 +230,13 @@ class _Writer:
         return without_gaps(trial_rows(variants), variants.domain)
 
     def _score_columns(self) -> int:
-        assert self.scorer.scores is not None
-        return int(self.scorer.ask(self.scorer.scores, self._trial()[:1]).shape[1])
+        assert self.caller.scores is not None
+        return int(self.caller.ask(self.caller.scores, self._trial()[:1]).shape[1])
 
     def _labels(self) -> Array:
         """What the original answers for each class, which the data may spell otherwise."""
-        box, kind = self.scorer.box, self.kinds[cast(str, self.label)]
-        answers = box.classes or {*self.scorer.ask(box.call, self._trial())[:, 0].tolist()}
+        box, kind = self.caller.box, self.kinds[cast(str, self.label)]
+        answers = box.classes or {*self.caller.ask(box.call, self._trial())[:, 0].tolist()}
         by_place = {Lookup(self.classes).find(answer): answer for answer in answers}
         if None in by_place:  # It answers 0, 1 and so on, and the data has the names.
             return array_of(range(len(self.classes)), kind)

@@ -20,10 +20,10 @@ from ruler_dist.core.arrays import Array, Doubles, Floats, Ints, Mask
 from ruler_dist.domain.task import Task, not_finite
 from ruler_dist.domain.variants import Variants
 from ruler_dist.models.blackbox import BlackBoxModel
+from ruler_dist.models.caller import Caller
 from ruler_dist.models.margins.design import Design
 from ruler_dist.models.margins.link import LinkFunction
 from ruler_dist.models.margins.terms import Terms, UnreadableError
-from ruler_dist.models.scorer import Scorer
 from ruler_dist.networks.mlp import State
 from ruler_dist.networks.spec import ModelSpec, OpaqueSpec
 
@@ -34,7 +34,7 @@ _KEPT_TABLES = 64
 
 @dataclass(frozen=True, eq=False)
 class MarginSpec(OpaqueSpec):
-    """``scorer`` calls the model itself, and ``box_with`` gives the calls for other terms.
+    """``caller`` calls the model itself, and ``box_with`` gives the calls for other terms.
 
     Left to its own rule, a model of two classes chooses the second above the logit ``cut``.
     """
@@ -43,7 +43,7 @@ class MarginSpec(OpaqueSpec):
     design: Design
     link: LinkFunction
     cut: float
-    scorer: Scorer
+    caller: Caller
     box_with: Callable[[Terms], BlackBoxModel]
     outputs: int
 
@@ -64,7 +64,7 @@ class MarginBackend(Predictor):
     def __init__(self, spec: ModelSpec, model: MarginSpec) -> None:
         super().__init__(spec)
         self.model, self.terms = model, model.terms
-        self.has_own_rule = model.scorer.places is not None
+        self.has_own_rule = model.caller.places is not None
         #: It turns logits into the model's answers.
         self.rule = Task(1 / (1 + math.exp(-model.cut))) if self.has_own_rule else self.task
         self._parts: dict[tuple[object, ...], list[_Part]] = {}
@@ -79,12 +79,12 @@ class MarginBackend(Predictor):
     @cached_property
     def library(self) -> Predictor:
         """A replica that calls the model."""
-        scorer = self.model.scorer
+        caller = self.model.caller
         if self.terms is not self.model.terms:
             box = self.model.box_with(self.terms)
-            scores = box.call if scorer.scores is scorer.box.call else box.detail
-            scorer = replace(scorer, box=box, scores=scores)
-        return scorer.replica(self.spec)
+            scores = box.call if caller.scores is caller.box.call else box.detail
+            caller = replace(caller, box=box, scores=scores)
+        return caller.replica(self.spec)
 
     def logits(self, rows: Floats) -> Doubles:
         return np.asarray(self.variant_logits(rows, self._none)[0])

@@ -74,7 +74,7 @@ class MarginModel(Answering):
         if not binding.probes:
             return bound
         if self.shell.steps:  # What they do is known only by their results.
-            results = bound.scorer.logits(trial_rows(binding.variants)).astype(np.float32)
+            results = bound.caller.logits(trial_rows(binding.variants)).astype(np.float32)
             bound.code = hashlib.sha256(results.tobytes()).hexdigest()
         try:
             return bound._read(binding)
@@ -171,9 +171,9 @@ class MarginModel(Answering):
         self.source = _with_terms(self.source, self.terms)
 
     def _read(self, binding: Binding) -> Self:
-        scorer, frames, variants = self.scorer, self.frames, binding.variants
+        caller, frames, variants = self.caller, self.frames, binding.variants
         assert frames is not None
-        if scorer.scores is None:
+        if caller.scores is None:
             raise UnreadableError("it gives no scores")
         stages = (frames, *(step.transform for step in self.shell.steps), self.terms.matrix)
         draw = without_gaps(trial_rows(variants)[:1], variants.domain)
@@ -188,18 +188,18 @@ class MarginModel(Answering):
         for feature in variants.varying:
             design.columns(feature)
         outputs = self.terms.own_margins(design.matrix(draw)).shape[1]
-        order = None if scorer.order == tuple(range(len(scorer.order or ()))) else scorer.order
+        order = None if caller.order == tuple(range(len(caller.order or ()))) else caller.order
         link = LinkFunction(self.terms.scale, binding.config.model.is_regression, order)
         cut = self.shell.cut if order is None else -self.shell.cut
         box_with = functools.partial(_box_with, type(self), self.source)
         return self.replaced(
-            architecture=MarginSpec(self.terms, design, link, cut, scorer, box_with, outputs)
+            architecture=MarginSpec(self.terms, design, link, cut, caller, box_with, outputs)
         )
 
     def _only_called(self, reason: str, binding: Binding) -> Self:
         if not self._may_be_unsteady:
-            probe_steadiness(self.scorer, probe_rows(binding.variants, binding.rows))
-        return self.replaced(architecture=self.scorer, unread=reason)
+            probe_steadiness(self.caller, probe_rows(binding.variants, binding.rows))
+        return self.replaced(architecture=self.caller, unread=reason)
 
 
 def _compare(replica: MarginBackend, binding: Binding) -> None:

@@ -28,7 +28,7 @@ _SURE, _USUAL = 50, Task()
 
 
 @dataclass(frozen=True)
-class Scorer(OpaqueSpec):
+class Caller(OpaqueSpec):
     """From rows to decisions and to logits.
 
     ``places`` has the class of each answer, by its spelling; it is None where ``scores`` decide.
@@ -114,12 +114,12 @@ def _echoes(result: Any, inputs: Any) -> bool:
     return len(returned) > 1 and bool(returned & {*getattr(inputs, "columns", ())})
 
 
-def fit_scorer(scorer: Scorer, settings: Model, labels: tuple[Value, ...], rows: Floats) -> Scorer:
+def fit_caller(caller: Caller, settings: Model, labels: tuple[Value, ...], rows: Floats) -> Caller:
     """Try the model on some rows, to learn what it takes and returns. ``labels`` may be unknown."""
-    whole = without_gaps(rows, scorer.domain)
-    box = scorer.box
+    whole = without_gaps(rows, caller.domain)
+    box = caller.box
     try:
-        results = scorer.ask(box.call, whole)
+        results = caller.ask(box.call, whole)
     except RunError as error:
         raise InputError(
             "bad_model", f"The model fails on values that [features] allows. {error}"
@@ -128,33 +128,33 @@ def fit_scorer(scorer: Scorer, settings: Model, labels: tuple[Value, ...], rows:
         if results.dtype.kind not in "fiu" or box.classes is not None:
             refuse("A regression needs a model that returns numbers, and this one is a classifier.")
         gives_probabilities(results, settings)
-        scorer = replace(scorer, scores=box.call, outputs=1)
+        caller = replace(caller, scores=box.call, outputs=1)
     elif box.is_regressor:
         raise InputError("bad_model", 'The model is a regressor. Set model.task = "regression".')
     elif _are_answers(results, box, settings, labels):
         seen = box.classes or tuple(sorted({*results[:, 0].tolist()}, key=_sortable))
         classes, places = _classes(seen, labels, complete=box.classes is not None)
-        scorer = replace(scorer, classes=classes, outputs=len(classes), places=places)
-        scorer = replace(scorer, answers=_answers(seen, classes, places))
-        scorer = _with_detail(scorer, settings, whole)
+        caller = replace(caller, classes=classes, outputs=len(classes), places=places)
+        caller = replace(caller, answers=_answers(seen, classes, places))
+        caller = _with_detail(caller, settings, whole)
     else:
         probabilities = box.gives_probabilities and bool((abs(results - 0.5) < 0.5001).all())
         probabilities = probabilities or gives_probabilities(
             results.astype(float).round(6), settings
         )
-        scorer = replace(scorer, scores=box.call, probabilities=probabilities)
+        caller = replace(caller, scores=box.call, probabilities=probabilities)
         if box.classes is not None:
             classes, places = _classes(box.classes, labels, complete=True)
             order = tuple(np.argsort([places[spell(each)] for each in box.classes]).tolist())
-            scorer = replace(scorer, answers=_answers(box.classes, classes, places))
-            scorer = replace(
-                scorer, classes=classes, order=order if results.shape[1] == len(classes) else None
+            caller = replace(caller, answers=_answers(box.classes, classes, places))
+            caller = replace(
+                caller, classes=classes, order=order if results.shape[1] == len(classes) else None
             )
-        scorer = replace(scorer, outputs=scorer.logits(whole).shape[1])
-    _check_gaps(scorer, whole)
-    if not np.isfinite(scorer.logits(rows)).all():
+        caller = replace(caller, outputs=caller.logits(whole).shape[1])
+    _check_gaps(caller, whole)
+    if not np.isfinite(caller.logits(rows)).all():
         raise not_finite()
-    return scorer
+    return caller
 
 
 def _answers(
@@ -207,16 +207,16 @@ def _classes(
     return seen, {spell(each): place for place, each in enumerate(seen)}
 
 
-def _with_detail(scorer: Scorer, settings: Model, rows: Floats) -> Scorer:
+def _with_detail(caller: Caller, settings: Model, rows: Floats) -> Caller:
     """With the scores behind its answers. Only under the user's threshold do those decide."""
-    box, detailed = scorer.box, None
+    box, detailed = caller.box, None
     if box.detail is not None:
         with suppress(RunError, TypeError, ValueError):
-            detailed = _read_scores(scorer, box.detail, rows)
+            detailed = _read_scores(caller, box.detail, rows)
     if settings.threshold is None:
-        return detailed or scorer
+        return detailed or caller
     if detailed is None and settings.threshold == 0.5:
-        return scorer
+        return caller
     if detailed is None or not (detailed.probabilities or settings.output == "logits"):
         refuse(
             "model.threshold needs probabilities, and the model gives "
@@ -225,22 +225,22 @@ def _with_detail(scorer: Scorer, settings: Model, rows: Floats) -> Scorer:
     return replace(detailed, places=None)
 
 
-def _read_scores(scorer: Scorer, call: Call, rows: Floats) -> Scorer | None:
+def _read_scores(caller: Caller, call: Call, rows: Floats) -> Caller | None:
     """None for scores that are not one for each class, or that rank against the answers."""
-    scores, size = scorer.ask(call, rows).astype(np.float64), len(scorer.classes)
+    scores, size = caller.ask(call, rows).astype(np.float64), len(caller.classes)
     if scores.shape[1] != size and (scores.shape[1], size) != (1, 2):
         return None
     is_share = bool(((scores >= -1e-6) & (scores <= 1 + 1e-6)).all())
     sums_to_one = scores.shape[1] == 1 or np.allclose(scores.sum(axis=1), 1, atol=1e-3)
-    order, own = None, scorer.box.classes
-    if own is not None and scorer.places is not None and len(own) == size:
-        places = [scorer.places[spell(each)] for each in own]
+    order, own = None, caller.box.classes
+    if own is not None and caller.places is not None and len(own) == size:
+        places = [caller.places[spell(each)] for each in own]
         if places != sorted(places) and scores.shape[1] == 1:
             return None
         order = tuple(np.argsort(places).tolist()) if scores.shape[1] == size else None
-    read = replace(scorer, scores=call, probabilities=is_share and sums_to_one, order=order)
+    read = replace(caller, scores=call, probabilities=is_share and sums_to_one, order=order)
     read = replace(read, outputs=(logits := read.logits(rows)).shape[1])
-    answers = scorer.decide(rows)
+    answers = caller.decide(rows)
     if size == 2 and 0 < answers.sum() < len(answers):
         margins = margin(logits)
         if margins[answers == 1].mean() < margins[answers == 0].mean():
@@ -248,16 +248,16 @@ def _read_scores(scorer: Scorer, call: Call, rows: Floats) -> Scorer | None:
     return read
 
 
-def _check_gaps(scorer: Scorer, rows: Floats) -> None:
+def _check_gaps(caller: Caller, rows: Floats) -> None:
     """Refuse a model that cannot take a missing value which the rows hold, and name the column."""
-    for place, axis in enumerate(scorer.domain.axes):
+    for place, axis in enumerate(caller.domain.axes):
         if np.isnan(gap := gap_of(axis)):
             continue
         gappy = rows[:16].copy()
         gappy[:, place] = gap
         try:
-            scorer.decide(gappy)
-            if not np.isfinite(scorer.logits(gappy)).all():
+            caller.decide(gappy)
+            if not np.isfinite(caller.logits(gappy)).all():
                 raise not_finite()
         except RulerError as error:
             raise InputError(
