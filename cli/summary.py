@@ -120,8 +120,8 @@ def print_inferred(inferred: InferredConfig, path: Path) -> None:
     console, config = _console(), inferred.config
     categories = sum(feature.type == "category" for feature in config.features.values())
     console.print(
-        f"Wrote {path}, with {len(config.features) - categories} numbers and {categories} "
-        f"categories. Sensitive: {', '.join(config.data.sensitive)}.",
+        f"Wrote {path}. Numbers: {len(config.features) - categories}. Categories: {categories}. "
+        f"Sensitive: {', '.join(config.data.sensitive)}.",
         soft_wrap=True,
     )
     for name, reason in inferred.left_out.items():

@@ -16,6 +16,7 @@ from ruler_dist.data import cells
 from ruler_dist.data.cells import Origin
 from ruler_dist.data.layout import Layout
 from ruler_dist.domain.axes import ABSENT, Axis, Domain, Lookup
+from ruler_dist.domain.fills import MISSING
 from ruler_dist.domain.rows import UNLABELLED, Flaw, Flaws, Rows
 
 _UNKNOWN = -1.0
@@ -244,7 +245,10 @@ class _Reading:
                 f"{self._origin.locate(row)}: column {axis.name!r} has {problem}. Set "
                 f"features.{axis.name}.fill to what the model should get instead.",
             )
-        self._count(flaw, axis.name, which)
+        # A frame's empty cell stays empty: the domain only has a name for it.
+        is_kept = self._reader.layout is not None and axis.feature.fill == MISSING
+        if not (is_kept and flaw == "missing_value"):
+            self._count(flaw, axis.name, which)
         if axis.name in self._reader.sensitive:
             self.unknown[:, self._reader.sensitive.index(axis.name)] |= which
         return np.where(which, np.nan if axis.fill is None else axis.fill, values)

@@ -121,6 +121,8 @@ def test_boosted_trees_with_native_categories_and_missing_values(people, model, 
     x.assign(y=y).to_parquet(tmp_path / "rows.parquet", row_group_size=100)
     data = tmp_path / "rows.parquet" if stored else x.assign(y=y)
     assert audited(data, model=model) == by_hand(model.predict, x, y)
+    # The model is given each gap as it is, so nothing may say that one was filled.
+    assert not ruler_dist.estimate(data, model=model, label="y", sensitive="sex", samples=9).flaws
     found = ruler_dist.generate(x, sensitive=["sex"], model=model, count=30).to_pandas()
     assert (model.predict(found[list(x)]) == found["prediction"]).all()
 
