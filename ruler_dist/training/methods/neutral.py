@@ -132,10 +132,12 @@ class Neutral(RulerPlus):
         replica = cast(MarginBackend, build_replica(spec))
         replica.load(self._original.state)
         score = NeutralScore(self._averaging, replica.domain, replica.task)
-        aim = Aim(choice.judged, recorded_groups(spec.variants, choice.judged), self._focus)
+        # Added trees fit their own rows better than new ones, so they are scaled on others.
+        rows = choice.validation
+        aim = Aim(rows, recorded_groups(spec.variants, rows), self._focus)
         if study is not None and (least := self.settings.min_ratio) is not None:
-            shortfall = functools.partial(study.ratios(choice.validation).shortfall, least)
-            aim = aim._replace(rows=choice.validation, shortfall=shortfall)
+            shortfall = functools.partial(study.ratios(rows).shortfall, least)
+            aim = aim._replace(shortfall=shortfall)
         return rewritten(replica, score, choice.training, aim).state()
 
     def _cut(self, model: Model, spec: ModelSpec, state: State, sample: Rows) -> Start:
