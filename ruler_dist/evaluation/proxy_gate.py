@@ -11,7 +11,12 @@ from ruler_dist.evaluation.measurement import Gap, Gate, Measurement
 
 
 def proxy_gates(
-    settings: Repair, variants: Variants, before: Measurement, after: Measurement
+    settings: Repair,
+    variants: Variants,
+    before: Measurement,
+    after: Measurement,
+    *,
+    is_corrected: bool,
 ) -> Iterator[Gate]:
     """No proxy part may have grown and, where they were to be removed, none may be left."""
     status: Literal["pass", "fail", "inconclusive"] = "pass"
@@ -36,6 +41,11 @@ def proxy_gates(
             f"The proxy part of the gap of {gap.attribute} {gap.group!r} was {was}, and after the "
             f"repair it is {wording.gap(after, gap.proxy)}."
         )
+        if settings.proxies and not is_corrected:
+            message += (
+                " Nothing was corrected: the training rows showed no clear part that a correction "
+                "could shrink. More labelled rows would settle it."
+            )
     elif is_only_aim and untold:
         status = "inconclusive"
         message = f"No proxy of {untold[0].attribute} could be removed: {untold[0].untold}."

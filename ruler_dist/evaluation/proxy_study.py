@@ -23,7 +23,8 @@ from ruler_dist.neutral.inputs import Sight
 from ruler_dist.neutral.least_ratio import Ratios, Shifting, steps_to
 from ruler_dist.neutral.memberships import Memberships
 from ruler_dist.neutral.propensity import Propensity
-from ruler_dist.neutral.references import TRAINING_ROWS, References, learning_weights, why_not
+from ruler_dist.neutral.reference_fit import learning_weights
+from ruler_dist.neutral.references import TRAINING_ROWS, References, why_not
 from ruler_dist.neutral.removal import Check, Removal
 from ruler_dist.neutral.scale import Scale, Scores, shifts_of
 from ruler_dist.neutral.weighting import FittedScore

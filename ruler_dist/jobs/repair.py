@@ -103,7 +103,11 @@ def repair(context: JobContext, run: RunFolder, resources: Resources, progress: 
         data_in_memory=context.catalog.in_memory,
         before=before,
         after=after,
-        gates=tuple(repair_verdict.gates(result, before, after, notes.straying)),
+        gates=tuple(
+            repair_verdict.gates(
+                result, before, after, notes.straying, is_corrected=notes.is_corrected
+            )
+        ),
         warnings=tuple(
             dict.fromkeys(repair_verdict.notices(plan, before, after, result.scores[0], audited))
         ),

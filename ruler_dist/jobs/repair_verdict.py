@@ -21,7 +21,12 @@ _SHIFTED = "scores are shifted by an estimate of the attribute, which some laws 
 
 
 def gates(
-    result: Result, before: Measurement, after: Measurement, straying: Straying | None
+    result: Result,
+    before: Measurement,
+    after: Measurement,
+    straying: Straying | None,
+    *,
+    is_corrected: bool,
 ) -> Iterator[Gate]:
     plan, settings = result.plan, result.plan.config.repair
     yield guards.answers_gate(after)
@@ -38,7 +43,8 @@ def gates(
             "repair.form to get the wrapper, or raise repair.epochs.",
         )
     if settings.method == "neutral":
-        yield from proxy_gates(settings, plan.evaluation.variants, before, after)
+        variants = plan.evaluation.variants
+        yield from proxy_gates(settings, variants, before, after, is_corrected=is_corrected)
     if settings.min_ratio is not None:
         yield _ratio_gate(plan.evaluation.variants, settings.min_ratio, result.lowest)
     yield from method.gates(*result.scores)

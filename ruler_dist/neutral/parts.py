@@ -11,7 +11,8 @@ import numpy as np
 
 from ruler_dist.backends.fused.small_network import Link
 from ruler_dist.core.arrays import Doubles, Ints
-from ruler_dist.neutral.references import Opinion, References
+from ruler_dist.neutral.reference_fit import Opinion
+from ruler_dist.neutral.references import References
 from ruler_dist.neutral.selecting import crossing_rates, selection
 
 _WARNED_PART, _WARNED_SHARE = 0.03, 0.1
@@ -101,7 +102,7 @@ class Yardstick:
                 own = weights * (groups[:, slot] == group)
                 self.contrasts[place] += sign * own / (own.sum() or 1)
         slopes = self.slopes(self.contrasts, self._rates(opinion.neutral), opinion.design)
-        by_labels = ((slopes @ references.last_fit.covariance) * slopes).sum(axis=1)
+        by_labels = ((slopes @ references.covariance) * slopes).sum(axis=1)
         members = np.array([self._levelled(each) for each in opinion.members.T])
         self._variance = by_labels + (members @ self.contrasts.T).var(axis=0, ddof=1)
 

@@ -86,7 +86,7 @@ class Removal:
         references, scale, places = self._references, self._scale, self._places
         rows, memberships = references.rows, references.memberships
         unusual = _Unusual.fit(references, propensity, stream.child("effects"))
-        chances, effects = propensity.held_out[places], references.last_fit.effects
+        chances, effects = propensity.held_out[places], references.effects
 
         # The references' logits and the model's need not be of one size.
         theirs = self._opinion.neutral + (self._opinion.effects * chances).sum(axis=1)
@@ -188,7 +188,7 @@ class _Unusual:
 
     @classmethod
     def fit(cls, references: References, propensity: Propensity, stream: Stream) -> "_Unusual":
-        targets = references.held_out.effects - references.last_fit.effects
+        targets = references.held_out.effects - references.effects
         links, weights = [Link.IDENTITY] * targets.shape[1], np.ones(len(targets))
         lesson = Lesson.of(propensity.matrix, targets, links, weights)
         network = SmallNetwork.fit(lesson, np.arange(len(targets)), stream)
