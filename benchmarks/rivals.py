@@ -5,7 +5,10 @@ import pandas as pd
 from fairlearn.preprocessing import CorrelationRemover
 from fairlearn.reductions import DemographicParity, ExponentiatedGradient
 from lightgbm import LGBMClassifier
+from scipy.sparse import csr_array
 from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 from benchmarks.known_worlds import standard
 
@@ -32,12 +35,14 @@ def correlation_remover(world):
 
 
 def exponentiated_gradient(world):
-    from scipy.sparse import csr_array
-
     train, test = _matrices(world)
-    if train.shape[1] > 100:
-        train, test = csr_array(train), csr_array(test)
-    reduction = ExponentiatedGradient(LogisticRegression(max_iter=1000), DemographicParity())
+    # With a column for each postcode, a sparse matrix is many times as quick.
+    step = FunctionTransformer(csr_array if train.shape[1] > 100 else None)
+    reduction = ExponentiatedGradient(
+        make_pipeline(step, LogisticRegression(max_iter=1000)),
+        DemographicParity(),
+        sample_weight_name="logisticregression__sample_weight",
+    )
     reduction.fit(train, world.train.y, sensitive_features=world.train.group)
     return reduction.predict(test, random_state=world.seed)
 

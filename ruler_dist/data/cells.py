@@ -107,6 +107,11 @@ def plain(column: pa.Array) -> pa.Array:
 
 def distinct(column: pa.Array) -> tuple[list[Any], Ints]:
     """A column's distinct values, and each row's place among them."""
+    if pa.types.is_dictionary(column.type):
+        # Its codes are much quicker to tell apart than its values.
+        codes = column.indices.dictionary_encode(null_encoding="encode")
+        values, places = distinct(column.dictionary.take(codes.dictionary))
+        return values, places[codes.indices.to_numpy()]
     encoded = plain(column).dictionary_encode(null_encoding="encode")
     return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
 

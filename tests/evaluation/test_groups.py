@@ -13,9 +13,14 @@ from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 
 import ruler_dist
-from benchmarks.worlds import World
+from benchmarks.known_worlds import World
+from ruler_dist.backends.placement import BackendOptions
+from ruler_dist.core.progress import Progress
+from ruler_dist.data.sources import Source
 from ruler_dist.evaluation.intervals import interval, ratio_interval
 from ruler_dist.evaluation.score_sketch import ScoreSketch
+from ruler_dist.jobs.context import JobContext
+from ruler_dist.jobs.predict import Predictions
 from ruler_dist.reports import headlines
 from tests.cases import QUICK, loans_table
 
@@ -96,7 +101,7 @@ def test_a_bias_that_moved_into_proxies_is_measured_named_and_gated():
         world.repair(method=name, gate={"proxy": 0.05}) for name in ("blind", "neutral")
     )
     (gap,) = blind.report.after.gaps
-    truth = world.excess(world.decisions(blind)) * (1 if gap.group == "favoured" else -1)
+    truth = world.excess(world.outcomes(blind)) * (1 if gap.group == "favoured" else -1)
     assert (gap.direct, gap.proxy) == (0, pytest.approx(truth, abs=0.04))
     assert gap.direct + gap.proxy + gap.remaining == pytest.approx(gap.total)
     assert set(gap.carriers) == {"height", "shop"}
@@ -104,7 +109,10 @@ def test_a_bias_that_moved_into_proxies_is_measured_named_and_gated():
     assert (headlines.of_repair(blind.report).tone, blind.report.passed) == ("bad", False)
     assert "proxy_gap" in [each.code for each in blind.report.warnings]
     assert (headlines.of_repair(neutral.report).tone, neutral.report.passed) == ("good", True)
-    changed = world.decisions(neutral) != world.original_decisions(neutral)
+    original = {"model.weights": str(neutral.path / "original.safetensors")}
+    context, rows = JobContext.open(str(neutral.path), original), Source.of_table(world.test, "")
+    batches = Predictions(context, rows, BackendOptions(), Progress()).outputs()
+    changed = world.outcomes(neutral) != np.concatenate([each for _, _, each in batches])
     assert neutral.report.changes.changed == changed.sum()
     alone = ruler_dist.estimate(world.test, config=blind.path, proxies=True, samples=100)
     assert alone.gaps[0].proxy == pytest.approx(truth, abs=0.04)

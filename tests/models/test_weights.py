@@ -67,7 +67,8 @@ def test_pickled_code_does_not_run(tmp_path):
     ("engine", "device", "gpus", "expected"),
     [
         ("auto", "auto", 0, ("fused", "cpu")),
-        ("auto", "auto", 1, ("torch", "cuda")),
+        ("auto", "auto", 1, ("triton", "cuda")),
+        ("torch", "auto", 1, ("torch", "cuda")),
         ("auto", "cpu", 1, ("fused", "cpu")),
         ("fused", "auto", 1, ("fused", "cpu")),
         ("torch", "auto", 0, ("torch", "cpu")),
