@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ruler_dist.config.schema import Feature, Limits
+from ruler_dist.domain.axes import Domain
 from ruler_dist.domain.rows import Rows
 from ruler_dist.domain.task import Regression, Task
 from ruler_dist.domain.variants import Variants
@@ -42,7 +43,7 @@ def gate_status(world: World, seed: int, limit: float = 0.8) -> str:
     else:
         task, predictions = Task(), 1 * (rng.random(len(groups)) < 0.2 * factors)
     feature = Feature(type="category", values=tuple(range(world.groups)))
-    variants = Variants.of({"group": feature}, ["group"], (), double=False)
+    variants = Variants.of(Domain({"group": feature}), ["group"], ())
     rows = Rows.unlabelled(groups[:, None].astype(np.float32))
     sums = group_sums(variants, task, 1, Judged(rows, predictions))
     counted = dict.fromkeys(("rate", "low", "high", "count"))

@@ -3,13 +3,13 @@
 import functools
 import math
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from ruler_dist.config.schema import Config, Data, Feature, Link, Value
+from ruler_dist.config.schema import Config, Link, Value
 from ruler_dist.core.arrays import Array, Floats, Mask, namespace
 from ruler_dist.core.errors import InputError, refuse
 from ruler_dist.core.randomness import seeded
@@ -52,40 +52,32 @@ class Variants:
     of settings.
     """
 
-    def __init__(self, config: Config, *, double: bool = False, is_tried: bool = True) -> None:
-        """Unless every combination ``is_tried``, there may be any number of them."""
-        self.domain = domain = Domain(config.features, double=double)
-        self.sensitive = tuple(domain.names.index(name) for name in config.data.sensitive)
-        self.linked = config.linked or ()
+    def __init__(self, config: Config, *, double: bool = False) -> None:
+        domain = Domain(config.features, double=double)
+        self._fill(domain, config.data.sensitive, config.linked or ())
+        self._check_sizes()
+
+    def _fill(self, domain: Domain, sensitive: Sequence[str], linked: Sequence[Link]) -> None:
+        self.domain = domain
+        self.sensitive = tuple(domain.names.index(name) for name in sensitive)
+        self.linked = tuple(linked)
         self.links = tuple(_resolve(link, domain) for link in self.linked)
         self.varying = [*self.sensitive, *(link.feature for link in self.links)]
         self.combinations = math.prod(domain.axes[place].size for place in self.sensitive)
-        if is_tried:
-            self._check_sizes()
 
     @classmethod
-    def of(
-        cls,
-        features: Mapping[str, Feature],
-        sensitive: Sequence[str],
-        linked: Sequence[Link],
-        *,
-        double: bool,
-    ) -> "Variants":
-        """For settings that are given, such as those of an average."""
-        data = Data(sensitive=tuple(sensitive))
-        config = Config(data=data, features=dict(features), linked=tuple(linked))
-        return cls(config, double=double, is_tried=False)
+    def of(cls, domain: Domain, sensitive: Sequence[str], linked: Sequence[Link]) -> "Variants":
+        """For settings that are given, as an average's are. There may be any number of them."""
+        variants = cls.__new__(cls)
+        variants._fill(domain, sensitive, linked)
+        return variants
 
     def widened(self, without: Sequence[str]) -> "Variants":
         """With further features that are averaged out as the attributes are, and so unlinked."""
         if not without:
             return self
         linked = [link for link in self.linked if link.feature not in without]
-        domain = self.domain
-        return Variants.of(
-            domain.features, (*self.names, *without), linked, double=domain.is_double
-        )
+        return Variants.of(self.domain, (*self.names, *without), linked)
 
     def vary_as(self, other: "Variants") -> bool:
         """Whether a table means the same to both."""

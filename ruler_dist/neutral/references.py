@@ -21,8 +21,9 @@ from ruler_dist.neutral.reference_fit import Opinion, Question, ReferenceFit, le
 TRAINING_ROWS = 50_000
 _LEAST_ROWS, _LEAST_EVENTS = 200, 30
 # On few rows, which of them share a fold moves the result. So the folds are dealt anew, as often
-# as the rows go into this number, and the fits are averaged.
-_DEALT_ROWS, _MOST_DEALS = 30_000, 3
+# as the rows go into this number, and the fits are averaged. A fit's time grows with the features,
+# so those have such a number too.
+_DEALT_ROWS, _DEALT_FEATURES, _MOST_DEALS = 30_000, 600, 3
 
 
 def why_not(rows: Rows, groups: Ints, focus: int | None) -> str | None:
@@ -68,7 +69,8 @@ class References:
         is_used = weights > 0
         self.question = Question.of(focus, rows.labels[is_used], weights[is_used])
         self.memberships = Memberships.of(groups[is_used])
-        deals = max(1, min(_MOST_DEALS, _DEALT_ROWS // len(rows)))
+        features = len(variants.domain.axes)
+        deals = min(_MOST_DEALS, _DEALT_ROWS // len(rows), _DEALT_FEATURES // features)
         self._fits = [
             ReferenceFit(variants, rows, groups, self.question, self.memberships, each, spread)
             for each in [stream, *map(stream.child, range(1, deals))]

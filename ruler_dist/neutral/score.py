@@ -47,7 +47,7 @@ class Averaging(Struct, frozen=True):
         for name in (*used, *(self.correction.reads if self.correction else ())):
             if name not in domain.names:
                 refuse(f"The wrapper needs the feature {name!r}, which [features] lacks.")
-        return Variants.of(domain.features, self.sensitive, self.linked, double=domain.is_double)
+        return Variants.of(domain, self.sensitive, self.linked)
 
 
 def wrap(state: State, averaging: Averaging) -> State:

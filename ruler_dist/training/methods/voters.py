@@ -13,6 +13,7 @@ from ruler_dist.backends.placement import build_replica
 from ruler_dist.config.schema import Feature
 from ruler_dist.core.arrays import Floats, Ints, take
 from ruler_dist.core.randomness import Stream
+from ruler_dist.domain.axes import Domain
 from ruler_dist.domain.rows import Rows
 from ruler_dist.domain.variants import Variants
 from ruler_dist.networks.encoding import NOT_HOT, Encoding, fit_encoding
@@ -58,7 +59,7 @@ def _voter_for(replica: Predictor, rows: Floats) -> ModelSpec:
     outputs = replica.classes if replica.classes > 2 else 1
     widths = itertools.pairwise((encoding.width, *_HIDDEN, outputs))
     layers = (Layer(f"{2 * n}.weight", f"{2 * n}.bias", *each) for n, each in enumerate(widths))
-    own = Variants.of(features, variants.names, variants.linked, double=domain.is_double)
+    own = Variants.of(Domain(features, double=domain.is_double), variants.names, variants.linked)
     return ModelSpec(MLP(tuple(layers)), encoding, own, replica.task, Placement("fused", "cpu"))
 
 
