@@ -38,7 +38,7 @@ def broken_run(rig, store, repair, chance, folder):
         assert command.process.poll() is None, command.log
         if mishap == "driver":
             command.process.kill()
-            command.process.communicate()
+            command.process.wait()
             until(lambda: not rig.actors())
             command = Command(*repair, *options, cwd=folder)
         elif mishap == "join":

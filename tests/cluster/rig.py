@@ -45,11 +45,13 @@ def run(*arguments, cwd):
 class Command:
     def __init__(self, *arguments, cwd):
         self._log = Path(tempfile.mkstemp(suffix=".log", dir=cwd)[1])
-        with self._log.open("w") as log:
+        # A pipe would fill up with a long report, and stop the command until someone read it.
+        self._out = self._log.with_suffix(".out")
+        with self._log.open("w") as log, self._out.open("w") as out:
             self.process = subprocess.Popen(
                 [COMMAND, *map(str, arguments), "--json"],
                 cwd=cwd,
-                stdout=subprocess.PIPE,
+                stdout=out,
                 stderr=log,
             )
 
@@ -68,11 +70,11 @@ class Command:
 
     def finish(self):
         try:
-            out, _ = self.process.communicate(timeout=300)
+            self.process.wait(timeout=300)
         finally:
             self.process.kill()
         assert "Traceback" not in self.log, self.log
-        return self.process.returncode, json.loads(out)
+        return self.process.returncode, json.loads(self._out.read_text())
 
 
 class Rig:

@@ -88,7 +88,7 @@ def test_a_node_that_joins_gets_work(rig, loans, tmp_path):
     command.wait_for("grown, to 3 workers")
     rig.kill_at_work(command, "Generator.tally", nodes=rig.nodes[-1:])
     command.process.kill()
-    command.process.communicate()
+    command.process.wait()
 
 
 def test_a_repair_outlives_each_role_and_a_node(rig, loans, tmp_path, unbroken):
@@ -129,7 +129,7 @@ def test_a_killed_driver_leaves_metrics_and_no_actor_and_resumes(rig, loans, tmp
     names = [f"ray_ruler_dist_{name}" for name in ("rows_per_second", "domain_unfairness")]
     until(lambda: all(re.search(rf"^{name}{{.*}} [\d.]+", rig.metrics(), re.M) for name in names))
     command.process.kill()
-    command.process.communicate()
+    command.process.wait()
     trainer.resume()
     assert not (tmp_path / "run" / "report.json").exists()
 
