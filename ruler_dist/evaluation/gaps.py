@@ -102,12 +102,16 @@ class _Judged:
         pairs = [pair for pair, gap in gaps.items() if gap.untold is None]
         yardstick = Yardstick(references, opinion, groups, scale.weights, pairs, scale.level)
         on_new_rows = scale.as_on_new_rows(opinion.surprises).at_level(scale.level)
-        parts = yardstick.parts(outcomes, memorised=scale.outcomes() - on_new_rows.outcomes())
+        memorised = scale.outcomes() - on_new_rows.outcomes()
+        parts = yardstick.parts(outcomes, memorised)
         carriers = Carriers(
             self._variants, references.inputs, self._sample, scale.values, opinion.neutral
         )
         for pair, part, contrast in zip(pairs, parts, yardstick.contrasts, strict=True):
             gap = gaps[pair]
+            if memorised.any() and not references.tells_apart(*pair):
+                # No feature tells the group, so the model has only learnt these rows by heart.
+                part = part._replace(memorised=part.value)
             value, low, high = map(_rounded, (part.value, *part.interval))
             is_notable = part.is_clear and abs(value) > notable
             gaps[pair] = replace(

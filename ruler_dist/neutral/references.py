@@ -6,6 +6,8 @@ learnt from. They learn whether a row has the class that counts as selected or, 
 its amount.
 """
 
+import math
+
 import numpy as np
 
 from ruler_dist.core.arrays import Ints
@@ -20,6 +22,7 @@ from ruler_dist.neutral.reference_fit import Opinion, Question, ReferenceFit, le
 #: The rows that are enough to learn from.
 TRAINING_ROWS = 50_000
 _LEAST_ROWS, _LEAST_EVENTS = 200, 30
+_SURE = 2.33  # Standard errors: chance gets so far one time in a hundred.
 # On few rows, which of them share a fold moves the result. So the folds are dealt anew, as often
 # as the rows go into this number, and the fits are averaged. A fit's time grows with the features,
 # so those have such a number too.
@@ -91,6 +94,12 @@ class References:
         if (slot, group, against) not in self._aucs:
             self._aucs[slot, group, against] = self._auc(slot, group, against)
         return self._aucs[slot, group, against]
+
+    def tells_apart(self, slot: int, group: int, against: int) -> bool:
+        """Whether the other features tell two groups apart clearly better than chance does."""
+        own, other = (np.count_nonzero(self.groups[:, slot] == each) for each in (group, against))
+        error = math.sqrt((own + other + 1) / (12 * own * other))
+        return self.auc(slot, group, against) > 0.5 + _SURE * error
 
     def predictability(self, slot: int) -> float | None:
         """How well they tell an attribute: the mean AUC of the groups that were learnt of."""

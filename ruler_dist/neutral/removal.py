@@ -118,7 +118,10 @@ class Removal:
         return self._levelling.levelled(correction, rows.features[places], names)
 
     def holds_on(self, check: Check, correction: Correction, names: tuple[str, ...]) -> bool:
-        """Whether the saved correction leaves no part on other rows clearly larger than it was."""
+        """Whether the saved correction leaves the parts on other rows no larger than they were.
+
+        One of them may grow by as much as chance explains, but not all of them together.
+        """
         references = self._references
         pairs = [p for p in self._yardstick.pairs if not why_untold(references, p, check.groups)]
         opinion = references.opinion(check.rows, check.groups)
@@ -126,10 +129,14 @@ class Removal:
         yardstick = Yardstick(references, opinion, check.groups, scale.weights, pairs, scale.level)
         shifts = shifts_of(correction, check.rows.features, names)
         before, after = (yardstick.parts(scale.outcomes(each)) for each in (0, shifts))
-        return not any(
-            abs(new.value) > max(abs(old.value), new.reach, self._least_removed)
+        grown = [
+            new
             for old, new in zip(before, after, strict=True)
-        )
+            if abs(new.value) > max(abs(old.value), self._least_removed)
+        ]
+        if grown and _size(after) > _size(before):
+            return False
+        return not any(abs(each.value) > each.reach for each in grown)
 
     @property
     def _least_removed(self) -> float:
@@ -142,7 +149,9 @@ class Removal:
         explained = yardstick.contrasts @ yardstick.outcomes
         for pair, part, gap in zip(yardstick.pairs, parts, explained, strict=True):
             is_left = self._widening and part.value * gap < 0
-            if part.is_clear and abs(part.value) > self._least_removed and not is_left:
+            is_large = part.is_clear and abs(part.value) > self._least_removed
+            # Among many features, some go with the group by chance, but in these rows alone.
+            if is_large and not is_left and self._references.tells_apart(*pair):
                 slots.add(pair.slot)
         return slots
 
