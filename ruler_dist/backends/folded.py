@@ -6,6 +6,7 @@ import numpy as np
 
 from ruler_dist.backends.fused.backend import FusedBackend
 from ruler_dist.backends.torch.backend import TorchBackend
+from ruler_dist.backends.torch.failures import blaming
 from ruler_dist.core.arrays import Array, Floats
 from ruler_dist.domain.variants import trial_rows
 from ruler_dist.networks.folding import Folding
@@ -44,7 +45,9 @@ class FoldedBackend(TorchBackend):
             return
         super().load(state)
         self._loaded = {key: each.copy() for key, each in state.items()}
-        self._fused.load(self._folding.weights(self._module))
+        with blaming("The model"):
+            weights = self._folding.weights(self._module)
+        self._fused.load(weights)
         self.is_folded = self.agrees_on(self._trial)
 
     def agrees_on(self, rows: Floats) -> bool:

@@ -65,9 +65,11 @@ def _entries(network: Network, state: State, columns: Columns) -> list[Entry] | 
     from ruler_dist.networks.dataflow import follow
     from ruler_dist.networks.lookups import looked_up
     from ruler_dist.networks.signature import Adapter
+    from ruler_dist.networks.user_code import blamed
 
     if network.program is None:
-        return looked_up(Adapter(network.module(state), network.given.signature), columns)
+        with blamed("The model fails on rows that differ only in a sensitive attribute"):
+            return looked_up(Adapter(network.module(state), network.given.signature), columns)
     return follow(network.program, state, columns, cutting=True)
 
 

@@ -7,6 +7,7 @@ from ruler_dist.backends.folded import folded_copy_agrees
 from ruler_dist.backends.idis import find_idis
 from ruler_dist.backends.placement import BackendOptions, build_replica
 from ruler_dist.config.parsing import parse_config
+from ruler_dist.core.errors import RunError
 from ruler_dist.core.progress import Progress
 from ruler_dist.core.randomness import Stream
 from ruler_dist.domain.task import log_probabilities
@@ -140,3 +141,11 @@ def test_a_copy_that_differs_for_a_variant_of_a_real_row_is_found_out(monkeypatc
 
     monkeypatch.setattr(Embedded, "forward", with_an_exception)
     assert not folded_copy_agrees(folded.spec, folded.state(), rows)
+
+
+def test_an_exception_while_new_weights_are_folded_is_the_models(monkeypatch):
+    folded, _ = replicas(embedded(nn.Tanh()))
+    assert folded.is_folded
+    monkeypatch.setattr(Embedded, "forward", lambda *_: {}["gone"])
+    with pytest.raises(RunError, match="The model raised KeyError: 'gone'"):
+        folded.load({key: each + 1 for key, each in folded.state().items()})

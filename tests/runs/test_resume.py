@@ -142,6 +142,27 @@ def test_an_exception_in_the_model_keeps_the_last_checkpoint(cli, loans, tmp_pat
     assert "Going on after repair epoch 1" in cli(*repair).err
 
 
+NO_BACKWARD = """
+import torch
+
+class Net(torch.nn.Linear):
+    def forward(self, x):
+        return super().forward(x / 100).exp().sub_(1)  # Overwrites what the gradient needs.
+
+def build():
+    return Net(4, 2)
+"""
+
+
+@pytest.mark.parametrize("method", ["neutral", "ruler"])
+def test_a_backward_pass_that_fails_is_the_models_fault(cli, loans, tmp_path, method):
+    (tmp_path / "net.py").write_text(NO_BACKWARD)
+    failed = cli("repair", loans, *SHORT, "--model=net.py:build", "--method", method, "--out=a")
+    status, code, message = error_of(failed)
+    assert (status, code) == (1, "model_failed")
+    assert message.startswith("The model's backward pass raised RuntimeError")
+
+
 @pytest.fixture
 def estimate(loans, tmp_path):
     weights = write_linear(tmp_path / "w.safetensors", [0.4, 2, 1 / 6, -1], -5.8)

@@ -15,11 +15,11 @@ from torch.nn import functional
 from ruler_dist.backends.base import Differentiable, Inspectable, Learner
 from ruler_dist.backends.objectives import Adam, Batches, Objective
 from ruler_dist.backends.torch.draws import draw
+from ruler_dist.backends.torch.failures import BACKWARD, blaming, within_memory
 from ruler_dist.backends.torch.graphs import Graphed
 from ruler_dist.backends.torch.training import TrainingSteps, padded_batches
 from ruler_dist.backends.torch_threads import use_one_thread
 from ruler_dist.core.arrays import Array, Floats
-from ruler_dist.core.errors import RunError
 from ruler_dist.core.randomness import Stream
 from ruler_dist.domain.task import not_finite, per_class
 from ruler_dist.networks import modules
@@ -33,20 +33,6 @@ _CHUNK_ROWS, _DEVICE_CHUNK_ROWS = 4096, 262_144
 _CHUNK_CELLS, _DEVICE_CHUNK_CELLS = 1 << 21, 1 << 26
 # Each graph keeps its own memory.
 _MOST_GRAPHS = 6
-
-
-@contextmanager
-def within_memory(setting: str) -> Iterator[None]:
-    """``setting`` is the one that sets how much this work holds at once."""
-    try:
-        yield
-    except RuntimeError as error:
-        if not _is_out_of_memory(error):
-            raise
-        raise RunError(
-            "out_of_memory",
-            f"The GPU ran out of memory. Lower {setting}, or --workers if several share a GPU.",
-        ) from error
 
 
 class TorchBackend(Differentiable, Inspectable, Learner):
@@ -113,7 +99,8 @@ class TorchBackend(Differentiable, Inspectable, Learner):
         logits = self._run(self._feed(inputs), len(inputs))
         loss = functional.cross_entropy(per_class(logits), self._tensor(labels), reduction="sum")
         # An embedding passes no gradient to its input.
-        (gradient,) = torch.autograd.grad(loss, inputs, materialize_grads=True)
+        with blaming(BACKWARD):
+            (gradient,) = torch.autograd.grad(loss, inputs, materialize_grads=True)
         return _like(rows, logits.detach()), _like(rows, gradient)
 
     @torch.enable_grad()
@@ -126,7 +113,9 @@ class TorchBackend(Differentiable, Inspectable, Learner):
                 hooks.enter_context(layer.register_forward_pre_hook(lambda _, x: seen.append(x[0])))
             self._run(self._feed(inputs), len(inputs))
         total = loss([each.flatten(1) for each in seen[1:]])
-        return _get(torch.autograd.grad(total, inputs, materialize_grads=True)[0])
+        with blaming(BACKWARD):
+            (gradient,) = torch.autograd.grad(total, inputs, materialize_grads=True)
+        return _get(gradient)
 
     def decide(self, logits: Array) -> Array:
         if not isinstance(logits, Tensor):
@@ -220,7 +209,7 @@ class TorchBackend(Differentiable, Inspectable, Learner):
     def _feed(self, rows: Tensor) -> Any:
         if self._prepare is None:
             return self._encode(rows)
-        with _blaming("model.prepare"):
+        with blaming("model.prepare"):
             return as_tensors(self._prepare(_get(rows)), self._device) if len(rows) else None
 
     def _run(self, fed: Any, rows: int) -> Tensor:
@@ -229,7 +218,7 @@ class TorchBackend(Differentiable, Inspectable, Learner):
         if not rows:
             return torch.empty(0, architecture.outputs, device=self._device)
         exact = nullcontext() if self._device == "cpu" else self._exact_cudnn()
-        with _blaming("The model"), exact:
+        with blaming("The model"), exact:
             outputs = modules.outputs_of(self._module, fed)
         return modules.as_logits(outputs) if architecture.probabilities else outputs
 
@@ -248,26 +237,6 @@ def _is_recurrent(module: torch.nn.Module) -> bool:
     """In an exported program, only the code of its graph shows that."""
     is_called = re.search(r"aten\.(lstm|gru|rnn)", str(getattr(module, "code", "")))
     return isinstance(module, torch.nn.RNNBase) or bool(is_called)
-
-
-@contextmanager
-def _blaming(culprit: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # The user's code may raise anything.
-        if _is_out_of_memory(error):
-            raise
-        raise RunError(
-            "model_failed", f"{culprit} raised {type(error).__name__}: {error}"
-        ) from error
-
-
-def _is_out_of_memory(error: Exception) -> bool:
-    """CUDA and cuBLAS report it in their own words while they start."""
-    is_told = "CUDA error: out of memory" in str(error) or "CUBLAS_STATUS_ALLOC_FAILED" in str(
-        error
-    )
-    return isinstance(error, torch.OutOfMemoryError) or is_told
 
 
 def _like(given: Array, result: Tensor) -> Array:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ruler_dist.backends.objectives import Batches, Objective
+from ruler_dist.backends.torch.failures import BACKWARD, blaming
 from ruler_dist.backends.torch.graphs import Graphed
 from ruler_dist.backends.torch.group import Group
 from ruler_dist.backends.torch.losses import LOSSES
@@ -92,7 +93,8 @@ class TrainingSteps:
 
     def _step(self, loss: Tensor) -> Tensor:
         self._adam.zero_grad()
-        torch.autograd.backward(loss)
+        with blaming(BACKWARD):
+            torch.autograd.backward(loss)
         if self._group is not None:
             loss = self._added_up(loss.detach(), self._group)
         earlier = [parameter.clone() for parameter, _ in self._scales]

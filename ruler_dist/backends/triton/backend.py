@@ -8,7 +8,8 @@ import numpy as np
 from torch import Tensor
 
 from ruler_dist.backends.idis import find_idis
-from ruler_dist.backends.torch.backend import TorchBackend, within_memory
+from ruler_dist.backends.torch.backend import TorchBackend
+from ruler_dist.backends.torch.failures import within_memory
 from ruler_dist.backends.triton.packing import Packing, fits
 from ruler_dist.core.arrays import Array, Floats, Ints
 from ruler_dist.core.randomness import Stream, seeded
