@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import json
 import sys
 import traceback
@@ -21,6 +22,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     # Python's last collections would walk all that Numba and torch have built, to no purpose.
     atexit.register(gc.freeze)
+    # A terminal's encoding may lack a letter of a group's name. Standard error does this already.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status = app(arguments, prog_name="ruler-dist", standalone_mode=False) or 0
         # Typer reports Ctrl-C as this status.

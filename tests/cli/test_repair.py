@@ -202,6 +202,13 @@ def test_in_process_work_imports_neither_ray_nor_torch(loans, tmp_path):
     assert done.stdout.splitlines()[-1] == "0 set()"
 
 
+def test_the_summary_is_printed_on_a_terminal_that_knows_only_ascii(loans, tmp_path):
+    command = [COMMAND, "repair", loans, *QUICK, "--device=cpu"]
+    environment = os.environ | {"PYTHONIOENCODING": "ascii"}
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, check=True)
+    assert rb"\u201c" in done.stdout
+
+
 def test_ruler_on_adult(cli, paper):
     config, weights = paper / "adult" / "config.toml", paper / "adult" / "original.safetensors"
     report = cli(
