@@ -11,8 +11,8 @@ import tempfile
 from dataclasses import dataclass
 
 import torch
-from triton import knobs
 from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia.compiler import get_ptxas
 from triton.runtime import driver
 
 from ruler_dist.backends.triton import kernels
@@ -53,7 +53,8 @@ class Compiling(Launches):
             file.write(compiled.asm["ptx"].encode())
             file.flush()
             target = re.search(r"\.target (\w+)", compiled.asm["ptx"])[1]
-            command = knobs.nvidia.ptxas.path, "-v", "--fmad=false", f"--gpu-name={target}"
+            assembler = get_ptxas(compiled.metadata.target.arch).path
+            command = assembler, "-v", "--fmad=false", f"--gpu-name={target}"
             said = subprocess.run(
                 [*command, file.name, "-o", "/dev/null"], capture_output=True, text=True, check=True
             ).stderr
