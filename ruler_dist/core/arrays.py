@@ -20,6 +20,11 @@ def namespace(array: Array) -> Any:
     return np if isinstance(array, np.ndarray) else sys.modules["torch"]
 
 
+def as_doubles(array: Array) -> Array:
+    """In float64. A tensor keeps its gradient."""
+    return np.asarray(array, np.float64) if isinstance(array, np.ndarray) else array.double()
+
+
 def take(array: Array, places: Array) -> Array:
     """``array[places]``, which NumPy does much more slowly."""
     return array.take(places, axis=0) if isinstance(array, np.ndarray) else array[places]

@@ -11,7 +11,7 @@ from typing import ClassVar
 import numpy as np
 
 from ruler_dist.config.schema import Model
-from ruler_dist.core.arrays import Array, Doubles, Floats, Ints, Mask, namespace
+from ruler_dist.core.arrays import Array, Doubles, Floats, Ints, Mask, as_doubles, namespace
 from ruler_dist.core.errors import InputError, refuse
 
 # Its exponential still fits float32. A draw far from all real rows can make a model give more.
@@ -59,7 +59,7 @@ class Task:
         if logits.shape[-1] > 2:
             return xp.exp(log_probabilities(logits))
         # Sums over so short an axis would take most of the time.
-        odds = xp.exp(xp.clip(margin(xp.asarray(logits, dtype=xp.float64)), -700, 700))
+        odds = xp.exp(xp.clip(margin(as_doubles(logits)), -700, 700))
         return xp.stack([1 / (1 + odds), odds / (1 + odds)], -1)
 
     def shown(self, logits: Array) -> Array:
@@ -135,8 +135,7 @@ class Regression(Task):
         return np.asarray(predictions, np.float64)
 
     def scores(self, logits: Array) -> Array:
-        xp = namespace(logits)
-        return xp.asarray(logits, dtype=xp.float64)
+        return as_doubles(logits)
 
     def logits_of(self, scores: Array) -> Array:
         return scores
@@ -195,7 +194,7 @@ def per_class(logits: Array) -> Array:
 def log_probabilities(logits: Array) -> Array:
     """One for each class, in float64."""
     xp = namespace(logits)
-    wide = per_class(xp.asarray(logits, dtype=xp.float64))
+    wide = per_class(as_doubles(logits))
     wide = wide - xp.amax(wide, -1)[..., None]
     return wide - xp.log(xp.exp(wide).sum(-1))[..., None]
 
