@@ -15,6 +15,7 @@ def test_the_recipes_as_written(request):
     assert all("assert " in code for code in recipes[1:])
 
 
+@pytest.mark.slow
 def test_the_tutorial_as_written(cli, raw, tmp_path, request):
     page = (request.config.rootpath / "docs" / "tutorial.md").read_text()
     (tmp_path / "bank-full.csv").symlink_to(raw / "bank-full.csv")

@@ -52,6 +52,7 @@ for file in sys.argv[1:]:
 
 
 @pytest.mark.parametrize("own", [False, True])
+@pytest.mark.slow
 def test_plain_torch_and_onnxruntime_give_the_answers_of_predict(cli, tmp_path, own):
     classes = ("no", "yes") if own else ("low", "mid", "top")
     config = write_loans(tmp_path, loans_table(classes=classes))

@@ -16,6 +16,7 @@ def test_an_exact_count(cli, domain):
     assert all(each["exact"] and each["low"] == each["rate"] == each["high"] for each in entries)
 
 
+@pytest.mark.slow
 def test_the_known_count_of_bank(cli, paper):
     bank = paper / "bank"
     source = bank / "config.toml", "--weights", bank / "original.safetensors", "--activation=relu"

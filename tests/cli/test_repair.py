@@ -209,6 +209,7 @@ def test_the_summary_is_printed_on_a_terminal_that_knows_only_ascii(loans, tmp_p
     assert rb"\u201c" in done.stdout
 
 
+@pytest.mark.slow
 def test_ruler_on_adult(cli, paper):
     config, weights = paper / "adult" / "config.toml", paper / "adult" / "original.safetensors"
     report = cli(
@@ -219,6 +220,7 @@ def test_ruler_on_adult(cli, paper):
         assert old["population"] == "data" or new["rate"] <= 0.1 * old["rate"]
 
 
+@pytest.mark.slow
 def test_ruler_plus_on_adult(cli, paper):
     config, weights = paper / "adult" / "config.toml", paper / "adult" / "original.safetensors"
     after = cli(

@@ -10,6 +10,7 @@ from tests.cases import QUICK, loans_table, result
     "options",
     [("--method=neutral",), ("--method=ruler", "--engine=torch"), ("--set=repair.stream=true",)],
 )
+@pytest.mark.slow
 def test_any_number_of_threads_writes_the_same(cli, loans, tmp_path, options):
     for count in (1, 3):
         cli("repair", loans, *QUICK, *options, f"--threads={count}", f"--out={count}")

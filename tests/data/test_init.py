@@ -160,6 +160,7 @@ GERMAN = ",".join(f"c{number}" for number in range(1, 22))
         ("compas-scores-two-years.csv", 7214, ["--label=two_year_recid", "--sensitive=race"]),
     ],
 )
+@pytest.mark.slow
 def test_each_published_file_goes_all_the_way(cli, raw, file, rows, options):
     assert cli("init", raw / file, *options, *["--delimiter= "] * (rows == 1000)).status == 0
     report = cli("repair", *QUICK, "--set=warmup.max_epochs=3", "--out=a", "--json").json

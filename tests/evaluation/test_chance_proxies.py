@@ -9,6 +9,7 @@ import ruler_dist
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.slow
 def test_a_model_that_learnt_noise_by_heart_is_neither_accused_nor_corrected(seed):
     rng, rows = np.random.default_rng(seed), 2000
     table = pd.DataFrame(rng.integers(5, size=(rows, 100))).add_prefix("noise")

@@ -42,6 +42,7 @@ def remains(monkeypatch, tmp_path):
 @pytest.mark.parametrize(
     "options", [("--method=ruler",), ("--engine=torch", "--set=repair.stream=true"), FRL]
 )
+@pytest.mark.slow
 def test_a_repair_killed_at_any_write_resumes_to_the_same_bytes(
     cli, loans, tmp_path, remains, options
 ):

@@ -34,6 +34,7 @@ def test_its_instances_are_idis_whose_labels_ignore_the_attribute(strategy, monk
     assert len({*zip(people, labels.ravel(), strict=True)}) == len({*people}) < len(people)
 
 
+@pytest.mark.slow
 def test_it_halves_the_unfairness_and_its_config_repeats_it(cli, loans, tmp_path):
     weights = write_linear(tmp_path / "w.safetensors", [0.4, 2, 1 / 6, -1], -5.8)
     options = "--method=augment", "--set=repair.strategy=neuronfair", "--samples=5000"

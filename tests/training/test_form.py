@@ -56,6 +56,7 @@ def test_a_form_that_was_set_is_kept_and_fails_a_gate(case):
     )
 
 
+@pytest.mark.slow
 def test_weights_that_fit_are_kept(case):
     table, model, _ = case
     assert ruler_dist.repair(table, model=model, **ASKED).report.form == "weights"

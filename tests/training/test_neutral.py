@@ -187,6 +187,7 @@ def test_a_users_module_comes_back_as_its_own_class_and_proven(loans, kind):
     assert rates[1] == pytest.approx(rates[0], abs=0.015)
 
 
+@pytest.mark.slow
 def test_three_classes_streamed_and_a_limit_of_zero(cli, tmp_path):
     config = write_loans(tmp_path, loans_table(classes=("low", "mid", "top")))
     outcome = cli(
