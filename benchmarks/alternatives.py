@@ -61,6 +61,11 @@ def frontier():
         lines.append([least, f"{ratio:.2f}", *cells])
     header = ["`min_ratio`", "Ratio", "Accuracy", "fairlearn's", "Selected", "fairlearn's"]
     print_table("Raw Adult's test file, for a model without sex", header, lines)
+    reached = []
+    for seed in range(6):
+        run = ruler_dist.repair(train, test=test, model=model, min_ratio=0.8, seed=seed, **asked)
+        reached.append(figures(run.model.predict(test[inputs]))[0])
+    print(f"With six seeds, a min_ratio of 0.8 gave {min(reached):.2f} to {max(reached):.2f}.")
 
 
 def time():
