@@ -25,6 +25,7 @@ from ruler_dist.jobs.pool import open_pool
 from ruler_dist.jobs.repair_plan import plan_repair
 from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.runtime.resources import Resources
+from ruler_dist.training.neutral_choice import Survey
 
 SLEEP, SLEEPERS, SHARDED_DRAWS = 0.25, 32, 100_000_000
 BARE_RAY = """
@@ -73,7 +74,7 @@ def sleepers():
             plan = plan_repair(context, pool, Progress())
             (model := plan.loaded).setup(pool, Progress())
             method, sample = plan.methods["repair"], plan.data.train.stats.sample
-            method.prepare(model.model, model.spec, model.state, sample, pool)
+            method.prepare(model.model, model.spec, model.state, Survey(sample, sample), pool)
             draws = dataclasses.replace(plan.evaluation, rows=Tasks(), samples=4 * 65_536 * workers)
             # An actor's first task loads its libraries, which is start-up.
             Estimation(draws, pool, Progress()).measure(model.state, "")
