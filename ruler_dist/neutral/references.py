@@ -98,6 +98,7 @@ class References:
     def tells_apart(self, slot: int, group: int, against: int) -> bool:
         """Whether the other features tell two groups apart clearly better than chance does."""
         own, other = (np.count_nonzero(self.groups[:, slot] == each) for each in (group, against))
+        # The standard error of an AUC between groups that do not differ (Mann and Whitney).
         error = math.sqrt((own + other + 1) / (12 * own * other))
         return self.auc(slot, group, against) > 0.5 + _SURE * error
 

@@ -98,8 +98,8 @@ class TorchBackend(Differentiable, Inspectable, Learner):
         inputs = self._tensor(rows).detach().requires_grad_()
         logits = self._run(self._feed(inputs), len(inputs))
         loss = functional.cross_entropy(per_class(logits), self._tensor(labels), reduction="sum")
-        # An embedding passes no gradient to its input.
         with blaming(BACKWARD):
+            # An embedding passes no gradient to its input.
             (gradient,) = torch.autograd.grad(loss, inputs, materialize_grads=True)
         return _like(rows, logits.detach()), _like(rows, gradient)
 
