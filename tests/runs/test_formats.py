@@ -8,6 +8,8 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
+from tests.runs.stored import copy_of
+
 
 @pytest.fixture(params=["format1"])
 def stored(request, tmp_path):
@@ -44,11 +46,8 @@ def test_its_config_pins_every_setting(cli, stored, tmp_path):
 
 @pytest.fixture
 def resumable(tmp_path):
-    """One run, both ``killed`` in its last phase and ``finished``. Its paths say /STORED."""
-    folder = shutil.copytree(Path(__file__).with_name("format1-resumable"), tmp_path / "stored")
-    for file in (*folder.rglob("*.json"), *folder.rglob("*.toml")):
-        file.write_text(file.read_text().replace("/STORED", folder.as_posix()))
-    return folder
+    """One run, both ``killed`` in its last phase and ``finished``."""
+    return copy_of("format1-resumable", tmp_path)
 
 
 def test_a_stored_checkpoint_resumes(cli, resumable):

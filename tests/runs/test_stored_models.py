@@ -2,29 +2,20 @@
 
 import json
 import pickle
-import shutil
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import ruler_dist
+from tests.runs.stored import copy_of, unpickled
 
 FINISHED = ["module", "wrapped-module", "onnx", "regression", "estimator"]
 
 
 @pytest.fixture
 def stored(tmp_path):
-    """A copy of the folder. Its paths say /STORED."""
-    folder = shutil.copytree(Path(__file__).with_name("format1-models"), tmp_path / "stored")
-    for file in (*folder.rglob("*.json"), *folder.rglob("*.toml")):
-        file.write_text(file.read_text().replace("/STORED", folder.as_posix()))
-    return folder
-
-
-def unpickled(file):
-    return pickle.loads(file.read_bytes())
+    return copy_of("format1-models", tmp_path)
 
 
 def opened(stored, name):
