@@ -137,7 +137,7 @@ def trainers():
     ours, accuracy = epoch(Resources(1, "cpu"), 2)
     for count in (1, 2):
         # The product keeps torch to one thread, for its rounding, so the second needs a patch.
-        threads = mock.patch("ruler_dist.backends.torch.backend.use_one_thread")
+        threads = mock.patch("ruler_dist.backends.torch.backend.use_exact_settings")
         with one_core() if count == 1 else nullcontext(), threads:
             torch.set_num_threads(count)
             theirs, its = epoch(Resources(0, "cpu", threads=1))

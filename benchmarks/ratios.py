@@ -14,7 +14,8 @@ from ruler_dist.domain.rows import Rows
 from ruler_dist.domain.task import Regression, Task
 from ruler_dist.domain.variants import Variants
 from ruler_dist.evaluation.comparing import compare_groups
-from ruler_dist.evaluation.group_sums import Judged, group_sums
+from ruler_dist.evaluation.disclosure import Disclosure
+from ruler_dist.evaluation.group_sums import Judged, group_sums, summed_cell_sizes
 from ruler_dist.evaluation.grouping import Grouping
 from ruler_dist.evaluation.limits import limit_gates
 from ruler_dist.evaluation.measurement import Fingerprints, Measurement, Unfairness
@@ -50,6 +51,7 @@ def gate_status(world: World, seed: int, limit: float = 0.8) -> str:
     entry = Unfairness(
         attributes=("group",), population="data", total=len(rows), lower_bound=False, **counted
     )
+    disclosure = Disclosure.of(summed_cell_sizes(variants, sums), Grouping().min_rows)
     measurement = Measurement(
         version="",
         seed=seed,
@@ -59,7 +61,7 @@ def gate_status(world: World, seed: int, limit: float = 0.8) -> str:
         prediction_counts={"no": 1, "yes": 1},
         unfairness=(entry,),
         warnings=(),
-        **compare_groups(variants, task, Grouping(), sums)._asdict(),
+        **compare_groups(variants, task, Grouping(), sums, disclosure)._asdict(),
     )
     (gate,) = limit_gates(measurement, Limits(ratio=limit))
     return gate.status

@@ -48,14 +48,18 @@ def alternatives(
     }
     overrides = options.overrides(assignments, named)
     config = open_original(source, overrides)
+    had_test = config.data.test is not None
     if data is not None:
         # Without training rows, these are split as a repair would split them.
         key = "data.train" if config.data.train is None else "data.test"
         config = open_original(source, overrides | {key: data})
+    context = JobContext.of(config)
+    # The candidates must be fitted on the rows that a repair of this config would use.
+    context.catalog.holds_out_test = not had_test
     resources = Resources(workers, device, address=address, wait=wait, threads=threads)
     with display.progress() as progress:
         outputs = job.Outputs(output, report)
-        result = job.alternatives(JobContext.of(config), outputs, resources, progress)
+        result = job.alternatives(context, outputs, resources, progress)
     if as_json:
         display.print_json(result)
     else:

@@ -9,7 +9,7 @@ import pyarrow
 
 from ruler_dist.api.arguments import context_of
 from ruler_dist.api.run import Run
-from ruler_dist.backends.torch_threads import callers_threads
+from ruler_dist.backends.torch_settings import callers_settings
 from ruler_dist.config.schema import EngineName, MethodName, StrategyName
 from ruler_dist.core.progress import Log, Progress
 from ruler_dist.core.scratch import ScratchFolder
@@ -49,6 +49,7 @@ def repair(
     workers: int | None = None,
     threads: int | None = None,
     address: str | None = None,
+    wait: float = Resources.wait,
     device: DeviceName = "auto",
     trainer_device: DeviceName = "auto",
     progress: Progress | None = None,
@@ -72,6 +73,7 @@ def repair(
             ``ray.init``, else at ``address``, else on a private Ray. 0 uses this process.
         threads: The cores to use without Ray. Default: all, or one for a Python model.
         address: A running cluster. Default: ``RAY_ADDRESS``, if it is set.
+        wait: The seconds for which a cluster may start no actor that is still needed.
         device: Where the generators compute.
         trainer_device: Where the trainer does.
         progress: Is told of each stage. Default: the ``ruler_dist`` logger.
@@ -87,11 +89,11 @@ def repair(
     """
     named = {"train": data, "label": label, "sensitive": sensitive, "method": method, "seed": seed}
     context, log = context_of(config, model, {**settings, **named}), Log()
-    resources = Resources(workers, device, trainer_device, address, threads=threads)
+    resources = Resources(workers, device, trainer_device, address, wait=wait, threads=threads)
     scratch = ScratchFolder() if out is None and not resume else None
     target = scratch.path if scratch else (None if out is None else os.fspath(out))
-    with callers_threads(), claim_run(target, resume=resume) as folder:
-        report = repairing.repair(context, folder, resources, progress or log)
+    with callers_settings(), claim_run(target, resume=resume) as folder:
+        report = repairing.repair(context, folder, resources, progress or log, gives_object=True)
     log.warn(*report.warnings, *(gate for gate in report.gates if gate.status != "pass"))
     own: Any = None if isinstance(model, str | os.PathLike) else model
     if isinstance(model, str | os.PathLike) and Location(model).suffix in PICKLES:
@@ -120,6 +122,7 @@ def estimate(
     workers: int | None = None,
     threads: int | None = None,
     address: str | None = None,
+    wait: float = Resources.wait,
     device: DeviceName = "auto",
     engine: EngineName = "auto",
     progress: Progress | None = None,
@@ -163,11 +166,11 @@ def estimate(
         proxies=proxies,
         report=None if report is None else Path(report),
     )
-    with callers_threads():
+    with callers_settings():
         result = estimating.estimate(
             context,
             request,
-            Resources(workers, device, address=address, threads=threads),
+            Resources(workers, device, address=address, wait=wait, threads=threads),
             progress or log,
         )
     log.warn(*result.warnings, *(gate for gate in result.gates if gate.status != "pass"))
@@ -189,6 +192,7 @@ def generate(
     workers: int | None = None,
     threads: int | None = None,
     address: str | None = None,
+    wait: float = Resources.wait,
     device: DeviceName = "auto",
     engine: EngineName = "auto",
     progress: Progress | None = None,
@@ -222,8 +226,8 @@ def generate(
     def keep(schema: pyarrow.Schema, batches: Iterator[pyarrow.RecordBatch]) -> None:
         tables.append(pyarrow.Table.from_batches(list(batches), schema))
 
-    with callers_threads():
-        resources = Resources(workers, device, address=address, threads=threads)
+    with callers_settings():
+        resources = Resources(workers, device, address=address, wait=wait, threads=threads)
         made = generating.generate(context, order, keep, resources, progress or log)
     log.warn(*made.warnings)
     return tables[-1]
@@ -241,6 +245,7 @@ def alternatives(
     workers: int | None = None,
     threads: int | None = None,
     address: str | None = None,
+    wait: float = Resources.wait,
     device: DeviceName = "auto",
     progress: Progress | None = None,
     **settings: Any,
@@ -259,8 +264,8 @@ def alternatives(
     named = {"train": data, "label": label, "sensitive": sensitive, "seed": seed}
     context = context_of(config, model, {**settings, **named}, opening=open_original)
     outputs = searching.Outputs(page=None if report is None else Path(report))
-    resources = Resources(workers, device, address=address, threads=threads)
-    with callers_threads():
+    resources = Resources(workers, device, address=address, wait=wait, threads=threads)
+    with callers_settings():
         result = searching.alternatives(context, outputs, resources, progress or Log())
     return searching.as_table(result)
 

@@ -6,25 +6,21 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import pyarrow as pa
-from msgspec.structs import replace
 
 from ruler_dist.api.arguments import DESCRIPTION
 from ruler_dist.api.estimator import NeutralEstimator
 from ruler_dist.backends.placement import BackendOptions
-from ruler_dist.backends.torch_threads import callers_threads
-from ruler_dist.config.files import to_tables
-from ruler_dist.config.schema import FORMAT, Config
+from ruler_dist.backends.torch_settings import callers_settings
 from ruler_dist.core.progress import Log
 from ruler_dist.core.scratch import ScratchFolder
 from ruler_dist.core.storage import Location
 from ruler_dist.data.sources import Source
 from ruler_dist.jobs.context import JobContext
+from ruler_dist.jobs.delivery import delivered_model, described
 from ruler_dist.jobs.earlier_run import open_source
 from ruler_dist.jobs.predict import Predictions
 from ruler_dist.models.libraries import held_module
-from ruler_dist.neutral.model import NeutralModel
 from ruler_dist.runs.folder import RunFolder
 from ruler_dist.runs.ownership import claim_run
 from ruler_dist.runs.report import HistoryLine, Report
@@ -73,19 +69,11 @@ class Run:
         original module or, around a model that only answers, an estimator.
         """
         context = self._context()
-        config, model = context.config, context.model
-        assert model is not None
-        if isinstance(model, NeutralModel) and model.takes != "matrix":
-            bare = replace(config.model, model=None, weights=None)
-            data = replace(config.data, train=None, validation=None, test=None)
-            tables = _described(replace(config, data=data, model=bare))
-            averaging = msgspec.json.encode(model.averaging)
-            inner = model.model.native(config, None)
-            return NeutralEstimator(inner, tables, averaging, context.given.prepare)
         template = None if isinstance(self._template, str | os.PathLike) else self._template
-        native = model.native(config, template)
-        setattr(native, DESCRIPTION, _described(config))
-        return native
+        model = delivered_model(context, template)
+        if not isinstance(model, NeutralEstimator):  # That carries its description already.
+            setattr(model, DESCRIPTION, described(context.config))
+        return model
 
     def predict(self, data: Any) -> pa.Table:
         """``data``, with ``prediction`` and a ``probability_<label>`` for each class added.
@@ -97,7 +85,7 @@ class Run:
         source = (
             context.rows_to_predict(os.fspath(data)) if is_path else Source.of_table(data, "data")
         )
-        with callers_threads():
+        with callers_settings():
             predictions = Predictions(context, source, BackendOptions(), log)
             table = pa.Table.from_batches(list(predictions), predictions.schema)
         log.warn(*predictions.notices)
@@ -124,7 +112,3 @@ class Run:
         if isinstance(module, os.PathLike):
             module = os.fspath(module)
         return JobContext.of(open_source(self.path, {}), module=module, prepare=self._prepare)
-
-
-def _described(config: Config) -> dict[str, Any]:
-    return {"format": FORMAT, **to_tables(config)}

@@ -108,7 +108,7 @@ def _forbid(feature: Feature, key: str, names: Sequence[str], kind: str) -> None
 
 
 def _check_number(feature: Feature, key: str) -> None:
-    _forbid(feature, key, ("values", "reserved", "encode", "drop", "columns"), "a number")
+    _forbid(feature, key, ("values", "reserved", "other", "encode", "drop", "columns"), "a number")
     if isinstance(feature.fill, str) or not abs(feature.fill or 0) <= 1e38:
         refuse(f"{key}.fill must be a number, not {feature.fill!r}.")
     if feature.min is None or feature.max is None:
@@ -147,7 +147,7 @@ def _check_category(feature: Feature, key: str) -> None:
         _forbid(feature, key, ("mean", "scale"), "a one-hot category")
     else:
         _forbid(feature, key, ("drop",), 'a category without encode = "onehot"')
-    for name, value in (("drop", feature.drop), ("fill", feature.fill)):
+    for name, value in (("drop", feature.drop), ("fill", feature.fill), ("other", feature.other)):
         if value is not None:
             _check_member(value, values, f"{key}.{name}", f"{key}.values")
     for value in feature.reserved or ():
@@ -172,11 +172,15 @@ def _check_task(config: Config) -> None:
         refuse("data.exposure weights the rows already. Remove data.sample_weight.")
     if model.activation not in (None, "relu") and not model.is_named:
         refuse("model.activation describes the weights that you give. A new network has ReLU.")
+    for column, categories in (model.categories or {}).items():
+        _check_distinct(categories, f"model.categories.{column}", at_least=1)
     if model.inputs is not None and model.prepare is not None:
         refuse("Give model.inputs or model.prepare, not both.")
     if not model.is_regression:
         if data.exposure is not None:
             refuse('data.exposure is for a model of rates. Set model.task = "regression".')
+        if model.offset:
+            refuse('model.offset is for a model of rates. Set model.task = "regression".')
         if model.tolerance is not None or model.cutoffs is not None:
             refuse('model.tolerance and model.cutoffs need model.task = "regression".')
         return

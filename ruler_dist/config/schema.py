@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-FORMAT = 2
+FORMAT = 3
 #: What a saved config has for `model.model` or `model.prepare`, if the run holds no copy of that.
 IN_PYTHON = "python:object"
 #: The feature that numbers real rows while a command runs. It is never saved.
@@ -150,6 +150,10 @@ class Feature(Struct, frozen=True, kw_only=True):
         tuple[Value, ...] | None,
         doc("Those `values` that only hold a place in the encoding: no variant, draw or group."),
     ] = None
+    other: Annotated[
+        Value | None,
+        doc("That one of a category's `values` which stands for all that are not listed."),
+    ] = None
     transform: Annotated[
         Literal["log1p"] | None,
         doc("`log1p` turns a number into sign(value) * log(1 + abs(value)), before `mean`."),
@@ -223,6 +227,20 @@ class Model(Struct, frozen=True, kw_only=True):
             "feature is passed through. Default: the features or, if they are inferred, all."
         ),
     ] = None
+    categories: Annotated[
+        dict[str, tuple[Value, ...]] | None,
+        doc(
+            "By column, the categories that the model was fitted with, in the order of their "
+            "codes. It is asked for where neither the model nor a dtype states them."
+        ),
+    ] = None
+    offset: Annotated[
+        bool | None,
+        doc(
+            "XGBoost: whether it was fitted with the logarithm of `data.exposure` as its "
+            "`base_margin`. It is asked for where the trees leave that open."
+        ),
+    ] = None
     hidden: Annotated[
         tuple[Annotated[int, Meta(ge=1, le=16_384)], ...] | None,
         doc("The hidden widths of a new network. Default: `[30, 20, 15, 15, 10]`."),
@@ -280,6 +298,11 @@ class Model(Struct, frozen=True, kw_only=True):
     @property
     def is_regression(self) -> bool:
         return self.task == "regression" or self.output == "log"
+
+    @property
+    def is_from_run(self) -> bool:
+        """Whether a run saved these settings, for its own model."""
+        return self.kind is not None and self.weights is not None
 
     @property
     def is_named(self) -> bool:
@@ -504,7 +527,11 @@ class Page(Struct, frozen=True, kw_only=True):
     title: Annotated[str | None, doc("What the model is called, at the top of the page.")] = None
     real_examples: Annotated[bool, doc("Also show real people's rows as examples.")] = False
     min_group_rows: Annotated[
-        Count, doc("Of a group with fewer rows, only the count is shown or saved.")
+        Count,
+        doc(
+            "Of a group with fewer rows, only the count is shown or saved. A value that fewer "
+            "rows hold is not listed in an inferred feature."
+        ),
     ] = 10
 
 

@@ -1,5 +1,6 @@
 """How labels, categories and headers are matched by their text."""
 
+import re
 import unicodedata
 from decimal import Decimal
 
@@ -21,3 +22,8 @@ def fold(text: str) -> str:
         " ".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(".")
         or text.strip()
     )
+
+
+def words(name: str) -> list[str]:
+    """Both ``home_zip`` and ``homeZip`` as "home" and "zip"."""
+    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())

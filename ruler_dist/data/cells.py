@@ -123,6 +123,11 @@ def scalar(value: Any) -> Any:
     return value
 
 
+def as_value(cell: Any) -> Value:
+    """What a config holds for a cell: itself, or else its text."""
+    return cell if isinstance(cell, Value) else spell(cell)
+
+
 def count_values(column: pa.Array, origin: Origin) -> Counter[Any]:
     """How often each value occurs, blanks aside."""
     values, places = distinct(column)

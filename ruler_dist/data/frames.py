@@ -17,7 +17,7 @@ from ruler_dist.config.schema import ROW
 from ruler_dist.core.arrays import Floats, Ints, Mask
 from ruler_dist.core.errors import RunError
 from ruler_dist.core.randomness import row_hashes
-from ruler_dist.data.layout import in_dtype, match_columns
+from ruler_dist.data.layout import in_dtype, match_columns, sparse_types
 from ruler_dist.data.typed_columns import TypedColumn
 from ruler_dist.domain.decoding import columns_of
 from ruler_dist.domain.fills import MISSING
@@ -36,10 +36,13 @@ class Frames:
         places: The feature that each column holds. Any other column is passed through.
         typed: The type and the values of each feature's column, by the config's name for it.
         donors: The passed columns of a few real rows.
-        heeds_passed: Whether those columns were seen to change an answer.
+        heeded: Those of the passed columns that were seen to change a result.
         overwrites: In a wrapper, what it averages over. Those cells are always written anew.
         readings: By column, a last change, such as how pandas reads a CSV file's text.
         polars_types: The types of the user's polars frame.
+        sparse: By column, the value that the user's sparse column leaves out.
+        has_index: Whether the user's frame has an index of its own.
+        gives_index: Whether the model gets that index. Only real rows have one.
     """
 
     variants: Variants
@@ -47,11 +50,14 @@ class Frames:
     places: Mapping[str, tuple[int, str]]
     typed: Mapping[str, TypedColumn]
     donors: Any = None
-    heeds_passed: bool = False
+    heeded: tuple[str, ...] = ()
     overwrites: Variants | None = None
     readings: Mapping[str, Callable[[Any], Any]] = field(default_factory=dict)
     container: Container = "pandas"
     polars_types: Mapping[Any, Any] = field(default_factory=dict)
+    sparse: Mapping[str, Any] = field(default_factory=dict)
+    has_index: bool = False
+    gives_index: bool = False
 
     @classmethod
     def of(
@@ -85,7 +91,9 @@ class Frames:
         if isinstance(table, np.ndarray):
             return cls(variants, labels, places, typed, container="numpy")
         if not type(table).__module__.startswith("polars"):
-            return cls(variants, labels, places, typed)
+            kinds = sparse_types(table)
+            sparse = {name: kinds[own].fill_value for name, own in held.items() if own in kinds}
+            return cls(variants, labels, places, typed, sparse=sparse)
         types = {str(labels[name]): table.schema[held[name]] for name in labels if name in held}
         return cls(variants, labels, places, typed, container="polars", polars_types=types)
 
@@ -97,6 +105,10 @@ class Frames:
         frame = self._frame(rows)
         for name, reading in self.readings.items():
             frame[name] = reading(frame[name])
+        for name in self.sparse.keys() & self.labels.keys():
+            frame[name] = pd.arrays.SparseArray(frame[name], fill_value=self.sparse[name])
+        if self.gives_index:
+            frame.index = self._own_index(rows)
         if self._is_renamed:
             frame.columns = list(self.labels.values())
         if self.container == "numpy":
@@ -167,7 +179,7 @@ class Frames:
             parts.append(cells.frame.take(places))
             filled.append(which)
         others = np.flatnonzero(np.isnan(read[:, -1]))
-        if len(others) and is_numbered and self.heeds_passed and rows[others, -1].any():
+        if len(others) and is_numbered and self.heeded and rows[others, -1].any():
             raise RunError("internal", "A real row reached the model without its own cells.")
         if not parts:
             return self._borrowed(rows), read
@@ -181,6 +193,11 @@ class Frames:
             frame = pd.concat(parts).take(np.argsort(np.concatenate(filled)))
         frame.index = pd.RangeIndex(len(rows))
         return frame, read
+
+    def _own_index(self, rows: Floats) -> Any:
+        found = list(find_cells(rows[:, -1]))
+        first, *others = (cells.frame.index.take(places) for _, cells, places in found)
+        return first.append(others).take(np.argsort(np.concatenate([each[0] for each in found])))
 
     def _borrowed(self, rows: Floats) -> Any:
         """The passed columns for some draws. A draw's variants borrow from the same donor."""

@@ -148,11 +148,12 @@ class _Reading:
         chances = np.column_stack([cells.numbers(columns[n], n, self._origin) for n in names])
         is_given = ~np.isnan(chances).all(axis=1)
         for name, own in zip(names, chances.T, strict=True):
-            is_chance = (own >= 0) & (own <= 1 + _FLOAT_ERROR)
+            is_chance = (own >= -_FLOAT_ERROR) & (own <= 1 + _FLOAT_ERROR)
             if (row := self._first(is_given & ~is_chance)) is not None:
                 shown = "missing" if np.isnan(own[row]) else f"{own[row]:g}"
                 problem = f"is {shown}, and a chance must be a number from 0 to 1."
                 self._origin.refuse("out_of_range", row, name, problem)
+        chances = np.clip(chances, 0, 1)
         sums = chances.sum(axis=1)
         slack = min(_ROUNDING * len(names), _MOST_ROUNDING) + _FLOAT_ERROR
         if (row := self._first(is_given & (abs(sums - 1) > slack))) is not None:
@@ -192,12 +193,21 @@ class _Reading:
             problem = f'is {column[row]}, not whole. Correct the row, or declare type = "real".'
             self._origin.refuse("out_of_range", row, axis.name, problem)
         self._count("out_of_range", axis.name, outside | broken)
+        if outside.any() or broken.any():
+            # No variant has a sensitive value outside the range, so any such value matters.
+            width = 0 if axis.name in self._reader.sensitive else axis.high - axis.low
+            is_far = (seen < axis.low - width) | (seen > axis.high + width)
+            self._count("far_out", axis.name, is_far | broken)
         if axis.may_be_absent and self._reader.domain.is_double:
             return np.where(np.isnan(values), ABSENT, values)
         return self._filled(values, np.isnan(values), "missing_value", axis)
 
     def category(self, column: pa.Array, axis: Axis, lookup: Lookup) -> Doubles:
         places = self._places(column, lookup)
+        if axis.other is not None:
+            if self._reader.layout is None:  # A frame keeps the cell as it is.
+                self._count("pooled", axis.name, places == _UNKNOWN)
+            places = np.where(places == _UNKNOWN, axis.other, places)
         if self._reader.strict:
             self._refuse_unknown(places, column, axis.name, lookup, f"features.{axis.name}.values")
         places = self._filled(places, np.isnan(places), "missing_value", axis)

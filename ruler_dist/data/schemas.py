@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from ruler_dist.config.schema import Value
 from ruler_dist.core.errors import InputError
+from ruler_dist.core.spelling import fold
 
 
 def common_schema(schemas: Iterable[pa.Schema], source: str) -> pa.Schema:
@@ -83,6 +84,24 @@ def from_frame(frame: Any) -> pa.Table:
             if len({*map(type, values)}) > 1 or not all(isinstance(v, Value) for v in values):
                 frame.isetitem(place, column.cat.rename_categories([*map(str, values)]))
     return pa.Table.from_pandas(frame, preserve_index=False)
+
+
+def is_numbered(index: Any) -> bool:
+    """Whether a pandas index is 0, 1, 2 and so on, and so says nothing."""
+    import pandas as pd
+
+    return bool(index.equals(pd.RangeIndex(len(index))))
+
+
+def with_index_levels(table: Any, wanted: Collection[str]) -> tuple[Any, list[str]]:
+    """A pandas frame with those ``wanted`` columns that are only in its index, and their names."""
+    if not hasattr(table, "iloc") or not hasattr(table, "columns"):
+        return table, []
+    lacking = {*map(fold, wanted)} - {fold(str(name)) for name in table.columns}
+    levels = [n for n in table.index.names if isinstance(n, str) and fold(n) in lacking]
+    if not levels:
+        return table, []
+    return table.assign(**{name: table.index.get_level_values(name) for name in levels}), levels
 
 
 def as_frame(table: object) -> Any:

@@ -2,7 +2,7 @@
 
 import struct
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -49,6 +49,8 @@ class Source:
         self.passed_over = [] if only is None else sorted({*present.files} - {*only}, key=str)
         #: The frame or array that the rows were given as, if they were.
         self.original: Any = None
+        #: The columns that were taken from that frame's index.
+        self.from_index: list[str] = []
         paths = [file.path for file in self.files]
         with reading(paths[0]):
             kind = formats.format_of(listing.filesystem, paths)
@@ -74,9 +76,15 @@ class Source:
         self._index(names, "parquet", None, listing.folder and scratch.as_posix(), notation)
 
     @classmethod
-    def of_table(cls, table: Any, name: str) -> "Source":
-        """A frame, a NumPy matrix, or an Arrow table or dataset. Messages call it ``name``."""
+    def of_table(cls, table: Any, name: str, wanted: Collection[str] = ()) -> "Source":
+        """A frame, a NumPy matrix, or an Arrow table or dataset. Messages call it ``name``.
+
+        A ``wanted`` column that a frame holds only in its index is taken from there.
+        """
         source = cls.__new__(cls)
+        if hasattr(table, "collect_schema") and not hasattr(table, "to_arrow"):
+            table = table.collect()  # A polars LazyFrame.
+        table, source.from_index = schemas.with_index_levels(table, wanted)
         source.is_private, source._is_remote, source._scratch = True, False, ScratchFolder()
         source.location, source.files, source.original = name, [], table
         source.passed_over = []
@@ -108,6 +116,18 @@ class Source:
     def travels(self, features: int) -> bool:
         """Whether the driver reads the rows for the workers, which then need no shared disk."""
         return self.is_private or (self.is_small(features) and not self._is_remote)
+
+    @property
+    def saved_index(self) -> tuple[str, ...]:
+        """The columns of a file that pandas would read as the frame's index."""
+        return () if self.notation.is_csv else tuple(self.index_columns)
+
+    @property
+    def has_index(self) -> bool:
+        """Whether its rows are known by more than their places, in the user's program."""
+        if hasattr(self.original, "iloc"):
+            return not schemas.is_numbered(self.original.index)
+        return bool(self.saved_index)
 
     def has_column(self, name: str) -> bool:
         return bool(cells.matching_columns(self.schema, name))

@@ -136,9 +136,12 @@ class Catalog:
         #: By location, the files that work which is being resumed had started with.
         self.pinned: dict[str, list[File]] = {}
         self._opened: dict[str, Source] = {}
+        #: Whether a share of the training rows is held out even where other rows are tested.
+        self.holds_out_test = False
         self.in_memory = bool(tables)
+        wanted = [*data.sensitive, *filter(None, (data.label, data.sample_weight, data.exposure))]
         self._given = {
-            name: Source.of_table(table, f"the {name} table")
+            name: Source.of_table(table, f"the {name} table", wanted)
             for name, table in (tables or {}).items()
         }
 
@@ -163,7 +166,7 @@ class Catalog:
         """One split. ``seed`` serves where the config has no ``split_seed``."""
         if name != "train" and self.has(name):
             return Selection(self.source(name))
-        test_from = 1.0 if self.has("test") else 1 - _HELD_OUT
+        test_from = 1.0 if self.has("test") and not self.holds_out_test else 1 - _HELD_OUT
         validation_from = test_from if self.has("validation") else test_from * (1 - _HELD_OUT)
         low, high = {
             "train": (0.0, validation_from),

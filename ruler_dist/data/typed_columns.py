@@ -1,6 +1,8 @@
 """The types and values of the user's own columns, of which variants and draws are made."""
 
-from collections.abc import Hashable, Mapping
+import ast
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -12,16 +14,17 @@ import pyarrow.compute as pc
 from msgspec.structs import replace
 
 from ruler_dist.config.checks import MAX_VALUES
-from ruler_dist.config.schema import Feature, Value
+from ruler_dist.config.schema import Feature
 from ruler_dist.core.arrays import Floats
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.spelling import fold, spell
 from ruler_dist.data import cells
 from ruler_dist.data.cells import Origin
 from ruler_dist.data.layout import held_frame
+from ruler_dist.data.pooling import Pooling
 from ruler_dist.data.sources import Source
 from ruler_dist.domain.axes import ABSENT, Lookup
-from ruler_dist.domain.fills import MISSING, with_missing_value
+from ruler_dist.domain.fills import MISSING, OTHER, with_missing_value, with_other_value
 
 _FLAG = Feature(type="integer", min=0, max=1)
 
@@ -50,7 +53,12 @@ class TypedColumn:
 
 
 def adopt(
-    features: Mapping[str, Feature], source: Source, *, categories: bool, respell: bool
+    features: Mapping[str, Feature],
+    source: Source,
+    pooling: Pooling,
+    *,
+    categories: bool,
+    respell: bool,
 ) -> tuple[dict[str, Feature], dict[str, TypedColumn]]:
     """The features with every missing value and spelling that the rows hold, and their columns.
 
@@ -68,7 +76,7 @@ def adopt(
         for name in feature.columns or [key]
     }
     listed = {names[key] for key in names if key in features and features[key].values}
-    found, gappy = _scan(source, list(dict.fromkeys(names.values())), listed)
+    found, counts, gappy = _scan(source, list(dict.fromkeys(names.values())), listed)
     adopted, columns = dict(features), {}
     for key, feature in held.items():
         for name in feature.columns or ():
@@ -81,7 +89,8 @@ def adopt(
                 adopted[key] = replace(feature, missing=True)
             columns[key] = _number(adopted[key], *_as_number(source, own, found[own]))
         else:
-            adopted[key], columns[key] = _category(feature, source, own, found[own], respell)
+            rare = pooling.rare(key, counts[own])
+            adopted[key], columns[key] = _category(feature, source, own, found[own], rare, respell)
     return adopted, columns
 
 
@@ -94,19 +103,22 @@ def _is_spared(key: str, feature: Feature, source: Source) -> bool:
 
 def _scan(
     source: Source, names: list[str], listed: set[str]
-) -> tuple[dict[str, list[pa.Array]], set[str]]:
-    """The distinct cells of the ``listed`` columns, and which of the others have a gap.
+) -> tuple[dict[str, list[pa.Array]], dict[str, Counter[Any]], set[str]]:
+    """The distinct cells of the ``listed`` columns, their counts, and which others have a gap.
 
     Each of those keeps a cell or two, from which pandas finds the column's type.
     """
     found: dict[str, list[pa.Array]] = {name: [] for name in names}
     seen: dict[str, set[str]] = {name: set() for name in listed}
+    counts: dict[str, Counter[Any]] = {name: Counter() for name in listed}
     gappy = set()
     for batch, origin in source.batches(names):
         for name, column in zip(names, batch.columns, strict=True):
             if name in listed:
-                distinct = pc.unique(column)
-                if new := {*map(repr, distinct.to_pylist())} - seen[name]:
+                distinct, rows = pc.value_counts(column).flatten()
+                values = distinct.to_pylist()
+                counts[name].update(dict(zip(map(spell, values), rows.to_pylist(), strict=True)))
+                if new := {*map(repr, values)} - seen[name]:
                     seen[name] |= new
                     found[name].append(distinct)
                 if len(seen[name]) > 2 * MAX_VALUES:
@@ -117,7 +129,7 @@ def _scan(
                 gaps = np.flatnonzero(np.isnan(cells.numbers(column, name, origin)))[:1]
                 gappy |= {name} if len(gaps) else set()
                 found[name] += [column.take(gaps if found[name] else np.append(gaps, 0))]
-    return found, gappy
+    return found, counts, gappy
 
 
 def _as_pandas(
@@ -166,7 +178,12 @@ def _number(feature: Feature, name: Hashable, own: Any, kind: pa.DataType) -> Ty
 
 
 def _category(
-    feature: Feature, source: Source, name: str, found: list[pa.Array], respell: bool
+    feature: Feature,
+    source: Source,
+    name: str,
+    found: list[pa.Array],
+    rare: set[str],
+    respell: bool,
 ) -> tuple[Feature, TypedColumn]:
     label, own, _ = _as_pandas(source, name, found)
     origin = Origin(source.location, 0, source.notation)
@@ -177,9 +194,10 @@ def _category(
 
     natives = {spell(cell): cell for cell in held if not is_gap(cell)}
     values, lookup = list(feature.values or ()), Lookup(feature.values or ())
+    is_pooled = False
     for text in sorted(natives.keys() - lookup.places.keys()):
         cell, place = natives[text], lookup.find(text)
-        value = cell if isinstance(cell, Value) else text
+        value = cells.as_value(cell)
         if place is not None and not respell:
             continue
         declared = None if place is None else spell(values[place])
@@ -187,12 +205,18 @@ def _category(
             continue  # The config knows better than a CSV file which spaces belong to a value.
         if place is not None and declared not in natives:
             values[place] = value
-        elif place is not None or feature.fill in (None, MISSING):
+        elif place is None and feature.fill not in (None, MISSING) and feature.other is None:
+            continue
+        elif text in rare:
+            is_pooled = True
+        else:
             values.append(value)
     fill = feature.fill
     if fill is not None and (place := lookup.find(fill)) is not None:
         fill = values[place]
     feature = replace(feature, values=tuple(values), fill=fill)
+    if is_pooled:
+        feature = with_other_value(feature)
     if fill is None and any(map(is_gap, held)):
         feature = with_missing_value(feature)
     # A variant or a draw that lacks the value gets the first of the user's own marks for that.
@@ -200,7 +224,7 @@ def _category(
         gap = next(filter(is_gap, held), None)
     else:
         gap = next(iter(own[own.isna()]), None) if own.dtype == object else None
-    items = [gap if v == MISSING else natives.get(spell(v), v) for v in feature.values or ()]
+    items = _items(feature, natives, gap, held)
     array = _array(items, own.dtype)
     texts: tuple[str, ...] = ()
     if source.notation.is_csv:
@@ -209,13 +233,35 @@ def _category(
 
 
 def typed_like(feature: Feature, column: Any) -> TypedColumn:
-    """A feature's column in the type of a pandas series, whose cells play no part."""
+    """A feature's column in the type of a pandas series and of its cells."""
     if feature.values is None or feature.columns is not None:
         number = feature if feature.columns is None else _FLAG
         is_whole = column.dtype.kind in "iu"
         return _number(number, column.name, column, pa.int64() if is_whole else pa.float64())
-    array = _array([None if each == MISSING else each for each in feature.values], column.dtype)
+    array = _array(_items(feature, {}, None, column.dropna()[:1].tolist()), column.dtype)
     return TypedColumn(column.name, array.dtype, array.array)
+
+
+def _items(
+    feature: Feature, natives: Mapping[str, Any], gap: Any, cells: Iterable[Any]
+) -> list[Any]:
+    """A category's values as the user's program has them, from its ``natives`` by their spelling.
+
+    A row that holds the pooled value keeps its own cell, so any other value may stand for that.
+    """
+    holds_bytes = any(isinstance(cell, bytes) for cell in cells)
+    values = feature.values or ()
+    items = []
+    for value in values:
+        if value == OTHER == feature.other:
+            value = next((each for each in values if each not in (OTHER, MISSING)), value)
+        if value == MISSING:
+            items.append(gap)
+        elif holds_bytes and spell(value).startswith(("b'", 'b"')):
+            items.append(ast.literal_eval(spell(value)))
+        else:
+            items.append(natives.get(spell(value), value))
+    return items
 
 
 def _array(items: list[Any], dtype: Any) -> Any:

@@ -98,6 +98,13 @@ class Axis:
         return float(fill) if self.categories is None else self.categories.find(fill)
 
     @property
+    def other(self) -> int | None:
+        """The place of the value that stands for all that a category does not list."""
+        if self.categories is None or self.feature.other is None:
+            return None
+        return self.categories.find(self.feature.other)
+
+    @property
     def stored_places(self) -> list[int]:
         """Of a category that the table holds one-hot, the value that each column stands for."""
         count = len(self.feature.values or ())

@@ -10,8 +10,14 @@ from numpy.typing import NDArray
 from ruler_dist.config.schema import Value
 from ruler_dist.core.arrays import Floats
 from ruler_dist.core.spelling import spell
-from ruler_dist.domain.axes import ABSENT, Axis
+from ruler_dist.domain.axes import ABSENT, Axis, Domain
 from ruler_dist.domain.fills import MISSING
+
+
+def table_of(domain: Domain, rows: Floats) -> pa.Table:
+    """Rows as the user's table holds them."""
+    columns = zip(domain.axes, np.ascontiguousarray(rows.T), strict=True)
+    return pa.table({n: a for each in columns for n, a in columns_of(*each).items()})
 
 
 def columns_of(axis: Axis, numbers: Floats) -> dict[str, pa.Array]:

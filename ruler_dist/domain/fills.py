@@ -1,4 +1,4 @@
-"""What stands in for a missing value, found from the training rows."""
+"""What stands in for a value that is missing, or that is not listed."""
 
 from collections.abc import Collection, Mapping
 
@@ -10,12 +10,22 @@ from ruler_dist.core.arrays import Floats
 from ruler_dist.domain.axes import ABSENT, Axis, Domain
 
 MISSING = "(missing)"
+#: The value of a category that stands for those which too few rows hold to be listed.
+OTHER = "(other)"
 
 
 def with_missing_value(feature: Feature) -> Feature:
     """A category in which being missing is a value of its own."""
     values = tuple(dict.fromkeys([*(feature.values or ()), MISSING]))
     return replace(feature, values=values, fill=MISSING)
+
+
+def with_other_value(feature: Feature) -> Feature:
+    """A category with a value for all that it does not list."""
+    if feature.other is not None:
+        return feature
+    values = tuple(dict.fromkeys([*(feature.values or ()), OTHER]))
+    return replace(feature, values=values, other=OTHER)
 
 
 def fit_fills(

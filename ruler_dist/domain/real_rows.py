@@ -52,7 +52,7 @@ class Cells:
 
         if len(parts) == 1:
             return parts[0]
-        frame = pd.concat([part.frame for part in parts], ignore_index=True)
+        frame = pd.concat([part.frame for part in parts])
         return cls(frame, np.concatenate([part.features for part in parts]))
 
     def places_of(self, numbers: Floats) -> Ints:

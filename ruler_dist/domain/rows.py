@@ -14,7 +14,10 @@ from ruler_dist.domain.real_rows import Cells
 
 UNLABELLED = -1
 
-Flaw = Literal["missing_value", "unseen_category", "out_of_range", "missing_label"]
+#: The last two are never shown. They tell whether the cells of another kind are amiss.
+Flaw = Literal[
+    "missing_value", "unseen_category", "out_of_range", "missing_label", "pooled", "far_out"
+]
 Flaws = Counter[tuple[Flaw, str]]
 """How many rows had each flaw in each column."""
 

@@ -16,9 +16,12 @@ from ruler_dist.core.randomness import Stream, seeded
 from ruler_dist.domain.rows import Rows
 from ruler_dist.evaluation.associations import associations
 from ruler_dist.evaluation.audit_record import Attribute, Audit, Example, Subject
+from ruler_dist.evaluation.disclosure import Disclosure
 from ruler_dist.evaluation.drivers import DriverSearch
+from ruler_dist.evaluation.estimation import Sample
 from ruler_dist.evaluation.evaluator import Evaluator
 from ruler_dist.evaluation.examples import ExampleSearch, people
+from ruler_dist.evaluation.group_sums import recorded
 from ruler_dist.evaluation.groups import NOT_KNOWN, groups_of
 from ruler_dist.evaluation.measurement import Measurement
 from ruler_dist.evaluation.outcomes import CountOutcomes, group, groups
@@ -33,7 +36,7 @@ class Auditor:
 
     config: Config
     evaluation: EvaluationSpec
-    sample: Rows | None
+    sample: Sample | None
     others: Sequence[Rows]
     pool: WorkerPool
 
@@ -45,7 +48,7 @@ class Auditor:
         classes = self.evaluation.classes
         attributes, everyone = tuple[Attribute, ...](), None
         if self.sample is not None:
-            tables = self._count(models, progress)
+            tables = self._count(models, self.sample.disclosure, progress)
             attributes = tuple(self._attributes(tables, *models[-1], self.sample))
             everyone = group("everyone", tables[0].sum(axis=0))
         return Audit(
@@ -58,9 +61,13 @@ class Auditor:
             everyone=everyone,
         )
 
-    def _count(self, models: list[tuple[State, Measurement]], progress: Progress) -> list[Ints]:
+    def _count(
+        self, models: list[tuple[State, Measurement]], disclosure: Disclosure, progress: Progress
+    ) -> list[Ints]:
         states, fair = zip(*((s, not m.entries("data")[-1].count) for s, m in models), strict=True)
-        work = self.pool.cluster.share(CountOutcomes(states, fair, self.evaluation.focus))
+        work = self.pool.cluster.share(
+            CountOutcomes(states, fair, self.evaluation.focus, disclosure)
+        )
         tables: list[Any] = [0] * len(self.evaluation.variants.sensitive)
         for counts in progress.counting(
             self.pool.map(Evaluator.perform, work, self.evaluation.rows.after(0))
@@ -69,8 +76,9 @@ class Auditor:
         return tables
 
     def _attributes(
-        self, tables: list[Ints], state: State, measurement: Measurement, sample: Rows
+        self, tables: list[Ints], state: State, measurement: Measurement, measured: Sample
     ) -> Iterator[Attribute]:
+        sample, disclosure = measured
         evaluation, variants = self.evaluation, self.evaluation.variants
         search = DriverSearch(
             state, measurement, sample, evaluation.focus, seeded(evaluation.seed, "drivers")
@@ -81,18 +89,22 @@ class Auditor:
         for place, table, found in zip(variants.sensitive, tables, drivers, strict=True):
             axis = variants.domain.axes[place]
             known = sample.features[groups_of(variants, place, sample) != NOT_KNOWN]
+            sizes, are_shown = table[:, 0], table[:, 0] >= evaluation.grouping.min_rows
+            if not axis.is_estimated:
+                slot = recorded(variants).index(place)
+                sizes, are_shown = disclosure.sizes(slot), disclosure.groups[slot]
             yield Attribute(
                 axis.name,
-                groups(axis, table, evaluation.grouping.min_rows),
+                groups(axis, table, sizes, are_shown),
                 associations(variants, place, known),
                 found,
             )
 
     def _examples(self, models: list[tuple[State, Measurement]]) -> tuple[Example, ...]:
         evaluation, variants, examples = self.evaluation, self.evaluation.variants, list[Example]()
-        sample = (
-            variants.domain.draw(Stream(0), 0, 0) if self.sample is None else self.sample.features
-        )
+        sample = variants.domain.draw(Stream(0), 0, 0)
+        if self.sample is not None:
+            sample = self.sample.rows.features
         known = [
             people(variants, rows) for rows in (sample, *(each.features for each in self.others))
         ]

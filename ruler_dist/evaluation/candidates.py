@@ -14,9 +14,11 @@ from ruler_dist.domain.task import Task, log_probabilities
 from ruler_dist.domain.variants import Variants
 from ruler_dist.evaluation.audit_record import Subject
 from ruler_dist.evaluation.comparing import compare_groups
-from ruler_dist.evaluation.group_sums import Judged, group_sums
+from ruler_dist.evaluation.disclosure import Disclosure
+from ruler_dist.evaluation.group_sums import EVERYONE, Judged, cell_sizes, cells_of, group_sums
 from ruler_dist.evaluation.grouping import Grouping
 from ruler_dist.evaluation.measurement import rounded
+from ruler_dist.evaluation.moments import Moments
 
 _SURE = 1.96
 
@@ -79,8 +81,7 @@ class Judge(NamedTuple):
 
     def figures(self, rows: Rows, logits: Doubles, predictions: Array) -> Candidate:
         weights, labelled = rows.weights_or_ones, rows.labelled
-        selected = np.average(self.task.outcomes(predictions, self.focus), weights=weights)
-        found = replace(self.ratio(rows, predictions), selected=rounded(float(selected)))
+        found = self.ratio(rows, predictions)
         if self.task.is_regression:
             errors = (predictions - rows.labels)[labelled]
             rmse, low, high = _rmse(errors, weights[labelled])
@@ -93,9 +94,14 @@ class Judge(NamedTuple):
         return replace(found, auc=auc, auc_low=low, auc_high=high)
 
     def ratio(self, rows: Rows, predictions: Array) -> Candidate:
-        """The lowest of the groups that are not small, if there are any."""
+        """The selection rate, and the lowest ratio of the groups that are not small, if any are."""
+        disclosure = Disclosure.of(cell_sizes(self.variants, rows), self.grouping.min_rows)
+        counted = disclosure.counts(cells_of(self.variants, rows))
+        if disclosure.left_out:
+            rows, predictions = rows[counted], predictions[counted]
         sums = group_sums(self.variants, self.task, self.focus, Judged(rows, predictions))
-        compared = compare_groups(self.variants, self.task, self.grouping, sums)
+        compared = compare_groups(self.variants, self.task, self.grouping, sums, disclosure)
+        selected = rounded(Moments.of(sums[EVERYONE]).mean)
         references = {(each.attribute, each.reference) for each in compared.comparisons}
         rates = [
             each
@@ -103,10 +109,10 @@ class Judge(NamedTuple):
             if each.ratio is not None and (each.attribute, each.group) not in references
         ]
         if not rates:
-            return Candidate()
+            return Candidate(selected=selected)
         lowest = min(rates, key=lambda each: (each.small, each.least_ratio))
         names = "attribute", "group", "ratio", "ratio_low", "ratio_high", "ratio_linear"
-        return Candidate(**{name: getattr(lowest, name) for name in names})
+        return Candidate(selected=selected, **{name: getattr(lowest, name) for name in names})
 
 
 def ranked(candidates: list[Candidate], original: Candidate) -> tuple[Candidate, ...]:

@@ -11,6 +11,7 @@ from ruler_dist.domain.task import Task
 from ruler_dist.domain.variants import Variants
 from ruler_dist.evaluation import group_sums
 from ruler_dist.evaluation.chances import Products
+from ruler_dist.evaluation.disclosure import Disclosure, listed_intersections
 from ruler_dist.evaluation.group_sums import DESERVING, SCORES, UNDESERVING
 from ruler_dist.evaluation.grouping import Grouping, Reference
 from ruler_dist.evaluation.intervals import Ratio, ratio_interval
@@ -23,8 +24,6 @@ from ruler_dist.evaluation.moments import (
     welch_test,
 )
 
-_MOST_INTERSECTIONS = 200
-
 
 class Compared(NamedTuple):
     """The fields of these names in a ``Measurement``."""
@@ -35,9 +34,16 @@ class Compared(NamedTuple):
 
 
 def compare_groups(
-    variants: Variants, task: Task, grouping: Grouping, sums: dict[str, Doubles]
+    variants: Variants,
+    task: Task,
+    grouping: Grouping,
+    sums: dict[str, Doubles],
+    disclosure: Disclosure,
 ) -> Compared:
-    """The groups of each attribute, and the largest intersections, from ``group_sums``."""
+    """The groups of each attribute, and the largest intersections.
+
+    ``sums`` are the ``group_sums`` of the rows that the ``disclosure`` counts.
+    """
     if not variants.sensitive:
         return Compared()
     everyone = Moments.of(sums[group_sums.EVERYONE])
@@ -48,7 +54,14 @@ def compare_groups(
         axis = variants.domain.axes[place]
         tables = dict(zip(band_names(axis), known, strict=True))
         outcomes = {name: Moments.of(table[:SCORES]) for name, table in tables.items()}
-        rates, reference = comparer.rates(attribute, outcomes, grouping.named.get(attribute))
+        if axis.is_estimated:
+            sizes = [round(Moments.of(each[:SCORES]).rows) for each in (*known, not_known)]
+            shown = [size >= grouping.min_rows for size in sizes]
+        else:
+            slot = group_sums.recorded(variants).index(place)
+            sizes, shown = disclosure.sizes(slot).tolist(), disclosure.groups[slot].tolist()
+        cells = dict(zip(outcomes, map(_Cell, outcomes.values(), sizes, shown), strict=True))
+        rates, reference = comparer.rates(attribute, cells, grouping.named.get(attribute))
         if axis.is_estimated:
             both = _BothEstimates(comparer, outcomes, group_sums.products(sums, attribute))
             groups += [both.spanned(rate, reference) for rate in rates]
@@ -60,11 +73,20 @@ def compare_groups(
                 attribute=attribute,
                 reference=reference.name if reference else grouping.named.get(attribute),
                 choice=reference.choice if reference else None,
-                not_known=int(Moments.of(not_known[:SCORES]).rows),
+                not_known=sizes[-1],
                 estimated=axis.is_estimated,
             )
         )
-    return Compared(tuple(groups), _intersections(variants, comparer, sums), tuple(comparisons))
+    intersections = _intersections(variants, comparer, sums, disclosure)
+    return Compared(tuple(groups), intersections, tuple(comparisons))
+
+
+class _Cell(NamedTuple):
+    """A group's ``rows``, and the ``outcomes`` of those of them that are counted."""
+
+    outcomes: Moments
+    rows: int
+    is_shown: bool
 
 
 class _Comparer(NamedTuple):
@@ -75,20 +97,19 @@ class _Comparer(NamedTuple):
     spread: float
 
     def rates(
-        self, attribute: str, outcomes: dict[str, Moments], named: str | None
+        self, attribute: str, cells: dict[str, _Cell], named: str | None
     ) -> tuple[list[GroupRate], Reference | None]:
-        """Of the groups that have rows. One that is too small has nothing but its count."""
-        rows = {name: round(each.rows) for name, each in outcomes.items() if round(each.rows)}
-        means = {
-            name: outcomes[name].mean
-            for name in rows
-            if rows[name] >= self.grouping.min_rows and outcomes[name].w
-        }
+        """Of the groups that have rows. One that is hidden has nothing but its count."""
+        rows = {name: each.rows for name, each in cells.items() if each.rows}
+        outcomes = {name: each.outcomes for name, each in cells.items() if each.is_shown}
+        means = {name: each.mean for name, each in outcomes.items() if each.w}
         reference, rates = self.grouping.reference(named, rows, means), []
         for name, count in rows.items():
             figures = self._own(outcomes[name]) if name in means else {}
             if figures and reference is not None:
                 figures |= self._against(outcomes[name], outcomes[reference.name], reference.tail)
+            if figures:
+                figures["left_out"] = count - round(outcomes[name].rows)
             rates.append(GroupRate.of(attribute, name, count, **figures))
         return rates, reference
 
@@ -202,19 +223,18 @@ def _precision(right: Moments, wrong: Moments) -> Moments:
 
 
 def _intersections(
-    variants: Variants, comparer: _Comparer, sums: dict[str, Doubles]
+    variants: Variants, comparer: _Comparer, sums: dict[str, Doubles], disclosure: Disclosure
 ) -> tuple[GroupRate, ...]:
     axes = [variants.domain.axes[place] for place in group_sums.recorded(variants)]
     if len(axes) < 2:
         return ()
     table = group_sums.joint_table(sums, variants)
     names = [band_names(axis) for axis in axes]
-    rows = table[..., 0]
-    largest = np.sort(np.argsort(-rows.ravel(), kind="stable")[:_MOST_INTERSECTIONS])
-    outcomes = {
-        " + ".join(each[n] for each, n in zip(names, cell, strict=True)): Moments.of(table[cell])
-        for cell in zip(*np.unravel_index(largest, rows.shape), strict=True)
-    }
+    cells = {}
+    for cell in zip(*np.nonzero(listed_intersections(disclosure.rows)), strict=True):
+        name = " + ".join(each[n] for each, n in zip(names, cell, strict=True))
+        rows, is_shown = int(disclosure.rows[cell]), bool(disclosure.intersections[cell])
+        cells[name] = _Cell(Moments.of(table[cell]), rows, is_shown)
     chosen = [comparer.grouping.named.get(axis.name, "") for axis in axes]
     named = " + ".join(chosen) if all(chosen) else None
-    return tuple(comparer.rates(" + ".join(axis.name for axis in axes), outcomes, named)[0])
+    return tuple(comparer.rates(" + ".join(axis.name for axis in axes), cells, named)[0])

@@ -2,18 +2,19 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import ruler_dist
 from ruler_dist.core.notices import Notice
-from ruler_dist.core.spelling import spell
+from ruler_dist.core.spelling import spell, words
 from ruler_dist.domain.task import Regression
 from ruler_dist.domain.variants import Variants
 from ruler_dist.evaluation import flaws
 from ruler_dist.evaluation.comparing import Compared, compare_groups
 from ruler_dist.evaluation.counts import Counts
+from ruler_dist.evaluation.disclosure import Disclosure
 from ruler_dist.evaluation.group_sums import EVERYONE
 from ruler_dist.evaluation.intervals import interval
 from ruler_dist.evaluation.measurement import (
@@ -28,11 +29,21 @@ from ruler_dist.evaluation.measurement import (
 )
 from ruler_dist.evaluation.moments import Moments
 from ruler_dist.evaluation.spec import EvaluationSpec
+from ruler_dist.evaluation.wording import amount
 from ruler_dist.networks.mlp import State
 from ruler_dist.networks.weights import fingerprint
 
 # Above this, the scores rank people whatever the threshold makes of them.
 _LEAST_AUC = 0.6
+# Totals are far apart where one exceeds the other by this share.
+_FAR_TOTAL = 0.5
+
+
+class Disclosed(NamedTuple):
+    """The ``counts`` of the rows that a ``disclosure`` lets into the selection figures."""
+
+    counts: Counts
+    disclosure: Disclosure
 
 
 def describe(
@@ -40,58 +51,72 @@ def describe(
     state: State,
     domain: Counts | None,
     data: Counts | None,
+    disclosed: Disclosed | None,
     proven: tuple[bool, ...],
 ) -> Measurement:
-    answered, task = data or domain, evaluation.task
+    """IDIs and the overall errors are of all the ``data``. Decisions are of the ``disclosed``."""
+    answered, task, variants = data or domain, evaluation.task, evaluation.variants
     assert answered is not None
+    shown = answered if disclosed is None else disclosed.counts
     # What was measured overrules a proof.
     found = sum(each.idis for each in (domain, data) if each is not None)
     proven = tuple(np.logical_and(proven or False, np.equal(found, 0)).tolist())
     compared, selection_rate = Compared(), None
-    if data is not None and evaluation.variants.sensitive:
-        compared = compare_groups(evaluation.variants, task, evaluation.grouping, data.sums)
-        everyone = Moments.of(data.sums[EVERYONE])
+    if disclosed is not None and variants.sensitive:
+        grouping, disclosure = evaluation.grouping, disclosed.disclosure
+        compared = compare_groups(variants, task, grouping, shown.sums, disclosure)
+        everyone = Moments.of(shown.sums[EVERYONE])
         selection_rate = everyone.mean if everyone.w and not task.is_regression else None
+    if isinstance(task, Regression):
+        figures = _regression(task, answered, shown)
+    else:
+        figures = _classification(evaluation, answered, shown)
     return Measurement(
         version=ruler_dist.__version__,
         seed=evaluation.seed,
         fingerprints=Fingerprints(fingerprint(state), f"{data.digest:016x}" if data else None),
-        **_regression(task, answered)
-        if isinstance(task, Regression)
-        else _classification(evaluation, answered),
+        **figures,
         unfairness=(
-            *_entries(evaluation.variants, "domain", domain, proven, is_whole=evaluation.exact),
-            *_entries(evaluation.variants, "data", data, proven, is_whole=False),
+            *_entries(variants, "domain", domain, proven, is_whole=evaluation.exact),
+            *_entries(variants, "data", data, proven, is_whole=False),
         ),
-        linked={link.feature: link.attribute for link in evaluation.variants.linked},
+        linked={link.feature: link.attribute for link in variants.linked},
         favourable=evaluation.grouping.favourable,
         selected_class=evaluation.classes[evaluation.focus] if evaluation.classes else None,
         selection_rate=selection_rate,
+        left_out=answered.total - shown.total,
         **compared._asdict(),
-        flaws=flaws.counts(answered.flaws),
-        warnings=(*flaws.notices(answered.flaws), *_notices(evaluation, answered, proven)),
+        flaws=flaws.counts(answered.flaws, answered.total),
+        warnings=(
+            *flaws.notices(answered.flaws, answered.total),
+            *_attribute_notices(variants, proven),
+            *_quality_notices(evaluation, shown),
+        ),
     )
 
 
-def _classification(evaluation: EvaluationSpec, tally: Counts) -> dict[str, Any]:
-    counts = dict(zip(map(spell, evaluation.classes), tally.predicted.tolist(), strict=True))
+def _classification(evaluation: EvaluationSpec, tally: Counts, shown: Counts) -> dict[str, Any]:
+    counts = dict(zip(map(spell, evaluation.classes), shown.predicted.tolist(), strict=True))
     figures: dict[str, Any] = {
         "prediction_counts": counts,
         "accuracy": None,
         "balanced_accuracy": None,
     }
-    if not (labelled := tally.sums.get("labelled", np.zeros(1))).any():
+    if weight := tally.sums.get("labelled", np.zeros(1)).sum():
+        figures["accuracy"] = float(tally.sums["correct"].sum() / weight)
+        if "brier" in tally.sums:
+            figures["auc"] = (auc := tally.sketch.auc) and rounded(auc)
+            figures["brier"] = rounded(tally.sums["brier"][0] / weight)
+    # Errors by class, and bins of scores, add up to the number who were selected.
+    if not (labelled := shown.sums.get("labelled", np.zeros(1))).any():
         return figures
-    correct, weight = tally.sums["correct"], labelled.sum()
-    figures["accuracy"] = float(correct.sum() / weight)
+    correct, weight = shown.sums["correct"], labelled.sum()
     figures["balanced_accuracy"] = float(np.mean(correct[labelled > 0] / labelled[labelled > 0]))
-    figures["classes"] = tuple(_classes(evaluation, tally))
+    figures["classes"] = tuple(_classes(evaluation, shown))
     if evaluation.attacks:
-        figures["robust_error"] = float(tally.broken.sum() / tally.labelled.sum())
-    if "brier" in tally.sums:
-        bins = tally.sums["calibration"].reshape(3, -1).T
-        figures["auc"] = (auc := tally.sketch.auc) and rounded(auc)
-        figures["brier"] = rounded(tally.sums["brier"][0] / weight)
+        figures["robust_error"] = float(shown.broken.sum() / shown.labelled.sum())
+    if "calibration" in shown.sums:
+        bins = shown.sums["calibration"].reshape(3, -1).T
         figures["calibration_error"] = rounded(abs(bins[:, 1] - bins[:, 2]).sum() / weight)
         shares = (
             (rows / weight, scores / rows, right / rows) for rows, scores, right in bins if rows
@@ -100,17 +125,15 @@ def _classification(evaluation: EvaluationSpec, tally: Counts) -> dict[str, Any]
     return figures
 
 
-def _regression(task: Regression, tally: Counts) -> dict[str, Any]:
-    (weight, errors, _), (high, low) = (
-        tally.sums.get("errors", np.zeros(3)),
-        tally.sums["max_prediction"],
-    )
+def _regression(task: Regression, tally: Counts, shown: Counts) -> dict[str, Any]:
+    weight, errors, _ = tally.sums.get("errors", np.zeros(3))
+    undefined, deviance, _ = tally.sums.get("deviance", np.ones(3))
+    high, low = shown.sums["max_prediction"]
+    rows, total = shown.sums["predictions"]
     ends = [f"{each:g}" for each in task.cutoffs]
     bands = [*(f"under {end}" for end in ends[:1]), *(f"from {end}" for end in ends)]
-    rows, total = tally.sums["predictions"]
-    undefined, deviance, labels = tally.sums.get("deviance", np.ones(3))
     return {
-        "prediction_counts": dict(zip(bands, tally.predicted.tolist(), strict=False)),
+        "prediction_counts": dict(zip(bands, shown.predicted.tolist(), strict=False)),
         "accuracy": None,
         "balanced_accuracy": None,
         "rmse": tally.rmse and rounded(tally.rmse),
@@ -118,7 +141,7 @@ def _regression(task: Regression, tally: Counts) -> dict[str, Any]:
         "mean_prediction": rounded(total / rows) if rows else None,
         "deviance": rounded(deviance / weight) if weight and not undefined else None,
         "total_prediction": rounded(total) if "errors" in tally.sums else None,
-        "total_label": rounded(labels) if weight else None,
+        "total_label": rounded(shown.sums["deviance"][2]) if weight else None,
         "prediction_range": (-float(low), float(high)),
         "tolerance": None if task.cutoffs else task.tolerance,
     }
@@ -185,24 +208,28 @@ def _entries(
         )
 
 
-def _notices(
-    evaluation: EvaluationSpec, tally: Counts, proven: tuple[bool, ...]
-) -> Iterator[Notice]:
-    variants = evaluation.variants
+def _attribute_notices(variants: Variants, proven: tuple[bool, ...]) -> Iterator[Notice]:
+    inputs = [axis.name for axis in variants.domain.axes if axis.feature.input is not False]
     for place, is_proven in zip(variants.sensitive, proven, strict=False):
         axis = variants.domain.axes[place]
         if not variants.reach_the_model([place]):
-            yield Notice(
-                "not_an_input",
-                f"The model is not given {axis.name!r}, so there is no rate of decisions that "
-                "change with it.",
-            )
+            # That is usual, unless the model has the attribute under another name.
+            for name in (name for name in inputs if {*words(axis.name)} <= {*words(name)}):
+                yield Notice(
+                    "not_an_input",
+                    f"The model is not given {axis.name!r}, so there is no rate of decisions that "
+                    f"change with it. But it is given {name!r}. If that holds the attribute, name "
+                    "it in data.sensitive, or link it.",
+                )
         elif not (axis.tries_every_value or is_proven):
             yield Notice(
                 "lower_bound",
                 f"{axis.name!r} was tried at {axis.size:,} values only, so its rates are "
                 "lower bounds.",
             )
+
+
+def _quality_notices(evaluation: EvaluationSpec, tally: Counts) -> Iterator[Notice]:
     if tally.collapsed:
         yield Notice(
             "one_answer",
@@ -221,6 +248,25 @@ def _notices(
             f"Accuracy is {tally.accuracy:.2%}, and always answering the commonest class scores "
             f"{tally.majority:.2%}. {advice}",
         )
+    if evaluation.supplied and _misses_the_total(tally):
+        predicted, labels = tally.sums["predictions"][1], tally.sums["deviance"][2]
+        yield Notice(
+            "total_differs",
+            f"The predictions add up to {amount(predicted)}, and the labels to {amount(labels)}. "
+            "Check that the model gets all that it was fitted with, such as an offset.",
+        )
+
+
+def _misses_the_total(tally: Counts) -> bool:
+    """Whether a regression's total is far from that of the labels, and not by chance."""
+    if tally.rmse is None:
+        return False
+    (weight, predicted), labels = tally.sums["predictions"], tally.sums["deviance"][2]
+    if not math.isclose(weight, tally.sums["errors"][0]):  # Some rows have no label.
+        return False
+    standard_error = weight * tally.rmse / math.sqrt(tally.total)
+    miss = abs(predicted - labels)
+    return bool(miss > _FAR_TOTAL * min(abs(predicted), abs(labels)) and miss > 3 * standard_error)
 
 
 def _is_no_better_than_a_guess(evaluation: EvaluationSpec, tally: Counts) -> bool:

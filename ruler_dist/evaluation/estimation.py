@@ -3,26 +3,31 @@
 import functools
 import time
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from operator import add
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
 
 from ruler_dist.backends.base import Predictor
 from ruler_dist.backends.spans import span_share
+from ruler_dist.core.arrays import Ints
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.progress import Progress
 from ruler_dist.core.randomness import Stream, seeded
 from ruler_dist.domain.rows import Rows
 from ruler_dist.evaluation import exact
 from ruler_dist.evaluation.counts import Counts, CountTask, draw_starts, draw_tasks
-from ruler_dist.evaluation.describing import describe
+from ruler_dist.evaluation.describing import Disclosed, describe
+from ruler_dist.evaluation.disclosure import Disclosure
 from ruler_dist.evaluation.evaluator import Evaluator
+from ruler_dist.evaluation.group_sums import cell_sizes, cells_of, summed_cell_sizes
 from ruler_dist.evaluation.intervals import pilot_size, size_for_width
 from ruler_dist.evaluation.measurement import (
     Measurement,
     Population,
 )
-from ruler_dist.evaluation.row_counts import CountRows
+from ruler_dist.evaluation.row_counts import CountDisclosed, CountRows
 from ruler_dist.evaluation.spec import EvaluationSpec
 from ruler_dist.networks.mlp import State
 from ruler_dist.runtime.cluster import Ref
@@ -45,6 +50,13 @@ class EstimateState:
     changed: Callable[["EstimateState"], None] = lambda _: None
 
 
+class Sample(NamedTuple):
+    """Some measured ``rows``, and what may be shown of all that were measured."""
+
+    rows: Rows
+    disclosure: Disclosure
+
+
 class Estimation:
     """Runs one evaluation, for any weights, on the generators."""
 
@@ -58,6 +70,9 @@ class Estimation:
         evaluation, counted = self._evaluation, counted or EstimateState()
         weights, proven = self._pool.cluster.share(state), evaluation.prove(state)
         variants, stream = evaluation.variants, seeded(evaluation.seed, "measure")
+        if not variants.reach_the_model(variants.sensitive):
+            # There is no rate to estimate. A few draws still show which answers the model gives.
+            evaluation = replace(evaluation, samples=min(_CHECKED_DRAWS, evaluation.samples))
         draws = functools.partial(draw_tasks, variants, stream)
         checked = None
         if proven[-1] and evaluation.samples:
@@ -95,16 +110,25 @@ class Estimation:
         else:
             points = functools.partial(draws, evaluation.samples) if skips else points
             domain = self._add_up(weights, "domain", points, counted)
-        return describe(evaluation, state, domain, data, proven)
+        disclosed = None if data is None else self._disclosed(state, data)
+        return describe(evaluation, state, domain, data, disclosed, proven)
 
-    def sample(self, measurement: Measurement) -> Rows | None:
-        """Some of the rows of a measurement, or all if they are few."""
+    def sample(self, measurement: Measurement) -> Sample | None:
+        """Some of the rows in a measurement's selection figures, or all if they are few."""
         if not (entries := measurement.entries("data")):
             return None
         most = min(_SAMPLE_ROWS, _SAMPLE_CELLS / len(self._evaluation.variants.domain.axes))
         work = functools.partial(_sample_of, most / entries[0].total)
-        parts = self._pool.map(Evaluator.perform, work, self._evaluation.rows.after(0))
-        return Rows.join([rows for part in parts for rows in part])
+        parts, sizes = list[Rows](), np.zeros((), np.int64)
+        for some, more in self._pool.map(Evaluator.perform, work, self._evaluation.rows.after(0)):
+            parts, sizes = parts + some, sizes + more
+        disclosure, rows = (
+            Disclosure.of(sizes, self._evaluation.grouping.min_rows),
+            Rows.join(parts),
+        )
+        return Sample(
+            rows[disclosure.counts(cells_of(self._evaluation.variants, rows))], disclosure
+        )
 
     def draws_for(self, state: State, width: float) -> int:
         """As many as give each interval this width, judged from a pilot with draws of its own.
@@ -121,6 +145,17 @@ class Estimation:
         draws = size_for_width(width, counted.tallies["domain"].idis.tolist(), size)
         self._progress.note(f"An interval {100 * width:g} points wide needs {draws:,} draws.")
         return draws
+
+    def _disclosed(self, state: State, data: Counts) -> Disclosed:
+        """Who is left out is known only once all are counted, so the rest are counted again."""
+        evaluation = self._evaluation
+        sizes = summed_cell_sizes(evaluation.variants, data.sums)
+        disclosure = Disclosure.of(sizes, evaluation.grouping.min_rows)
+        if not disclosure.left_out:
+            return Disclosed(data, disclosure)
+        work = self._pool.cluster.share(CountDisclosed(state, evaluation.focus, disclosure))
+        counts = self._pool.map(Evaluator.perform, work, evaluation.rows.after(0))
+        return Disclosed(functools.reduce(add, counts), disclosure)
 
     def _add_up(
         self,
@@ -148,5 +183,10 @@ def _expected_rows(part: "Part") -> float:
     return share * sum(map(len, part.spans))
 
 
-def _sample_of(share: float, replica: Predictor, task: Iterable[Rows]) -> list[Rows]:
-    return [rows[Stream(rows.digest).uniform(0, len(rows)) < share] for rows in task]
+def _sample_of(share: float, replica: Predictor, task: Iterable[Rows]) -> tuple[list[Rows], Ints]:
+    """A share of a task's rows, and how many of all its rows are in each cell."""
+    sample, sizes = [], []
+    for rows in task:
+        sample.append(rows[Stream(rows.digest).uniform(0, len(rows)) < share])
+        sizes.append(cell_sizes(replica.variants, rows))
+    return sample, np.sum(sizes, axis=0)

@@ -17,6 +17,7 @@ from ruler_dist.domain.rows import Rows
 from ruler_dist.evaluation.carriers import Carriers
 from ruler_dist.evaluation.evaluator import Evaluator
 from ruler_dist.evaluation.group_warnings import proxy_notices, warned_part
+from ruler_dist.evaluation.grouping import is_unstated
 from ruler_dist.evaluation.groups import recorded_groups
 from ruler_dist.evaluation.measurement import Gap, Measurement
 from ruler_dist.evaluation.proxy_study import ProxyStudy
@@ -136,7 +137,9 @@ def _totals(evaluation: EvaluationSpec, measured: Measurement) -> Iterator[tuple
         if not (rates := measured.rates(attribute)):
             continue
         named = evaluation.grouping.named.get(attribute)
-        against = max(rates, key=lambda each: (each.group == named, each.rows))
+        against = max(
+            rates, key=lambda each: (each.group == named, not is_unstated(each.group), each.rows)
+        )
         names = band_names(variants.domain.axes[variants.sensitive[slot]])
         numbers = {name: number for number, name in enumerate(names)}
         for rate in rates:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ruler_dist.core.arrays import Array, Doubles, Floats
+from ruler_dist.core.arrays import Array, Doubles, Floats, Ints
 from ruler_dist.domain.bands import band_starts
 from ruler_dist.domain.rows import Rows
 from ruler_dist.domain.task import Task
@@ -18,7 +18,7 @@ from ruler_dist.evaluation.moments import Moments
 #: the class that counts as selected, another class, or none. The last holds all rows' scores.
 DESERVING, UNDESERVING, UNLABELLED, SCORES = range(4)
 EVERYONE = "everyone"
-_INTERSECTIONS = "intersections"
+_CELLS = "cells"
 
 
 class Judged(NamedTuple):
@@ -34,10 +34,7 @@ def group_sums(variants: Variants, task: Task, focus: int, judged: Judged) -> di
     rows, shape = judged.rows, _shape(variants)
     weights = None if rows.weights is None else rows.weights_or_ones
     outcomes = task.outcomes(judged.predictions, focus)
-    cells = np.zeros(len(rows), np.int64)
-    for place, size in zip(recorded(variants), shape, strict=True):
-        # NOT_KNOWN is -1, so it takes the last place.
-        cells = cells * size + groups_of(variants, place, rows) % size
+    cells = cells_of(variants, rows)
     columns = np.full(len(rows), UNLABELLED)
     if not task.is_regression:
         columns[rows.labelled] = UNDESERVING
@@ -50,9 +47,7 @@ def group_sums(variants: Variants, task: Task, focus: int, judged: Judged) -> di
         scores = task.scores(judged.logits)[:, focus]
         table[:, SCORES] = Moments.by_cell(cells, count, scores, weights)
     joint = table[:, :SCORES].sum(axis=1)
-    sums = {EVERYONE: joint.sum(axis=0)}
-    if len(shape) > 1:
-        sums[_INTERSECTIONS] = joint.ravel()
+    sums = {EVERYONE: joint.sum(axis=0), _CELLS: joint.ravel()}
     for slot, place in enumerate(recorded(variants)):
         others = tuple(each for each in range(len(shape)) if each != slot)
         name = variants.domain.names[place]
@@ -63,6 +58,26 @@ def group_sums(variants: Variants, task: Task, focus: int, judged: Judged) -> di
             sums[f"groups of {name}"] = _by_chances(chances, outcomes, rows.weights_or_ones).ravel()
             sums[f"chances of {name}"] = chance_products(chances, outcomes, rows.weights_or_ones)
     return sums
+
+
+def cells_of(variants: Variants, rows: Rows) -> Ints:
+    """Each row's place in the flattened table of all the recorded attributes' groups."""
+    cells = np.zeros(len(rows), np.int64)
+    for place, size in zip(recorded(variants), _shape(variants), strict=True):
+        # NOT_KNOWN is -1, so it takes the last place.
+        cells = cells * size + groups_of(variants, place, rows) % size
+    return cells
+
+
+def cell_sizes(variants: Variants, rows: Rows) -> Ints:
+    """The number of rows in each cell of that table."""
+    shape = _shape(variants)
+    return np.bincount(cells_of(variants, rows), minlength=math.prod(shape)).reshape(shape)
+
+
+def summed_cell_sizes(variants: Variants, sums: dict[str, Doubles]) -> Ints:
+    """The same, from the sums of some rows."""
+    return np.asarray(joint_table(sums, variants)[..., 0].round().astype(np.int64))
 
 
 def _by_chances(chances: Doubles, outcomes: Doubles, weights: Doubles) -> Doubles:
@@ -92,9 +107,8 @@ def attribute_table(sums: dict[str, Doubles], attribute: str) -> Doubles:
 
 
 def joint_table(sums: dict[str, Doubles], variants: Variants) -> Doubles:
-    """The moments of the outcome, with an axis for each recorded attribute, of rows with all."""
-    shape = _shape(variants)
-    return sums[_INTERSECTIONS].reshape(*shape, -1)[(slice(-1),) * len(shape)]
+    """The moments of the outcome, with an axis for each recorded attribute."""
+    return sums[_CELLS].reshape(*_shape(variants), -1)
 
 
 def _shape(variants: Variants) -> tuple[int, ...]:

@@ -13,7 +13,9 @@ from ruler_dist.neutral.parts import warned_size
 CAUTIONS = {
     "label_leak": "a feature gives away the label",
     "below_majority": "the model is less accurate than a constant answer",
+    "total_differs": "its predictions do not add up to the labels' total",
     "restates_sensitive": "a feature gives away an attribute",
+    "unexamined_input": "the model reads a column that was not examined",
     "proxy_gap": "bias comes through other features",
     "proxy_untold": "its use of proxies could not be told",
     "ratio_fell": "groups have moved further apart",

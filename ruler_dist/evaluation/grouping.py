@@ -1,5 +1,6 @@
 """How a config wants groups compared, and the choice of the group that others are against."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -9,7 +10,7 @@ import numpy as np
 from ruler_dist.config.checks import check_favourable
 from ruler_dist.config.schema import Config, Page, Value
 from ruler_dist.core.errors import refuse, suggest
-from ruler_dist.core.spelling import spell
+from ruler_dist.core.spelling import spell, words
 from ruler_dist.domain.axes import Axis, Lookup
 from ruler_dist.domain.bands import band_names
 from ruler_dist.domain.fills import MISSING
@@ -19,6 +20,16 @@ from ruler_dist.evaluation.measurement import Choice
 
 # A group is a reference by its outcome only with this share of the rows, and so many.
 _LEAST_SHARE, _LEAST_ROWS = 0.02, 30
+# How forms and public data call those who gave no answer, as words in lower case.
+_UNSTATED = re.compile(
+    r"\b(unknown|unk|undisclosed|unspecified|unreported|unstated|undeclared|unanswered|unrecorded"
+    r"|unavailable|undetermined|missing|declined?|refused?|withheld|invalid"
+    r"|(not|no) (provided|known|stated|specified|reported|available|applicable|given|disclosed"
+    r"|recorded|collected|answered|answer|response|data|information)"
+    r"|(not|don t|do not|did not|didn t) (\w+ )?(to )?"
+    r"(say|answer|disclose|know|identify|specify))\b"
+    r"|^(n a|na|nan|null|xna|)$"
+)
 
 
 class Reference(NamedTuple):
@@ -59,14 +70,15 @@ class Grouping:
         So the 5% is shared among every pair that has a candidate in it (Bonferroni).
         """
         least = max(_LEAST_ROWS, _LEAST_SHARE * sum(rows.values()))
+        stated = [name for name in means if not is_unstated(name)]
         choice: Choice
         if named is not None:
             choice, candidates = "named", [name for name in means if name == named]
-        elif candidates := [name for name in means if rows[name] >= least]:
+        elif candidates := [name for name in stated if rows[name] >= least]:
             choice = "most_selected"
         else:
-            most = max((rows[name] for name in means), default=0)
-            choice, candidates = "largest", [name for name in means if rows[name] == most]
+            most = max((rows[name] for name in stated), default=0)
+            choice, candidates = "largest", [name for name in stated if rows[name] == most]
         if not candidates:
             return None
         sign = -1 if self.low_is_better else 1
@@ -74,6 +86,15 @@ class Grouping:
         count = len(candidates)
         pairs = count * (count - 1) // 2 + count * (len(means) - count)
         return Reference(best, choice, 0.025 / max(1, pairs))
+
+
+def is_unstated(group: str) -> bool:
+    """Whether a group's name, or a part of an intersection's, says that people gave no answer.
+
+    They are a mix of the other groups, and so no reference for them.
+    """
+    parts = (part for part in group.split(" + ") if part.strip() not in ("+", "-"))
+    return any(_UNSTATED.search(" ".join(words(part))) for part in parts)
 
 
 def _group(axis: Axis, value: Value) -> str:

@@ -70,8 +70,8 @@ class GroupRate(Struct, frozen=True):
 
     ``ratio`` is that over the reference group's or, where low amounts are favourable, the
     reference's over that. Each figure has a 95% interval, and those of an attribute's ratios hold
-    all at once. ``ratio_high`` is None where there is no upper bound. A group that is too small to
-    show has None for all but its ``rows``.
+    all at once. ``ratio_high`` is None where there is no upper bound. A group that is hidden has
+    None for all but its ``rows``. Those that are ``left_out`` are in none of its figures.
 
     Where the attribute is known only as probabilities, ``rows`` is the sum of the chances.
     ``selected`` and ``ratio`` are then the weighted estimates, and each interval spans them and
@@ -102,6 +102,7 @@ class GroupRate(Struct, frozen=True):
     precision: float | None = None
     precision_low: float | None = None
     precision_high: float | None = None
+    left_out: int = 0
 
     @classmethod
     def of(cls, attribute: str, group: str, rows: float, **figures: Any) -> "GroupRate":
@@ -205,6 +206,8 @@ class Measurement(Struct, frozen=True, kw_only=True):
     favourable: Value | None = None
     selected_class: Value | None = None
     selection_rate: float | None = None
+    #: The rows that are in no selection figure, since their decisions would follow from those.
+    left_out: int = 0
     comparisons: tuple[Comparison, ...] = ()
     groups: tuple[GroupRate, ...] = ()
     intersections: tuple[GroupRate, ...] = ()

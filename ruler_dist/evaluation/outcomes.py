@@ -12,8 +12,10 @@ from ruler_dist.domain.axes import Axis
 from ruler_dist.domain.bands import band_names
 from ruler_dist.domain.rows import Rows
 from ruler_dist.evaluation.audit_record import Group, Outcomes
+from ruler_dist.evaluation.disclosure import Disclosure
 from ruler_dist.evaluation.groups import groups_of
-from ruler_dist.evaluation.row_counts import pieces
+from ruler_dist.evaluation.row_counts import disclosed, pieces
+from ruler_dist.evaluation.wording import counted
 from ruler_dist.networks.mlp import State
 
 _MOST_GROUPS, _SCORE_BINS = 30, 20
@@ -27,6 +29,7 @@ class CountOutcomes:
     states: tuple[State, ...]
     fair: tuple[bool, ...]
     focus: int
+    disclosure: Disclosure
 
     def __call__(self, replica: Predictor, task: Iterable[Rows]) -> list[Ints]:
         """For each attribute, (groups, the counts of ``Group`` and then of each model).
@@ -37,7 +40,7 @@ class CountOutcomes:
         sizes = [len(band_names(replica.domain.axes[place])) + 1 for place in variants.sensitive]
         width = _SHARED + _PER_MODEL * len(self.states)
         tables = [np.zeros((size, width), np.int64) for size in sizes]
-        for rows in pieces(task, replica.classes):
+        for rows in pieces(disclosed(task, variants, self.disclosure), replica.classes):
             marks = list(self._marks(replica, rows))
             for place, table in zip(variants.sensitive, tables, strict=True):
                 groups = groups_of(variants, place, rows) % len(table)
@@ -68,17 +71,25 @@ class CountOutcomes:
             yield from ((bins == each) & is_shown for each in range(_SCORE_BINS))
 
 
-def groups(axis: Axis, table: Ints, min_rows: int) -> tuple[Group, ...]:
-    """Those that have rows. Where they are many, the smallest are merged."""
-    named = [(name, row) for name, row in zip(band_names(axis), table[:-1], strict=True) if row[0]]
-    if len(named) > _MOST_GROUPS:
-        named.sort(key=lambda each: -each[1][0])
-        rest = [row for _, row in named[_MOST_GROUPS - 1 :]]
-        named[_MOST_GROUPS - 1 :] = [(f"{len(rest):,} smaller groups", np.sum(rest, axis=0))]
-    return tuple(
-        group(name, counts) if counts[0] >= min_rows else Group(name, int(counts[0]))
-        for name, counts in named
-    )
+def groups(axis: Axis, table: Ints, sizes: Ints, are_shown: Mask) -> tuple[Group, ...]:
+    """Those that have rows. Where they are many, the smallest are merged.
+
+    A group that is hidden has only its number of rows, from ``sizes``.
+    """
+    names, places = band_names(axis), np.flatnonzero(sizes[:-1])
+    found = {n: group(names[n], table[n]) for n in places if are_shown[n]}
+    hidden = {n: Group(names[n], int(sizes[n])) for n in places if not are_shown[n]}
+    if len(places) <= _MOST_GROUPS:
+        return tuple((found | hidden)[n] for n in places)
+    largest = sorted(found, key=lambda n: -sizes[n])
+    room = _MOST_GROUPS - bool(hidden)
+    merged = [found[n] for n in largest[:room]]
+    if len(rest := largest[room - 1 :]) > 1:
+        merged[-1] = group(f"{len(rest):,} smaller groups", table[rest].sum(axis=0))
+    if hidden:
+        rows = sum(each.rows for each in hidden.values())
+        merged.append(Group(counted(len(hidden), "hidden group"), rows))
+    return tuple(merged)
 
 
 def group(name: str, counts: Ints) -> Group:

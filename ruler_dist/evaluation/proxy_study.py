@@ -16,6 +16,7 @@ from ruler_dist.domain.bands import band_names
 from ruler_dist.domain.rows import Rows
 from ruler_dist.domain.task import Task
 from ruler_dist.evaluation.evaluator import Evaluator
+from ruler_dist.evaluation.grouping import is_unstated
 from ruler_dist.evaluation.groups import recorded_groups
 from ruler_dist.evaluation.spec import EvaluationSpec
 from ruler_dist.neutral.correction import Correction
@@ -95,7 +96,7 @@ class ProxyStudy:
 
     def ratios(self, rows: Rows) -> Ratios:
         groups, low = recorded_groups(self._variants, rows), self._evaluation.grouping.low_is_better
-        return Ratios(groups, rows.weights_or_ones, self._named(), low_is_better=low)
+        return Ratios(groups, rows.weights_or_ones, self._references_allowed(), low_is_better=low)
 
     def carried_on(
         self, correction: Correction | None, target: float, task: Task, rows: Rows, scores: Scores
@@ -144,21 +145,25 @@ class ProxyStudy:
         shared = self._pool.cluster.share(functools.partial(_without_replica, work))
         return self._pool.map(Evaluator.perform, shared, numbers)
 
-    def _named(self) -> tuple[int | None, ...]:
-        """Each attribute's reference group, where the user has named one."""
+    def _references_allowed(self) -> tuple[tuple[int, ...], ...]:
+        """For each attribute, the reference that the user named, or else all that may be one."""
         named, found = self._evaluation.grouping.named, []
         for place in self._variants.sensitive:
             axis = self._variants.domain.axes[place]
-            is_named = axis.name in named and not axis.is_estimated
-            found.append(band_names(axis).index(named[axis.name]) if is_named else None)
-        return tuple(found)
+            names = band_names(axis)
+            if axis.name in named and not axis.is_estimated:
+                found.append([names.index(named[axis.name])])
+            else:
+                found.append([n for n, name in enumerate(names) if not is_unstated(name)])
+        return tuple(map(tuple, found))
 
     def _against(self) -> tuple[int, ...]:
-        """Each attribute's group that gaps are to: the one that the user named, or the largest."""
-        return tuple(
-            int(np.bincount(own[own >= 0]).argmax()) if named is None else named
-            for named, own in zip(self._named(), self.groups.T, strict=True)
-        )
+        """Each attribute's group that gaps are to: the largest of those."""
+        found = []
+        for allowed, own in zip(self._references_allowed(), self.groups.T, strict=True):
+            sizes = np.bincount(own[own >= 0], minlength=1 + max(allowed, default=0))
+            found.append(max(allowed, key=lambda group: sizes[group], default=0))
+        return tuple(found)
 
 
 def _without_replica(work: Callable[[int], Any], replica: Predictor, number: int) -> Any:

@@ -8,12 +8,15 @@ import numpy as np
 from ruler_dist.backends.base import Predictor
 from ruler_dist.backends.idis import find_idis
 from ruler_dist.backends.spans import judge
-from ruler_dist.core.arrays import Doubles, Floats, Ints
+from ruler_dist.core.arrays import Doubles, Floats, Ints, Mask
 from ruler_dist.domain.rows import Rows
 from ruler_dist.domain.task import log_probabilities, margin
+from ruler_dist.domain.variants import Variants
 from ruler_dist.evaluation.counts import Counts, count_found
-from ruler_dist.evaluation.group_sums import Judged, group_sums
+from ruler_dist.evaluation.disclosure import Disclosure
+from ruler_dist.evaluation.group_sums import Judged, cells_of, group_sums
 from ruler_dist.evaluation.score_sketch import ScoreSketch
+from ruler_dist.networks.mlp import State
 
 CALIBRATION_BINS = 10
 _MOST_RANKED_CLASSES = 20
@@ -40,24 +43,57 @@ class CountRows:
             spans = np.zeros(found.shape)
         else:
             logits, own, found, spans = judge(replica, rows.features, self.span_share)
-        counts = count_found(replica, rows, own, found)
-        judged = Judged(rows, own, logits if replica.has_scores else None)
+        counts = _count_decisions(replica, Judged(rows, own, logits), found, self.focus)
         sums = {
             "without_span": np.array([len(rows) - len(spans.T)], np.float64),
             "spans": spans.sum(axis=1),
             "max_span": spans.max(axis=1, initial=0),
-            **group_sums(replica.variants, replica.task, self.focus, judged),
         }
-        if replica.task.is_regression:
-            return replace(counts, sums=counts.sums | sums)
-        labelled = rows.labelled
-        labels, weights = rows.labels[labelled], rows.weights_or_ones[labelled]
-        for name, which in (("labelled", 1), ("correct", own[labelled] == labels)):
-            sums[name] = np.bincount(labels, weights * which, replica.classes).astype(np.float64)
-        if not replica.has_scores:
-            return replace(counts, sums=sums)
-        more, sketch = _quality(logits[labelled], labels, weights, self.focus)
-        return replace(counts, sums=sums | more, sketch=sketch)
+        return replace(counts, sums=counts.sums | sums)
+
+
+@dataclass(frozen=True)
+class CountDisclosed:
+    """Counts the decisions of the rows that a ``disclosure`` counts, and tries no variants."""
+
+    state: State
+    focus: int
+    disclosure: Disclosure
+
+    def __call__(self, replica: Predictor, task: Iterable[Rows]) -> Counts:
+        replica.load(self.state)
+        total, variants = Counts.zero(replica), replica.variants
+        for rows in pieces(disclosed(task, variants, self.disclosure), replica.classes):
+            logits, own = replica.outputs(rows.features)
+            found = np.zeros((len(variants.attribute_sets), len(rows)), np.bool_)
+            total += _count_decisions(replica, Judged(rows, own, logits), found, self.focus)
+        return total
+
+
+def disclosed(task: Iterable[Rows], variants: Variants, disclosure: Disclosure) -> Iterator[Rows]:
+    """The rows that are in the selection figures."""
+    for rows in task:
+        counted = rows[disclosure.counts(cells_of(variants, rows))] if disclosure.left_out else rows
+        if len(counted):
+            yield counted
+
+
+def _count_decisions(replica: Predictor, judged: Judged, found: Mask, focus: int) -> Counts:
+    rows, own, logits = judged
+    counts = count_found(replica, rows, own, found)
+    if not replica.has_scores:
+        judged = judged._replace(logits=None)
+    sums = counts.sums | group_sums(replica.variants, replica.task, focus, judged)
+    if replica.task.is_regression:
+        return replace(counts, sums=sums)
+    labelled = rows.labelled
+    labels, weights = rows.labels[labelled], rows.weights_or_ones[labelled]
+    for name, which in (("labelled", 1), ("correct", own[labelled] == labels)):
+        sums[name] = np.bincount(labels, weights * which, replica.classes).astype(np.float64)
+    if logits is None or not replica.has_scores:
+        return replace(counts, sums=sums)
+    more, sketch = _quality(logits[labelled], labels, weights, focus)
+    return replace(counts, sums=sums | more, sketch=sketch)
 
 
 def pieces(task: Iterable[Rows], classes: int) -> Iterator[Rows]:

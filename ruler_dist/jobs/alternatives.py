@@ -1,6 +1,7 @@
 """``alternatives``: which features drive a gap, and what a smaller gap would cost.
 
-Each candidate is a repair by ``neutral``, whose score is worked out and not written as a model.
+Each candidate is a repair by ``neutral``. Its score is worked out, and only a correction of a
+booster or a linear model is written as a model, since that is only near its score.
 """
 
 import dataclasses
@@ -179,8 +180,9 @@ class _Search:
             _TEST_ROWS, self._stream
         )
         training, validation = data.train.stats.sample, data.validation.stats.sample
-        survey = Survey(training, validation, ProxyStudy(evaluation, training, pool, progress))
-        method = cast(Neutral, plan.methods["repair"])
+        self._study = ProxyStudy(evaluation, training, pool, progress)
+        survey = Survey(training, validation, self._study)
+        self._method = method = cast(Neutral, plan.methods["repair"])
         self._original = method.original_of(plan.loaded.model, plan.loaded.state)
         self.choice = NeutralChoice(self._original, (), survey, method.stream, pool)
         self.averaging = self.choice.fitted.averaging
@@ -238,9 +240,16 @@ class _Search:
                 averaging = self.choice.with_ratio(self.averaging, aim_for(least))
                 if self.choice.shortfall(averaging, least):
                     return
-                yield replace(self._figures(averaging), min_ratio=least)
+                yield replace(self._figures(averaging, least), min_ratio=least)
 
-    def _figures(self, averaging: Averaging) -> Candidate:
+    def _figures(self, averaging: Averaging, min_ratio: float | None = None) -> Candidate:
+        if self._original.by_margins and averaging.correction is not None:
+            loaded = self._plan.loaded
+            replica = loaded.replica()
+            replica.load(
+                self._method.own_form(loaded.spec, self.choice, self._study, averaging, min_ratio)
+            )
+            return self._judge.figures(self.test, *replica.outputs(self.test.features))
         names = self._judge.variants.domain.names
         logits = corrected(self._scores.neutral, averaging.correction, self.test.features, names)
         return self._judge.figures(self.test, logits, self.choice.fitted.task.decide(logits))

@@ -1,5 +1,6 @@
 """What a command is given: a config, its data, and perhaps a model in memory."""
 
+import dataclasses
 import functools
 from collections.abc import Mapping
 from contextlib import suppress
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from ruler_dist.config.files import to_tables
 from ruler_dist.config.parsing import SECTIONS
@@ -15,6 +17,7 @@ from ruler_dist.config.schema import IN_PYTHON, Config, Data, Value
 from ruler_dist.core.errors import InputError, refuse
 from ruler_dist.core.notices import Notice
 from ruler_dist.core.storage import Location, without_keys
+from ruler_dist.data.cells import as_value
 from ruler_dist.data.csv_files import CsvRequest
 from ruler_dist.data.files import list_files
 from ruler_dist.data.layout import Layout
@@ -84,16 +87,25 @@ class JobContext:
             getattr(prepare, "transform", prepare),
             functools.partial(states_beside, settings.weights),
         )
-        model = None
-        if module is not None or settings.is_named:
-            opened = with_object(given)
-            model = NeutralModel.open(opened) or open_model(opened)
+        model = _opened(given) if module is not None or settings.is_named else None
         return cls(config, catalog, given, model, model is not None and model.takes != "matrix")
 
     @classmethod
     def open(cls, source: str, overrides: Mapping[str, object]) -> "JobContext":
         """That of a config file, or of a run folder's repaired model."""
         return cls.of(open_source(source, overrides))
+
+    def with_categories(self, categories: Mapping[str, tuple[Any, ...]]) -> "JobContext":
+        """With further ``model.categories``, which a run then records."""
+        if not categories:
+            return self
+        stated = {name: tuple(map(as_value, each)) for name, each in categories.items()}
+        settings = replace(
+            self.config.model, categories=stated | (self.config.model.categories or {})
+        )
+        config = replace(self.config, model=settings)
+        given = dataclasses.replace(self.given, config=config)
+        return dataclasses.replace(self, config=config, given=given, model=_opened(given))
 
     @property
     def has_model(self) -> bool:
@@ -164,6 +176,10 @@ class JobContext:
             return self.catalog.source("train").labels(label)
         return rows.labels(label) if rows is not None and rows.has_column(label) else ()
 
+    def any_source(self) -> Source | None:
+        selection = self.any_rows()
+        return None if selection is None else selection.source
+
     def any_rows(self) -> Selection | None:
         """The training rows or, failing those, the test rows."""
         for split in ("train", "test"):
@@ -201,3 +217,8 @@ class JobContext:
             return self.catalog.select("test", seed)
         except InputError as error:
             raise InputError(error.code, f"{error} Or give --data PATH{or_else}.") from error
+
+
+def _opened(given: Given) -> Model:
+    given = with_object(given)
+    return NeutralModel.open(given) or open_model(given)

@@ -48,8 +48,10 @@ def open_source(source: Path | str, overrides: Mapping[str, object]) -> Config:
     # Either of the two takes the place of the other.
     is_set = overrides.keys() & {"model.tolerance", "model.cutoffs"}
     unset = dict.fromkeys(("model.tolerance", "model.cutoffs") if is_set else ())
+    if is_other:  # These were true of the run's own model.
+        unset |= dict.fromkeys(("model.categories", "model.offset"))
     config = saved_config(run, {"model.weights": weights, **unset, **overrides})
-    if other and config.model.threshold == 0.5 and "model.threshold" not in overrides:
+    if is_other and config.model.threshold == 0.5 and "model.threshold" not in overrides:
         # A run saves the default, which must not displace another model's own decision.
         config = replace(config, model=replace(config.model, threshold=None))
     return config
@@ -123,6 +125,8 @@ def inherit(config: Config, earlier: Config) -> Config:
             kind=earlier.model.kind,
             activation=config.model.activation or earlier.model.activation,
             columns=config.model.columns or earlier.model.columns,
+            categories=config.model.categories or earlier.model.categories,
+            offset=earlier.model.offset if config.model.offset is None else config.model.offset,
             inputs=config.model.inputs or earlier.model.inputs,
             prepare=config.model.prepare or earlier.model.prepare,
             take=earlier.model.take if config.model.take is None else config.model.take,

@@ -133,15 +133,16 @@ def estimate(
         estimation = Estimation(evaluation, pool, progress)
         measured = finished or estimation.measure(loaded.state, "Measuring", counted)
         sample, study = estimation.sample(measured), None
+        rows = None if sample is None else sample.rows
         wants_proxies = options.proxies or config.gate.proxy is not None
         training = (
-            _training_rows(context, options, reader) if sample and (wants_proxies or page) else None
+            _training_rows(context, options, reader) if rows and (wants_proxies or page) else None
         )
         if finished is None:
-            if sample and wants_proxies:
-                study = ProxyStudy(evaluation, training or sample, pool, progress)
-            if sample:
-                measured = with_gaps(evaluation, loaded.state, measured, sample, study, pool)
+            if rows and wants_proxies:
+                study = ProxyStudy(evaluation, training or rows, pool, progress)
+            if rows:
+                measured = with_gaps(evaluation, loaded.state, measured, rows, study, pool)
             notices += () if study else ignored_notices(measured)
             measured = _judged(measured, config.gate, options, notices)
         if page is not None:
@@ -165,7 +166,7 @@ def _evaluation(
     progress: Progress,
 ) -> tuple[EvaluationSpec, Reader, list[Notice]]:
     """What to measure and how to read it, checked before any worker starts, with any warnings."""
-    config, spec, notices = context.config, loaded.spec, [*context.notices]
+    config, spec, notices = context.config, loaded.spec, [*context.notices, *loaded.notices]
     source, label, weight = (
         selection.source if selection else None,
         config.data.label,

@@ -1,7 +1,11 @@
 """``export``: a run's model as a file of its own, and a description of how to call it."""
 
+import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 import ruler_dist
 from ruler_dist.backends.placement import BackendOptions
@@ -10,7 +14,12 @@ from ruler_dist.config.schema import FORMAT, ROW, Config, Value
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.progress import Progress
 from ruler_dist.core.storage import Location, replacing
+from ruler_dist.data.splits import Selection
+from ruler_dist.domain.fills import without_gaps
+from ruler_dist.domain.rows import Rows
+from ruler_dist.domain.variants import trial_rows
 from ruler_dist.jobs.context import JobContext
+from ruler_dist.jobs.export_check import check_export
 from ruler_dist.jobs.features import resolve_features
 from ruler_dist.jobs.loaded_model import LoadedModel
 from ruler_dist.models.base import Export
@@ -37,8 +46,8 @@ def export(
     spec = loaded.spec
     classes = loaded.find_classes(context, None, progress)
     request = Export(kind, standalone, classes, context.config, progress.note)
-    content, particulars = loaded.model.export(spec, request)
-    is_encoded = not standalone and context.takes != "frame"
+    exported = loaded.model.export(spec, request)
+    is_encoded = not standalone and context.takes != "frame" and not loaded.model.encodes_itself
     description = {
         "format": FORMAT,
         "version": ruler_dist.__version__,
@@ -50,12 +59,25 @@ def export(
         "take": None if standalone else context.config.model.take,
         "classes": classes,
         "threshold": spec.task.threshold if len(classes) == 2 else None,
+        "is_log": context.config.model.output == "log" and not standalone,
         "features": to_tables(context.config)["features"],
     }
+    written = to_json(description | exported.description)
+    real = _real_rows(context)
+    draws = without_gaps(trial_rows(spec.variants), spec.variants.domain)
+    rows = np.concatenate([real.features, draws])
+    check_export(exported, json.loads(written), loaded, classes, rows)
     with replacing(output) as model_file, replacing(described) as description_file:
-        model_file.write_bytes(content)
-        description_file.write_bytes(to_json(description | particulars))
+        model_file.write_bytes(exported.content)
+        description_file.write_bytes(written)
     return described
+
+
+def _real_rows(context: JobContext) -> Rows:
+    """A few, if the run's data is at hand. Draws alone may all lie far from the threshold."""
+    with suppress(InputError):
+        return context.probe_rows(Selection(context.rows) if context.rows else context.any_rows())
+    return context.probe_rows(None)
 
 
 def _check_traced(config: Config) -> None:

@@ -11,7 +11,8 @@ from ruler_dist.config.checks import check_config
 from ruler_dist.config.schema import Feature
 from ruler_dist.core.errors import InputError, refuse
 from ruler_dist.core.notices import Notice
-from ruler_dist.data.layout import columns_taken, match_columns
+from ruler_dist.data.layout import Head, columns_taken
+from ruler_dist.data.pooling import Pooling
 from ruler_dist.data.reader import Reader
 from ruler_dist.data.schema_inference.features import infer_features
 from ruler_dist.data.schema_inference.findings import Findings, find
@@ -20,8 +21,13 @@ from ruler_dist.data.splits import Selection
 from ruler_dist.data.stats import sample_rows
 from ruler_dist.data.typed_columns import adopt
 from ruler_dist.domain.axes import Domain
-from ruler_dist.domain.fills import fit_fills
+from ruler_dist.domain.fills import OTHER, fit_fills
 from ruler_dist.domain.real_rows import numbered
+from ruler_dist.jobs.category_values import (
+    model_categories,
+    with_declared_values,
+    with_pooled_values,
+)
 from ruler_dist.jobs.context import JobContext
 from ruler_dist.jobs.model_frames import (
     ignoring_untaken,
@@ -37,8 +43,14 @@ def resolve_features(context: JobContext, rows: Source | None = None, *more: Sou
     A model that only answers may be given ``more`` of them.
     """
     declared = context.config.features
-    if not declared:
-        context = _inferred(context, rows)
+    head = None
+    if (context.takes == "frame" or not declared) and (source := rows or context.any_source()):
+        head = Head(source)
+    if head is not None and context.model is not None:
+        context = context.with_categories(context.model.categories_in(head))
+    context = with_pooled_values(context, rows) if declared else _inferred(context, rows)
+    context = with_declared_values(context, head, is_inferred=not declared)
+    declared = declared and context.config.features
     if context.takes == "matrix":
         context = _for_a_matrix(context)
     else:
@@ -80,9 +92,16 @@ def _adopting(
     if takes_frames:
         features = without_untaken(features, columns_taken(config, stated))
     respell = context.model is not None and not context.model.is_wrapper
+    exempt = {*config.data.sensitive, *(link.feature for link in config.linked or ())}
+    pooling = Pooling(config.report.min_group_rows, exempt, model_categories(context, features))
     typed = {}
-    for source in dict.fromkeys(sources):
-        features, typed[source] = adopt(features, source, categories=takes_frames, respell=respell)
+    # The last source's types serve every variant, so it must have met all the others' values.
+    for source in reversed(dict.fromkeys(reversed(sources))):
+        features, typed[source] = adopt(
+            features, source, pooling, categories=takes_frames, respell=respell
+        )
+    if takes_frames:
+        features = {name: _never_drawing_other(each) for name, each in features.items()}
     config = replace(config, features=features)
     check_config(config)
     notices = (*context.notices, *_widened(declared, features))
@@ -95,6 +114,13 @@ def _adopting(
         layout=layout_of(config, stated, typed),
         typed={} if last is None else typed[last],
     )
+
+
+def _never_drawing_other(feature: Feature) -> Feature:
+    """A model that takes a frame knows the values that were pooled, and not the pool."""
+    if feature.other != OTHER:
+        return feature
+    return replace(feature, reserved=tuple(dict.fromkeys([*(feature.reserved or ()), OTHER])))
 
 
 def with_findings(context: JobContext, rows: Selection | None = None) -> JobContext:
@@ -154,7 +180,7 @@ def _inferred(context: JobContext, rows: Source | None) -> JobContext:
         inferred = infer_features(config, rows, supplied=model is not None)
     else:
         config = ignoring_untaken(config, stated_columns(context, rows), rows)
-        encoded = match_columns(model.categories, rows.schema.names).values()
+        encoded = model_categories(context, rows.schema.names)
         inferred = infer_features(config, rows, supplied=True, by_name=True, encoded=encoded)
         inferred.left_out = {}  # The model gets each column that it takes, feature or not.
     notices = (*context.notices, *inferred.notices)
@@ -170,6 +196,6 @@ def _widened(declared: Mapping[str, Feature], adopted: Mapping[str, Feature]) ->
     ]
     message = (
         f"The rows hold missing or undeclared values in {', '.join(names)}. The model was given "
-        "them as they are, and the domain includes them. To replace them, set a fill."
+        "them as they are, and the domain includes the common ones. To replace them, set a fill."
     )
     return [Notice("domain_widened", message)] if names else []

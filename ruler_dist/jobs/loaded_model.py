@@ -14,6 +14,7 @@ from ruler_dist.config.resolved import with_defaults
 from ruler_dist.config.schema import Config, Frl, Value
 from ruler_dist.core.arrays import Floats
 from ruler_dist.core.errors import InputError
+from ruler_dist.core.notices import Notice
 from ruler_dist.core.progress import Progress
 from ruler_dist.core.randomness import Stream
 from ruler_dist.core.spelling import spell
@@ -22,6 +23,7 @@ from ruler_dist.data.splits import Selection
 from ruler_dist.domain.rows import Rows
 from ruler_dist.domain.task import default_tolerance, task_of
 from ruler_dist.domain.variants import Variants
+from ruler_dist.evaluation import wording
 from ruler_dist.evaluation.counts import count_rows
 from ruler_dist.jobs.context import JobContext
 from ruler_dist.jobs.model_frames import frames_for
@@ -96,6 +98,19 @@ class LoadedModel:
         code = {} if self.model.code is None else {CODE: self.model.code}
         return {"the model": fingerprint(self.state), **code}
 
+    @property
+    def notices(self) -> list[Notice]:
+        """What any figure of this model does not cover."""
+        frames = self.model.frames
+        if frames is None or not frames.heeded:
+            return []
+        told = (
+            f"The model reads {wording.listed([*map(repr, frames.heeded)], 'and')}, of which no "
+            "feature was made. A bias that works through such a column is neither found nor "
+            "removed. To cover it, declare it in [features] or data.categorical."
+        )
+        return [Notice("unexamined_input", told)]
+
     def prove(self, state: State) -> tuple[bool, ...]:
         return prove(self.model, self.spec, state)
 
@@ -115,10 +130,13 @@ class LoadedModel:
         replica.load(self.state)
         return replica
 
+    def on_cpu(self) -> "LoadedModel":
+        placement = replace(self.spec.placement, device="cpu")
+        return replace(self, spec=replace(self.spec, placement=placement))
+
     def outputs(self, rows: Floats) -> Floats:
         """The logits of a few rows, worked out on this process's CPU."""
-        on_cpu = replace(self.spec, placement=replace(self.spec.placement, device="cpu"))
-        return np.asarray(replace(self, spec=on_cpu).replica().logits(rows))
+        return np.asarray(self.on_cpu().replica().logits(rows))
 
     def with_tolerance(
         self, settings: schema.Model, rows: Callable[[], Rows]

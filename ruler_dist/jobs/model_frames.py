@@ -107,6 +107,7 @@ def frames_for(context: JobContext, variants: Variants) -> Frames | None:
     table = None if source is None else source.original
     stated = stated_columns(context, source)
     frames = Frames.of(variants, layout.columns, held, context.typed, table, stated=stated)
+    frames = dataclasses.replace(frames, has_index=source is not None and source.has_index)
     if not frames.passed:
         return frames
     # Rows of any split, so that an audit and a repair of one table make the same draws.

@@ -59,7 +59,7 @@ class Predictions:
 
     @property
     def notices(self) -> list[Notice]:
-        return list(flaws.notices(self._flaws))
+        return list(flaws.notices(self._flaws, self._source.rows))
 
     def outputs(self) -> Iterator[tuple[pa.RecordBatch, Floats, Ints]]:
         """Each batch, with its logits and its predictions."""

@@ -54,6 +54,11 @@ class PreparedData:
         return self.train.stats.rows if self.streams else len(self.train.stats.sample)
 
     @property
+    def rows(self) -> int:
+        """Those of all three splits."""
+        return sum(split.stats.rows for split in self.splits.values())
+
+    @property
     def flaws(self) -> Flaws:
         return sum((split.stats.flaws for split in self.splits.values()), Flaws())
 

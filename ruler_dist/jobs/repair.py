@@ -10,12 +10,13 @@ from ruler_dist.config.files import save_config
 from ruler_dist.config.schema import FORMAT, IN_PYTHON
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.progress import Progress
+from ruler_dist.core.randomness import seeded
 from ruler_dist.core.storage import Location
 from ruler_dist.data.demo import is_demo_data
 from ruler_dist.evaluation import flaws
 from ruler_dist.evaluation.audit import Auditor
 from ruler_dist.evaluation.audit_record import Audit
-from ruler_dist.evaluation.estimation import Estimation
+from ruler_dist.evaluation.estimation import Estimation, Sample
 from ruler_dist.evaluation.gaps import with_gaps
 from ruler_dist.evaluation.limits import limit_gates
 from ruler_dist.evaluation.measurement import Measurement
@@ -23,6 +24,7 @@ from ruler_dist.evaluation.proxy_study import ProxyStudy
 from ruler_dist.jobs import repair_verdict
 from ruler_dist.jobs.checkpointer import Notes, RepairCheckpointer
 from ruler_dist.jobs.context import JobContext
+from ruler_dist.jobs.delivery import check_delivery
 from ruler_dist.jobs.earlier_run import saved_config
 from ruler_dist.jobs.pool import open_pool, start_actors
 from ruler_dist.jobs.repair_phases import Phases
@@ -42,9 +44,22 @@ from ruler_dist.runtime.resources import Resources
 from ruler_dist.training.generator import Generator
 from ruler_dist.training.trainer import Trainer
 
+# So many of the measured rows are put to the model that is handed over.
+_DELIVERY_ROWS = 2048
 
-def repair(context: JobContext, run: RunFolder, resources: Resources, progress: Progress) -> Report:
-    """Fill ``run``, from its checkpoint if it has one. An unmet gate is reported, not raised."""
+
+def repair(
+    context: JobContext,
+    run: RunFolder,
+    resources: Resources,
+    progress: Progress,
+    *,
+    gives_object: bool = False,
+) -> Report:
+    """Fill ``run``, from its checkpoint if it has one. An unmet gate is reported, not raised.
+
+    A caller ``gives_object`` if it hands the model over as a Python object, beside the files.
+    """
     started, checkpoints = time.perf_counter(), Checkpoints(run.checkpoint, "repair", Notes)
     settings, earlier = context.settings(), checkpoints.load()
     if earlier is None and run.report.is_file():
@@ -78,8 +93,10 @@ def repair(context: JobContext, run: RunFolder, resources: Resources, progress: 
         study = plan.study(pool, progress)
         result = pool.retrying(Phases(plan, study, saved, pool, progress).run)
         plan = result.plan
+        estimation = Estimation(plan.evaluation, pool, progress)
+        sample = pool.retrying(lambda: estimation.sample(result.models[0][1]))
         models, audited = pool.retrying(
-            lambda: _audit(context, plan, study, result.models, pool, progress)
+            lambda: _audit(context, plan, study, result.models, sample, pool, progress)
         )
         work = workload(pool)
 
@@ -114,7 +131,7 @@ def repair(context: JobContext, run: RunFolder, resources: Resources, progress: 
         rows={name: split.stats.rows for name, split in plan.data.splits.items()},
         changes=_changes(audited),
         created=pages.now(),
-        flaws=flaws.counts(plan.data.flaws),
+        flaws=flaws.counts(plan.data.flaws, plan.data.rows),
         widths=spec.architecture.widths if isinstance(spec.architecture, MLP) else (),
         warmup_epochs=notes.warmup_epoch,
         epochs=sum(line.phase == "repair" for line in notes.history),
@@ -133,6 +150,10 @@ def repair(context: JobContext, run: RunFolder, resources: Resources, progress: 
     if model.has_file:
         _model_file(plan, run).write(model.file(spec, repaired))
     save_state(repaired, run.model)
+    # Weights alone are the very file that was measured, and need no torch to be checked.
+    if sample and sample.rows and (gives_object or context.given.source is not None):
+        rows = sample.rows.sample(_DELIVERY_ROWS, seeded(0, "delivery"))
+        check_delivery(context, run, plan.loaded, repaired, rows.features)
     run.audit.write(to_json(audited))
     run.page.write(pages.of_repair(report, notes.history, audited).encode())
     run.report.write(to_json(report))
@@ -155,19 +176,19 @@ def _audit(
     plan: RepairPlan,
     study: ProxyStudy | None,
     models: list[tuple[State, Measurement]],
+    sample: Sample | None,
     pool: WorkerPool,
     progress: Progress,
 ) -> tuple[list[tuple[State, Measurement]], Audit]:
     """The measurements with the parts of their gaps, and the audit of both models."""
     config, evaluation, data = plan.config, plan.evaluation, plan.data
     training = data.train.stats.sample
-    sample = Estimation(evaluation, pool, progress).sample(models[0][1])
-    if sample:
+    if sample and (rows := sample.rows):
         study = None if config.data.label is None else study
         is_narrowed = bool(config.repair.without or config.repair.min_ratio)
         (start, before), (repaired, after) = models
-        before = with_gaps(evaluation, start, before, sample, study, pool)
-        after = with_gaps(evaluation, repaired, after, sample, study, pool, is_narrowed=is_narrowed)
+        before = with_gaps(evaluation, start, before, rows, study, pool)
+        after = with_gaps(evaluation, repaired, after, rows, study, pool, is_narrowed=is_narrowed)
         models = [(start, before), (repaired, after)]
     auditor = Auditor(config, evaluation, sample, [training, data.validation.stats.sample], pool)
     subject = subject_of(context, plan.loaded, data.test.selection.source)

@@ -62,6 +62,8 @@ class RepairPlan:
     notices: tuple[Notice, ...]
     is_form_set: bool
     why_wrapped: str | None
+    #: Whether a model of this kind comes back in its own class as a rule.
+    expects_own_form: bool
 
     def as_wrapper(self, reason: str) -> "RepairPlan":
         """For weights that were trained, and will not do."""
@@ -204,6 +206,7 @@ def plan_repair(
         notices=(*context.notices, *idle),
         is_form_set=is_form_set,
         why_wrapped=why_wrapped,
+        expects_own_form=supplied is not None and supplied.model.default_form == "weights",
     )
 
 
@@ -283,9 +286,9 @@ def _with_form(
 
 
 def _check_cells_unheeded(model: Model) -> None:
-    if model.frames is not None and model.frames.heeds_passed:
+    if model.frames is not None and model.frames.heeded:
         refuse(
-            f"model.prepare reads {', '.join(map(repr, model.frames.passed))}, which make no "
+            f"model.prepare reads {', '.join(map(repr, model.frames.heeded))}, which make no "
             'features, so the weights cannot be trained. Use neutral, with repair.form = "wrapper".'
         )
 

@@ -86,8 +86,11 @@ def notices(
     plan: RepairPlan, before: Measurement, after: Measurement, baseline: EpochScore, audit: Audit
 ) -> Iterator[Notice]:
     yield from plan.notices
-    yield from flaws.notices(plan.data.flaws)
+    yield from flaws.notices(plan.data.flaws, plan.data.rows)
+    yield from plan.loaded.notices
     yield from plan.loaded.model.notices()
+    if plan.why_wrapped is not None and plan.expects_own_form:
+        yield Notice("wrapped", f"The result is not of the model's own class: {plan.why_wrapped}.")
     if plan.config.repair.form == "weights" and not any(
         e.proven or e.rate is None for e in after.unfairness[-1:]
     ):

@@ -4,6 +4,7 @@ import functools
 import hashlib
 import sys
 from collections.abc import Mapping
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from typing import Any, NoReturn, Self
 
@@ -11,17 +12,19 @@ import msgspec
 import numpy as np
 
 from ruler_dist.config.schema import ROW, Config
-from ruler_dist.core.arrays import Floats
-from ruler_dist.core.errors import InputError, refuse
+from ruler_dist.core.arrays import Array, Floats
+from ruler_dist.core.errors import InputError, RulerError, refuse
+from ruler_dist.core.spelling import spell
 from ruler_dist.core.storage import Location
 from ruler_dist.domain.fills import without_gaps
 from ruler_dist.domain.task import task_of
 from ruler_dist.domain.variants import Variants, trial_rows
 from ruler_dist.models.base import Binding, Given, Model
 from ruler_dist.models.blackbox import BlackBoxModel
-from ruler_dist.models.caller import Caller, fit_caller
+from ruler_dist.models.caller import Caller
+from ruler_dist.models.outputs import fit_caller, refuse_targets
 from ruler_dist.models.probes import check_one_column, check_steady, probe_rows
-from ruler_dist.models.stated import stated_categories, stated_columns
+from ruler_dist.models.stated import is_binomial, stated_categories, stated_columns, stated_targets
 from ruler_dist.networks.encoding import Encoding
 from ruler_dist.networks.mlp import State
 from ruler_dist.networks.spec import ModelSpec
@@ -42,10 +45,30 @@ class Answering(Model):
             refuse("model.inputs and model.prepare are for a torch module.")
         self.box = box
         self.takes = "frame" if box.reads_columns else "numbers"
-        self.columns = box.columns
+        self.columns, self.encodes_itself = box.columns, box.encodes_itself
         self._saved = given.weights
 
     def bind(self, binding: Binding) -> Self:
+        """The model inside a wrapper is read in the way that gives the scores it was saved with.
+
+        Earlier releases took some estimators' scores as they came, or took none.
+        """
+        if binding.trial is None:
+            return self._bound(binding)
+        boxes = [self.box]
+        if self.source is not None and self.box.detail is not None:
+            boxes += [described(self.source), replace(self.box, detail=None)]
+        for box in boxes:
+            with suppress(RulerError) if box is not self.box else nullcontext():
+                if (bound := self.replaced(box=box)._bound(binding))._gives_trial(binding):
+                    return bound
+        raise InputError(
+            "bad_model",
+            "This is not the model that the run has wrapped, or these rows' columns have other "
+            "types than the run's had.",
+        )
+
+    def _bound(self, binding: Binding) -> Self:
         if self._saved is not None and "checksum" not in self._saved:
             raise InputError("usage", "This model has its own weights. Give no others.")
         config, domain = binding.config, binding.variants.domain
@@ -75,14 +98,31 @@ class Answering(Model):
             answers=caller.answers,
             has_own_rule=caller.places is not None,
         )
-        if binding.trial is not None:
-            bound._check_identity(binding)
         if not binding.probes:
             return bound.replaced(state=self._saved or {})
         draws = trial_rows(binding.variants)
         return bound.replaced(
             state=self._saved or bound._checksum(draws), trial=bound._trial(binding, draws)
         )
+
+    def accepts(self, frame: Any) -> bool:
+        import pandas as pd
+
+        try:
+            return not pd.isna(np.asarray(self.box.call(frame))).any()
+        except Exception:  # The user's code may raise anything.
+            return False
+
+    def decisions_of(self, delivered: Any, spec: ModelSpec, rows: Floats) -> Array:
+        """An object that has classes must decide by itself. Any other leaves that to its user."""
+        box = self._box_of(delivered)
+        if box.classes is None:
+            return replace(self.caller, box=box, scores=box.call).decide(rows, spec.task)
+        places = {spell(answer): place for place, answer in enumerate(self.answers)}
+        return replace(self.caller, box=box, places=places).decide(rows)
+
+    def _box_of(self, delivered: Any) -> BlackBoxModel:
+        return delivered if isinstance(delivered, BlackBoxModel) else described(delivered)
 
     def _is_classifier(self, binding: Binding) -> bool:
         """Whether something shows that a single output is a logit."""
@@ -100,24 +140,23 @@ class Answering(Model):
 
     def _trial(self, binding: Binding, draws: Floats) -> tuple[Floats, Floats] | None:
         """None where the scores depend on passed columns, which a run must not keep."""
-        if self.frames is not None and self.frames.heeds_passed:
+        if self.frames is not None and self.frames.heeded:
             return None
         domain = binding.variants.domain
         rows = without_gaps(draws[:_TRIAL_ROWS], domain)
         scores = task_of(binding.config.model).scores(self.caller.logits(rows))
         return rows[:, : len(domain.names) - (ROW in domain.names)], scores
 
-    def _check_identity(self, binding: Binding) -> None:
+    def _gives_trial(self, binding: Binding) -> bool:
         assert binding.trial is not None
         draws, scores = binding.trial
         names = binding.variants.domain.names
         if ROW in names:
             draws = np.column_stack([draws, np.zeros(len(draws))])
-        if draws.shape[1] == len(names):
-            found = task_of(binding.config.model).scores(self.caller.logits(draws))
-            if found.shape == scores.shape and np.allclose(found, scores, 1e-5, 1e-4):
-                return
-        raise InputError("bad_model", "This is not the model that the run has wrapped.")
+        if draws.shape[1] != len(names):
+            return False
+        found = task_of(binding.config.model).scores(self.caller.logits(draws))
+        return bool(found.shape == scores.shape and np.allclose(found, scores, 1e-5, 1e-4))
 
 
 class PythonModel(Answering):
@@ -167,7 +206,7 @@ class OnnxModel(Answering):
             given = replace(given, config=msgspec.structs.replace(given.config, model=settings))
         model = cls(source, given)
         if source.reads_columns and source.file is not None:
-            model.categories = _text_inputs(source.file)
+            model.categories = _input_categories(source.file)
         return model
 
     def obstacle(self, variants: Variants) -> str | None:
@@ -202,14 +241,18 @@ def described(model: Any) -> BlackBoxModel:
     call = next(filter(callable, (getattr(owner, "predict", None), detail, model)), None)
     if call is None:
         _refuse(f"a {type(model).__name__} is no nn.Module, no function and has no predict().")
+    if (targets := stated_targets(owner)) > 1:
+        refuse_targets(targets)
     classes, tags = getattr(owner, "classes_", None), getattr(owner, "__sklearn_tags__", None)
+    is_regressor = tags is not None and tags().estimator_type == "regressor"
     return BlackBoxModel(
         call,
         reads_columns=True,
         detail=None if detail is call else detail,
-        gives_probabilities=getattr(detail, "__name__", "") == "predict_proba",
+        gives_probabilities=getattr(detail, "__name__", "") == "predict_proba"
+        or is_binomial(owner),
         classes=None if classes is None else tuple(np.asarray(classes).tolist()),
-        is_regressor=tags is not None and tags().estimator_type == "regressor",
+        is_regressor=is_regressor and not is_binomial(owner),
         columns=stated_columns(owner),
     )
 
@@ -230,13 +273,15 @@ def _is_exported_module(content: bytes) -> bool:
     return bool(Notes.of(onnx.load_from_string(content)).columns)
 
 
-def _text_inputs(content: bytes) -> dict[str, tuple[Any, ...]]:
-    """The inputs that take text. Only that is known of them, so each has one value to show it."""
+def _input_categories(content: bytes) -> dict[str, tuple[Any, ...]]:
+    """Those of each input's encoder. An input of text that has none gets "", to show its type."""
     import onnx
 
-    inputs = onnx.load_from_string(content).graph.input
-    text = onnx.TensorProto.STRING
-    return {each.name: ("",) for each in inputs if each.type.tensor_type.elem_type == text}
+    from ruler_dist.models.onnx_layout import categories_of
+
+    graph, text = onnx.load_from_string(content).graph, onnx.TensorProto.STRING
+    texts = {each.name: ("",) for each in graph.input if each.type.tensor_type.elem_type == text}
+    return texts | categories_of(graph)
 
 
 def _refuse(reason: str) -> NoReturn:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 import numpy as np
 
 from ruler_dist.config.schema import Config, Value
-from ruler_dist.core.arrays import Floats
+from ruler_dist.core.arrays import Array, Floats
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.notices import Notice
 from ruler_dist.domain.variants import Variants
@@ -24,6 +24,7 @@ from ruler_dist.networks.spec import Architecture, ModelSpec
 
 if TYPE_CHECKING:  # pandas is slow to import, and most workers need none.
     from ruler_dist.data.frames import Frames
+    from ruler_dist.data.layout import Head
 
 #: The encoded float32 matrix; the same with every digit and missing numbers; or the user's frame.
 Takes = Literal["matrix", "numbers", "frame"]
@@ -86,11 +87,34 @@ class Export(NamedTuple):
     note: Callable[[str], None]
 
 
+#: What an exported file gives, by its kind: ``logits``, ``probabilities``, a ``label``, or a
+#: ``prediction``, which is an amount or the place of a class.
+Served = dict[str, Any]
+
+
 class Exported(NamedTuple):
-    """A file's ``content``, and the keys of its description that differ from the usual ones."""
+    """A file's ``content``, and the keys of its description that differ from the usual ones.
+
+    ``serve`` loads the content as a service would, and runs it on a frame or a matrix. It takes
+    those inputs and the whole description.
+    """
 
     content: bytes
     description: dict[str, Any]
+    serve: Callable[[Any, Mapping[str, Any]], Served]
+
+
+def in_model_order(
+    classes: tuple[Value, ...], threshold: float, order: tuple[int, ...] | None
+) -> dict[str, Any]:
+    """The ``classes`` and ``threshold`` of a description, for outputs that have their own order.
+
+    ``order`` has the model's place for each of the config's classes.
+    """
+    if order is not None:
+        classes = tuple(classes[place] for place in np.argsort(order))
+        threshold = round(1 - threshold, 15)
+    return {"classes": classes, "threshold": threshold if len(classes) == 2 else None}
 
 
 class Model(ABC):
@@ -102,6 +126,12 @@ class Model(ABC):
     categories: Mapping[str, tuple[Any, ...]] = MappingProxyType({})
     #: Whether those columns must have pandas' dtype for categories.
     takes_categories = False
+    #: Whether it takes each feature as it is, in place of the encoded matrix.
+    encodes_itself = False
+    #: Whether ``model.offset`` can be true of it.
+    knows_offsets = False
+    #: The Python object that it was opened from or as, if there is one.
+    source: Any = None
     #: Whether its weights can be trained, and whether its inputs have a gradient.
     is_trainable = False
     has_gradient = False
@@ -140,6 +170,14 @@ class Model(ABC):
     def open(cls, given: Given) -> "Model | None":
         """None if what was given is of another kind."""
 
+    def categories_in(self, head: "Head") -> dict[str, tuple[Any, ...]]:
+        """Any ``model.categories`` that it needs, and that only the user's rows tell."""
+        return {}
+
+    def accepts(self, frame: Any) -> bool:
+        """False if it fails on this pandas frame of its columns."""
+        return True
+
     @abstractmethod
     def bind(self, binding: Binding) -> Self:
         """A bound copy. A model that cannot be judged is refused."""
@@ -175,6 +213,10 @@ class Model(ABC):
 
         It need not be bound.
         """
+
+    @abstractmethod
+    def decisions_of(self, delivered: Any, spec: ModelSpec, rows: Floats) -> Array:
+        """The predictions of an object that ``native`` gave, called as its user would call it."""
 
     def export(self, spec: ModelSpec, request: Export) -> Exported:
         raise InputError(

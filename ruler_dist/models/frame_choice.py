@@ -1,27 +1,30 @@
 """Finding the form of frame that a model takes, where the user's data leaves that open."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from ruler_dist.config.schema import Csv
 from ruler_dist.core.arrays import Floats
 from ruler_dist.core.errors import InputError, RulerError
 from ruler_dist.data.csv_readings import Reading, readings
 from ruler_dist.data.frames import Frames
+from ruler_dist.data.layout import match_columns
 from ruler_dist.domain.fills import without_gaps
 from ruler_dist.domain.variants import trial_rows
 from ruler_dist.models.base import Binding, Model
+from ruler_dist.models.frame_probes import (
+    AskWith,
+    check_index_unread,
+    check_order_unread,
+    heeded_columns,
+    with_each_value,
+)
 
-#: A model's results for some rows, when it is given them in these frames.
-AskWith = Callable[[Frames, Floats], NDArray[Any]]
-
-_FEW_ROWS, _MOST_VALUES = 64, 16
+_FEW_ROWS = 64
 
 
 def choose_frames(
@@ -35,13 +38,22 @@ def choose_frames(
     assert frames is not None
     rows = binding.rows if len(binding.rows) else trial_rows(binding.variants)
     rows = without_gaps(rows[:_FEW_ROWS], binding.variants.domain)
-    options = _csv_options(model, frames, binding.config.data.csv or Csv())
-    errors = []
-    for form in _forms(model, frames, options):
+    settings = binding.config.model
+    stated = {
+        own: (settings.categories or {})[name]
+        for name, own in match_columns(settings.categories or (), frames.labels).items()
+    }
+    options = _csv_options({**model.categories, **stated}, frames, binding.config.data.csv or Csv())
+    coded = {name: _AsCategory(each, recodes=True) for name, each in stated.items()}
+    if model.takes_categories:
+        own = model.categories.keys() & frames.labels.keys()
+        coded = {name: _AsCategory(model.categories[name]) for name in own} | coded
+    real, errors = binding.rows if binding.probes else binding.rows[:0], []
+    for form in _forms(frames, options, coded):
         try:
             ask(form, rows)
         except RulerError as error:
-            errors.append(error)
+            errors.append((form, error))
             continue
         finest = ask
         if detail is not None:
@@ -49,20 +61,28 @@ def choose_frames(
                 detail(form, rows)
                 finest = detail
         for name, others in options.items():
-            if len(others) > 1:
+            if len(others) > 1 and not isinstance(form.readings.get(name), _AsCategory):
                 form = _best_reading(form, name, others, rows, finest)
-        if form.passed and binding.probes and len(binding.rows):
-            form = replace(form, heeds_passed=_heeds_passed(form, binding.rows, finest))
+        if binding.probes and not settings.is_from_run:
+            check_order_unread(form, rows, finest)
+        if len(real):
+            check_index_unread(form, real, finest)
+            form = replace(form, heeded=heeded_columns(form, real, finest))
         return form
-    raise _failure(model, frames, errors[0]) from errors[0]
+    form, first = errors[0]
+    if len(real):
+        check_index_unread(form, real, ask)
+    raise _failure(model, frames, first) from first
 
 
-def _csv_options(model: Model, frames: Frames, csv: Csv) -> dict[str, list[Reading]]:
+def _csv_options(
+    categories: Mapping[str, tuple[Any, ...]], frames: Frames, csv: Csv
+) -> dict[str, list[Reading]]:
     """For each category of a CSV file, the readings that the model does not rule out."""
     options = {}
     for name, (_, own) in frames.places.items():
         typed = frames.typed.get(own)
-        stated = model.categories.get(name)
+        stated = categories.get(name)
         if typed is not None and typed.texts:
             found = readings(typed.texts, csv, has_gaps=typed.has_gaps)
             if stated is not None:
@@ -79,12 +99,14 @@ def _csv_options(model: Model, frames: Frames, csv: Csv) -> dict[str, list[Readi
     return options
 
 
-def _forms(model: Model, frames: Frames, options: dict[str, list[Reading]]) -> Iterator[Frames]:
-    if model.takes_categories and model.categories and frames.container != "numpy":
-        chosen: dict[str, Any] = {name: each[0] for name, each in options.items()}
-        for name in model.categories.keys() & frames.labels.keys():
-            chosen[name] = _AsCategory(model.categories[name], chosen.get(name))
-        yield replace(frames, readings=chosen, container="pandas")
+def _forms(
+    frames: Frames, options: dict[str, list[Reading]], coded: dict[str, "_AsCategory"]
+) -> Iterator[Frames]:
+    """``coded`` has the columns whose categories the model or the config states."""
+    firsts = {name: each[0] for name, each in options.items()}
+    coded = {name: replace(each, reading=firsts.get(name)) for name, each in coded.items()}
+    if coded and frames.container != "numpy":
+        yield replace(frames, readings=firsts | coded, container="pandas")
     if frames.container == "polars":
         yield replace(frames, container="pandas")
     depth = max(map(len, options.values()), default=1)
@@ -93,10 +115,10 @@ def _forms(model: Model, frames: Frames, options: dict[str, list[Reading]]) -> I
         yield replace(frames, readings=chosen)
     # Boosted trees take categories in pandas' dtype for them, which no CSV file can hold.
     if options:
-        firsts = {name: each[0] for name, each in options.items()}
         texts = {name: each.as_category() for name, each in firsts.items() if each.is_text}
-        yield replace(frames, readings=firsts | texts)
-        yield replace(frames, readings={name: each.as_category() for name, each in firsts.items()})
+        yield replace(frames, readings=firsts | texts | coded)
+        every = {name: each.as_category() for name, each in firsts.items()}
+        yield replace(frames, readings=every | coded)
     # Nor does a frame show the dtype of an attribute that was left out of it.
     axes = frames.variants.domain.axes
     untyped = {
@@ -110,15 +132,19 @@ def _forms(model: Model, frames: Frames, options: dict[str, list[Reading]]) -> I
 
 @dataclass(frozen=True)
 class _AsCategory:
-    """After any other ``reading``. A value that is none of the ``categories`` is missing."""
+    """After any other ``reading``. A value that is none of the ``categories`` is missing.
+
+    A column that is categorical already keeps its own, unless this ``recodes`` it.
+    """
 
     categories: tuple[Any, ...]
     reading: Reading | None = None
+    recodes: bool = False
 
     def __call__(self, column: Any) -> Any:
         column = column if self.reading is None else self.reading(column)
         if hasattr(column, "cat"):
-            return column
+            return column.cat.set_categories(self.categories) if self.recodes else column
         places = pd.Index(self.categories).get_indexer(column)
         return pd.Categorical.from_codes(places, self.categories)
 
@@ -127,28 +153,17 @@ def _best_reading(
     frames: Frames, name: str, options: list[Reading], rows: Floats, ask: AskWith
 ) -> Frames:
     """The first under which the model tells most values apart. An encoder ignores the unknown."""
-    place = frames.places[name][0]
-    values = frames.variants.domain.axes[place].grid()[:_MOST_VALUES]
-    tried = np.tile(rows, (len(values), 1))
-    tried[:, place] = np.repeat(values, len(rows))
+    tried = with_each_value(frames, name, rows)
     is_category = isinstance(getattr(frames.readings[name], "values", None), pd.Categorical)
     best, most = frames, 0
     for reading in options:
         reading = reading.as_category() if is_category else reading
         form = replace(frames, readings={**frames.readings, name: reading})
         with suppress(RulerError):
-            results = ask(form, tried).reshape(len(values), -1)
+            results = ask(form, tried).reshape(len(tried) // len(rows), -1)
             if (distinct := len({repr(each.tolist()) for each in results})) > most:
                 best, most = form, distinct
     return best
-
-
-def _heeds_passed(frames: Frames, rows: Floats, ask: AskWith) -> bool:
-    """Whether real rows get other results with the passed columns of other people."""
-    borrowing = rows.copy()
-    borrowing[:, -1] = 0
-    one, other = ask(frames, rows), ask(frames, borrowing)
-    return bool(((one != other) & (one == one)).any())
 
 
 def _failure(model: Model, frames: Frames, error: RulerError) -> InputError:

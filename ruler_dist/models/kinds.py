@@ -35,8 +35,11 @@ def open_model(given: Given) -> Model:
     if recorded not in (None, *(each.kind for each in KINDS)):
         refuse(f"model.kind is {recorded!r}, which this release does not know. Upgrade ruler-dist.")
     for kind in sorted(KINDS, key=lambda each: each.kind != recorded):
-        if (model := kind.open(given)) is not None:
-            return model
+        if (model := kind.open(given)) is None:
+            continue
+        if given.config.model.offset and not model.knows_offsets:
+            refuse("model.offset is for a booster. Any other model must return a rate itself.")
+        return model
     raise InputError(
         "bad_model",
         f"Cannot use {given.source} as a model. Give FILE.py:NAME, package.module:NAME, a run "

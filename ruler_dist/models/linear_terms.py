@@ -32,6 +32,8 @@ class LinearTerms(Terms):
         scale = Scale("log" if type(link).__name__ == "LogLink" else "amount")
         if hasattr(estimator, "classes_"):
             scale = Scale("logit")
+        if coefficients.shape[1] > 2 and getattr(estimator, "loss", None) == "log_loss":
+            scale = Scale("one_vs_rest")  # SGDClassifier fits each class by itself.
         return cls(coefficients, estimator.intercept_ + np.zeros(coefficients.shape[1]), scale)
 
     def state(self) -> State:

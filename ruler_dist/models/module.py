@@ -38,7 +38,7 @@ class Module(Network):
     given: ModuleSpec
 
     def __init__(self, given: Given) -> None:
-        self._source = given.source
+        self.source = given.source
         self._weights = given.weights
         self.prepare = given.prepare
         if given.prepare is not None:
@@ -145,7 +145,7 @@ class Module(Network):
         """What makes a copy of the module, and its weights."""
         from ruler_dist.networks import modules
 
-        settings, source = config.model, self._source
+        settings, source = config.model, self.source
         if source is None:
             mlp = MLP.of(
                 self._weights or {}, Encoding.of(config.features).width, str(settings.weights)

@@ -1,8 +1,10 @@
 """What the two kinds of neural network share: they train, and they are torch modules."""
 
 from abc import abstractmethod
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal
 
+from ruler_dist.core.arrays import Array, Floats
 from ruler_dist.domain.variants import trial_rows
 from ruler_dist.models.base import Binding, Export, Exported, Model
 from ruler_dist.networks.mlp import State
@@ -21,6 +23,8 @@ class Network(Model):
     uses_gpus = True
     default_form: Literal["weights", "wrapper"] = "weights"
 
+    #: The user's step from a frame to its arguments, if it has one.
+    prepare: Callable[[Any], Any] | None = None
     #: Whether its outputs are probabilities, and not logits.
     probabilities = False
     #: The user's module, even where its ``architecture`` proved to be a plain MLP.
@@ -55,6 +59,20 @@ class Network(Model):
         """A few draws, as the module takes them."""
         fed = self.signature.feed(spec.encoding, trial_rows(spec.variants)[:8])
         return self.signature.arguments(fed)
+
+    def decisions_of(self, delivered: Any, spec: ModelSpec, rows: Floats) -> Array:
+        import torch
+
+        from ruler_dist.networks import modules
+        from ruler_dist.networks.signature import Adapter
+
+        module = delivered
+        if any(each.dtype != torch.float32 or not each.is_cpu for each in module.parameters()):
+            module = modules.build(modules.builder_of(module))
+        outputs = modules.outputs_for(Adapter(module, self.signature), spec.encoding, rows)
+        if self.probabilities:
+            outputs = modules.as_logits(torch.tensor(outputs)).numpy()
+        return spec.task.decide(outputs)
 
     def export(self, spec: ModelSpec, request: Export) -> Exported:
         from ruler_dist.models.torch_export import export_module

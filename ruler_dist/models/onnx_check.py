@@ -3,14 +3,16 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from ruler_dist.core.arrays import Array, Floats
 from ruler_dist.core.errors import InputError
 from ruler_dist.domain.task import Task
+from ruler_dist.models.base import Served
 from ruler_dist.models.caller import Caller
-from ruler_dist.models.onnx_files import open_session, read_onnx
+from ruler_dist.models.onnx_files import open_session, outputs_of, read_onnx
 
 # Of the largest output. The two runtimes add up float32 in different orders.
 _TOLERANCE = 1e-3
@@ -42,6 +44,19 @@ def check_wrapper(
     if not task.is_regression:
         is_clear = task.doubt(logits) < -_TOLERANCE
         _compare(decisions[is_clear], predictions[is_clear])
+
+
+def serve_wrapper(
+    content: bytes, caller: Caller, inputs: Any, description: Mapping[str, Any]
+) -> Served:
+    """A file with a label decides by itself. Any other leaves that to its description."""
+    with _running():
+        results = read_onnx(content).call(inputs)
+    if not description["classes"]:
+        return {"prediction": results}
+    if outputs_of(content)[0]:
+        return {"label": results}
+    return {"probabilities" if caller.probabilities else "logits": results}
 
 
 def _compare(found: Array, expected: Array) -> None:

@@ -91,6 +91,27 @@ def classes_of(
     return None if maker is None else listed(maker, "classlabels")
 
 
+def categories_of(graph: onnx.GraphProto) -> dict[str, tuple[Value, ...]]:
+    """By input, the values that a one-hot or an ordinal encoder knows, if it reads that alone."""
+    # For each value in the graph, the input that each of its columns is.
+    inputs = {each.name: [each.name] for each in graph.input}
+    found = {}
+    for node in graph.node:
+        if node.op_type == "Concat" and all(name in inputs for name in node.input):
+            inputs[node.output[0]] = [each for name in node.input for each in inputs[name]]
+        if not node.input or (columns := inputs.get(node.input[0])) is None:
+            continue
+        if node.op_type in _PASSING:
+            inputs[node.output[0]] = columns
+        elif node.op_type in ("Gather", "ArrayFeatureExtractor"):
+            places = [int(each) for each in _constant(graph, node.input[1]) or ()]
+            if places and max(places) < len(columns):
+                inputs[node.output[0]] = [columns[place] for place in places]
+        elif node.op_type in ("OneHotEncoder", "LabelEncoder") and len(columns) == 1:
+            found[columns[0]] = listed(node, "cats_") or listed(node, "keys_")
+    return {name: values for name, values in found.items() if values}
+
+
 def _origin(graph: onnx.GraphProto, name: str) -> onnx.NodeProto | None:
     """The node that worked out a value, behind those that only reshape or rescale it."""
     makers = makers_of(graph)

@@ -89,7 +89,9 @@ def fit_encoding(features: Mapping[str, Feature], training: Floats) -> dict[str,
         ):
             fitted[name] = feature
         elif feature.type == "category":
-            fitted[name] = replace(feature, encode="onehot")
+            # A value that is not listed then sets no column, and a service need not know of it.
+            drop = feature.other if len(feature.values or ()) > 1 else None
+            fitted[name] = replace(feature, encode="onehot", drop=drop)
         else:
             if feature.transform or _skew(values) > max(_HEAVY_TAIL, 2 * _skew(_log1p(values))):
                 feature, values = replace(feature, transform="log1p"), _log1p(values)

@@ -83,6 +83,8 @@ class Inputs:
             if len(keys) < 2 or _is_identifier(axis, keys, len(rows)):
                 continue
             is_kept = np.isfinite(keys) & (counts >= (sight.least_holders or 1))
+            if sight.least_holders and axis.other is not None:
+                is_kept &= keys != axis.other  # An exported file could not tell who holds it.
             linked = [v for link in variants.links if link.feature == place for v in link.effects]
             if linked or (axis.categories is not None and len(keys) <= _MOST_HOT):
                 # A link's values restate the attribute, so they all look alike here.

@@ -32,15 +32,20 @@ class Ratio(NamedTuple):
 class Ratios:
     """The ratios of some rows' ``groups``, which are (rows, attributes). Small groups have none.
 
-    ``named`` has each attribute's reference group, where the user has named one.
+    ``allowed`` has, for each attribute, the groups that may be its reference.
     """
 
     def __init__(
-        self, groups: Ints, weights: Doubles, named: tuple[int | None, ...], *, low_is_better: bool
+        self,
+        groups: Ints,
+        weights: Doubles,
+        allowed: tuple[tuple[int, ...], ...],
+        *,
+        low_is_better: bool,
     ) -> None:
         self._groups = groups
         self._weights = weights
-        self._named = named
+        self._allowed = allowed
         self.low_is_better = low_is_better
 
     def lowest(self, outcomes: Doubles) -> Ratio | None:
@@ -60,9 +65,11 @@ class Ratios:
         for slot, own in enumerate(self._groups.T):
             rows, means = np.bincount(own[own >= 0], minlength=1), self._means(slot, outcomes)
             judged = np.flatnonzero(rows >= LEAST_GROUP).tolist()
-            references = [each for each in judged if rows[each] >= _LEAST_SHARE * rows.sum()]
-            if self._named[slot] is not None:
-                references = [each for each in judged if each == self._named[slot]]
+            references = [each for each in judged if each in self._allowed[slot]]
+            if len(self._allowed[slot]) > 1:
+                references = [
+                    each for each in references if rows[each] >= _LEAST_SHARE * rows.sum()
+                ]
             for against in references:
                 for group in judged:
                     if group != against:

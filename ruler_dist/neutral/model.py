@@ -1,5 +1,6 @@
 """A wrapper as a model: any other model, and the averaging around it."""
 
+import functools
 from dataclasses import replace
 from typing import Any, Self
 
@@ -8,11 +9,14 @@ import numpy as np
 
 from ruler_dist.backends.placement import BackendOptions, build_replica, spec_of
 from ruler_dist.config.schema import Config
+from ruler_dist.core.arrays import Array, Floats
 from ruler_dist.core.errors import InputError, refuse
 from ruler_dist.core.notices import Notice
+from ruler_dist.data.layout import Head
+from ruler_dist.domain.axes import Lookup
 from ruler_dist.domain.variants import Variants, trial_rows
 from ruler_dist.models.answering import OnnxModel
-from ruler_dist.models.base import Binding, Export, Exported, Given, Model
+from ruler_dist.models.base import Binding, Export, Exported, Given, Model, in_model_order
 from ruler_dist.models.kinds import open_model
 from ruler_dist.models.network import Network
 from ruler_dist.networks.mlp import State
@@ -20,7 +24,16 @@ from ruler_dist.networks.spec import ModelSpec
 from ruler_dist.neutral.backend import WrapperBackend
 from ruler_dist.neutral.score import Averaging, NeutralScore, unwrap, wrap
 
-_SHARED = "takes", "columns", "categories", "has_weights", "is_thread_safe", "uses_gpus"
+_SHARED = (
+    "takes",
+    "columns",
+    "categories",
+    "encodes_itself",
+    "source",
+    "has_weights",
+    "is_thread_safe",
+    "uses_gpus",
+)
 _SHARED_ONCE_BOUND = (
     "architecture",
     "classes",
@@ -62,6 +75,9 @@ class NeutralModel(Model):
             return None
         return cls(open_model(replace(given, weights=weights)), averaging)
 
+    def categories_in(self, head: Head) -> dict[str, tuple[Any, ...]]:
+        return self.model.categories_in(head)
+
     def bind(self, binding: Binding) -> Self:
         assert self.averaging is not None
         if (trial := self.averaging.trial) is not None:
@@ -97,6 +113,18 @@ class NeutralModel(Model):
         bound = self.bind(Binding.bare(config, Variants(config)))
         return bound._module(spec_of(config, bound.architecture, BackendOptions("torch", "cpu")))
 
+    def decisions_of(self, delivered: Any, spec: ModelSpec, rows: Floats) -> Array:
+        if self.takes == "matrix":
+            return self.model.decisions_of(delivered, spec, rows)
+        from ruler_dist.domain.decoding import table_of
+
+        table = table_of(spec.variants.domain, rows) if self.frames is None else self.frames(rows)
+        predictions = delivered.predict(table)
+        if spec.task.is_regression:
+            return predictions
+        classes = Lookup(self.answers or delivered.classes_.tolist())
+        return np.array([classes.find(each) for each in predictions.tolist()])
+
     def _module(self, spec: ModelSpec) -> Any:
         from ruler_dist.neutral.torch_module import Wrapper
 
@@ -120,13 +148,13 @@ class NeutralModel(Model):
 
             wrapper = self._module(spec)
             module = wrapper if request.standalone else wrapper.with_names()
-            content, description = export_module(model, module, spec, request)
-            return Exported(content, description | {"take": None})
+            exported = export_module(model, module, spec, request)
+            return exported._replace(description=exported.description | {"take": None})
         if not isinstance(model, OnnxModel):
             return super().export(spec, request)
         if request.format != "onnx" or request.standalone:
             raise InputError("usage", "A wrapped ONNX file exports as ONNX, without --standalone.")
-        from ruler_dist.models.onnx_check import check_wrapper
+        from ruler_dist.models.onnx_check import check_wrapper, serve_wrapper
         from ruler_dist.neutral.onnx_graph import described_outputs, wrap_onnx
 
         caller, score = model.caller, self._score(spec)
@@ -134,8 +162,9 @@ class NeutralModel(Model):
         replica, rows = build_replica(spec), trial_rows(spec.variants)
         replica.load(self.state)
         check_wrapper(content, caller, score.task, rows, replica.outputs(rows))
-        threshold = spec.task.threshold if len(request.classes) == 2 else None
-        return Exported(content, described_outputs(caller, threshold))
+        description = in_model_order(request.classes, spec.task.threshold, caller.order)
+        description |= described_outputs(caller, description["threshold"])
+        return Exported(content, description, functools.partial(serve_wrapper, content, caller))
 
     def _score(self, spec: ModelSpec) -> NeutralScore:
         assert self.averaging is not None

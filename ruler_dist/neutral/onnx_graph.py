@@ -149,11 +149,11 @@ class _Writer:
         found = body("Concat", *(body("Flatten", part) for part in parts), axis=1)
         if not self.classes:
             return found
-        if caller.order is not None:
-            found = body("Gather", found, caller.order, axis=1)
         if self._score_columns() == 1:  # It stands for the second of two classes.
             first = body("Sub", 1.0, found) if caller.probabilities else body("Mul", found, 0.0)
             found = body("Concat", first, found, axis=1)
+        if caller.order is not None:
+            found = body("Gather", found, caller.order, axis=1)
         # Caller.logits has the same floor.
         return body("Max", found, 1e-30) if caller.probabilities else body("Softmax", found, axis=1)
 
@@ -164,11 +164,11 @@ class _Writer:
             return {}
         if self.classes and caller.probabilities:
             found = graph("Softmax", logits, axis=1)
+        if caller.order is not None:
+            found = graph("Gather", found, np.argsort(caller.order), axis=1)
         if self.classes and self._score_columns() == 1:
             second = [[0.0], [1]] if caller.probabilities else [[-1.0], [1]]
             found = graph("MatMul", found, second)
-        if caller.order is not None:
-            found = graph("Gather", found, np.argsort(caller.order), axis=1)
         if len(self.scores) == 1:
             return {self.scores[0]: found}
         results, start = {}, graph("Identity", [0])

@@ -138,7 +138,7 @@ def vary_columns(
         if is_filled:
             for port in axis_ports:
                 replace(outer, port, gaps, values_for(fills, port))
-        stand_in = _stand_in(axis) if is_filled or axis.categories is None else axis.size
+        stand_in = _stand_in(axis) if is_filled or axis.categories is None else axis.high + 1
         columns.append(outer("Where", gaps, float(stand_in), column))
     rows = outer("Concat", *columns, axis=1)
 
@@ -203,7 +203,7 @@ def _stand_in(axis: Axis) -> float:
     """What a row holds for a value that is missing or unseen."""
     if axis.fill is not None:
         return axis.fill
-    return ABSENT if axis.categories is None else axis.size
+    return ABSENT if axis.categories is None else axis.high + 1
 
 
 def _follows(graph: Graph, rows: str, link: Any) -> str:

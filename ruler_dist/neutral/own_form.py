@@ -45,8 +45,9 @@ def rewritten(replica: MarginBackend, score: NeutralScore, training: Rows, aim: 
         """A matrix that shows no attribute, and its margins without and with the correction."""
         matrix = design.matrix(variants.apply(rows.features, score.table[0]))
         own = terms.own_margins(matrix)
-        logits = corrected(link.logits(own), correction, rows.features, variants.domain.names)
-        return matrix, own, link.margins(logits)
+        logits = link.logits(own)
+        shifted = corrected(logits, correction, rows.features, variants.domain.names)
+        return matrix, own, own + link.margins(shifted) - link.margins(logits)
 
     matrix, own, wanted = margins(training)
     added = terms.fitted_to(matrix, wanted - own, training.weights_or_ones)

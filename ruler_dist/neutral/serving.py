@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from ruler_dist.backends.base import Predictor
 from ruler_dist.backends.placement import BackendOptions, build_replica, spec_of
-from ruler_dist.backends.torch_threads import callers_threads
+from ruler_dist.backends.torch_settings import callers_settings
 from ruler_dist.config.schema import ROW, Config
 from ruler_dist.core.arrays import Floats
 from ruler_dist.core.errors import InputError
@@ -60,7 +60,7 @@ class Server:
         self._variants = Variants(self._config, double=True)
         self._averaged = averaging.variants(self._variants.domain)
         self._has_correction = averaging.correction is not None
-        self._threads: Any = nullcontext if prepare is None else callers_threads
+        self._threads: Any = nullcontext if prepare is None else callers_settings
         self._bound: _Bound | None = None
 
     def predict(self, table: Any) -> Any:

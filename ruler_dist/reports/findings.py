@@ -78,6 +78,11 @@ def groups(measurement: Measurement) -> Iterator[str]:
         if comparison.not_known:
             told += f" Counted apart: {wording.not_known(measurement, comparison)}."
         yield told
+    if measurement.left_out:
+        yield (
+            f"These figures leave out {wording.counted(measurement.left_out, 'row')}, whose "
+            "decisions would follow from them."
+        )
 
 
 def _disparity(measurement: Measurement, disparity: Disparity) -> str:

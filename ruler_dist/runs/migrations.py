@@ -3,6 +3,8 @@
 Format 1 did not record a model's kind, took a bare state dict for a ReLU stack, and had
 ``ruler-plus`` as its default method. Its earliest checkpoints had no phase, no groups and no
 fingerprint of a module's code.
+
+Formats 1 and 2 listed every value of an inferred feature, and left no one out of their figures.
 """
 
 import copy
@@ -27,7 +29,7 @@ _GUESSED = ("model", "activation"), ("model", "task"), ("model", "output"), ("da
 
 def migrate_config(tables: Tables, run: RunFolder | None = None) -> Tables:
     """A config that a ``run`` saved, or that one of its models carries."""
-    if tables.get("format", 1) != 1:
+    if tables.get("format", 1) != 1:  # Format 3 only added keys.
         return tables
     tables = copy.deepcopy(tables) | {"format": FORMAT}
     model = tables.setdefault("model", {})
@@ -64,8 +66,16 @@ def migrate_estimator(state: dict[str, Any]) -> dict[str, Any]:
 
 def migrate_checkpoint(manifest: Manifest[T], asked: Tables) -> Manifest[T]:
     """A checkpoint, whose settings are to be compared with those that are now ``asked``."""
-    if manifest.format > 1:
+    if manifest.format == 1:
+        manifest = _with_settings_of_format_2(manifest, asked)
+    if manifest.format == FORMAT or manifest.command != "estimate":
         return manifest
+    # What is counted of a row has changed, and so may the domain, so the counts start again.
+    content: Any = manifest.content
+    return replace(manifest, content=replace(content, counts={}))
+
+
+def _with_settings_of_format_2(manifest: Manifest[T], asked: Tables) -> Manifest[T]:
     settings = copy.deepcopy(manifest.identity.settings)
     # The old default method and an empty list of links were saved alike whether set or not.
     if asked["repair"].get("method") == "ruler-plus":
@@ -76,12 +86,7 @@ def migrate_checkpoint(manifest: Manifest[T], asked: Tables) -> Manifest[T]:
     for section, key in _GUESSED:
         if key in asked[section]:
             settings[section].setdefault(key, asked[section][key])
-    manifest = replace(manifest, identity=replace(manifest.identity, settings=settings))
-    if manifest.command != "estimate":
-        return manifest
-    # What is counted of a row has changed, and so may its variants, so the counts start again.
-    content: Any = manifest.content
-    return replace(manifest, content=replace(content, counts={}))
+    return replace(manifest, identity=replace(manifest.identity, settings=settings))
 
 
 def migrate_inputs(manifest: Manifest[Any], now: Identity) -> Identity:
@@ -96,7 +101,7 @@ def migrate_inputs(manifest: Manifest[Any], now: Identity) -> Identity:
 def migrate_notes(manifest: Manifest[T], arrays: Collection[str], phases: Sequence[str]) -> T:
     """The notes of a repair that has these ``phases``, beside these groups of ``arrays``."""
     notes: Any = manifest.content
-    if manifest.format > 1:
+    if manifest.format == FORMAT:
         return manifest.content
     has_ended = {
         "warm-up": "original" in arrays,

@@ -69,7 +69,7 @@ class NeutralChoice:
         stream: Stream,
         pool: WorkerPool,
     ) -> None:
-        self._original, self._study, self._pool = original, data.study, pool
+        self.original, self._study, self._pool = original, data.study, pool
         self.training = data.training if data.study is None else data.study.rows
         self.validation = data.validation.sample(SAMPLE_ROWS, stream.child("checked"))
         # The total of an amount is much less sure than a share, so more rows go to keep it.
@@ -81,7 +81,7 @@ class NeutralChoice:
         self.fitted: FittedScore = next(pool.map(Evaluator.perform, work, [self.judged]))
 
     def scores(self, rows: Rows) -> Scores:
-        work = functools.partial(self._original.scores, self.fitted.averaging)
+        work = functools.partial(self.original.scores, self.fitted.averaging)
         scores: Scores = next(self._pool.map(Evaluator.perform, work, [rows]))
         return scores
 

@@ -99,9 +99,9 @@ def test_nan_is_never_fair(cli, tiny, tmp_path):
 def test_known_answers_for_the_published_models(cli, paper, name, accuracies, domain, rows):
     folder = paper / name
     weights = folder / "original.safetensors"
-    result = cli(
-        "estimate", folder / "config.toml", "--weights", weights, "--activation=relu", "--json"
-    ).json
+    # Statlog has a group of four, which the balanced accuracy would leave out.
+    options = "--activation=relu", "--set=report.min_group_rows=1", "--json"
+    result = cli("estimate", folder / "config.toml", "--weights", weights, *options).json
     assert counts(result) == rows
     measured = [100 * result["accuracy"], 100 * result["balanced_accuracy"]]
     assert measured == pytest.approx(accuracies, abs=0.005)

@@ -74,7 +74,7 @@ def link(**changes):
         ({"data.sensitive": "sex"}, r"list of names"),
         ({"data.label": "debts"}, r"also in \[features\]"),
         ({"data.classes": ["yes"]}, r"data.classes must list at least 2"),
-        ({"format": 3}, r"reads up to format 2"),
+        ({"format": 4}, r"reads up to format 3"),
         (link(attribute="income"), r"not in data.sensitive"),
         (link(feature="age"), r"sensitive itself"),
         (link(values={"Woman": 0, "Male": 1}), r"'Woman', which features.sex does not allow"),

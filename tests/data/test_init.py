@@ -88,7 +88,7 @@ def test_awkward_names_categoricals_and_three_classes(cli):
     frame["a.b\n#c"] = ["rare"] + ["x", "y", None] * 999 + ["X ", "x"]
     _, config = init(cli, frame.set_index("id").sample(frac=1), "--sensitive=sex", file="a.parquet")
     assert config["features"]["debts"] == {"type": "category", "values": list(range(10))}
-    assert config["features"]["a.b\n#c"]["values"] == ["rare", "x", "y", "(missing)"]
+    assert config["features"]["a.b\n#c"]["values"] == ["x", "y", "(other)", "(missing)"]
     assert (
         len(cli("repair", "configs/a.toml", *QUICK, "--json").json["after"]["prediction_counts"])
         == 3
@@ -139,7 +139,7 @@ def test_a_parquet_folder_whose_types_show_late(cli, tmp_path):
     for number, (sex, amounts) in enumerate({"F": [1, 2], "M": [0.5, 3], "X": [None] * 2}.items()):
         (folder := tmp_path / "t" / f"sex={sex}").mkdir(parents=True)
         late = [None, None] if number < 2 else ["a", "b"]
-        pq.write_table(pyarrow.table({"x": amounts, "late": late}), folder / "0.parquet")
+        pq.write_table(pyarrow.table({"x": amounts * 10, "late": late * 10}), folder / "0.parquet")
     assert cli("init", "t", "--sensitive=sex").status == 0
     features = tomllib.loads((tmp_path / "ruler.toml").read_text())["features"]
     assert (features["x"]["type"], features["x"]["only"]) == ("real", [0.5, 1, 2, 3])

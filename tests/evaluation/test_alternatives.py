@@ -61,7 +61,10 @@ def test_a_candidate_is_repaired_as_it_was_listed(model, found, asked):
     assert "proxy_gap" not in [each.code for each in run.report.warnings]
     assert any("some laws forbid" in each for each in run.report.remarks) == ("min_ratio" in asked)
     auc = roc_auc_score(NEW.y, run.model.predict_proba(NEW[INPUTS])[:, 1])
-    assert listed["auc_low"] < auc < listed["auc_high"]
+    assert auc == pytest.approx(listed["auc"], abs=listed["auc_high"] - listed["auc_low"])
+    after = run.report.after
+    assert after.auc == pytest.approx(listed["auc"], abs=5e-4)
+    assert min(each.ratio for each in after.groups) == pytest.approx(listed["ratio"], abs=0.005)
     assert listed["ratio_low"] < ratio_of(run.model.predict(NEW[INPUTS])) < listed["ratio_high"]
 
 

@@ -131,7 +131,7 @@ def test_a_few_people_are_no_reference_and_fewer_show_nothing(tmp_path):
     assert len(hidden) >= 2
     for each in hidden:
         shown = {key for key, value in asdict(each).items() if value is not None}
-        assert shown == {"attribute", "group", "rows", "small"}
+        assert shown == {"attribute", "group", "rows", "small", "left_out"}
 
 
 def test_a_run_and_its_page_hold_no_outcome_of_a_small_group():
@@ -144,7 +144,7 @@ def test_a_run_and_its_page_hold_no_outcome_of_a_small_group():
     few = next(each for each in race["groups"] if each["name"] == "few")
     assert [key for key, value in few.items() if value not in (None, [])] == ["name", "rows"]
     assert "few" not in [each.group for each in run.report.after.gaps]
-    assert run.report.changes.rows == run.report.rows["test"]
+    assert run.report.changes.rows == run.report.rows["test"] - run.report.after.left_out
     assert "too few rows to show" in (run.path / "report.html").read_text()
 
 

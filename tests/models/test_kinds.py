@@ -10,8 +10,20 @@ import pytest
 
 import ruler_dist
 from ruler_dist.cli.main import main
+from ruler_dist.jobs import delivery, export_check
 from ruler_dist.models.kinds import KINDS
-from tests.models.kinds import MAKERS, MARKER, TASKS, people
+from tests.models.kinds import (
+    MAKERS,
+    MARKER,
+    RARE,
+    TASKS,
+    function,
+    lightgbm_estimator,
+    linear,
+    onnx_file,
+    people,
+    pipeline,
+)
 
 TOLERANCE = 2.0
 CASES = [(maker, task) for maker in MAKERS for task in TASKS]
@@ -126,6 +138,46 @@ def test_an_identifier_is_kept_nowhere(case):
     if hasattr(case.run.model, "predict"):
         kept["the pickle"] = pickled(case)
     assert [name for name, content in kept.items() if f"1{MARKER}".encode() in content] == []
+
+
+def test_a_value_that_one_person_holds_is_kept_nowhere(case):
+    assert case.table.branch.value_counts()[RARE] == 1
+    files = [file for file in case.folder.rglob("*") if file.is_file()]
+    assert [file.name for file in files if RARE.encode() in file.read_bytes()] == []
+
+
+@pytest.mark.parametrize("maker", MAKERS)
+def test_a_threshold_holds_in_each_form_and_a_mismatch_is_an_error(maker, tmp_path, monkeypatch):
+    table = people("two")
+    subject = maker(table, "two", tmp_path)
+    settings = {"label": "y", "sensitive": ["sex"], "samples": 200, "proxies": False}
+    settings |= {"gap_parts": False, **subject.settings}
+    if maker is not function:  # It gives only answers.
+        settings["threshold"] = 0.3
+    if maker in (pipeline, onnx_file, linear, lightgbm_estimator):  # These name their classes.
+        settings["classes"] = ["yes", "no"]
+    # A repair and an export each check what they hand over, so that they end well is the test.
+    run = ruler_dist.repair(table, out=tmp_path / "run", **settings)
+    commands = [
+        ["export", str(run.path), f"--output={tmp_path}/fair.{each}"] for each in subject.exports
+    ]
+    if hasattr(settings.get("model"), "predict"):
+        joblib.dump(settings["model"], original := tmp_path / "original.joblib")
+        commands = [[*each, f"--model={original}"] for each in commands]
+    assert [main(each) for each in commands] == [0] * len(commands)
+
+    # They can fail: here the measured model seems to have decided three rows otherwise.
+    def otherwise(*given):
+        task, logits, predictions = measure(*given)
+        clearest = np.argsort(task.doubt(logits))[:3]
+        predictions[clearest] = 1 - predictions[clearest]
+        return delivery.Decisions(task, logits, predictions)
+
+    measure = delivery.Decisions.of
+    monkeypatch.setattr(export_check.Decisions, "of", otherwise)
+    assert [main(each) for each in commands] == [2] * len(commands)
+    with pytest.raises(ruler_dist.RunError, match="would decide 3 of"):
+        ruler_dist.repair(table, **settings)
 
 
 def test_the_run_records_its_kind(case):

@@ -28,9 +28,12 @@ ROWS = 300
 
 def by_hand(predict, x, y, attribute="sex"):
     own, changes = np.asarray(predict(x)), np.zeros(len(x), bool)
-    for row in np.flatnonzero(~x[attribute].duplicated()):
+    values = x[attribute].drop_duplicates()
+    if hasattr(values, "cat"):  # Those that its dtype declares are tried too.
+        values = pd.concat([values, pd.Series(values.cat.categories, dtype=values.dtype)])
+    for row in range(len(values)):
         other = x.copy()
-        other[attribute] = x[attribute].iloc[[row] * len(x)].set_axis(x.index)
+        other[attribute] = values.iloc[[row] * len(x)].set_axis(x.index)
         changes |= np.asarray(predict(other)) != own
     assert changes.any()
     return changes.sum(), (own == np.asarray(y)).sum()

@@ -75,7 +75,7 @@ def test_a_number_with_many_values_is_banded():
     axis = Axis.of("age", Feature(type="integer", min=18, max=90))
     counts = np.bincount(group_of(axis, np.array([5, 30, 31, 90, 99], np.float32)))
     table = np.tile(np.append(counts, 0)[:, None], 32)
-    named = {each.name: each.rows for each in groups(axis, table, 1)}
+    named = {each.name: each.rows for each in groups(axis, table, table[:, 0], table[:, 0] > 0)}
     assert named == {"18 to 30": 2, "31 to 43": 1, "83 to 90": 2}
 
 

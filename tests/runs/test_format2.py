@@ -60,6 +60,14 @@ def test_a_pickled_estimator_predicts_as_it_did(stored, name):
         np.testing.assert_allclose(model.predict_proba(rows)[:, 1], expected.probability_yes, 1e-6)
 
 
+@pytest.mark.parametrize("name", ["one-vs-rest", "logitraw", "reordered"])
+def test_a_wrapper_whose_model_is_now_read_otherwise_predicts_as_it_did(stored, name):
+    rows = with_categories(stored, ["sex", "income"]).assign(sex=0)
+    expected = pd.read_parquet(stored / "other-readings.parquet")[name]
+    scores = unpickled(stored / f"{name}.pickle").predict_proba(rows)
+    np.testing.assert_allclose(scores[:, -1], expected, 1e-6, 1e-8)
+
+
 def test_a_pickled_module_scores_as_its_run_does(stored):
     reopened = opened(stored, "wrapped-network").model
     inputs = torch.eye(reopened.model[0].in_features)
@@ -110,6 +118,6 @@ def test_an_estimate_resumes_to_its_result(cli, stored, monkeypatch, name):
     options = "--model=pipeline.onnx", "--samples=200000", "--out", name
     resumed = cli("estimate", "loans.toml", *options, *RESUME).json
     finished = json.loads((stored / "estimate/measurement.json").read_text())
-    assert resumed["groups"] == finished["groups"]
+    assert resumed["groups"] == [each | {"left_out": 0} for each in finished["groups"]]
     assert resumed["unfairness"][-1] == finished["unfairness"][-1]
     assert resumed["unfairness"][0]["rate"] == pytest.approx(finished["unfairness"][0]["rate"], 0.3)

@@ -18,7 +18,7 @@ from ruler_dist.backends.torch.draws import draw
 from ruler_dist.backends.torch.failures import BACKWARD, blaming, within_memory
 from ruler_dist.backends.torch.graphs import Graphed
 from ruler_dist.backends.torch.training import TrainingSteps, padded_batches
-from ruler_dist.backends.torch_threads import use_one_thread
+from ruler_dist.backends.torch_settings import use_exact_settings
 from ruler_dist.core.arrays import Array, Floats
 from ruler_dist.core.randomness import Stream
 from ruler_dist.domain.task import not_finite, per_class
@@ -47,7 +47,7 @@ class TorchBackend(Differentiable, Inspectable, Learner):
 
     def __init__(self, spec: ModelSpec, architecture: MLP | ModuleSpec) -> None:
         super().__init__(spec)
-        use_one_thread()
+        use_exact_settings()
         self._device, self._architecture = spec.placement.device, architecture
         self._chunk = spec.placement.chunk_rows or _chunk_rows(architecture, self._device)
         self.stays_on_device = self._device != "cpu"

@@ -48,11 +48,15 @@ Branch = Node | float
 
 
 class Tree(NamedTuple):
-    """It adds to one ``output``. ``cover`` is the number or the weight of its training rows."""
+    """It adds to one ``output``. ``cover`` is the number or the weight of its training rows.
+
+    Its leaves are already scaled by its ``learning_rate``, which only a later refit reads.
+    """
 
     root: Branch
     output: int
     cover: float
+    learning_rate: float = 1.0
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,7 @@ class Coded:
         if (names := axis.feature.values) is None:
             return cls.of_numbers(numbers)
         places = cls.of_numbers(numbers, most_levels=len(numbers))
-        nobodys = {None, *axis.reserved}
+        nobodys = {None, axis.other, *axis.reserved}
         values = [None if each in nobodys else names[int(each or 0)] for each in places.values]
         return cls(places.codes, [None if value == MISSING else value for value in values])
 

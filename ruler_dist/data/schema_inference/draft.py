@@ -37,6 +37,9 @@ def _lines(inferred: InferredConfig) -> Iterator[str]:
     yield "\n# In the order of the model's inputs. Remove a line to leave that column out."
     yield "# A number is drawn and varied from min to max, in steps of 1 unless it says otherwise."
     yield "# One with `only` takes no other values. One with a `grid` is tried at those."
+    if any(each.other is not None for each in config.features.values()):
+        least = config.report.min_group_rows
+        yield f"# In a category, `other` stands for the values that under {least} rows hold."
     yield "[features]"
     recorded = {name: each for name, each in config.features.items() if each.chances is None}
     yield from _assignments({name: _feature(each) for name, each in recorded.items()})
@@ -68,7 +71,9 @@ def _lines(inferred: InferredConfig) -> Iterator[str]:
 
 def _feature(feature: Feature) -> dict[str, object]:
     """Listed values imply the range."""
-    implied = ("min", "max") if feature.only or feature.grid else ()
+    listed = feature.only or feature.grid
+    is_implied = listed and (feature.min, feature.max) == (min(listed), max(listed))
+    implied = ("min", "max") if is_implied else ()
     return {key: value for key, value in to_tables(feature).items() if key not in implied}
 
 

@@ -1,8 +1,11 @@
 """Which columns of a table become features, and of what kind."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 from msgspec.structs import replace
@@ -15,11 +18,12 @@ from ruler_dist.core.notices import Notice
 from ruler_dist.core.spelling import fold
 from ruler_dist.data.cells import find_column, matching_columns
 from ruler_dist.data.csv_files import spare_columns
+from ruler_dist.data.pooling import Pooling
 from ruler_dist.data.schema_inference import kinds
 from ruler_dist.data.schema_inference.onehot import find_group
 from ruler_dist.data.schema_inference.profile import Column, profile
 from ruler_dist.data.sources import Source
-from ruler_dist.domain.fills import MISSING
+from ruler_dist.domain.fills import MISSING, OTHER
 
 
 @dataclass
@@ -48,12 +52,13 @@ def infer_features(
     *,
     supplied: bool,
     by_name: bool = False,
-    encoded: Collection[str] = (),
+    encoded: Mapping[str, Collection[Any]] = MappingProxyType({}),
 ) -> InferredConfig:
     """For a ``supplied`` model, every column but the label is a number, in the table's order.
 
     One that takes its columns ``by_name`` encodes them itself, so it may have categories too,
-    such as the ``encoded`` ones. It is also passed the columns that make no feature.
+    such as the ``encoded`` ones, whose values it has declared. It is also passed the columns
+    that make no feature.
     """
     numbers_only = supplied and not by_name
     data, inferred = config.data, InferredConfig(config)
@@ -99,14 +104,18 @@ def infer_features(
         is_typed = not source.notation.is_csv
         categorical |= set(encoded)
         categorical |= {n for n, c in columns.items() if kinds.is_code(c, is_typed=is_typed)}
+    rules = _Rules(supplied, numbers_only, _pooling(config, columns, encoded))
     for name in (name for name in data.sensitive if name not in (data.probabilities or ())):
         if group := find_group(name, data.sensitive, columns):
             chosen[min(group[1].columns or (), key=list(columns).index)] = group
         elif own(name) not in columns:
             refuse(f"{name!r} cannot be sensitive, and the label or ignored.")
         else:
-            feature = _feature(columns[own(name)], own(name) in categorical, numbers_only, True)
-            chosen[own(name)] = name, feature
+            column = columns[own(name)]
+            feature = _feature(column, column.name in categorical, rules, sensitive=True)
+            if supplied and column.name in source.from_index:
+                feature = replace(feature, input=False)
+            chosen[column.name] = name, feature
     sensitive = tuple(name for name, _ in chosen.values())
     grouped = {name for _, feature in chosen.values() for name in feature.columns or ()}
     for name, column in columns.items():
@@ -115,13 +124,16 @@ def infer_features(
         reason = _copy_of(column, columns) or kinds.reason_to_leave_out(column)
         # A model may have learnt from a number that happens to be the same in all these rows.
         is_constant = by_name and kinds.is_number(column) and len(column.counts) <= 1
-        if reason and not (numbers_only or is_constant or name in declared):
-            inferred.left_out[name] = reason
-            inferred.passed += [name] * by_name
-        else:
-            chosen[name] = name, _feature(column, name in categorical, numbers_only, False)
-            if name not in categorical:
-                inferred.warnings += _mixed(column)
+        if not reason or numbers_only or is_constant or name in declared:
+            feature = _feature(column, name in categorical, rules, sensitive=False)
+            if feature.other is None or {*(feature.values or ())} - {OTHER, MISSING}:
+                chosen[name] = name, feature
+                if name not in categorical:
+                    inferred.warnings += _mixed(column)
+                continue
+            reason = f"none of its values is held by {config.report.min_group_rows} rows"
+        inferred.left_out[name] = reason
+        inferred.passed += [name] * by_name
 
     order = [name for name in columns if name in chosen]
     features = dict(chosen[name] for name in order)
@@ -142,7 +154,42 @@ def infer_features(
     return inferred
 
 
-def _feature(column: Column, categorical: bool, numbers_only: bool, sensitive: bool) -> Feature:
+class _Rules(NamedTuple):
+    """What holds for every column: of the model, as in ``infer_features``, and of rare values."""
+
+    supplied: bool
+    numbers_only: bool
+    pooling: Pooling
+
+
+def _pooling(
+    config: Config, columns: dict[str, Column], declared: Mapping[str, Collection[Any]]
+) -> Pooling:
+    """A column that is worked out from an attribute changes with it, and so keeps every value."""
+    sensitive = {*map(fold, config.data.sensitive)}
+    attributes = [column for name, column in columns.items() if fold(name) in sensitive]
+    linked = {fold(link.feature) for link in config.linked or ()}
+    exempt = {
+        name
+        for name, column in columns.items()
+        if fold(name) in sensitive | linked or any(_follows(column, each) for each in attributes)
+    }
+    return Pooling(config.report.min_group_rows, exempt, declared)
+
+
+def _follows(column: Column, attribute: Column) -> bool:
+    """Whether the attribute all but settles a column's value, as an age does its band."""
+    if not 1 < len(column.counts) <= len(attribute.counts) <= len(attribute.sample) / 3:
+        return False
+    usual: dict[Any, int] = {}
+    for (cause, _), rows in Counter(zip(attribute.sample, column.sample, strict=True)).items():
+        usual[cause] = max(usual.get(cause, 0), rows)
+    errors = len(column.sample) - sum(usual.values())
+    return errors < 0.02 * (len(column.sample) - max(Counter(column.sample).values()))
+
+
+def _feature(column: Column, categorical: bool, rules: _Rules, *, sensitive: bool) -> Feature:
+    numbers_only, pooling = rules.numbers_only, rules.pooling
     if column.not_a_number and kinds.is_spoilt_number(column) and not categorical:
         raise column.not_a_number
     if numbers_only and column.not_a_number is not None:
@@ -155,8 +202,11 @@ def _feature(column: Column, categorical: bool, numbers_only: bool, sensitive: b
         # As a category it is still its own number, and an argument of such is int64.
         return Feature(type="category", values=tuple(range(int(column.high) + 1)))
     if numbers_only or (kinds.is_number(column) and not categorical):
-        return kinds.number(column, sensitive=sensitive)
-    return kinds.category(column)
+        min_rows = 1 if column.name in pooling.exempt else pooling.min_rows
+        return kinds.number(
+            column, sensitive=sensitive, min_rows=min_rows, may_be_index=rules.supplied
+        )
+    return kinds.category(column, pooling.rare(column.name, column.counts))
 
 
 def _unused_index(source: Source, data: Data) -> list[str]:

@@ -6,7 +6,7 @@ several rows, so values that repeat can still be identifiers, which their look o
 
 import re
 
-from ruler_dist.core.spelling import spell
+from ruler_dist.core.spelling import spell, words
 from ruler_dist.data.schema_inference.profile import Column
 
 _FEW = 20
@@ -26,7 +26,7 @@ _NAMES_PEOPLE = re.compile(
     r"|(.* )?(e ?mail|mail|phone|telephone|mobile|address|ssn|iban|ip)( (address|no|number|\d))?"
 )
 _NAMES_WORDS = re.compile(r"(.* )?(notes?|comments?|remarks?|message|feedback)")
-_NAMES_KEYS = re.compile(r"(.* )?(id|uuid|guid|index)|unnamed.*")
+_NAMES_KEYS = re.compile(r"(.* )?(id|uuid|guid)|(row |record )?index|unnamed.*")
 _PERSONAL_VALUE = re.compile(
     r"[^\s@]+@[^\s@]+\.\w{2,}"  # An e-mail address
     r"|[0-9a-f]{8}-?[0-9a-f]{4}-?[0-9a-f]{4}-?[0-9a-f]{4}-?[0-9a-f]{12}"  # A UUID or a hash
@@ -38,7 +38,7 @@ _PERSONAL_VALUE = re.compile(
 
 
 def names_a_place(name: str) -> bool:
-    return _PLACE.search(_words(name)) is not None
+    return _PLACE.search(" ".join(words(name))) is not None
 
 
 def reason_it_is_personal(column: Column, *, is_text: bool) -> str | None:
@@ -46,15 +46,19 @@ def reason_it_is_personal(column: Column, *, is_text: bool) -> str | None:
 
     One that is not ``is_text`` holds numbers, though some may be oddly written.
     """
-    name, counts = _words(column.name), column.counts
+    name, counts = " ".join(words(column.name)), column.counts
     singles = [value for value, count in counts.items() if count == 1]
     if column.not_a_number is not None:
         personal = sum(bool(_PERSONAL_VALUE.search(spell(value))) for value in counts)
         if personal >= min(3, len(counts) / 2):
             return "it is an identifier"
+    if not is_text and _has_fractions(column):
+        return None
     if names_a_place(column.name) and not _NAMES_PEOPLE.fullmatch(name):
-        is_shared = len(singles) < 0.9 * counts.total() or len(counts) <= _FEW
-        return None if is_shared else "it is an identifier, with a different value in most rows"
+        if len(singles) < 0.9 * counts.total() or len(counts) <= _FEW:
+            return None
+        if is_text:  # A number, such as an area or a county's income, is a measure of the place.
+            return "it is an identifier, with a different value in most rows"
     is_varied = len(counts) > _FEW or 2 * len(singles) > counts.total()
     if _NAMES_PEOPLE.fullmatch(name) and is_varied and (is_text or _may_be_codes(column)):
         return "it is an identifier"
@@ -67,11 +71,6 @@ def reason_it_is_personal(column: Column, *, is_text: bool) -> str | None:
     if len(counts) > _FEW and len(singles) > min(counts.total() / 4, 0.8 * len(counts)):
         return "it is an identifier, with many values that only one row has"
     return None
-
-
-def _words(name: str) -> str:
-    """Both ``home_zip`` and ``homeZip`` as "home zip"."""
-    return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
 
 
 def _is_free_text(column: Column, singles: list[object]) -> bool:
@@ -90,8 +89,14 @@ def _may_be_codes(column: Column) -> bool:
     """A number called ``claim`` may be an amount. Codes are dense, or all of one length."""
     is_dense = column.high - column.low < 2 * len(column.counts) and len(column.counts) > 5 * _FEW
     if column.not_a_number is not None:
-        return not any("." in spell(value) for value in column.counts)
-    return column.whole and (is_dense or (column.low >= 1000 and _has_one_length(column)))
+        return True
+    return is_dense or (column.low >= 1000 and _has_one_length(column))
+
+
+def _has_fractions(column: Column) -> bool:
+    if column.not_a_number is not None:
+        return any(re.search(r"\d\.\d", spell(value)) for value in column.counts)
+    return not column.whole
 
 
 def _has_one_length(column: Column) -> bool:

@@ -2,20 +2,22 @@
 
 import math
 import re
+from collections.abc import Collection
 from decimal import Decimal
 from typing import Literal
 
 import numpy as np
 import pyarrow as pa
+from msgspec.structs import replace
 
 from ruler_dist.config.checks import MAX_VALUES
 from ruler_dist.config.schema import Feature, Value
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.spelling import fold, spell
-from ruler_dist.data.cells import LOOSE_NUMBER, NUMBER, usual_spellings
+from ruler_dist.data.cells import LOOSE_NUMBER, NUMBER, as_value, usual_spellings
 from ruler_dist.data.schema_inference.identifiers import reason_it_is_personal
 from ruler_dist.data.schema_inference.profile import MOST_NUMBERS, Column
-from ruler_dist.domain.fills import with_missing_value
+from ruler_dist.domain.fills import with_missing_value, with_other_value
 
 _FEW = 20
 # A number with up to so many values may be a code, of which a model knows no others.
@@ -87,20 +89,25 @@ def looks_numeric(value: object) -> bool:
     return not ranged and bool(re.match(NUMBER, text) or LOOSE_NUMBER.fullmatch(text))
 
 
-def number(column: Column, *, sensitive: bool) -> Feature:
-    """The values that occur, if they are few. Else their quantiles if sensitive, or even steps."""
+def number(column: Column, *, sensitive: bool, min_rows: int, may_be_index: bool) -> Feature:
+    """The values that occur, if they are few. Else their quantiles if sensitive, or even steps.
+
+    Unless it is sensitive, no value that under ``min_rows`` rows hold is listed. A number that
+    ``may_be_index`` keeps its own ends, since a model may know nothing beyond them.
+    """
     low, high = (column.low, column.high) if column.counts else (0, 0)
     is_whole = column.whole and max(-low, high) < 1e15
     kind: Literal["integer", "real"] = "integer" if is_whole else "real"
     convert = int if is_whole else float
     count, most = len(column.numbers), _FEW_NUMBERS
     if sensitive:
-        most = MOST_NUMBERS if is_whole else _QUANTILES
+        min_rows, most = 1, MOST_NUMBERS if is_whole else _QUANTILES
     if is_whole and high - low + 1 == count <= most:
         return Feature(type=kind, min=int(low), max=int(high))
-    if 1 < count <= most:
-        only = tuple(map(convert, sorted(column.numbers)))
-        return Feature(type=kind, min=only[0], max=only[-1], only=only)
+    shared = sorted(value for value, rows in column.numbers.items() if rows >= min_rows)
+    listed = tuple(map(convert, shared))
+    if 1 < count <= most and len(listed) == count:
+        return Feature(type=kind, min=listed[0], max=listed[-1], only=listed)
     if sensitive and count > most:
         shares = np.linspace(0, 1, _QUANTILES)
         # Those of the distinct values matter where most rows share one, such as zero.
@@ -112,9 +119,28 @@ def number(column: Column, *, sensitive: bool) -> Feature:
             )
         grid = tuple(map(convert, sorted({low, *points.tolist(), high})))
         return Feature(type=kind, min=grid[0], max=grid[-1], grid=grid)
-    if is_whole:
-        step = None if high - low <= 200 else int(_round_step((high - low) / 100))
-        return Feature(type=kind, min=int(low), max=int(high), step=step)
+    steps = _whole_steps(low, high, may_be_index) if is_whole else _real_steps(low, high)
+    shared_rows = sum(column.numbers[value] for value in shared)
+    if count <= most and len(listed) > 1 and 2 * shared_rows > column.numbers.total():
+        # These may be codes, between which a model knows no values.
+        return replace(steps, step=None, grid=listed)
+    return steps
+
+
+def _whole_steps(low: float, high: float, may_be_index: bool) -> Feature:
+    """A wide range ends in round numbers, since each of its own ends is one person's value."""
+    if high - low <= 200:
+        return Feature(type="integer", min=int(low), max=int(high))
+    step = int(_round_step((high - low) / 100))
+    if may_be_index and low in (0, 1):
+        return Feature(type="integer", min=int(low), max=int(high), step=step)
+    # A number that is never zero stays so, since a model may divide by it.
+    unit = 10 ** math.floor(math.log10(low)) if 0 < low < step else step
+    least, greatest = math.floor(low / unit) * unit, math.ceil(high / step) * step
+    return Feature(type="integer", min=least, max=greatest, step=step)
+
+
+def _real_steps(low: float, high: float) -> Feature:
     unit = _round_step((high - low) / 100 or 1)
     return Feature(
         type="real",
@@ -124,16 +150,19 @@ def number(column: Column, *, sensitive: bool) -> Feature:
     )
 
 
-def category(column: Column) -> Feature:
+def category(column: Column, rare: Collection[str] = ()) -> Feature:
+    """The values whose spelling is ``rare`` are pooled into one."""
     if len(column.counts) > MAX_VALUES:
         raise InputError(
             "too_large",
             f"Column {column.name!r} has over {MAX_VALUES:,} values, the limit for a category. "
             "Bin the rare ones into one value, or drop the column.",
         )
-    values = [v if isinstance(v, Value) else spell(v) for v in usual_spellings(column.counts)]
+    counts = {value: rows for value, rows in column.counts.items() if spell(value) not in rare}
+    values = [*map(as_value, usual_spellings(counts))]
     values.sort(key=lambda value: fold(value) if isinstance(value, str) else value)
     feature = Feature(type="category", values=tuple(values))
+    feature = with_other_value(feature) if rare else feature
     return with_missing_value(feature) if column.blanks else feature
 
 

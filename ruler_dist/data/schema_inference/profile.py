@@ -28,7 +28,7 @@ class Column:
 
     ``counts`` stops growing once it is past MAX_VALUES. ``sample`` has the same rows in every
     column, with None for a blank. The range holds only where there is no ``not_a_number``, which
-    is the error that reading the column as numbers gives. So do the distinct ``numbers``, which
+    is the error that reading the column as numbers gives. So do the counted ``numbers``, which
     stop growing once they are past MOST_NUMBERS, and the ``sampled_numbers``.
     """
 
@@ -43,7 +43,7 @@ class Column:
     low: float = math.inf
     high: float = -math.inf
     whole: bool = True
-    numbers: set[float] = field(default_factory=set)
+    numbers: Counter[float] = field(default_factory=Counter)
     sampled_numbers: list[float] = field(default_factory=list)
 
     @property
@@ -81,7 +81,11 @@ class Column:
             self.sampled_numbers += numbers[sampled][~np.isnan(numbers[sampled])].tolist()
             if len(numbers := numbers[~np.isnan(numbers)]):
                 if len(self.numbers) <= MOST_NUMBERS:
-                    self.numbers.update(np.unique(numbers)[: MOST_NUMBERS + 1].tolist())
+                    distinct, rows = np.unique(numbers, return_counts=True)
+                    counted = zip(
+                        distinct[: MOST_NUMBERS + 1].tolist(), rows.tolist(), strict=False
+                    )
+                    self.numbers.update(dict(counted))
                 self.low, self.high = min(self.low, numbers.min()), max(self.high, numbers.max())
                 self.whole &= bool((numbers == np.floor(numbers)).all())
 

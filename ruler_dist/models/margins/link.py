@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ruler_dist.core.arrays import Doubles
+from ruler_dist.domain.task import log_probabilities
 from ruler_dist.models.margins.terms import Scale
 
 _TINY = 1e-12
@@ -27,6 +28,10 @@ class LinkFunction:
             return np.asarray(np.exp(logits))
         if self.gives_amounts and self.scale.name == "logit":
             return np.asarray(1 / (1 + np.exp(-logits)))
+        if self.scale.name == "sqrt":
+            return np.asarray(logits * abs(logits))
+        if self.scale.name == "one_vs_rest":
+            logits = -np.logaddexp(0, -logits)
         if self.order is None:
             return logits
         return -logits if logits.shape[-1] == 1 else logits[..., self.order]
@@ -37,6 +42,12 @@ class LinkFunction:
         elif self.gives_amounts and self.scale.name == "logit":
             chances = np.clip(logits, _TINY, 1 - _TINY)
             logits = np.log(chances / (1 - chances))
+        elif self.scale.name == "sqrt":
+            logits = np.sign(logits) * np.sqrt(abs(logits))
         elif self.order is not None:
             logits = -logits if logits.shape[-1] == 1 else logits[..., np.argsort(self.order)]
+        if self.scale.name == "one_vs_rest":
+            # Logits do not tell the sum of the classes' chances, so it is taken to be one.
+            chances = np.clip(np.exp(log_probabilities(logits)), _TINY, 1 - _TINY)
+            logits = np.log(chances / (1 - chances))
         return logits / self.scale.factor

@@ -9,7 +9,7 @@ import hashlib
 import io
 import math
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, Literal, Self
 
@@ -18,11 +18,20 @@ import numpy as np
 from ruler_dist.config.schema import Config
 from ruler_dist.core.arrays import Floats
 from ruler_dist.core.errors import InputError, RulerError, refuse
-from ruler_dist.core.spelling import spell
+from ruler_dist.domain.axes import Lookup
 from ruler_dist.domain.fills import without_gaps
 from ruler_dist.domain.variants import Variants, trial_rows
 from ruler_dist.models.answering import Answering, described, probe_steadiness
-from ruler_dist.models.base import PICKLES, Binding, Export, Exported, Given, Model
+from ruler_dist.models.base import (
+    PICKLES,
+    Binding,
+    Export,
+    Exported,
+    Given,
+    Model,
+    Served,
+    in_model_order,
+)
 from ruler_dist.models.blackbox import BlackBoxModel
 from ruler_dist.models.margins import lineage, shell
 from ruler_dist.models.margins.backend import MarginBackend, MarginSpec
@@ -59,8 +68,8 @@ class MarginModel(Answering):
         # A model that agrees with the sum of its terms draws no lots, and heeds no other row.
         self._may_be_unsteady = bool(self.shell.steps)
 
-    @staticmethod
-    def described(source: Any, terms: Terms) -> BlackBoxModel:
+    @classmethod
+    def described(cls, source: Any, terms: Terms) -> BlackBoxModel:
         """How to call the library's object, which has these terms."""
         return described(source)
 
@@ -123,29 +132,40 @@ class MarginModel(Answering):
     def native(self, config: Config, template: Any) -> Any:
         """A threshold is no part of an estimator, so scikit-learn's own class holds it."""
         threshold, classes = config.model.threshold, self.box.classes
-        if threshold in (None, 0.5) or classes is None or config.repair.form == "wrapper":
+        is_its_own = threshold is None or (threshold == 0.5 and not self.shell.cut)
+        if is_its_own or classes is None or config.repair.form == "wrapper":
             return self.source
-        second = spell((config.data.classes or classes)[1])
-        selected = next((each for each in classes if spell(each) == second), classes[1])
-        return shell.with_threshold(self.source, threshold, selected)
+        assert threshold is not None
+        place = Lookup(classes).find((config.data.classes or classes)[1])
+        return shell.with_threshold(self.source, threshold, classes[1 if place is None else place])
 
     def export(self, spec: ModelSpec, request: Export) -> Exported:
         if request.standalone:
             raise InputError("usage", "--standalone is for a network. Leave it out.")
         content = self._exported(request)
         assert self.frames is not None
-        threshold = spec.task.threshold
-        if self.has_own_rule:
-            threshold = 1 / (1 + math.exp(-self.shell.cut))
-        return Exported(
-            content,
-            {
-                "inputs": [{"feature": name} for name in self.frames.labels],
-                "outputs": "probabilities" if request.classes else "prediction",
-                "classes": self.box.classes or request.classes,
-                "threshold": threshold if len(request.classes) == 2 else None,
-            },
-        )
+        classes = self.answers or request.classes
+        description = in_model_order(classes, spec.task.threshold, self.caller.order)
+        if self.has_own_rule and len(classes) == 2:
+            description["threshold"] = 1 / (1 + math.exp(-self.shell.cut))
+        description["inputs"] = [{"feature": name} for name in self.frames.labels]
+        description["outputs"] = "probabilities" if self.caller.probabilities else "logits"
+        if not classes:
+            description["outputs"] = "prediction"
+        return Exported(content, description, functools.partial(self._serve_pickle, content))
+
+    def _serve_pickle(self, content: bytes, frame: Any, description: Mapping[str, Any]) -> Served:
+        import joblib
+
+        box = self._box_of(joblib.load(io.BytesIO(content)))
+        if box.classes is None:
+            return {description["outputs"]: box.call(frame)}
+        if box.detail is None or self.caller.scores is None:
+            return {"label": box.call(frame)}
+        return {"label": box.call(frame), description["outputs"]: box.detail(frame)}
+
+    def _box_of(self, delivered: Any) -> BlackBoxModel:
+        return self.described(delivered, self.terms)
 
     def _exported(self, request: Export) -> bytes:
         import joblib
@@ -180,17 +200,18 @@ class MarginModel(Answering):
         width = functools.reduce(lambda inputs, stage: stage(inputs), stages, draw).shape[1]
         if width > _MOST_COLUMNS:
             raise UnreadableError(f"its last step takes over {_MOST_COLUMNS:,} columns")
-        # A column that is passed through belongs to no feature.
-        inputs = [frozenset({frames.places.get(name, (-1,))[0]}) for name in frames.labels]
+        # A column that is passed through belongs to no feature. Nor does one that the rows lack,
+        # which a pipeline allows if it drops that column.
+        taken = (self.shell.steps and self.columns) or frames.labels
+        inputs = [frozenset({frames.places.get(name, (-1,))[0]}) for name in taken]
         design = Design(
             variants.domain, stages, lineage.after(self.shell.steps, inputs, width), draw
         )
         for feature in variants.varying:
             design.columns(feature)
         outputs = self.terms.own_margins(design.matrix(draw)).shape[1]
-        order = None if caller.order == tuple(range(len(caller.order or ()))) else caller.order
-        link = LinkFunction(self.terms.scale, binding.config.model.is_regression, order)
-        cut = self.shell.cut if order is None else -self.shell.cut
+        link = LinkFunction(self.terms.scale, binding.config.model.is_regression, caller.order)
+        cut = self.shell.cut if caller.order is None else -self.shell.cut
         box_with = functools.partial(_box_with, type(self), self.source)
         return self.replaced(
             architecture=MarginSpec(self.terms, design, link, cut, caller, box_with, outputs)

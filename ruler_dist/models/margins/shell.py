@@ -4,6 +4,7 @@ A class is told by its exact name, since a subclass may predict in any way.
 """
 
 import copy
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,11 +58,17 @@ def _cut(model: Any, inner: Any) -> float:
 
 
 def with_threshold(model: Any, threshold: float, selected: Any) -> Any:
-    """A classifier that gives the class ``selected`` from this probability on."""
+    """A classifier that gives the class ``selected`` from this probability on.
+
+    A model that has no probabilities is taken to give their log-odds.
+    """
     from sklearn.model_selection import FixedThresholdClassifier
 
+    method = "predict_proba"
+    if not hasattr(model, method):
+        method, threshold = "decision_function", math.log(threshold / (1 - threshold))
     deciding = FixedThresholdClassifier(
-        model, threshold=threshold, pos_label=selected, response_method="predict_proba"
+        model, threshold=threshold, pos_label=selected, response_method=method
     )
     deciding.estimator_ = model
     for name in ("n_features_in_", "feature_names_in_"):

@@ -19,9 +19,12 @@ class UnreadableError(Exception):
 
 
 class Scale(NamedTuple):
-    """What a margin times ``factor`` is: an amount, its logarithm or a logit."""
+    """What a margin times ``factor`` is: an amount, its logarithm, its square root or a logit.
 
-    name: Literal["amount", "log", "logit"]
+    Under ``one_vs_rest``, each class's margin is the logit of that class against all others.
+    """
+
+    name: Literal["amount", "log", "sqrt", "logit", "one_vs_rest"]
     factor: float = 1.0
 
 

@@ -2,7 +2,7 @@
 
 import copy
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -18,6 +18,9 @@ from ruler_dist.networks.mlp import State
 if TYPE_CHECKING:
     from ruler_dist.backends.trees.walking import Walker
 
+#: By column, the categories that its codes stand for.
+Categories = dict[int, tuple[Any, ...]]
+
 KEY = "booster"
 #: The trees that stand for a correction: for each output so many, with so many leaves at most.
 #: None has a leaf for fewer rows than the last number, so none gives a person away.
@@ -31,10 +34,14 @@ class BoosterTerms(Terms):
     suffixes: ClassVar[tuple[str, ...]]
     #: The names of the columns, if the booster was given any.
     names: tuple[str, ...] | None
-    #: By column, the categories that its codes stand for, where the file says so.
-    categories: dict[int, tuple[Any, ...]]
+    #: Those that the file states.
+    categories: Categories
     #: What stands for a missing cell, besides NaN.
     missing: float = np.nan
+    #: Whether the library puts an offset in place of the base margin, and does not add it.
+    offset_replaces_base: ClassVar[bool] = False
+    #: Whether it was fitted with such an offset. Its margins are then those for an offset of zero.
+    has_offset = False
 
     def __init__(self, content: bytes) -> None:
         self.content = content
@@ -57,9 +64,38 @@ class BoosterTerms(Terms):
     def booster(content: bytes) -> Any:
         """The library's ``Booster``."""
 
+    @classmethod
+    def opened(cls, content: bytes) -> Any:
+        """The ``Booster`` of a user's file, which predicts as the object that saved it did."""
+        return cls.booster(content)
+
+    @abstractmethod
+    def lacks_categories(self, stated: Categories) -> bool:
+        """Whether the file, and what a config has ``stated``, leave a column's categories open."""
+
+    @abstractmethod
+    def categories_in(self, columns: Mapping[int, Any], *, is_file: bool) -> Categories:
+        """Those that only the user's rows tell. ``columns`` has some cells of each, in pandas."""
+
+    def with_categories(self, categories: Categories) -> Categories:
+        """Its own, and those that a config states."""
+        return self.categories | categories
+
+    def may_have_offset(self) -> bool:
+        """Whether the trees leave open that an offset took the place of the base margin."""
+        return False
+
     @abstractmethod
     def predict(self, booster: Any, inputs: Any) -> Any:
-        """What a ``Booster`` itself gives: probabilities or amounts."""
+        """What a ``Booster`` itself gives: as a rule, probabilities or amounts."""
+
+    def raw_outputs(self) -> str | None:
+        """What ``predict`` gives if it is neither: ``logits``, or a class as its ``prediction``."""
+        return None
+
+    def scores(self, booster: Any, inputs: Any) -> Any:
+        """A ``Booster``'s probabilities or amounts, whatever its objective."""
+        return self.predict(booster, inputs)
 
     @abstractmethod
     def _read(self) -> Forest:
@@ -126,7 +162,10 @@ class BoosterTerms(Terms):
         for output, target in enumerate(targets.T):
             size = float(target.std()) or 1  # The libraries' least gains are absolute.
             forest = self._trained(matrix, target / size, weights / weights.mean())
-            trees += [Tree(rescaled(each.root, size), output, each.cover) for each in forest.trees]
+            trees += [
+                each._replace(root=rescaled(each.root, size), output=output)
+                for each in forest.trees
+            ]
             # The file's own base stays in the margin.
             trees.append(Tree(float(size * forest.base[0] - self.forest.base[output]), output, 1))
         return self._with(trees)

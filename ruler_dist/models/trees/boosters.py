@@ -2,18 +2,22 @@
 
 import functools
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
-from ruler_dist.core.errors import InputError
+import numpy as np
+
+from ruler_dist.core.errors import InputError, refuse
 from ruler_dist.core.storage import Location
+from ruler_dist.data.layout import Head, match_columns
 from ruler_dist.models.answering import described
-from ruler_dist.models.base import PICKLES, Binding, Export, Given
-from ruler_dist.models.blackbox import BlackBoxModel
+from ruler_dist.models.base import PICKLES, Binding, Export, Exported, Given, Served
+from ruler_dist.models.blackbox import BlackBoxModel, Call
 from ruler_dist.models.margins import shell
 from ruler_dist.models.margins.model import MarginModel
-from ruler_dist.models.margins.terms import Terms
-from ruler_dist.models.trees.booster_terms import KEY, BoosterTerms
+from ruler_dist.models.margins.terms import Terms, UnreadableError
+from ruler_dist.models.trees.booster_terms import KEY, BoosterTerms, Categories
 from ruler_dist.models.trees.lightgbm_terms import LightGBMTerms
 from ruler_dist.models.trees.xgboost_terms import XGBoostTerms
 from ruler_dist.networks.mlp import State
@@ -27,12 +31,23 @@ class BoosterModel(MarginModel):
     reader: ClassVar[type[BoosterTerms]]
     library_classes: ClassVar[tuple[str, ...]]
     terms: BoosterTerms
+    knows_offsets = True
 
     def __init__(self, given: Given, terms: BoosterTerms, *, is_from_file: bool) -> None:
+        settings = given.config.model
+        terms.has_offset = bool(settings.offset) and terms.offset_replaces_base
         super().__init__(given, terms)
         self._is_from_file = is_from_file
+        self._is_from_run = settings.is_from_run
+        if self._cuts_raw_margin(self.source, terms) and not self.shell.cut:
+            self.shell = self.shell._replace(cut=0.5)
         if not self.shell.steps and terms.names is not None:
-            self.categories = {terms.names[n]: each for n, each in terms.categories.items()}
+            stated = settings.categories or {}
+            self._stated = {
+                terms.names.index(own): stated[name]
+                for name, own in match_columns(stated, terms.names).items()
+            }
+            self.categories = self._by_name(terms.with_categories(self._stated))
             self.takes_categories = True
 
     @classmethod
@@ -42,7 +57,7 @@ class BoosterModel(MarginModel):
         if is_file:
             content = Location(source).existing("model").read()
             with blamed(f"Cannot load {source} with {cls.kind}"):
-                source = cls.reader.booster(content)
+                source = cls.reader.opened(content)
         estimator = shell.opened(source).estimator
         if shell.class_name(estimator) not in (f"{cls.kind}.{n}" for n in cls.library_classes):
             return None
@@ -50,30 +65,98 @@ class BoosterModel(MarginModel):
             terms = cls.reader.of(estimator)
         return cls(replace(given, source=source), terms, is_from_file=is_file)
 
-    @staticmethod
-    def described(source: Any, terms: Terms) -> BlackBoxModel:
+    @classmethod
+    def described(cls, source: Any, terms: Terms) -> BlackBoxModel:
         """A ``Booster`` makes no decision: it gives probabilities or amounts."""
         assert isinstance(terms, BoosterTerms)
-        if type(source).__name__ != "Booster":
-            return described(source)
-        return BlackBoxModel(
-            functools.partial(terms.predict, terms.booster(terms.content)),
-            reads_columns=True,
-            gives_probabilities=terms.scale.name == "logit",
-            columns=terms.names,
-        )
+        if type(source).__name__ == "Booster":
+            return BlackBoxModel(
+                functools.partial(terms.scores, source),
+                reads_columns=True,
+                gives_probabilities=terms.scale.name in ("logit", "one_vs_rest"),
+                columns=terms.names,
+            )
+        box = described(source)
+        if terms.has_offset:
+            return replace(box, call=functools.partial(_rates, source))
+        if terms.scale.name == "one_vs_rest" and box.detail is not None:
+            return replace(box, detail=functools.partial(_normalised, box.detail))
+        if cls._cuts_raw_margin(source, terms):
+            margins = functools.partial(source.predict, output_margin=True)
+            return replace(box, detail=margins, gives_probabilities=False)
+        return box
+
+    @staticmethod
+    def _cuts_raw_margin(source: Any, terms: BoosterTerms) -> bool:
+        """With binary:logitraw, XGBoost's classifier takes a margin for a probability."""
+        is_classifier = type(source).__name__ in ("XGBClassifier", "Pipeline")
+        return is_classifier and hasattr(source, "classes_") and terms.raw_outputs() == "logits"
+
+    def categories_in(self, head: Head) -> dict[str, tuple[Any, ...]]:
+        terms = self.terms
+        if not self.takes_categories or terms.names is None:
+            return {}
+        if not terms.lacks_categories(self._stated):
+            return {}
+        frame = head.frame
+        columns = {
+            terms.names.index(name): frame[own]
+            for name, own in match_columns(terms.names, frame.columns).items()
+            if terms.names.index(name) not in self._stated
+        }
+        is_file = head.is_of_file and not self._is_from_run
+        return self._by_name(terms.categories_in(columns, is_file=is_file))
 
     def bind(self, binding: Binding) -> Self:
         """A run keeps the library's file, if that alone decides as the model does."""
-        classes = self.box.classes
-        declared = binding.config.data.classes
-        is_reordered = bool(classes and declared and [*map(str, classes)] != [*map(str, declared)])
-        is_whole = not (self.shell.steps or self.shell.cut or is_reordered)
-        if is_whole and math.isnan(self.terms.missing):
-            return MarginModel.bind(
-                self.replaced(has_file=True, suffix=self.reader.suffixes[0]), binding
+        config = binding.config
+        is_unsaid = config.model.offset is None and config.model.kind is None
+        if is_unsaid and config.data.exposure is not None and self.terms.may_have_offset():
+            raise InputError(
+                "offset_unknown",
+                "The model may have been fitted with a base_margin, which its file does not "
+                "record. If that was the logarithm of the exposure, set model.offset = true. If "
+                "it had none, and so predicts a rate, set model.offset = false.",
             )
-        return super().bind(binding)
+        if self.terms.has_offset and self.terms.scale.name != "log":
+            refuse("model.offset is for an objective with a log link, such as count:poisson.")
+        bound = super().bind(binding)
+        is_whole = not (self.shell.steps or self.shell.cut or bound.caller.order)
+        if is_whole and math.isnan(self.terms.missing):
+            return bound.replaced(has_file=True, suffix=self.reader.suffixes[0])
+        return bound
+
+    def export(self, spec: ModelSpec, request: Export) -> Exported:
+        content, description, serve = super().export(spec, request)
+        terms, stated = self.terms, request.config.model.categories or {}
+        for column in description["inputs"]:
+            for own in match_columns([column["feature"]], stated).values():
+                column["categories"] = stated[own]
+        description["missing"] = None if math.isnan(terms.missing) else terms.missing
+        description["offset"] = terms.has_offset
+        if f".{request.format}" in PICKLES:
+            return Exported(content, description, serve)
+        if request.classes:
+            description["outputs"] = terms.raw_outputs() or "probabilities"
+        return Exported(content, description, functools.partial(self._serve_file, content))
+
+    def _serve_file(self, content: bytes, inputs: Any, description: Mapping[str, Any]) -> Served:
+        booster = self.reader.opened(content)
+        terms = self.reader.of(booster)
+        terms.missing = math.nan if description["missing"] is None else description["missing"]
+        terms.has_offset = description["offset"]
+        for step in self.shell.steps:
+            inputs = step.transform(inputs)
+        return {description["outputs"]: terms.predict(booster, inputs)}
+
+    def _read(self, binding: Binding) -> Self:
+        if binding.config.model.threshold and self._cuts_raw_margin(self.source, self.terms):
+            raise UnreadableError("its predict_proba gives margins, to which no threshold applies")
+        return super()._read(binding)
+
+    def _by_name(self, categories: Categories) -> dict[str, tuple[Any, ...]]:
+        names = self.terms.names or ()
+        return {names[place]: each for place, each in categories.items()}
 
     def file(self, spec: ModelSpec, state: State) -> bytes:
         return state[KEY].tobytes()
@@ -93,6 +176,17 @@ class BoosterModel(MarginModel):
                 "give the original again with --model.",
             )
         return super()._exported(request)
+
+
+def _rates(estimator: Any, inputs: Any) -> Any:
+    """What an estimator that was fitted with an offset predicts for one unit of exposure."""
+    return estimator.predict(inputs, base_margin=np.zeros(len(inputs)))
+
+
+def _normalised(predict_proba: Call, inputs: Any) -> Any:
+    """Probabilities of each class against the rest, scaled to sum to one."""
+    chances = predict_proba(inputs)
+    return chances / chances.sum(axis=1, keepdims=True)
 
 
 class LightGBMModel(BoosterModel):

@@ -3,7 +3,7 @@
 import functools
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,9 @@ from ruler_dist.backends.trees.forest import Branch, Forest, Node, Split, Tree
 from ruler_dist.core.arrays import Doubles
 from ruler_dist.models.margins.terms import Scale, UnreadableError
 from ruler_dist.models.trees import booster_terms
-from ruler_dist.models.trees.booster_terms import BoosterTerms, coded
+from ruler_dist.models.trees.booster_terms import BoosterTerms, Categories, coded
 from ruler_dist.models.trees.layout import in_rounds, numbered, share_of
+from ruler_dist.models.trees.lightgbm_categories import columns_of_lists
 
 _END = "end of trees"
 # The bits of a split's decision_type. The last two say what is missing: nothing, zero or NaN.
@@ -39,17 +40,36 @@ class LightGBMTerms(BoosterTerms):
         if objective in _LOGITS:
             sigmoids = [each.partition(":")[2] for each in options if each.startswith("sigmoid:")]
             self.scale = Scale("logit", float(sigmoids[0]) if sigmoids else 1)
-        ranges = fields["feature_infos"].split(" ")
+        if objective == "multiclassova":
+            self.scale = self.scale._replace(name="one_vs_rest")
+        if "sqrt" in options:
+            self.scale = Scale("sqrt")
+        self._ranges = fields["feature_infos"].split(" ")
         self._categorical = [
-            n for n, each in enumerate(ranges) if each[0] != "[" and each != "none"
+            n for n, each in enumerate(self._ranges) if each[0] != "[" and each != "none"
         ]
-        self._lists = json.loads(footer.partition("\npandas_categorical:")[2] or "null")
-        # The lists do not name their columns, and an ordered category is stored as a number.
+        self._lists = json.loads(footer.partition("\npandas_categorical:")[2] or "null") or []
+        # The lists do not name their columns. As a rule they are those that were split as
+        # categories, which ``categories_in`` checks against the rows.
         stated = re.search(r"\[categorical_feature: ([\d,]+)\]", footer)
         columns = sorted(map(int, stated[1].split(","))) if stated else self._categorical
         self.categories = {}
-        if len(columns) == len(self._lists or ()):
-            self.categories = dict(zip(columns, map(tuple, self._lists or ()), strict=True))
+        if len(columns) == len(self._lists):
+            self.categories = dict(zip(columns, map(tuple, self._lists), strict=True))
+
+    def lacks_categories(self, stated: Categories) -> bool:
+        return len(stated) != len(self._lists)
+
+    def categories_in(self, columns: Mapping[int, Any], *, is_file: bool) -> Categories:
+        assert self.names is not None
+        usual = self.categories.keys() or self._categorical
+        found = columns_of_lists(self._lists, self._ranges, usual, columns, self.names)
+        categories = dict(zip(found, map(tuple, self._lists), strict=False))
+        return {} if categories == self.categories else categories
+
+    def with_categories(self, categories: Categories) -> Categories:
+        """Where they are as many as the file's lists, they are those lists."""
+        return self.categories | categories if self.lacks_categories(categories) else categories
 
     @staticmethod
     def content_of(model: Any) -> bytes:
@@ -78,7 +98,7 @@ class LightGBMTerms(BoosterTerms):
     def matrix(self, inputs: Any) -> Doubles:
         if hasattr(inputs, "iloc"):
             columns = [n for n, dtype in enumerate(inputs.dtypes) if hasattr(dtype, "categories")]
-            matrix = coded(inputs, dict(zip(columns, self._lists or (), strict=False)))
+            matrix = coded(inputs, dict(zip(columns, self._lists, strict=False)))
         else:
             array = inputs.toarray() if hasattr(inputs, "toarray") else np.asarray(inputs)
             matrix = (array.astype(np.float32) if array.dtype.kind in "iu" else array).astype(float)
@@ -169,7 +189,7 @@ def _tree(fields: dict[str, str], output: int, factor: float) -> Tree:
         share, gain = share_of(counts[left], counts[right]), gains[node] / max(1, counts[node])
         return Node(split(node), branch(left), branch(right), share, gain)
 
-    return Tree(branch(0), output, max(1, counts[0]))
+    return Tree(branch(0), output, max(1, counts[0]), factor * float(fields.get("shrinkage", 1)))
 
 
 @functools.lru_cache(4096)
@@ -219,7 +239,7 @@ def _text(tree: Tree) -> str:
         "internal_count": np.compress(~is_leaf, counts).tolist(),
         **({"cat_boundaries": starts, "cat_threshold": words} if words else {}),
         "is_linear": [0],
-        "shrinkage": [1],
+        "shrinkage": [tree.learning_rate],
     }
     return "\n".join(f"{key}={' '.join(map(str, each))}" for key, each in fields.items())
 

@@ -2,15 +2,19 @@
 
 import itertools
 import json
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from ruler_dist.backends.trees.forest import Branch, Forest, Node, Split, Tree
 from ruler_dist.core.arrays import Doubles
+from ruler_dist.core.spelling import spell
 from ruler_dist.models.margins.terms import Scale, UnreadableError
+from ruler_dist.models.outputs import refuse_targets
+from ruler_dist.models.stated import unstated_categories
 from ruler_dist.models.trees import booster_terms
-from ruler_dist.models.trees.booster_terms import BoosterTerms, coded
+from ruler_dist.models.trees.booster_terms import BoosterTerms, Categories, coded
 from ruler_dist.models.trees.layout import in_rounds, numbered, share_of
 
 _NO_PARENT = 2**31 - 1
@@ -18,12 +22,15 @@ _NO_PARENT = 2**31 - 1
 _PROBABILITIES = "binary:logistic", "reg:logistic"
 _LOGITS = "binary:logitraw", "multi:softprob", "multi:softmax"
 _LOGS = "count:poisson", "reg:gamma", "reg:tweedie", "survival:cox", "survival:aft"
+# A tree that is grown on a sample of the rows may find so large a step at its root by chance.
+_SAMPLING_STEP = 0.05
 
 
 class XGBoostTerms(BoosterTerms):
     """Cells that equal ``missing`` are missing, as are those that a sparse matrix leaves out."""
 
     suffixes = (".json", ".ubj")
+    offset_replaces_base = True
 
     def __init__(self, content: bytes) -> None:
         super().__init__(content)
@@ -33,24 +40,30 @@ class XGBoostTerms(BoosterTerms):
         self.scale = Scale("log" if self.objective in _LOGS else "amount")
         if self.objective in (*_PROBABILITIES, *_LOGITS):
             self.scale = Scale("logit")
+        if (targets := int(learner["learner_model_param"].get("num_target", 1))) > 1:
+            refuse_targets(targets)
         self._types = learner.get("feature_types", [])
         stored = enumerate(_model(learner).get("cats", {}).get("enc", ()))
         self.categories = {n: names for n, each in stored if (names := _categories(each))}
 
     @staticmethod
     def content_of(model: Any) -> bytes:
-        """After early stopping an estimator predicts with the best rounds, and a Booster with all.
+        """After early stopping an estimator uses the best rounds, and a Booster all of them."""
+        if hasattr(model, "get_booster"):
+            return _content(model.get_booster(), to_best_round=True)
+        return _content(model, to_best_round=False)
 
-        A file is taken as the one or the other by what saved it.
-        """
-        is_estimator = hasattr(model, "get_booster")
-        booster = (model.get_booster() if is_estimator else model).copy()
-        best = booster.attr("best_iteration")
-        booster.set_attr(best_iteration=None, best_score=None)
-        content = bytes(booster.save_raw("json"))
-        if best is None or not (is_estimator or booster.attr("scikit_learn")):
-            return content
-        return bytes(XGBoostTerms.booster(_first_rounds(content, int(best) + 1)).save_raw("json"))
+    @classmethod
+    def opened(cls, content: bytes) -> Any:
+        if content and b"gradient_booster" not in content:
+            raise ValueError(
+                "it is not XGBoost's. For a model of CatBoost or another library, give its "
+                "estimator in a .joblib file"
+            )
+        booster = cls.booster(content)
+        if booster.attr("scikit_learn") and booster.attr("best_iteration"):
+            return cls.booster(_content(booster, to_best_round=True))
+        return booster
 
     @staticmethod
     def booster(content: bytes) -> Any:
@@ -63,27 +76,61 @@ class XGBoostTerms(BoosterTerms):
     def file(self, suffix: str) -> bytes:
         return bytes(self.booster(self.content).save_raw(suffix.removeprefix(".")))
 
-    def predict(self, booster: Any, inputs: Any) -> Any:
-        import xgboost
-        from scipy.special import expit, softmax
+    def lacks_categories(self, stated: Categories) -> bool:
+        known = self.categories | stated
+        return any(kind == "c" and n not in known for n, kind in enumerate(self._types))
 
-        # These two objectives give no probabilities of themselves.
-        is_raw = self.objective in ("binary:logitraw", "multi:softmax")
-        results = booster.predict(
-            xgboost.DMatrix(inputs, enable_categorical=True),
-            output_margin=is_raw,
+    def categories_in(self, columns: Mapping[int, Any], *, is_file: bool) -> Categories:
+        """Before 3.1 XGBoost kept no names of categories, and it still garbles some."""
+        assert self.names is not None
+        found = {}
+        for place, cells in columns.items():
+            if place in self.categories or self._types[place : place + 1] != ["c"]:
+                continue
+            if hasattr(cells, "cat"):
+                found[place] = tuple(cells.cat.categories.tolist())
+            elif is_file and not _are_codes(cells):
+                raise unstated_categories(self.names[place], "its file holds only their codes")
+        return found
+
+    def may_have_offset(self) -> bool:
+        """Without an offset, the base margin fits all rows, so the first root has no step left."""
+        trees = _model(json.loads(self.content)["learner"]).get("trees")
+        if self.scale.name != "log" or not trees:
+            return False
+        return bool(abs(trees[0]["base_weights"][0]) > _SAMPLING_STEP)
+
+    def raw_outputs(self) -> str | None:
+        return {"binary:logitraw": "logits", "multi:softmax": "prediction"}.get(self.objective)
+
+    def predict(self, booster: Any, inputs: Any, *, margins: bool = False) -> Any:
+        import xgboost
+
+        offsets = np.zeros(inputs.shape[0]) if self.has_offset else None
+        return booster.predict(
+            xgboost.DMatrix(
+                inputs, base_margin=offsets, missing=self.missing, enable_categorical=True
+            ),
+            output_margin=margins,
             validate_features=self.names is not None and hasattr(inputs, "columns"),
         )
-        if not is_raw:
-            return results
-        return expit(results) if results.ndim == 1 else softmax(results, axis=1)
+
+    def scores(self, booster: Any, inputs: Any) -> Any:
+        from scipy.special import expit, softmax
+
+        if self.raw_outputs() is None:
+            return self.predict(booster, inputs)
+        margins = self.predict(booster, inputs, margins=True)
+        return expit(margins) if margins.ndim == 1 else softmax(margins, axis=1)
 
     def put_into(self, estimator: Any) -> None:
         booster = estimator.get_booster() if hasattr(estimator, "get_booster") else estimator
+        best_score = booster.attr("best_score")
         had_stopped = booster.attr("best_iteration") is not None
         booster.load_model(bytearray(self.content))
         if had_stopped:
-            booster.set_attr(best_iteration=booster.num_boosted_rounds() - 1)
+            last = booster.num_boosted_rounds() - 1
+            booster.set_attr(best_iteration=last, best_score=best_score)
 
     def matrix(self, inputs: Any) -> Doubles:
         if hasattr(inputs, "iloc"):
@@ -102,15 +149,14 @@ class XGBoostTerms(BoosterTerms):
         model, settings = _model(learner), learner["learner_model_param"]
         if "trees" not in model:
             raise UnreadableError("it is XGBoost's linear booster")
-        has_vectors = any(int(t["tree_param"]["size_leaf_vector"]) > 1 for t in model["trees"])
-        if has_vectors or int(settings.get("num_target", 1)) > 1:
-            raise UnreadableError("it has several targets, or several values in each leaf")
+        if any(int(tree["tree_param"]["size_leaf_vector"]) > 1 for tree in model["trees"]):
+            raise UnreadableError("it has several values in each leaf")
         base = np.array(json.loads(settings["base_score"]), np.float32).astype(np.float64)
         base = base * np.ones(max(1, int(settings["num_class"])))
         if self.objective in _PROBABILITIES:
             base = np.log(base / (1 - base))
         elif self.objective in _LOGS:
-            base = np.log(base)
+            base = np.zeros_like(base) if self.has_offset else np.log(base)
         factors = learner["gradient_booster"].get("weight_drop", itertools.repeat(1.0))
         trees = map(_tree, model["trees"], model["tree_info"], factors)
         return Forest(tuple(trees), base, np.float32)
@@ -146,6 +192,23 @@ class XGBoostTerms(BoosterTerms):
         )
         trained = xgboost.train(settings, rows, booster_terms.CORRECTION_TREES)
         return XGBoostTerms(self.content_of(trained)).forest
+
+
+def _content(booster: Any, *, to_best_round: bool) -> bytes:
+    """A Booster's file. It names no best round, so whatever loads it uses all of its trees."""
+    booster = booster.copy()
+    best = booster.attr("best_iteration")
+    booster.set_attr(best_iteration=None, best_score=None)
+    content = bytes(booster.save_raw("json"))
+    if best is None or not to_best_round:
+        return content
+    return bytes(XGBoostTerms.booster(_first_rounds(content, int(best) + 1)).save_raw("json"))
+
+
+def _are_codes(cells: Any) -> bool:
+    """Whether a column holds 0, 1, 2 and so on, which are the same as values and as codes."""
+    seen = {spell(each) for each in cells.dropna().unique().tolist()}
+    return seen == {str(code) for code in range(len(seen))}
 
 
 def _model(learner: dict[str, Any]) -> dict[str, Any]:

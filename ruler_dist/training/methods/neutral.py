@@ -36,7 +36,7 @@ from ruler_dist.networks.spec import ModelSpec
 from ruler_dist.neutral.backend import WrapperBackend
 from ruler_dist.neutral.model import wrapped_state
 from ruler_dist.neutral.own_form import Aim, rewritten
-from ruler_dist.neutral.score import NeutralScore
+from ruler_dist.neutral.score import Averaging, NeutralScore
 from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.training.blocks import Examples, SearchedBlock
 from ruler_dist.training.methods.base import Situation, Start, room_for
@@ -119,7 +119,8 @@ class Neutral(RulerPlus):
         if self.settings.form == "wrapper":
             start = Start(wrapper, Adam(0))
         elif self._original.by_margins:
-            start = Start(self._rewritten(spec, choice, data.study), Adam(0))
+            state = self.own_form(spec, choice, data.study, self._averaging, least)
+            start = Start(state, Adam(0))
         else:
             if spec.task.is_regression:
                 self.scale = float(choice.fitted.scores.neutral.std()) or 1
@@ -128,15 +129,23 @@ class Neutral(RulerPlus):
             start = self._cut(model, spec, state, data.training)._replace(wrapper=wrapper)
         return start._replace(is_corrected=self._averaging.correction is not None)
 
-    def _rewritten(self, spec: ModelSpec, choice: NeutralChoice, study: ProxyStudy | None) -> State:
+    def own_form(
+        self,
+        spec: ModelSpec,
+        choice: NeutralChoice,
+        study: ProxyStudy | None,
+        averaging: Averaging,
+        min_ratio: float | None,
+    ) -> State:
+        """A booster or a linear model, rewritten to give a neutral score."""
         replica = cast(MarginBackend, build_replica(spec))
-        replica.load(self._original.state)
-        score = NeutralScore(self._averaging, replica.domain, replica.task)
+        replica.load(choice.original.state)
+        score = NeutralScore(averaging, replica.domain, replica.task)
         # Added trees fit their own rows better than new ones, so they are scaled on others.
         rows = choice.validation
         aim = Aim(rows, recorded_groups(spec.variants, rows), self._focus)
-        if study is not None and (least := self.settings.min_ratio) is not None:
-            shortfall = functools.partial(study.ratios(rows).shortfall, least)
+        if study is not None and min_ratio is not None:
+            shortfall = functools.partial(study.ratios(rows).shortfall, min_ratio)
             aim = aim._replace(shortfall=shortfall)
         return rewritten(replica, score, choice.training, aim).state()
 
