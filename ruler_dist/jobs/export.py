@@ -103,6 +103,8 @@ def _inputs(config: Config, encoding: Encoding | None) -> list[dict[str, Any]]:
         if values is not None and hot != NOT_HOT:
             return {"feature": name, "equals": values[hot]}
         entry: dict[str, Any] = {"feature": name} | ({"index_in": values} if values else {})
+        if feature.other is not None:
+            entry["other"] = feature.other
         if encoding is not None:
             entry |= {"transform": feature.transform} if feature.transform else {}
             entry |= {"mean": feature.mean or 0, "scale": feature.scale or 1}
