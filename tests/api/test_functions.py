@@ -96,3 +96,23 @@ def test_an_unmet_gate_is_reported_and_not_raised(numeric):
 def test_bad_input_raises(data, options, cause):
     with pytest.raises(ruler_dist.InputError, match=cause):
         ruler_dist.repair(data, **NAMES, **options)
+
+
+def test_a_callers_low_precision_neither_reaches_the_model_nor_is_lost():
+    seen = set()
+
+    class Watching(torch.nn.Linear):
+        def forward(self, rows):
+            if len(rows) > 2000:  # Only the counting takes so many at once.
+                seen.add(torch.backends.cuda.matmul.fp32_precision)
+            return super().forward(rows)
+
+    table = pd.DataFrame({"sex": [0, 1] * 50, "hours": range(100)})
+    torch.set_float32_matmul_precision("high")
+    try:
+        ruler_dist.estimate(table, model=Watching(2, 2), sensitive=["sex"], engine="torch")
+        assert torch.get_float32_matmul_precision() == "high"
+        assert torch.backends.cuda.matmul.fp32_precision == "tf32"
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    assert seen == {"ieee"}

@@ -118,3 +118,17 @@ def test_the_command_gives_options_that_repair_takes(cli, model, tmp_path):
     again = cli("alternatives", "run", "--json").json
     assert again["candidates"][0]["options"] == "--set 'repair.without=[]'"
     assert again["candidates"][1]["ratio"] == pytest.approx(pd.read_csv("a.csv").ratio[1])
+
+
+def test_other_rows_to_test_on_change_no_candidate(cli, model):
+    TABLE.to_parquet("rows.parquet")
+    NEW[:20_000].to_parquet("new.parquet")
+    model.booster_.save_model("m.txt")
+    cli("init", "rows.parquet", "--label=y", "--sensitive=group", "--favourable=1")
+    given = "ruler.toml", "--model=m.txt", "--json"
+    candidates = cli("alternatives", *given, "--data=new.parquet").json["candidates"]
+    listed = next(each for each in candidates if each["min_ratio"] == 0.8)
+    cli("repair", *given, *shlex.split(listed["options"]), "--out=run")
+    repaired = cli("estimate", "run", "--data=new.parquet", "--json").json
+    assert repaired["auc"] == pytest.approx(listed["auc"], abs=1e-4)
+    assert min(each["ratio"] for each in repaired["groups"]) == pytest.approx(listed["ratio"])

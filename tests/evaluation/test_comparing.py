@@ -213,3 +213,27 @@ def test_no_limit_is_met_on_rows_that_mostly_do_not_fit_the_features(changed, st
     settings = {"sensitive": ["race"], "output": "logits", "samples": 500, "fail_above": 0.9}
     result = ruler_dist.estimate(table, model=net, features=features, **settings)
     assert [each.status for each in result.gates] == statuses
+
+
+@pytest.mark.parametrize(
+    "name", ["Unknown", "Not provided", "prefer_not_to_say", "Race Not Available", "DECLINED", "?"]
+)
+def test_people_who_gave_no_answer_are_the_reference_only_if_named(name):
+    table = people()
+    table.loc[(table.income > 0) | (table.index % 3 == 0), "race"] = name
+    table.loc[table.index % 7 == 0, "race"] = "Other"
+    result = measure(table, favourable="approved")
+    assert by_name(result)[name].ratio > 1
+    assert result.comparisons[0].reference == "Other"
+    assert name not in [each.against for each in result.gaps]
+    named = measure(table, favourable="approved", reference={"race": name})
+    assert named.comparisons[0].reference == name
+
+
+def test_a_last_chance_may_be_the_rest_but_for_rounding():
+    table = people().assign(p=0.3, q=0.7, rest=1 - 0.7 - (0.1 + 0.2) - 1e-16)
+    table.loc[::2, ["p", "rest"]] = 0.1, 0.2
+    assert table.rest.min() < 0
+    chances = {"origin": {"P": "p", "Q": "q", "R": "rest"}}
+    result = measure(table, sensitive=[], probabilities=chances, favourable="approved")
+    assert by_name(result)["R"].selected == pytest.approx((table.income[::2] > 0.8).mean())
