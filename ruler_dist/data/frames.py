@@ -6,17 +6,18 @@ columns that are no features, such as an identifier or a date.
 """
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from ruler_dist.config.schema import ROW
+from ruler_dist.config.schema import ROW, Value
 from ruler_dist.core.arrays import Floats, Ints, Mask
 from ruler_dist.core.errors import RunError
 from ruler_dist.core.randomness import row_hashes
+from ruler_dist.data.cells import as_value
 from ruler_dist.data.layout import in_dtype, match_columns, sparse_types
 from ruler_dist.data.typed_columns import TypedColumn
 from ruler_dist.domain.decoding import columns_of
@@ -118,6 +119,26 @@ class Frames:
 
             return polars.from_pandas(frame).cast(self.polars_types)
         return frame
+
+    def read_values(self) -> dict[str, list[Value | None]]:
+        """By feature, its values as a reading of a CSV file gives them, if that changes any."""
+        found = {}
+        for name, (place, own) in self.places.items():
+            values = self.variants.domain.axes[place].feature.values
+            if name in self.readings and own in self.typed and self.typed[own].texts and values:
+                read = self.readings[name](self.typed[own].of(np.arange(len(values)))).tolist()
+                cells = [None if pd.isna(each) else as_value(each) for each in read]
+                if cells != [None if each == MISSING else each for each in values]:
+                    found[own] = cells
+        return found
+
+    def respelled(self, cells: Mapping[str, list[Value | None]]) -> "Frames":
+        """With such values for the features of a table that is no CSV file."""
+        typed = dict(self.typed)
+        for name, values in cells.items():
+            if not (column := typed.get(name, TypedColumn(name))).texts:
+                typed[name] = column.starting_with(values)
+        return replace(self, typed=typed)
 
     def through(self, step: Callable[[Any], Any], rows: Floats) -> Any:
         return step(self(rows))

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from msgspec.structs import replace
 
 from ruler_dist.config.checks import MAX_VALUES
-from ruler_dist.config.schema import Feature
+from ruler_dist.config.schema import Feature, Value
 from ruler_dist.core.arrays import Floats
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.spelling import fold, spell
@@ -42,6 +42,8 @@ class TypedColumn:
     is_decimal: bool = False
     texts: tuple[str, ...] = ()
     has_gaps: bool = False
+    #: The dtype of a category's column, before it had to hold all the values.
+    own_dtype: Any = None
 
     def of(self, numbers: Floats) -> Any:
         if self.values is not None:
@@ -50,6 +52,12 @@ class TypedColumn:
         if self.is_decimal:
             return pa.array(column.astype(str).where(column.notna())).cast(self.dtype).to_pandas()
         return column.astype(self.dtype)
+
+    def starting_with(self, values: list[Value | None]) -> "TypedColumn":
+        """A category whose first values are these."""
+        rest = [] if self.values is None else list(self.values[len(values) :])
+        array = _array([*values, *rest], self.own_dtype)
+        return TypedColumn(self.name, array.dtype, array.array, own_dtype=self.own_dtype)
 
 
 def adopt(
@@ -196,7 +204,7 @@ def _category(
     values, lookup = list(feature.values or ()), Lookup(feature.values or ())
     is_pooled = False
     for text in sorted(natives.keys() - lookup.places.keys()):
-        cell, place = natives[text], lookup.find(text)
+        cell, place = natives[text], lookup.find(natives[text])
         value = cells.as_value(cell)
         if place is not None and not respell:
             continue
@@ -229,7 +237,9 @@ def _category(
     texts: tuple[str, ...] = ()
     if source.notation.is_csv:
         texts = tuple(dict.fromkeys(spell(each) for each in (*held, *items) if each is not None))
-    return feature, TypedColumn(label, array.dtype, array.array, texts=texts, has_gaps=None in held)
+    return feature, TypedColumn(
+        label, array.dtype, array.array, texts=texts, has_gaps=None in held, own_dtype=own.dtype
+    )
 
 
 def typed_like(feature: Feature, column: Any) -> TypedColumn:
@@ -239,7 +249,7 @@ def typed_like(feature: Feature, column: Any) -> TypedColumn:
         is_whole = column.dtype.kind in "iu"
         return _number(number, column.name, column, pa.int64() if is_whole else pa.float64())
     array = _array(_items(feature, {}, None, column.dropna()[:1].tolist()), column.dtype)
-    return TypedColumn(column.name, array.dtype, array.array)
+    return TypedColumn(column.name, array.dtype, array.array, own_dtype=column.dtype)
 
 
 def _items(

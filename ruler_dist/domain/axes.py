@@ -37,7 +37,12 @@ class Lookup:
 
     def find(self, value: object) -> int | None:
         text = spell(value)
-        return self.places.get(text, self._folded.get(fold(text)))
+        place = self.places.get(text, self._folded.get(fold(text)))
+        if place is None and isinstance(value, int | float):
+            # pandas reads a CSV file's "07" as 7.
+            same = [n for each, n in self.places.items() if each.strip().lstrip("0") == text]
+            return same[0] if len(same) == 1 else None
+        return place
 
 
 @dataclass(frozen=True)

@@ -182,6 +182,9 @@ def _entries(
     if tally is None or not variants.sensitive:
         return
     sampled = _rows_with_span(tally)
+    # No draw holds a rare value that a model which takes a frame would get as it is.
+    is_pooled = any(axis.other in axis.reserved for axis in variants.domain.axes)
+    covers_all = population == "data" or not is_pooled
     for place, attributes in enumerate(variants.attribute_sets):
         count, is_proven, span = int(tally.idis[place]), proven[place], None
         if population == "data" and variants.reach_the_model(attributes):
@@ -201,7 +204,7 @@ def _entries(
             count=count if is_measured else None,
             total=tally.total,
             exact=is_whole,
-            lower_bound=not (is_proven or all(axis.tries_every_value for axis in axes)),
+            lower_bound=not (is_proven or (covers_all and all(a.tries_every_value for a in axes))),
             proven=is_proven,
             score_gap=span,
             score_gap_rows=sampled if span and sampled < tally.total else None,

@@ -27,7 +27,7 @@ class ExampleSearch:
     """Looks for IDIs that resemble the ``sample`` and are no ``known`` row, and else among draws.
 
     ``known`` has the ``people`` of real rows. With ``real``, it looks in the sample itself.
-    A blend takes no category that fewer than ``min_rows`` have, since that would point to them.
+    An example takes no category that fewer than ``min_rows`` have, since that would point to them.
     """
 
     states: tuple[State, ...]
@@ -68,18 +68,24 @@ class ExampleSearch:
         donors = np.concatenate([self.sample[nearest], np.tile(row, (len(nearest), 1))])
         blends = np.take_along_axis(donors, (lots * len(donors)).astype(np.int64), axis=0)
         blends = variants.consistent(domain.snap(blends))
-        is_safe = ~np.isin(people(variants, blends), self.known)
+        return self._without_rare(variants, blends[~np.isin(people(variants, blends), self.known)])
+
+    def _without_rare(self, variants: Variants, rows: Floats) -> Floats:
+        """The rows that have no category which points to a few of the sampled people."""
         for place in _described(variants):
-            if not domain.is_number[place]:
-                holders = np.count_nonzero(self.sample[:, place] == blends[:, [place]], axis=1)
-                is_safe &= holders >= self.min_rows
-        return blends[is_safe]
+            if not variants.domain.is_number[place]:
+                values, holders = np.unique(self.sample[:, place], return_counts=True)
+                rows = rows[np.isin(rows[:, place], values[holders >= self.min_rows])]
+        return rows
 
     def _draws(self, replica: Predictor) -> Iterator[Floats]:
         step = min(task_starts(replica.variants, 1).step, replica.draws_per_call)
         for start in range(0, self.draws, step):
             drawn = replica.domain.draw(self.stream, start, min(start + step, self.draws))
-            yield from _pieces(replica.variants.consistent(drawn))
+            drawn = replica.variants.consistent(drawn)
+            if len(self.sample):
+                drawn = self._without_rare(replica.variants, drawn)
+            yield from _pieces(drawn)
 
     def _describe(self, replica: Predictor, pair: Floats, *, is_blended: bool) -> Example:
         answers = []

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from msgspec.structs import replace
@@ -100,10 +101,11 @@ def _with_values(name: str, feature: Feature, values: list[Any]) -> Feature:
     return replace(feature, min=only[0], max=only[-1], step=None, only=only)
 
 
-def with_pooled_values(context: JobContext, rows: Source | None) -> JobContext:
+def with_pooled_values(context: JobContext, rows: Source | None, *, is_saved: bool) -> JobContext:
     """With the values that ``init`` pooled, in the features that must list them all.
 
-    Those are the attributes, and every category of a model that takes a value by its place.
+    Those are the attributes, and every category of a model that takes a value by its place. For a
+    model that takes a frame they are all, unless the features are to be saved.
     """
     config = context.config
     if config.model.kind is not None:  # A run's model was made with its features as they are.
@@ -112,8 +114,13 @@ def with_pooled_values(context: JobContext, rows: Source | None) -> JobContext:
     takes_places = context.has_model and context.takes != "frame"
     for name, feature in config.features.items():
         needs_all = name in config.data.sensitive or (takes_places and feature.input is not False)
-        if feature.other == OTHER and needs_all:
+        if feature.other != OTHER:
+            continue
+        if needs_all:
             features[name] = _unpooled(name, feature, context.any_source() or rows)
+        elif context.takes == "frame" and not is_saved and (source := rows or context.any_source()):
+            with suppress(InputError):  # In an order of the user's, they join it later on.
+                features[name] = _unpooled(name, feature, source)
     return dataclasses.replace(context, config=replace(config, features=features))
 
 

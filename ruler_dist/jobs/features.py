@@ -37,18 +37,25 @@ from ruler_dist.jobs.model_frames import (
 )
 
 
-def resolve_features(context: JobContext, rows: Source | None = None, *more: Source) -> JobContext:
+def resolve_features(
+    context: JobContext, rows: Source | None = None, *more: Source, is_saved: bool = False
+) -> JobContext:
     """The context with its final features, for a command that reads these ``rows``, if any.
 
-    A model that only answers may be given ``more`` of them.
+    A model that only answers may be given ``more`` of them. Features that are
+    to be saved pool their rare values. Any others list them, so that draws cover them too.
     """
     declared = context.config.features
+    min_rows = context.config.report.min_group_rows if is_saved else 1
     head = None
     if (context.takes == "frame" or not declared) and (source := rows or context.any_source()):
         head = Head(source)
     if head is not None and context.model is not None:
         context = context.with_categories(context.model.categories_in(head))
-    context = with_pooled_values(context, rows) if declared else _inferred(context, rows)
+    if declared:
+        context = with_pooled_values(context, rows, is_saved=is_saved)
+    else:
+        context = _inferred(context, rows, min_rows)
     context = with_declared_values(context, head, is_inferred=not declared)
     declared = declared and context.config.features
     if context.takes == "matrix":
@@ -59,7 +66,7 @@ def resolve_features(context: JobContext, rows: Source | None = None, *more: Sou
             if not sources or (split == "train" and not declared):
                 with suppress(InputError):
                     sources.insert(0, context.catalog.source(split))
-        context = _adopting(context, sources, declared)
+        context = _adopting(context, sources, declared, min_rows)
     config = context.config
     reader = Reader(Domain(config.features, double=context.double), gaps=True)
     # A model that takes a frame gets a missing value as it is.
@@ -83,7 +90,7 @@ def _for_a_matrix(context: JobContext) -> JobContext:
 
 
 def _adopting(
-    context: JobContext, sources: list[Source], declared: Mapping[str, Feature]
+    context: JobContext, sources: list[Source], declared: Mapping[str, Feature], min_rows: int
 ) -> JobContext:
     """With the values that the sources hold, for a model that is given those as they are."""
     config, takes_frames = context.config, context.takes == "frame"
@@ -93,7 +100,7 @@ def _adopting(
         features = without_untaken(features, columns_taken(config, stated))
     respell = context.model is not None and not context.model.is_wrapper
     exempt = {*config.data.sensitive, *(link.feature for link in config.linked or ())}
-    pooling = Pooling(config.report.min_group_rows, exempt, model_categories(context, features))
+    pooling = Pooling(min_rows, exempt, model_categories(context, features))
     typed = {}
     # The last source's types serve every variant, so it must have met all the others' values.
     for source in reversed(dict.fromkeys(reversed(sources))):
@@ -165,7 +172,7 @@ def _may_need_fills(reader: Reader, rows: Source) -> bool:
     return True
 
 
-def _inferred(context: JobContext, rows: Source | None) -> JobContext:
+def _inferred(context: JobContext, rows: Source | None, min_rows: int) -> JobContext:
     """With features from the training data, else from ``rows``."""
     catalog = context.catalog
     if catalog.has("train") or (rows is None and catalog.has("test")):
@@ -177,11 +184,13 @@ def _inferred(context: JobContext, rows: Source | None) -> JobContext:
         )
     config, model = context.config, context.model
     if model is None or model.takes != "frame":
-        inferred = infer_features(config, rows, supplied=model is not None)
+        inferred = infer_features(config, rows, min_rows, supplied=model is not None)
     else:
         config = ignoring_untaken(config, stated_columns(context, rows), rows)
         encoded = model_categories(context, rows.schema.names)
-        inferred = infer_features(config, rows, supplied=True, by_name=True, encoded=encoded)
+        inferred = infer_features(
+            config, rows, min_rows, supplied=True, by_name=True, encoded=encoded
+        )
         inferred.left_out = {}  # The model gets each column that it takes, feature or not.
     notices = (*context.notices, *inferred.notices)
     return dataclasses.replace(context, config=inferred.config, notices=notices)
@@ -192,7 +201,7 @@ def _widened(declared: Mapping[str, Feature], adopted: Mapping[str, Feature]) ->
         repr(name)
         for name, was in declared.items()
         if adopted[name].missing != was.missing
-        or len(adopted[name].values or ()) > len(was.values or ())
+        or (was.other is None and len(adopted[name].values or ()) > len(was.values or ()))
     ]
     message = (
         f"The rows hold missing or undeclared values in {', '.join(names)}. The model was given "

@@ -117,9 +117,6 @@ def generate(
         given = context.rows_to_judge(options.data, options.seed)
     # Real rows are written with all their digits.
     context = dataclasses.replace(context, double=context.double or strategy is None)
-    # The table lists single people's rows, so it names every value that they hold.
-    unpooled = replace(context.config, report=replace(context.config.report, min_group_rows=1))
-    context = dataclasses.replace(context, config=unpooled)
     context = resolve_features(context, given.source if given else None)
     context = with_findings(context, given)
     written, notices = Variants(context.config, double=context.double), [*context.notices]

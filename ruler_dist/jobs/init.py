@@ -28,7 +28,7 @@ def init(config: Config, output: Path) -> InferredConfig:
     check_sensitive(config.data)
     label, train = config.data.label, str(config.data.train)
     source = Source(train, CsvRequest.of(config.data, infers=True))
-    inferred = infer_features(config, source, supplied=False)
+    inferred = infer_features(config, source, config.report.min_group_rows, supplied=False)
     Variants(inferred.config)  # Refuses what a repair would.
     if inferred.label_is_number:
         model = replace(config.model, task="regression")

@@ -239,7 +239,7 @@ def _with_method(context: JobContext, *, may_do_nothing: bool) -> JobContext:
                 "chances. Use repair.without."
             )
     splits = get_args(SplitName) if context.takes != "matrix" else ()
-    context = with_findings(resolve_features(context, *map(catalog.source, splits)))
+    context = with_findings(resolve_features(context, *map(catalog.source, splits), is_saved=True))
     config, variants = context.config, Variants(context.config)
     reached = tuple(variants.reach_the_model([place]) for place in variants.sensitive)
     model = context.model

@@ -1,7 +1,7 @@
 """Calling a model that only answers. Its own answer is the decision."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -49,6 +49,8 @@ class Caller(OpaqueSpec):
     answers: tuple[Value, ...] = ()
     #: With two classes, the second is chosen above this probability.
     threshold: float = 0.5
+    #: Whether its results carry the index of their rows, and so may come in any order.
+    keeps_index: bool = False
 
     @property
     def reads_one_logit(self) -> bool:
@@ -116,12 +118,18 @@ class Caller(OpaqueSpec):
                 result = np.atleast_1d(np.asarray(result))
             if len(result) != len(rows):
                 raise ValueError(f"it gives {len(result)} results for {len(rows)} rows")
-            return _in_order(result, inputs)
+            places = _places_by_index(result, inputs) if self.keeps_index else None
+            return result if places is None else result.iloc[places]
         except RulerError:
             raise
         except Exception as error:  # The user's code may raise anything.
             cause = f"{type(error).__name__}: {str(error)[:300]}"
             raise RunError("model_failed", f"The model raised {cause}") from error
+
+    def with_index_known(self, rows: Floats) -> "Caller":
+        """Only many rows tell their index from one that a look-up in a small table left."""
+        result = replace(self, keeps_index=False).result(self.box.call, rows)
+        return replace(self, keeps_index=_places_by_index(result, self._inputs(rows)) is not None)
 
     def _inputs(self, rows: Floats) -> Any:
         if self.frames is not None:
@@ -130,20 +138,16 @@ class Caller(OpaqueSpec):
         return rows if self.box.encodes_itself else self.encode(rows)
 
 
-def _in_order(result: Any, inputs: Any) -> Any:
-    """A pandas result whose index is that of the rows in another order is put back in theirs."""
+def _places_by_index(result: Any, inputs: Any) -> Ints | None:
+    """Where each row lies in a pandas result, if that has the rows' index in some order."""
     if not (hasattr(result, "iloc") and hasattr(inputs, "iloc")):
-        return result
-    from ruler_dist.data.schemas import is_numbered
-
+        return None
     # groupby puts its keys before the rows' own index.
-    if (keys := result.index.nlevels - inputs.index.nlevels) > 0:
-        result = result.droplevel(list(range(keys)))
-    if is_numbered(result.index) or not result.index.is_unique:
-        return result
-    places = result.index.get_indexer(inputs.index)
-    is_permutation = places.min() >= 0 and inputs.index.is_unique
-    return result.iloc[places] if is_permutation else result
+    labels = result.index.get_level_values(-1)
+    if not labels.is_unique:
+        return None
+    places = labels.get_indexer(inputs.index)
+    return None if places.min() < 0 else np.asarray(places)
 
 
 def _echoes(result: Any, inputs: Any) -> bool:

@@ -61,7 +61,7 @@ def check_index_unread(frames: Frames, rows: Floats, ask: AskWith) -> None:
     if with_index is None:
         return
     without = _or_none(ask, frames, rows)
-    # Where labels of the index repeat, results that come back in another order cannot be matched.
+    # The results may come back in any order.
     if without is None or _differ(np.sort(with_index, axis=0), np.sort(without, axis=0)):
         raise InputError(
             "bad_model",

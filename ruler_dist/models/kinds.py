@@ -39,6 +39,11 @@ def open_model(given: Given) -> Model:
             continue
         if given.config.model.offset and not model.knows_offsets:
             refuse("model.offset is for a booster. Any other model must return a rate itself.")
+        if given.config.model.categories and model.takes != "frame":
+            refuse(
+                "model.categories is for a model that takes a frame. This one takes each category "
+                "by its place in the feature's values, so list those in the model's order."
+            )
         return model
     raise InputError(
         "bad_model",

@@ -30,6 +30,7 @@ def fit_caller(caller: Caller, settings: Model, labels: tuple[Value, ...], rows:
     whole, box = without_gaps(rows, caller.domain), caller.box
     caller = replace(caller, threshold=settings.threshold or 0.5)
     try:
+        caller = caller.with_index_known(whole)
         result = caller.result(box.call, whole)
     except RunError as error:
         raise InputError(

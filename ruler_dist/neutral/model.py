@@ -84,7 +84,8 @@ class NeutralModel(Model):
             binding = replace(binding, trial=(np.array(trial[0]), np.array(trial[1])))
         if binding.frames is not None:
             averaged = self.averaging.variants(binding.variants.domain)
-            binding = replace(binding, frames=replace(binding.frames, overwrites=averaged))
+            frames = binding.frames.respelled(self.averaging.cells)
+            binding = replace(binding, frames=replace(frames, overwrites=averaged))
         return type(self)(self.model.bind(binding), self.averaging)
 
     def checked(self, spec: ModelSpec, binding: Binding) -> Model:
@@ -172,8 +173,10 @@ class NeutralModel(Model):
 
 
 def wrapped_state(model: Model, state: State, averaging: Averaging) -> State:
-    """A wrapper's state, with what tells the model again and what it calls its answers."""
+    """A wrapper's state, with what tells the model again and how it spells its values."""
     inner = model.model if isinstance(model, NeutralModel) else model
     trial = None if inner.trial is None else (inner.trial[0].tolist(), inner.trial[1].tolist())
     answers = list(inner.answers) or None
-    return wrap(state, msgspec.structs.replace(averaging, trial=trial, answers=answers))
+    cells = {} if inner.frames is None else inner.frames.read_values()
+    described = msgspec.structs.replace(averaging, trial=trial, answers=answers, cells=cells)
+    return wrap(state, described)

@@ -40,6 +40,8 @@ class Averaging(Struct, frozen=True):
     trial: tuple[list[list[float]], list[list[float]]] | None = None
     #: The classes as the model itself spells them, if it answers with labels.
     answers: list[Value] | None = None
+    #: By feature, its values as the model takes them, where a CSV file spelled them otherwise.
+    cells: dict[str, list[Value | None]] = {}
 
     def variants(self, domain: Domain) -> Variants:
         """Those that it averages over, for the rows of a domain."""

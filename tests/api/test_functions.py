@@ -103,9 +103,9 @@ def test_a_callers_low_precision_neither_reaches_the_model_nor_is_lost():
 
     class Watching(torch.nn.Linear):
         def forward(self, rows):
-            if len(rows) > 2000:  # Only the counting takes so many at once.
+            if type(rows) is torch.Tensor and len(rows) > 2000:  # Only the counting takes so many.
                 seen.add(torch.backends.cuda.matmul.fp32_precision)
-            return super().forward(rows)
+            return super().forward(rows.sin())
 
     table = pd.DataFrame({"sex": [0, 1] * 50, "hours": range(100)})
     torch.set_float32_matmul_precision("high")

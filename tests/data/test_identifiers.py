@@ -45,7 +45,7 @@ SHARED = {
 
 
 def inferred(table):
-    config = parse_config({"data": {"sensitive": ["sex"]}, "report": {"min_group_rows": 1}})
+    config = parse_config({"data": {"sensitive": ["sex"]}})
     table = table.assign(sex=np.resize(["F", "M"], len(table)))
     return infer_features(config, Source.of_table(table, "rows"), supplied=False)
 

@@ -157,3 +157,29 @@ def test_new_rows_just_beyond_the_range_are_not_warned_of():
     assert not warned(x.income)
     assert warned(x.income * 2)
     assert warned(x.income.mask(x.index == 0, -999))
+
+
+@pytest.mark.parametrize("by_init", [False, True])
+def test_an_estimate_draws_the_rare_values(cli, tmp_path, by_init):
+    x, y = employed()
+    table = x[["sex", "firm"]].assign(y=y)
+    settings = {"features": initialised(cli, table)} if by_init else {}
+    settings["model"] = lambda rows: 1 * (rows.firm == "Acme") + (rows.firm == RARE) * rows.sex
+    asked = {"label": "y", "sensitive": ["sex"], **settings}
+    result = ruler_dist.estimate(table, exact=True, report=tmp_path / "r.html", **asked)
+    (domain,) = result.entries("domain")
+    assert (domain.count, domain.total, domain.lower_bound) == (2, 8, False)
+    assert RARE not in (tmp_path / "r.html").read_text()
+    before = ruler_dist.repair(table, proxies=False, gap_parts=False, **asked).report.before
+    assert before.entries("domain")[0].lower_bound
+
+
+def test_no_range_reaches_values_that_a_model_may_not_know(cli):
+    x, y = loans(300)
+    rng = np.random.default_rng(3)
+    x["item"] = np.append([0, 346], rng.integers(347, size=298))
+    x["days"] = np.append(-1, rng.integers(900, size=299))
+    x["code"] = 10 * rng.integers(10, 55, 300)
+    features = initialised(cli, x.assign(y=y))
+    assert (features["item"]["max"], features["days"]["min"]) == (346, -1)
+    assert {*features["code"]["grid"]} <= {*x.code[x.code.duplicated()]}

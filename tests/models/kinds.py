@@ -23,7 +23,6 @@ from torch import nn
 
 ROWS = 400
 MARKER = "@marker.example"
-RARE = "Held by one"
 TASKS = {"two": ["no", "yes"], "three": ["high", "low", "mid"], "amount": None}
 INPUTS = ["hours", "sex", "job", "debt"]
 FEATURES = {
@@ -44,7 +43,6 @@ def people(task):
             "job": rng.choice(["07", "clerk", "nurse"], ROWS),
             "sex": rng.choice(["F", "M"], ROWS),
             "hours": rng.integers(10, 60, ROWS).astype(np.int16),
-            "branch": [RARE, *["north", "south", "east"] * (ROWS // 3)],
         },
         index=rng.permutation(ROWS) * 3,
     )

@@ -15,7 +15,7 @@ from ruler_dist.models.kinds import KINDS
 from tests.models.kinds import (
     MAKERS,
     MARKER,
-    RARE,
+    ROWS,
     TASKS,
     function,
     lightgbm_estimator,
@@ -140,15 +140,9 @@ def test_an_identifier_is_kept_nowhere(case):
     assert [name for name, content in kept.items() if f"1{MARKER}".encode() in content] == []
 
 
-def test_a_value_that_one_person_holds_is_kept_nowhere(case):
-    assert case.table.branch.value_counts()[RARE] == 1
-    files = [file for file in case.folder.rglob("*") if file.is_file()]
-    assert [file.name for file in files if RARE.encode() in file.read_bytes()] == []
-
-
 @pytest.mark.parametrize("maker", MAKERS)
-def test_a_threshold_holds_in_each_form_and_a_mismatch_is_an_error(maker, tmp_path, monkeypatch):
-    table = people("two")
+def test_each_form_holds_the_threshold_names_no_one_and_is_checked(maker, tmp_path, monkeypatch):
+    table = people("two").assign(branch=["Held by one", *["north", "south", "east"] * (ROWS // 3)])
     subject = maker(table, "two", tmp_path)
     settings = {"label": "y", "sensitive": ["sex"], "samples": 200, "proxies": False}
     settings |= {"gap_parts": False, **subject.settings}
@@ -165,6 +159,8 @@ def test_a_threshold_holds_in_each_form_and_a_mismatch_is_an_error(maker, tmp_pa
         joblib.dump(settings["model"], original := tmp_path / "original.joblib")
         commands = [[*each, f"--model={original}"] for each in commands]
     assert [main(each) for each in commands] == [0] * len(commands)
+    files = [file for file in tmp_path.rglob("*") if file.is_file()]
+    assert [file.name for file in files if b"Held by one" in file.read_bytes()] == []
 
     # They can fail: here the measured model seems to have decided three rows otherwise.
     def otherwise(*given):

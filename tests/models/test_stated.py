@@ -267,3 +267,39 @@ def test_no_draws_are_spent_on_an_attribute_that_is_no_input():
     model.fit(renamed.drop(columns="sex"), y)
     result = ruler_dist.estimate(renamed.assign(y=y), model=model, **ASKED)
     assert "'sex_code'" in {each.code: each.message for each in result.warnings}["not_an_input"]
+
+
+def test_an_index_that_a_look_up_left_is_not_the_rows():
+    (x, y), names = loans(), pd.Series(["no", "yes"])
+    table = x.assign(y=names[y].to_numpy())
+    fair = ruler_dist.repair(table, model=lambda r: names[1 * (r.income > r.sex)], **DIRECT).model
+    assert [fair.predict(x[n : n + 1])[0] for n in range(40)] == fair.predict(x[:40]).tolist()
+
+
+def test_a_group_that_only_the_test_rows_have():
+    x, y = three_sexes()
+    table = x.assign(y=y).astype({"sex": str})
+
+    def decide(rows):
+        return 1 * (rows.income + (rows.sex == "M") > 0.5)
+
+    run = ruler_dist.repair(table[table.sex != "X"], test=table, model=decide, **DIRECT)
+    assert [each.group for each in run.report.before.groups] == ["F", "M", "X"]
+
+
+@pytest.mark.parametrize("strips", [False, True])
+def test_a_wrapper_takes_the_frame_that_its_model_does_though_the_run_read_a_file(tmp_path, strips):
+    x, y = loans(4000)
+    rng = np.random.default_rng(5)
+    x["job"] = rng.choice([" clerk", " smith", " ?"], len(x))
+    x["zip"] = np.where(rng.random(len(x)) < 0.15 + 0.7 * x.sex, "07", "11")
+    x.assign(y=y, sex=x.sex.map({0: " F", 1: " M"})).to_csv(file := tmp_path / "r.csv", index=False)
+    x = pd.read_csv(file, skipinitialspace=strips).drop(columns="y")
+    hot = make_column_transformer(
+        (OneHotEncoder(), ["job", "zip"]), ("passthrough", ["income", "debt"])
+    )
+    model = make_pipeline(hot, RandomForestClassifier(9, max_depth=5, random_state=0)).fit(x, y)
+    run = ruler_dist.repair(file, model=model, categorical=["zip"], **ASKED)
+    assert "some laws forbid" in run.report.remarks[-1]
+    assert (run.model.predict(x) == decided(run, file)).all()
+    assert (decided(run, x) == decided(run, file)).all()

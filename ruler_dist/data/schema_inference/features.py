@@ -49,6 +49,7 @@ class InferredConfig:
 def infer_features(
     config: Config,
     source: Source,
+    min_rows: int = 1,
     *,
     supplied: bool,
     by_name: bool = False,
@@ -58,7 +59,7 @@ def infer_features(
 
     One that takes its columns ``by_name`` encodes them itself, so it may have categories too,
     such as the ``encoded`` ones, whose values it has declared. It is also passed the columns
-    that make no feature.
+    that make no feature. Values that under ``min_rows`` rows hold are pooled.
     """
     numbers_only = supplied and not by_name
     data, inferred = config.data, InferredConfig(config)
@@ -104,7 +105,7 @@ def infer_features(
         is_typed = not source.notation.is_csv
         categorical |= set(encoded)
         categorical |= {n for n, c in columns.items() if kinds.is_code(c, is_typed=is_typed)}
-    rules = _Rules(supplied, numbers_only, _pooling(config, columns, encoded))
+    rules = _Rules(supplied, numbers_only, _pooling(config, columns, encoded, min_rows))
     for name in (name for name in data.sensitive if name not in (data.probabilities or ())):
         if group := find_group(name, data.sensitive, columns):
             chosen[min(group[1].columns or (), key=list(columns).index)] = group
@@ -131,7 +132,7 @@ def infer_features(
                 if name not in categorical:
                     inferred.warnings += _mixed(column)
                 continue
-            reason = f"none of its values is held by {config.report.min_group_rows} rows"
+            reason = f"none of its values is held by {min_rows} rows"
         inferred.left_out[name] = reason
         inferred.passed += [name] * by_name
 
@@ -163,7 +164,10 @@ class _Rules(NamedTuple):
 
 
 def _pooling(
-    config: Config, columns: dict[str, Column], declared: Mapping[str, Collection[Any]]
+    config: Config,
+    columns: dict[str, Column],
+    declared: Mapping[str, Collection[Any]],
+    min_rows: int,
 ) -> Pooling:
     """A column that is worked out from an attribute changes with it, and so keeps every value."""
     sensitive = {*map(fold, config.data.sensitive)}
@@ -174,7 +178,7 @@ def _pooling(
         for name, column in columns.items()
         if fold(name) in sensitive | linked or any(_follows(column, each) for each in attributes)
     }
-    return Pooling(config.report.min_group_rows, exempt, declared)
+    return Pooling(min_rows, exempt, declared)
 
 
 def _follows(column: Column, attribute: Column) -> bool:

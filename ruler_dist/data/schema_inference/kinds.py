@@ -23,6 +23,8 @@ _FEW = 20
 # A number with up to so many values may be a code, of which a model knows no others.
 _FEW_NUMBERS = 64
 _QUANTILES = 101
+# The rows hold at least one in so many of an index's numbers.
+_SPARSEST_INDEX = 20
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
     rf"(\d{{1,4}}([-/.])\d{{1,2}}\2\d{{2,4}}|\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d{{4}}-\d\d"
@@ -92,8 +94,8 @@ def looks_numeric(value: object) -> bool:
 def number(column: Column, *, sensitive: bool, min_rows: int, may_be_index: bool) -> Feature:
     """The values that occur, if they are few. Else their quantiles if sensitive, or even steps.
 
-    Unless it is sensitive, no value that under ``min_rows`` rows hold is listed. A number that
-    ``may_be_index`` keeps its own ends, since a model may know nothing beyond them.
+    Unless it is sensitive, values that under ``min_rows`` rows hold are listed only where most rows
+    have such a one and share it. With a supplied model, a number ``may_be_index``.
     """
     low, high = (column.low, column.high) if column.counts else (0, 0)
     is_whole = column.whole and max(-low, high) < 1e15
@@ -104,10 +106,9 @@ def number(column: Column, *, sensitive: bool, min_rows: int, may_be_index: bool
         min_rows, most = 1, MOST_NUMBERS if is_whole else _QUANTILES
     if is_whole and high - low + 1 == count <= most:
         return Feature(type=kind, min=int(low), max=int(high))
-    shared = sorted(value for value, rows in column.numbers.items() if rows >= min_rows)
-    listed = tuple(map(convert, shared))
-    if 1 < count <= most and len(listed) == count:
-        return Feature(type=kind, min=listed[0], max=listed[-1], only=listed)
+    if 1 < count <= most and min(column.numbers.values()) >= min_rows:
+        only = tuple(map(convert, sorted(column.numbers)))
+        return Feature(type=kind, min=only[0], max=only[-1], only=only)
     if sensitive and count > most:
         shares = np.linspace(0, 1, _QUANTILES)
         # Those of the distinct values matter where most rows share one, such as zero.
@@ -119,25 +120,38 @@ def number(column: Column, *, sensitive: bool, min_rows: int, may_be_index: bool
             )
         grid = tuple(map(convert, sorted({low, *points.tolist(), high})))
         return Feature(type=kind, min=grid[0], max=grid[-1], grid=grid)
-    steps = _whole_steps(low, high, may_be_index) if is_whole else _real_steps(low, high)
-    shared_rows = sum(column.numbers[value] for value in shared)
-    if count <= most and len(listed) > 1 and 2 * shared_rows > column.numbers.total():
-        # These may be codes, between which a model knows no values.
-        return replace(steps, step=None, grid=listed)
+    if not is_whole:
+        steps = _real_steps(low, high)
+    else:
+        step = None if high - low <= 200 else int(_round_step((high - low) / 100))
+        steps = Feature(type=kind, min=int(low), max=int(high), step=step)
+        if min_rows > 1:
+            steps = _with_round_ends(steps, column, min_rows, may_be_index=may_be_index)
+    # Values that repeat may be codes, between which a model knows no others.
+    for least in (min_rows, 2) if count <= most else ():
+        held = {value: rows for value, rows in column.numbers.items() if rows >= least}
+        if len(held) > 1 and 2 * sum(held.values()) > column.numbers.total():
+            return replace(steps, step=None, grid=tuple(map(convert, sorted(held))))
     return steps
 
 
-def _whole_steps(low: float, high: float, may_be_index: bool) -> Feature:
-    """A wide range ends in round numbers, since each of its own ends is one person's value."""
-    if high - low <= 200:
-        return Feature(type="integer", min=int(low), max=int(high))
-    step = int(_round_step((high - low) / 100))
-    if may_be_index and low in (0, 1):
-        return Feature(type="integer", min=int(low), max=int(high), step=step)
-    # A number that is never zero stays so, since a model may divide by it.
-    unit = 10 ** math.floor(math.log10(low)) if 0 < low < step else step
-    least, greatest = math.floor(low / unit) * unit, math.ceil(high / step) * step
-    return Feature(type="integer", min=least, max=greatest, step=step)
+def _with_round_ends(
+    steps: Feature, column: Column, min_rows: int, *, may_be_index: bool
+) -> Feature:
+    """The end of a wide range of whole numbers is often one person's value, so it is rounded.
+
+    It is not where a model may know nothing beyond it: at zero or below, and in an index.
+    """
+    low, high, step = int(column.low), int(column.high), int(steps.step or 1)
+    is_dense = _SPARSEST_INDEX * len(column.counts) > high - low
+    if low in (0, 1) and (may_be_index or is_dense):
+        return steps
+    if low > 1 and column.counts[low] < min_rows:
+        unit = min(step, 10 ** math.floor(math.log10(low)))
+        low = low // unit * unit
+    if column.counts[high] < min_rows:
+        high = -(-high // step) * step
+    return replace(steps, min=low, max=high)
 
 
 def _real_steps(low: float, high: float) -> Feature:
