@@ -21,6 +21,7 @@ from ruler_dist.jobs.delivery import delivered_model, described
 from ruler_dist.jobs.earlier_run import open_source
 from ruler_dist.jobs.predict import Predictions
 from ruler_dist.models.libraries import held_module
+from ruler_dist.neutral.serving import frame_notation
 from ruler_dist.runs.folder import RunFolder
 from ruler_dist.runs.ownership import claim_run
 from ruler_dist.runs.report import HistoryLine, Report
@@ -81,10 +82,12 @@ class Run:
         It may be a pandas frame, an Arrow table or dataset, or a path. Warnings are logged.
         """
         context, log = self._context(), Log()
-        is_path = isinstance(data, str | os.PathLike)
-        source = (
-            context.rows_to_predict(os.fspath(data)) if is_path else Source.of_table(data, "data")
-        )
+        if isinstance(data, str | os.PathLike):
+            source = context.rows_to_predict(os.fspath(data))
+        else:
+            averaging = getattr(context.model, "averaging", None)
+            notation = averaging and frame_notation(context.config, averaging)
+            source = Source.of_table(data, "data", notation=notation)
         with callers_settings():
             predictions = Predictions(context, source, BackendOptions(), log)
             table = pa.Table.from_batches(list(predictions), predictions.schema)

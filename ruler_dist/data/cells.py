@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, NoReturn
@@ -34,6 +34,10 @@ class Notation:
     decimal: str = "."
     thousands: str | None = None
     is_csv: bool = False
+
+    @classmethod
+    def with_blanks(cls, marks: Iterable[object]) -> "Notation":
+        return cls(frozenset({"", *(fold(spell(each)) for each in marks)}))
 
     def number(self, value: object) -> float | None:
         text = spell(value).strip()

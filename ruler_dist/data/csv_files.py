@@ -26,7 +26,7 @@ from ruler_dist.config.schema import Csv, Data
 from ruler_dist.core.arrays import Ints
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.scratch import is_disk_full
-from ruler_dist.core.spelling import fold, spell
+from ruler_dist.core.spelling import fold
 from ruler_dist.data.cells import NUMBER, Notation, grouped_number
 from ruler_dist.data.formats import DAMAGE, open_unpacked
 from ruler_dist.data.shards import BATCH_ROWS
@@ -77,7 +77,7 @@ def spare_columns(data: Data) -> int:
 
 
 def notation(options: Csv) -> Notation:
-    blanks = frozenset({"", *(fold(spell(each)) for each in options.missing)})
+    blanks = Notation.with_blanks(options.missing).blanks
     return Notation(blanks, options.decimal, options.thousands, is_csv=True)
 
 

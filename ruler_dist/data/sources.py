@@ -76,7 +76,9 @@ class Source:
         self._index(names, "parquet", None, listing.folder and scratch.as_posix(), notation)
 
     @classmethod
-    def of_table(cls, table: Any, name: str, wanted: Collection[str] = ()) -> "Source":
+    def of_table(
+        cls, table: Any, name: str, wanted: Collection[str] = (), notation: Notation | None = None
+    ) -> "Source":
         """A frame, a NumPy matrix, or an Arrow table or dataset. Messages call it ``name``.
 
         A ``wanted`` column that a frame holds only in its index is taken from there.
@@ -103,7 +105,7 @@ class Source:
                 f"Cannot read {name}: give a polars or pandas frame, a NumPy matrix, an Arrow "
                 f"table or dataset, or a path, with one type in each column. {error}",
             ) from error
-        source._index({str(file): name}, "parquet", None, None, Notation())
+        source._index({str(file): name}, "parquet", None, None, notation or Notation())
         return source
 
     def batches(self, columns: list[str] | None) -> Iterator[tuple[pa.RecordBatch, Origin]]:

@@ -71,7 +71,9 @@ def adopt(
     """The features with every missing value and spelling that the rows hold, and their columns.
 
     A fill wins. Without ``categories``, these are left alone, as ruler-dist encodes them. Without
-    ``respell``, another spelling of a value is that value, whatever else the rows hold.
+    ``respell``, another spelling of a value is that value, whatever else the rows hold, and a
+    category that has a value for being missing gets no new ones. So a wrapper reads rows alike
+    here and as an estimator.
     """
     held = {
         key: feature
@@ -206,7 +208,7 @@ def _category(
     for text in sorted(natives.keys() - lookup.places.keys()):
         cell, place = natives[text], lookup.find(natives[text])
         value = cells.as_value(cell)
-        if place is not None and not respell:
+        if not respell and (place is not None or feature.fill == MISSING):
             continue
         declared = None if place is None else spell(values[place])
         if source.notation.is_csv and declared is not None and declared != declared.strip():

@@ -105,12 +105,14 @@ def with_pooled_values(context: JobContext, rows: Source | None, *, is_saved: bo
     """With the values that ``init`` pooled, in the features that must list them all.
 
     Those are the attributes, and every category of a model that takes a value by its place. For a
-    model that takes a frame they are all, unless the features are to be saved.
+    model that takes a frame they are all or, if the features are to be saved, those whose values
+    it has declared.
     """
     config = context.config
     if config.model.kind is not None:  # A run's model was made with its features as they are.
         return context
     features = dict(config.features)
+    declared = model_categories(context, features)
     takes_places = context.has_model and context.takes != "frame"
     for name, feature in config.features.items():
         needs_all = name in config.data.sensitive or (takes_places and feature.input is not False)
@@ -118,9 +120,12 @@ def with_pooled_values(context: JobContext, rows: Source | None, *, is_saved: bo
             continue
         if needs_all:
             features[name] = _unpooled(name, feature, context.any_source() or rows)
-        elif context.takes == "frame" and not is_saved and (source := rows or context.any_source()):
-            with suppress(InputError):  # In an order of the user's, they join it later on.
-                features[name] = _unpooled(name, feature, source)
+        elif context.takes == "frame" and (not is_saved or name in declared):
+            with suppress(InputError):  # The list is in an order of the user's, or has no rows.
+                whole = _unpooled(name, feature, rows or context.any_source())
+                known = Lookup((*(feature.values or ()), *declared.get(name, ())))
+                if not is_saved or None not in map(known.find, whole.values or ()):
+                    features[name] = whole
     return dataclasses.replace(context, config=replace(config, features=features))
 
 

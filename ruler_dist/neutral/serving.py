@@ -12,7 +12,7 @@ import pyarrow as pa
 from ruler_dist.backends.base import Predictor
 from ruler_dist.backends.placement import BackendOptions, build_replica, spec_of
 from ruler_dist.backends.torch_settings import callers_settings
-from ruler_dist.config.schema import ROW, Config
+from ruler_dist.config.schema import ROW, Config, Csv
 from ruler_dist.core.arrays import Floats
 from ruler_dist.core.errors import InputError
 from ruler_dist.data.cells import Notation, Origin
@@ -33,7 +33,6 @@ from ruler_dist.neutral.score import Averaging
 # A call's rows are numbered below zero, apart from those of any job in this process.
 _CALLS, _ROWS_PER_CALL = 1 << 20, 1 << 32
 _calls = itertools.count()
-_ORIGIN = Origin("The rows", 0, Notation())
 
 
 @dataclass(frozen=True)
@@ -59,6 +58,7 @@ class Server:
         self._config = numbered(config) if inner.takes == "frame" else config
         self._variants = Variants(self._config, double=True)
         self._averaged = averaging.variants(self._variants.domain)
+        self._origin = Origin("The rows", 0, frame_notation(config, averaging))
         self._has_correction = averaging.correction is not None
         self._threads: Any = nullcontext if prepare is None else callers_settings
         self._bound: _Bound | None = None
@@ -91,7 +91,9 @@ class Server:
             bound = self._bound = self._bind(shape, table, frame)
         rows = np.tile(self._variants.domain.low, (len(frame), 1))
         if bound.places:
-            rows[:, bound.places] = _read(bound, frame, passes=self._model.takes == "frame")
+            rows[:, bound.places] = _read(
+                bound, frame, self._origin, passes=self._model.takes == "frame"
+            )
         if self._model.takes != "frame":
             return bound.replica, rows, None
         rows[:, -1] = -1 - next(_calls) % _CALLS * _ROWS_PER_CALL - np.arange(len(frame))
@@ -146,10 +148,17 @@ class Server:
         return places
 
 
-def _read(bound: _Bound, frame: Any, *, passes: bool) -> Floats:
+def frame_notation(config: Config, averaging: Averaging) -> Notation:
+    """A model that got a CSV file's marks for no value as text gets them so in a frame too."""
+    if not averaging.cells:
+        return Notation()
+    return Notation.with_blanks((config.data.csv or Csv()).missing)
+
+
+def _read(bound: _Bound, frame: Any, origin: Origin, *, passes: bool) -> Floats:
     """Some features. Where the model gets the cells themselves, none is refused as unknown."""
     batch = from_frame(_columns(frame, bound.read)).combine_chunks().to_batches()[0]
-    features = bound.reader.read(batch, _ORIGIN).features
+    features = bound.reader.read(batch, origin).features
     if passes:
         domain = bound.reader.domain
         unknown = np.where(domain.is_number, ABSENT, domain.high + 1)

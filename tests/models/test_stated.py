@@ -291,7 +291,8 @@ def test_a_group_that_only_the_test_rows_have():
 def test_a_wrapper_takes_the_frame_that_its_model_does_though_the_run_read_a_file(tmp_path, strips):
     x, y = loans(4000)
     rng = np.random.default_rng(5)
-    x["job"] = rng.choice([" clerk", " smith", " ?"], len(x))
+    x["job"] = rng.choice([" clerk", " smith", " ?"], len(x)).astype(object)
+    x.loc[:2, "job"] = " diver"
     x["zip"] = np.where(rng.random(len(x)) < 0.15 + 0.7 * x.sex, "07", "11")
     x.assign(y=y, sex=x.sex.map({0: " F", 1: " M"})).to_csv(file := tmp_path / "r.csv", index=False)
     x = pd.read_csv(file, skipinitialspace=strips).drop(columns="y")

@@ -74,6 +74,13 @@ def test_a_pickled_module_scores_as_its_run_does(stored):
     assert torch.equal(unpickled(stored / "wrapped-network.pickle")(inputs), reopened(inputs))
 
 
+def test_a_pickled_module_with_a_correction_scores_as_it_did(stored):
+    inputs = torch.tensor(with_categories(stored, ["income", "height"]).to_numpy("float32"))
+    logits = unpickled(stored / "corrected-module.pickle")(inputs).detach()[:, 1]
+    expected = pd.read_parquet(stored / "corrected-module.parquet").logit
+    np.testing.assert_allclose(logits, expected, atol=1e-5)
+
+
 def test_boosters_export_with_their_scores(cli, stored, tmp_path):
     assert cli("export", stored / "lightgbm", "--output=fair.txt").status == 0
     rows = with_categories(stored, ["income", "height", "job"])

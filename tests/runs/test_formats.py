@@ -63,3 +63,19 @@ def test_a_stored_checkpoint_resumes(cli, resumable):
 def test_a_stored_audit_opens(cli, resumable, tmp_path):
     assert cli("report", resumable / "finished", "--output=r.html").status == 0
     assert "Whose decisions changed" in (tmp_path / "r.html").read_text()
+
+
+def test_a_run_with_pooled_values_predicts_and_measures_as_it_did(cli, tmp_path):
+    folder = copy_of("format3", tmp_path)
+    cli(
+        "predict",
+        folder / "network",
+        "--input",
+        folder / "applicants.parquet",
+        "--output=p.parquet",
+    )
+    expected = pq.read_table(folder / "network/predictions.parquet").to_pydict()
+    assert "pilot" in expected["job"]
+    assert holds(pq.read_table("p.parquet").to_pydict(), expected)
+    after = json.loads((folder / "network/report.json").read_text())["after"]
+    assert holds(cli("estimate", folder / "network", "--json").json["groups"], after["groups"])
