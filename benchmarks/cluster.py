@@ -20,12 +20,12 @@ from benchmarks.timing import RATIOS, call, chosen, line, one_core, race, second
 from ruler_dist.api.arguments import context_of
 from ruler_dist.core.progress import Progress
 from ruler_dist.data.splits import Tasks
-from ruler_dist.evaluation.estimation import Estimation
 from ruler_dist.jobs.pool import open_pool
-from ruler_dist.jobs.repair_plan import plan_repair
+from ruler_dist.jobs.repair.plan import plan_repair
+from ruler_dist.measure.estimation import Estimation
+from ruler_dist.repairs.training.method import RepairRows
 from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.runtime.resources import Resources
-from ruler_dist.training.neutral_choice import Survey
 
 SLEEP, SLEEPERS, SHARDED_DRAWS = 0.25, 32, 100_000_000
 BARE_RAY = """
@@ -74,7 +74,7 @@ def sleepers():
             plan = plan_repair(context, pool, Progress())
             (model := plan.loaded).setup(pool, Progress())
             method, sample = plan.methods["repair"], plan.data.train.stats.sample
-            method.prepare(model.model, model.spec, model.state, Survey(sample, sample), pool)
+            method.prepare(model.model, model.spec, model.state, RepairRows(sample, sample), pool)
             draws = dataclasses.replace(plan.evaluation, rows=Tasks(), samples=4 * 65_536 * workers)
             # An actor's first task loads its libraries, which is start-up.
             Estimation(draws, pool, Progress()).measure(model.state, "")
@@ -137,7 +137,7 @@ def trainers():
     ours, accuracy = epoch(Resources(1, "cpu"), 2)
     for count in (1, 2):
         # The product keeps torch to one thread, for its rounding, so the second needs a patch.
-        threads = mock.patch("ruler_dist.backends.torch.backend.use_exact_settings")
+        threads = mock.patch("ruler_dist.engines.torch.backend.use_exact_settings")
         with one_core() if count == 1 else nullcontext(), threads:
             torch.set_num_threads(count)
             theirs, its = epoch(Resources(0, "cpu", threads=1))

@@ -7,16 +7,16 @@ from msgspec.structs import replace
 from benchmarks import paper
 from benchmarks.tables import print_table
 from benchmarks.timing import one_core, race, timed
-from ruler_dist.backends.ascent import Budget, ascend
-from ruler_dist.backends.objectives import Adam, Batches, Objective
-from ruler_dist.backends.placement import BackendOptions, build_replica, place
 from ruler_dist.config.schema import Feature
 from ruler_dist.core.randomness import seeded
-from ruler_dist.evaluation.counts import Draws
-from ruler_dist.jobs.loaded_model import LoadedModel
-from ruler_dist.models.stack import Stack
-from ruler_dist.networks.encoding import Encoding, fit_encoding
-from ruler_dist.networks.mlp import MLP, new_state
+from ruler_dist.domain.encoding import Encoding, fit_encoding
+from ruler_dist.engines.ascent import Budget, ascend
+from ruler_dist.engines.networks.mlp import MLP, new_state
+from ruler_dist.engines.objectives import Adam, Batches, Objective
+from ruler_dist.engines.placement import BackendOptions, build_replica, place
+from ruler_dist.jobs.inputs.loaded_model import LoadedModel
+from ruler_dist.measure.individual.counts import Draws
+from ruler_dist.models.torch.stack import Stack
 
 HIDDEN = [(24, 16, 16), (216, 216, 216), (360, 360, 360), (700, 700, 700)]
 BATCH = 128

@@ -8,8 +8,8 @@ import numpy as np
 
 from benchmarks import paper
 from benchmarks.tables import print_table, spread
-from ruler_dist.backends.idis import find_idis
 from ruler_dist.config.files import load_config
+from ruler_dist.engines.idis import find_idis
 
 
 def trial(dataset, seed, on_validation):

@@ -12,7 +12,6 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from ruler_dist.backends.placement import BackendOptions, build_replica
 from ruler_dist.config.files import load_config
 from ruler_dist.core.progress import Progress
 from ruler_dist.core.storage import Location
@@ -20,11 +19,12 @@ from ruler_dist.data.reader import Reader
 from ruler_dist.data.splits import Catalog
 from ruler_dist.domain.axes import Domain
 from ruler_dist.domain.rows import Rows
-from ruler_dist.jobs.context import JobContext
-from ruler_dist.jobs.loaded_model import LoadedModel
-from ruler_dist.jobs.repair import repair
-from ruler_dist.networks.mlp import MLP
-from ruler_dist.networks.weights import load_state
+from ruler_dist.engines.networks.mlp import MLP
+from ruler_dist.engines.networks.weights import load_state
+from ruler_dist.engines.placement import BackendOptions, build_replica
+from ruler_dist.jobs.inputs.context import JobContext
+from ruler_dist.jobs.inputs.loaded_model import LoadedModel
+from ruler_dist.jobs.repair.run import repair
 from ruler_dist.runs.ownership import claim_run
 from ruler_dist.runtime.resources import Resources
 

@@ -158,7 +158,7 @@ class PlainEncoded(Plain):
         self.buffer = self.inputs.new_empty(0)
 
     def ready_made(self, rows):
-        places = self.variants.domain.places(rows)[:, self.columns].astype(np.float32)
+        places = self.variants.domain.indices(rows)[:, self.columns].astype(np.float32)
         return super().ready_made(np.hstack([self.encoding.encode(rows), places]))
 
     def own_places(self, rows):

@@ -16,15 +16,15 @@ import torch
 from benchmarks import paper
 from benchmarks.tables import print_table
 from benchmarks.timing import call, seconds
-from ruler_dist.backends.torch.group import Group
 from ruler_dist.config.schema import Repair
 from ruler_dist.core.progress import Progress
 from ruler_dist.domain.variants import Variants
-from ruler_dist.evaluation.counts import draw_starts
+from ruler_dist.engines.trainer_group import Group
+from ruler_dist.measure.individual.counts import draw_starts
+from ruler_dist.repairs.methods import METHODS
+from ruler_dist.repairs.training.generator import Generator
 from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.runtime.resources import Resources
-from ruler_dist.training.generator import Generator
-from ruler_dist.training.methods import METHODS
 
 WORKERS, BATCH_ROWS = (8, 64, 512), 1024
 NETWORKS = {

@@ -13,12 +13,12 @@ from ruler_dist.domain.axes import Domain
 from ruler_dist.domain.rows import Rows
 from ruler_dist.domain.task import Regression, Task
 from ruler_dist.domain.variants import Variants
-from ruler_dist.evaluation.comparing import compare_groups
-from ruler_dist.evaluation.disclosure import Disclosure
-from ruler_dist.evaluation.group_sums import Judged, group_sums, summed_cell_sizes
-from ruler_dist.evaluation.grouping import Grouping
-from ruler_dist.evaluation.limits import limit_gates
-from ruler_dist.evaluation.measurement import Fingerprints, Measurement, Unfairness
+from ruler_dist.measure.gates.limits import limit_gates
+from ruler_dist.measure.groups.comparing import compare_groups
+from ruler_dist.measure.groups.group_sums import ScoredRows, group_sums, summed_cell_sizes
+from ruler_dist.measure.groups.reference import Grouping
+from ruler_dist.results.measurement import Fingerprints, Measurement, Unfairness
+from ruler_dist.stats.disclosure import Disclosure
 
 
 class World(NamedTuple):
@@ -46,7 +46,7 @@ def gate_status(world: World, seed: int, limit: float = 0.8) -> str:
     feature = Feature(type="category", values=tuple(range(world.groups)))
     variants = Variants.of(Domain({"group": feature}), ["group"], ())
     rows = Rows.unlabelled(groups[:, None].astype(np.float32))
-    sums = group_sums(variants, task, 1, Judged(rows, predictions))
+    sums = group_sums(variants, task, 1, ScoredRows(rows, predictions))
     counted = dict.fromkeys(("rate", "low", "high", "count"))
     entry = Unfairness(
         attributes=("group",), population="data", total=len(rows), lower_bound=False, **counted

@@ -14,7 +14,7 @@ from torch import nn
 from benchmarks import paper
 from benchmarks.raw_files import ADULT
 from ruler_dist.config.parsing import parse_config
-from ruler_dist.networks.encoding import Encoding
+from ruler_dist.domain.encoding import Encoding
 
 _FOLDER = tempfile.TemporaryDirectory()
 

@@ -9,9 +9,9 @@ from inFairness import distances, fairalgo
 from benchmarks import paper
 from ruler_dist.core.progress import Progress
 from ruler_dist.core.storage import Location
-from ruler_dist.jobs.context import JobContext
-from ruler_dist.jobs.estimate import EstimateOptions, estimate
-from ruler_dist.networks.weights import save_state
+from ruler_dist.engines.networks.weights import save_state
+from ruler_dist.jobs.estimate.run import EstimateOptions, estimate
+from ruler_dist.jobs.inputs.context import JobContext
 from ruler_dist.runtime.resources import Resources
 
 # (rho, eps): the weight of the fairness term, and the budget of the fair distance.

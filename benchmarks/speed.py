@@ -16,15 +16,15 @@ from benchmarks import networks, paper, raw_adult
 from benchmarks.plain_torch import Plain, PlainEncoded
 from benchmarks.tables import print_table
 from benchmarks.timing import RATIOS, chosen, line, one_core, race, seconds, timed
-from ruler_dist.backends.ascent import Budget, ascend
-from ruler_dist.backends.idis import find_idis
-from ruler_dist.backends.objectives import Adam, Batches, Objective
 from ruler_dist.core.progress import Progress
 from ruler_dist.core.randomness import seeded
 from ruler_dist.domain.axes import Domain
-from ruler_dist.evaluation.counts import Draws
-from ruler_dist.jobs.context import JobContext
-from ruler_dist.jobs.estimate import EstimateOptions, estimate
+from ruler_dist.engines.ascent import Budget, ascend
+from ruler_dist.engines.idis import find_idis
+from ruler_dist.engines.objectives import Adam, Batches, Objective
+from ruler_dist.jobs.estimate.run import EstimateOptions, estimate
+from ruler_dist.jobs.inputs.context import JobContext
+from ruler_dist.measure.individual.counts import Draws
 from ruler_dist.runtime.resources import Resources
 
 BATCH, STEPS, DRAWS, SLOW_ROWS = 128, 240, 500_000, 1024

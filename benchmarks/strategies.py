@@ -16,9 +16,9 @@ from benchmarks.plain_torch import Plain
 from benchmarks.tables import print_table
 from benchmarks.timing import one_core
 from ruler_dist.core.progress import Progress
-from ruler_dist.data.tables import write_table
-from ruler_dist.jobs.context import JobContext
+from ruler_dist.data.files.writing import write_table
 from ruler_dist.jobs.generate import GenerateOptions, generate
+from ruler_dist.jobs.inputs.context import JobContext
 from ruler_dist.runtime.resources import Resources
 from ruler_dist.search.strategies import STRATEGIES
 

@@ -14,7 +14,7 @@ from sklearn.preprocessing import TargetEncoder
 from torch import nn
 
 from ruler_dist.config.parsing import parse_config
-from ruler_dist.networks.encoding import Encoding
+from ruler_dist.domain.encoding import Encoding
 
 
 class Trained(NamedTuple):

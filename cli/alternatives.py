@@ -34,8 +34,8 @@ def alternatives(
 ) -> None:
     """Show which features drive a gap, and what a smaller gap would cost."""
     from ruler_dist.jobs import alternatives as job
-    from ruler_dist.jobs.context import JobContext
-    from ruler_dist.jobs.earlier_run import open_original
+    from ruler_dist.jobs.inputs.context import JobContext
+    from ruler_dist.jobs.inputs.earlier_run import open_original
     from ruler_dist.runtime.resources import Resources
 
     from . import display, summary

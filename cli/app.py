@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-import ruler_dist
+from ruler_dist.core.version import VERSION
 
 from . import alternatives, local, sharded
 
@@ -13,7 +13,7 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_mar
 
 def _show_version(asked: bool) -> None:
     if asked:
-        print(ruler_dist.__version__)
+        print(VERSION)
         raise typer.Exit
 
 

@@ -22,9 +22,9 @@ def predict(
     assignments: options.Assignments = None,
 ) -> None:
     """Write each row with the model's prediction and probabilities."""
-    from ruler_dist.backends.placement import BackendOptions
+    from ruler_dist.engines.placement import BackendOptions
     from ruler_dist.jobs import predict as job
-    from ruler_dist.jobs.context import JobContext
+    from ruler_dist.jobs.inputs.context import JobContext
 
     from . import display, summary
 
@@ -98,8 +98,8 @@ def export(
     ] = None,
 ) -> None:
     """Write a run's model for plain torch, onnxruntime or its own library."""
-    from ruler_dist.jobs import export as job
-    from ruler_dist.jobs.context import JobContext
+    from ruler_dist.jobs.delivery import export as job
+    from ruler_dist.jobs.inputs.context import JobContext
 
     from . import display
 

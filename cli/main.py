@@ -15,7 +15,9 @@ from ruler_dist.core.errors import InputError, RulerError
 
 from .app import app
 
-FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+FAILED = 1
+BAD_INPUT = 2
+INTERRUPTED = 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -58,8 +58,8 @@ def repair(
 
     from ruler_dist.config.files import load_config
     from ruler_dist.data.demo import write_demo
-    from ruler_dist.jobs import repair as job
-    from ruler_dist.jobs.context import JobContext
+    from ruler_dist.jobs.inputs.context import JobContext
+    from ruler_dist.jobs.repair import run as job
     from ruler_dist.runs.ownership import claim_run
     from ruler_dist.runtime.resources import Resources
 
@@ -149,9 +149,9 @@ def estimate(
     as_json: options.Json = False,
 ) -> None:
     """Measure a model's unfairness, with intervals, and its accuracy."""
-    from ruler_dist.jobs import estimate as job
-    from ruler_dist.jobs.context import JobContext
-    from ruler_dist.jobs.estimate_store import open_store
+    from ruler_dist.jobs.estimate import run as job
+    from ruler_dist.jobs.estimate.store import open_store
+    from ruler_dist.jobs.inputs.context import JobContext
     from ruler_dist.runtime.resources import Resources
 
     from . import display, summary
@@ -216,9 +216,9 @@ def generate(
     as_json: options.Json = False,
 ) -> None:
     """Write discriminatory instances, each with its counterpart."""
-    from ruler_dist.data.tables import write_table
+    from ruler_dist.data.files.writing import write_table
     from ruler_dist.jobs import generate as job
-    from ruler_dist.jobs.context import JobContext
+    from ruler_dist.jobs.inputs.context import JobContext
     from ruler_dist.runtime.resources import Resources
 
     from . import display, summary

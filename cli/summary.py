@@ -12,13 +12,13 @@ from rich.table import Table
 
 from ruler_dist.config.schema import Limits
 from ruler_dist.core.notices import Notice
-from ruler_dist.data.schema_inference.features import InferredConfig
-from ruler_dist.evaluation import wording
-from ruler_dist.evaluation.candidates import Alternatives
-from ruler_dist.evaluation.disparities import lowest_ratios
-from ruler_dist.evaluation.measurement import Gate, Measurement
+from ruler_dist.data.inference.features import InferredConfig
 from ruler_dist.reports import findings, headlines, trade_offs
-from ruler_dist.runs.report import Report
+from ruler_dist.results import wording
+from ruler_dist.results.alternatives import Alternatives
+from ruler_dist.results.disparities import lowest_ratios
+from ruler_dist.results.measurement import Gate, Measurement
+from ruler_dist.results.report import Report
 
 
 def print_measurement(measurement: Measurement) -> None:
@@ -149,9 +149,9 @@ def _group_rows(*measurements: Measurement) -> Iterator[tuple[str, ...]]:
         if g.proxy is not None and (g.attribute, g.group) not in small
     ]
     for _, own in itertools.groupby(gaps, lambda n: last.gaps[n].attribute):
-        place = max(own, key=lambda n: abs(last.gaps[n].proxy or 0))
-        parts = (wording.gap(each, each.gaps[place].proxy) for each in measurements)
-        yield f"Proxy part: {last.gaps[place].attribute} {last.gaps[place].group}", *parts
+        index = max(own, key=lambda n: abs(last.gaps[n].proxy or 0))
+        parts = (wording.gap(each, each.gaps[index].proxy) for each in measurements)
+        yield f"Proxy part: {last.gaps[index].attribute} {last.gaps[index].group}", *parts
 
 
 def _console() -> Console:

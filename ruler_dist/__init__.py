@@ -5,10 +5,13 @@ it writes. The modules below this one are internal.
 """
 
 import importlib
+import sys
 from typing import TYPE_CHECKING
 
 from ruler_dist.core.errors import InputError, RulerError, RunError
 from ruler_dist.core.progress import Progress
+from ruler_dist.core.version import VERSION
+from ruler_dist.runs.moved_modules import MovedModules
 
 if TYPE_CHECKING:
     from ruler_dist.api import (
@@ -22,7 +25,9 @@ if TYPE_CHECKING:
         repair,
     )
 
-__version__ = "0.3.0"
+sys.meta_path.append(MovedModules())
+
+__version__ = VERSION
 __all__ = [
     "InputError",
     "Measurement",

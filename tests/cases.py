@@ -11,19 +11,19 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from msgspec.structs import replace
 
-from ruler_dist.backends.placement import BackendOptions, build_replica
 from ruler_dist.config.parsing import parse_config
 from ruler_dist.config.resolved import resolve
 from ruler_dist.config.schema import Config
 from ruler_dist.data.stats import SplitStats
+from ruler_dist.domain.encoding import Encoding
 from ruler_dist.domain.rows import Flaws, Rows
-from ruler_dist.jobs.loaded_model import LoadedModel
-from ruler_dist.models.stack import Stack
-from ruler_dist.networks.encoding import Encoding
-from ruler_dist.networks.mlp import MLP
+from ruler_dist.engines.networks.mlp import MLP
+from ruler_dist.engines.placement import BackendOptions, build_replica
+from ruler_dist.jobs.inputs.loaded_model import LoadedModel
+from ruler_dist.models.torch.stack import Stack
+from ruler_dist.repairs.methods import METHODS
+from ruler_dist.repairs.training.method import Situation
 from ruler_dist.runs.folder import RunFolder
-from ruler_dist.training.methods import METHODS
-from ruler_dist.training.methods.base import Situation
 
 COMMAND = str(Path(sys.executable).with_name("ruler-dist"))
 QUICK = (

@@ -31,7 +31,8 @@ def test_the_roles_of_a_fused_repair_need_neither_torch_nor_ray(loans, tmp_path)
 
 
 def test_a_worker_imports_no_arrow():
-    roles = "ruler_dist.training.loop, ruler_dist.training.methods, ruler_dist.evaluation.gaps"
-    code = f"import sys, {roles}; print(*sys.modules)"
+    roles = "repairs.training.loop", "repairs.methods", "measure.proxy_parts"
+    imports = ", ".join(f"ruler_dist.{each}" for each in roles)
+    code = f"import sys, {imports}; print(*sys.modules)"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert HEAVY & set(done.stdout.split()) == {"numba"}

@@ -2,8 +2,8 @@
 
 from ruler_dist.api.functions import alternatives, estimate, generate, load_run, repair
 from ruler_dist.api.run import Run
-from ruler_dist.evaluation.measurement import Measurement
-from ruler_dist.runs.report import Report
+from ruler_dist.results.measurement import Measurement
+from ruler_dist.results.report import Report
 
 __all__ = [
     "Measurement",

@@ -6,16 +6,16 @@ from typing import Any, get_args
 
 import numpy as np
 
-from ruler_dist.api.estimator import NeutralEstimator
 from ruler_dist.config.files import load_config
 from ruler_dist.config.parsing import SECTIONS, parse_config
 from ruler_dist.config.schema import IN_PYTHON, Config
 from ruler_dist.core.errors import refuse, suggest
 from ruler_dist.core.storage import Location
 from ruler_dist.data.splits import SplitName
-from ruler_dist.jobs.context import JobContext
-from ruler_dist.jobs.earlier_run import inherit, open_source
+from ruler_dist.jobs.inputs.context import JobContext
+from ruler_dist.jobs.inputs.earlier_run import inherit, open_source
 from ruler_dist.models.libraries import held_module
+from ruler_dist.runs.estimator import NeutralEstimator
 from ruler_dist.runs.migrations import migrate_config
 
 #: The attribute in which a run's module carries the description of its inputs, as plain tables.

@@ -9,19 +9,19 @@ import pyarrow
 
 from ruler_dist.api.arguments import context_of
 from ruler_dist.api.run import Run
-from ruler_dist.backends.torch_settings import callers_settings
 from ruler_dist.config.schema import EngineName, MethodName, StrategyName
 from ruler_dist.core.progress import Log, Progress
 from ruler_dist.core.scratch import ScratchFolder
 from ruler_dist.core.storage import Location
-from ruler_dist.evaluation.measurement import Measurement
+from ruler_dist.engines.torch_settings import callers_settings
 from ruler_dist.jobs import alternatives as searching
-from ruler_dist.jobs import estimate as estimating
 from ruler_dist.jobs import generate as generating
-from ruler_dist.jobs import repair as repairing
-from ruler_dist.jobs.context import JobContext
-from ruler_dist.jobs.earlier_run import open_original
-from ruler_dist.models.base import PICKLES
+from ruler_dist.jobs.estimate import run as estimating
+from ruler_dist.jobs.inputs.context import JobContext
+from ruler_dist.jobs.inputs.earlier_run import open_original
+from ruler_dist.jobs.repair import run as repairing
+from ruler_dist.models.kinds import names_a_pickle
+from ruler_dist.results.measurement import Measurement
 from ruler_dist.runs.ownership import claim_run
 from ruler_dist.runtime.resources import DeviceName, Resources
 
@@ -96,7 +96,7 @@ def repair(
         report = repairing.repair(context, folder, resources, progress or log, gives_object=True)
     log.warn(*report.warnings, *(gate for gate in report.gates if gate.status != "pass"))
     own: Any = None if isinstance(model, str | os.PathLike) else model
-    if isinstance(model, str | os.PathLike) and Location(model).suffix in PICKLES:
+    if isinstance(model, str | os.PathLike) and names_a_pickle(os.fspath(model)):
         own = Location(model).resolve().text
     run = Run(folder.location.text, own, context.given.prepare)
     run._scratch = scratch

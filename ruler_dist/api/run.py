@@ -9,22 +9,22 @@ from typing import Any
 import pyarrow as pa
 
 from ruler_dist.api.arguments import DESCRIPTION
-from ruler_dist.api.estimator import NeutralEstimator
-from ruler_dist.backends.placement import BackendOptions
-from ruler_dist.backends.torch_settings import callers_settings
 from ruler_dist.core.progress import Log
 from ruler_dist.core.scratch import ScratchFolder
 from ruler_dist.core.storage import Location
 from ruler_dist.data.sources import Source
-from ruler_dist.jobs.context import JobContext
-from ruler_dist.jobs.delivery import delivered_model, described
-from ruler_dist.jobs.earlier_run import open_source
+from ruler_dist.engines.placement import BackendOptions
+from ruler_dist.engines.torch_settings import callers_settings
+from ruler_dist.jobs.delivery.objects import delivered_model, described
+from ruler_dist.jobs.inputs.context import JobContext
+from ruler_dist.jobs.inputs.earlier_run import open_source
 from ruler_dist.jobs.predict import Predictions
 from ruler_dist.models.libraries import held_module
-from ruler_dist.neutral.serving import frame_notation
+from ruler_dist.models.wrapper.serving import frame_notation
+from ruler_dist.results.report import HistoryLine, Report
+from ruler_dist.runs.estimator import NeutralEstimator
 from ruler_dist.runs.folder import RunFolder
 from ruler_dist.runs.ownership import claim_run
-from ruler_dist.runs.report import HistoryLine, Report
 
 
 class Run:

@@ -32,7 +32,7 @@ def with_estimated(config: Config) -> Config:
     return replace(config, data=data, features=features)
 
 
-def chance_columns(data: Data) -> list[str]:
+def probability_columns(data: Data) -> list[str]:
     return [name for each in (data.probabilities or {}).values() for name in each.values()]
 
 
@@ -47,7 +47,7 @@ def check_probabilities(config: Config) -> None:
             )
     others = [data.label, data.sample_weight, data.exposure, *config.features]
     used = {fold(name) for name in others if name is not None}
-    for column in chance_columns(data):
+    for column in probability_columns(data):
         if fold(column) in used:
             refuse(
                 f"data.probabilities names {column!r}, which is also a feature, the label, a "

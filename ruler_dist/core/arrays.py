@@ -25,6 +25,6 @@ def as_doubles(array: Array) -> Array:
     return np.asarray(array, np.float64) if isinstance(array, np.ndarray) else array.double()
 
 
-def take(array: Array, places: Array) -> Array:
-    """``array[places]``, which NumPy does much more slowly."""
-    return array.take(places, axis=0) if isinstance(array, np.ndarray) else array[places]
+def take(array: Array, indices: Array) -> Array:
+    """``array[indices]``, which NumPy does much more slowly."""
+    return array.take(indices, axis=0) if isinstance(array, np.ndarray) else array[indices]

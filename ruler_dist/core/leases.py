@@ -17,7 +17,8 @@ from ruler_dist.core.storage import Location, lost_folders
 
 LEASE_PREFIX = ".lease-"
 
-_RENEWAL_SECONDS, _LEASE_SECONDS = 4.0, 30.0
+_RENEWAL_SECONDS = 4.0
+_LEASE_SECONDS = 30.0
 
 
 class HeldError(Exception):

@@ -100,8 +100,8 @@ def _on_grid(
     points = np.empty((stop - start, width), np.float32)
     for row in range(stop - start):
         for axis in range(width):
-            place = np.floor(_unit(key, (start + row) * width + axis) * sizes[axis])
-            points[row, axis] = min(low[axis] + place * step[axis], high[axis])
+            index = np.floor(_unit(key, (start + row) * width + axis) * sizes[axis])
+            points[row, axis] = min(low[axis] + index * step[axis], high[axis])
     return points
 
 
@@ -109,20 +109,20 @@ def _on_grid(
 def _shuffled(key: np.uint64, size: int, half_bits: int, start: int, stop: int) -> Ints:
     # A Feistel network permutes the numbers of 2 * half_bits bits. Repeating it until the result
     # lies below `size` leaves a permutation of range(size).
-    places = np.empty(stop - start, np.int64)
+    indices = np.empty(stop - start, np.int64)
     mask = (1 << half_bits) - 1
     for i in range(stop - start):
-        place = start + i
+        index = start + i
         while True:
-            left, right = place >> half_bits, place & mask
+            left, right = index >> half_bits, index & mask
             for turn in range(6):
                 noise = np.int64(_mix(key, right * 6 + turn) >> np.uint64(1))
                 left, right = right, left ^ int(noise & mask)
-            place = (left << half_bits) | right
-            if place < size:
+            index = (left << half_bits) | right
+            if index < size:
                 break
-        places[i] = place
-    return places
+        indices[i] = index
+    return indices
 
 
 @kernel

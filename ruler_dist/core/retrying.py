@@ -14,7 +14,9 @@ from ruler_dist.core.errors import RunError
 P = ParamSpec("P")
 T = TypeVar("T")
 
-PATIENCE_SECONDS, _FIRST_PAUSE, _LONGEST_PAUSE = 180.0, 0.25, 8.0
+PATIENCE_SECONDS = 180.0
+_FIRST_PAUSE = 0.25
+_LONGEST_PAUSE = 8.0
 # Arrow raises OSError for all that a store refuses, and tells the kinds apart only in words.
 _PASSING = re.compile(
     r"AWS Error (SLOW_DOWN|SERVICE_UNAVAILABLE|INTERNAL_FAILURE|THROTTLING|REQUEST_TIMEOUT"

@@ -19,7 +19,8 @@ from pathlib import Path
 
 from ruler_dist.core.errors import RunError
 
-_PREFIX, _LOCK = "ruler-dist-", ".lock"
+_PREFIX = "ruler-dist-"
+_LOCK = ".lock"
 _SIGNALS = [signal.SIGTERM] if sys.platform == "win32" else [signal.SIGTERM, signal.SIGHUP]
 
 # By folder, the process that made it. A forked child inherits the handler, and must remove nothing.

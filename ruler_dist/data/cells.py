@@ -51,7 +51,7 @@ class Notation:
 
 @dataclass(frozen=True)
 class Origin:
-    """Where a record batch starts. If rows were taken out, ``kept`` has the others' places."""
+    """Where a record batch starts. If rows were taken out, ``kept`` has the others' indices."""
 
     file: str
     first_row: int
@@ -110,12 +110,12 @@ def plain(column: pa.Array) -> pa.Array:
 
 
 def distinct(column: pa.Array) -> tuple[list[Any], Ints]:
-    """A column's distinct values, and each row's place among them."""
+    """A column's distinct values, and each row's index among them."""
     if pa.types.is_dictionary(column.type):
         # Its codes are much quicker to tell apart than its values.
         codes = column.indices.dictionary_encode(null_encoding="encode")
-        values, places = distinct(column.dictionary.take(codes.dictionary))
-        return values, places[codes.indices.to_numpy()]
+        values, indices = distinct(column.dictionary.take(codes.dictionary))
+        return values, indices[codes.indices.to_numpy()]
     encoded = plain(column).dictionary_encode(null_encoding="encode")
     return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
 
@@ -134,8 +134,8 @@ def as_value(cell: Any) -> Value:
 
 def count_values(column: pa.Array, origin: Origin) -> Counter[Any]:
     """How often each value occurs, blanks aside."""
-    values, places = distinct(column)
-    counted = zip(values, np.bincount(places).tolist(), strict=True)
+    values, indices = distinct(column)
+    counted = zip(values, np.bincount(indices).tolist(), strict=True)
     return Counter({value: count for value, count in counted if not origin.is_blank(value)})
 
 
@@ -155,14 +155,14 @@ def numbers(column: pa.Array, name: str, origin: Origin) -> Doubles:
     kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean)
     if any(test(column.type) for test in kinds):
         return np.asarray(pc.fill_null(column.cast(pa.float64(), safe=False), np.nan))
-    values, places = distinct(column)
+    values, indices = distinct(column)
     parsed = np.full(len(values), np.nan)
-    for place, value in enumerate(values):
+    for index, value in enumerate(values):
         if not origin.is_blank(value):
             if (number := origin.notation.number(value)) is None:
-                _refuse_text(spell(value).strip(), int((places == place).argmax()), name, origin)
-            parsed[place] = number
-    return parsed[places]
+                _refuse_text(spell(value).strip(), int((indices == index).argmax()), name, origin)
+            parsed[index] = number
+    return parsed[indices]
 
 
 def are_rounded(column: pa.Array, values: Doubles) -> Mask:

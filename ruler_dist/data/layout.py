@@ -23,7 +23,9 @@ if TYPE_CHECKING:  # Arrow is slow to import, and most workers need none.
 
 # Each source has a range of row numbers of its own, so a number stands for one row everywhere.
 _first_numbers: "weakref.WeakKeyDictionary[Source, int]" = weakref.WeakKeyDictionary()
-_SOURCES, _ROWS_PER_SOURCE = 1 << 15, 1 << 37
+# Each source has a range of row numbers of its own, so a number stands for one row everywhere.
+_SOURCES = 1 << 15
+_ROWS_PER_SOURCE = 1 << 37
 _opened = itertools.count()
 _HEAD_ROWS = 65_536
 
@@ -172,15 +174,15 @@ class CellReader:
         return replace(rows, cells=self._read(batch, start, rows.features))
 
     def _read(self, batch: "pa.RecordBatch", start: int, features: Floats) -> Cells:
-        """The last of the ``features`` is each row's place in the batch, and becomes its number."""
-        places: Ints = features[:, -1].astype(np.int64)
+        """The last of the ``features`` is each row's index in the batch, and becomes its number."""
+        indices: Ints = features[:, -1].astype(np.int64)
         features[:, -1] += self.first_number + start
         if self.frame is not None:
-            return Cells(self.frame.take(start + places), features.copy())
-        frame = batch.select(list(self.names.values())).take(places).to_pandas()
+            return Cells(self.frame.take(start + indices), features.copy())
+        frame = batch.select(list(self.names.values())).take(indices).to_pandas()
         frame = frame.reset_index(drop=True).set_axis(list(self.names), axis=1)
         if self.index:
-            levels = batch.select(list(self.index)).take(places).to_pandas()
+            levels = batch.select(list(self.index)).take(indices).to_pandas()
             frame.index = levels.set_index(list(self.index)).index
         for name in self.dtypes.keys() & self.names.keys():
             frame[name] = in_dtype(frame[name], self.dtypes[name])

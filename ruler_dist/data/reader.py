@@ -20,8 +20,11 @@ from ruler_dist.domain.fills import MISSING
 from ruler_dist.domain.rows import UNLABELLED, Flaw, Flaws, Rows
 
 _UNKNOWN = -1.0
-# Chances are often saved with two decimals, so each may be off by half a hundredth.
-_ROUNDING, _MOST_ROUNDING, _FLOAT_ERROR = 0.005, 0.03, 1e-6
+# Probabilities are often saved with two decimals, so each may be off by half a hundredth.
+_ROUNDING = 0.005
+# However many the groups, a sum that is further from one is a mistake in the data.
+_MOST_ROUNDING = 0.03
+_FLOAT_ERROR = 1e-6
 
 
 @dataclass(frozen=True)
@@ -32,8 +35,8 @@ class Reader:
     has no fill gets NaN. With ``labelled_only``, rows without a label are set aside.
     An ``exact`` reader refuses a number that a row would round. Without ``classes``, the
     label is a number. With an ``exposure``, it becomes a rate, and the exposure weights its row.
-    Rows tell which of their ``sensitive`` values took a fill, and have the chances of those that
-    are estimated. With ``inputs_only``, a feature that the model is not given needs no column.
+    Rows tell which of their ``sensitive`` values took a fill, and have the probabilities of those
+    that are estimated. With ``inputs_only``, a feature that the model is not given needs no column.
     """
 
     domain: Domain
@@ -47,7 +50,7 @@ class Reader:
     exposure: str | None = None
     sensitive: tuple[str, ...] = ()
     inputs_only: bool = False
-    #: The columns of a model that takes a frame. A row then ends in its place in the batch.
+    #: The columns of a model that takes a frame. A row then ends in its index in the batch.
     layout: Layout | None = None
 
     def columns(self, schema: pa.Schema, source: str) -> dict[str, str]:
@@ -70,7 +73,7 @@ class Reader:
             found = reading.labels(columns[self.label], self.label)
             labels = np.nan_to_num(found, nan=UNLABELLED).astype(np.int64)
         features = np.empty((len(batch), len(self.domain.axes)), self.domain.dtype)
-        for place, axis in enumerate(self.domain.axes):
+        for index, axis in enumerate(self.domain.axes):
             if axis.name == ROW:
                 values = np.arange(len(batch), dtype=float) * (self.layout is not None)
             elif not self._is_read(axis):
@@ -82,7 +85,7 @@ class Reader:
             else:
                 values = reading.number(columns[axis.name], axis)
             with np.errstate(over="ignore"):
-                features[:, place] = values
+                features[:, index] = values
         kept = slice(None) if reading.keep.all() else reading.keep
         weights = None
         if self.weight is not None:
@@ -93,15 +96,22 @@ class Reader:
             labels = labels / np.where(exposure > 0, exposure, np.inf)
             weights = exposure[kept] if weights is None else weights * exposure[kept]
         unknown = reading.unknown[kept] if self.sensitive else None
-        each = [reading.chances(columns, axis.feature.chances or ()) for axis in self._estimated]
-        chances = np.hstack(each)[kept] if each else None
+        each = [
+            reading.probabilities(columns, axis.feature.chances or ()) for axis in self._estimated
+        ]
+        probabilities = np.hstack(each)[kept] if each else None
         return Rows(
-            features[kept], labels[kept], reading.flaws, weights, unknown=unknown, chances=chances
+            features[kept],
+            labels[kept],
+            reading.flaws,
+            weights,
+            unknown=unknown,
+            probabilities=probabilities,
         )
 
     @property
     def _estimated(self) -> list[Axis]:
-        """The attributes whose chances are read, in the order of the features."""
+        """The attributes whose probabilities are read, in the order of the features."""
         axes = [] if self.inputs_only else self.domain.axes
         return [axis for axis in axes if axis.is_estimated and axis.name in self.sensitive]
 
@@ -125,16 +135,16 @@ class _Reading:
     def labels(self, column: pa.Array, name: str) -> Doubles:
         classes = Lookup(self._reader.classes)
         if self._reader.classes:
-            places = self._places(column, classes)
-            self._refuse_unknown(places, column, name, classes, "data.classes")
+            indices = self._indices(column, classes)
+            self._refuse_unknown(indices, column, name, classes, "data.classes")
         else:
-            places = cells.numbers(column, name, self._origin)
-            if (row := self._first(np.abs(places) > 1e38)) is not None:
+            indices = cells.numbers(column, name, self._origin)
+            if (row := self._first(np.abs(indices) > 1e38)) is not None:
                 self._origin.refuse("out_of_range", row, name, "is too large for a model.")
-        self._count("missing_label", name, np.isnan(places))
+        self._count("missing_label", name, np.isnan(indices))
         if self._reader.labelled_only:
-            self.keep = self.keep & ~np.isnan(places)
-        return places
+            self.keep = self.keep & ~np.isnan(indices)
+        return indices
 
     def weights(self, column: pa.Array, name: str) -> Doubles:
         weights = cells.numbers(column, name, self._origin)
@@ -143,18 +153,18 @@ class _Reading:
             self._origin.refuse("out_of_range", row, name, problem)
         return weights
 
-    def chances(self, columns: dict[str, pa.Array], names: tuple[str, ...]) -> Doubles:
+    def probabilities(self, columns: dict[str, pa.Array], names: tuple[str, ...]) -> Doubles:
         """(rows, groups), summing to one. A row in which all are missing gets zeros."""
-        chances = np.column_stack([cells.numbers(columns[n], n, self._origin) for n in names])
-        is_given = ~np.isnan(chances).all(axis=1)
-        for name, own in zip(names, chances.T, strict=True):
+        probabilities = np.column_stack([cells.numbers(columns[n], n, self._origin) for n in names])
+        is_given = ~np.isnan(probabilities).all(axis=1)
+        for name, own in zip(names, probabilities.T, strict=True):
             is_chance = (own >= -_FLOAT_ERROR) & (own <= 1 + _FLOAT_ERROR)
             if (row := self._first(is_given & ~is_chance)) is not None:
                 shown = "missing" if np.isnan(own[row]) else f"{own[row]:g}"
                 problem = f"is {shown}, and a chance must be a number from 0 to 1."
                 self._origin.refuse("out_of_range", row, name, problem)
-        chances = np.clip(chances, 0, 1)
-        sums = chances.sum(axis=1)
+        probabilities = np.clip(probabilities, 0, 1)
+        sums = probabilities.sum(axis=1)
         slack = min(_ROUNDING * len(names), _MOST_ROUNDING) + _FLOAT_ERROR
         if (row := self._first(is_given & (abs(sums - 1) > slack))) is not None:
             raise InputError(
@@ -164,7 +174,7 @@ class _Reading:
                 "column for the rest.",
             )
         is_usable = (is_given & self.keep)[:, None]
-        return np.where(is_usable, chances, 0) / np.where(is_usable, sums[:, None], 1)
+        return np.where(is_usable, probabilities, 0) / np.where(is_usable, sums[:, None], 1)
 
     def number(self, column: pa.Array, axis: Axis) -> Doubles:
         values = cells.numbers(column, axis.name, self._origin)
@@ -203,15 +213,15 @@ class _Reading:
         return self._filled(values, np.isnan(values), "missing_value", axis)
 
     def category(self, column: pa.Array, axis: Axis, lookup: Lookup) -> Doubles:
-        places = self._places(column, lookup)
+        indices = self._indices(column, lookup)
         if axis.other is not None:
             if self._reader.layout is None:  # A frame keeps the cell as it is.
-                self._count("pooled", axis.name, places == _UNKNOWN)
-            places = np.where(places == _UNKNOWN, axis.other, places)
+                self._count("pooled", axis.name, indices == _UNKNOWN)
+            indices = np.where(indices == _UNKNOWN, axis.other, indices)
         if self._reader.strict:
-            self._refuse_unknown(places, column, axis.name, lookup, f"features.{axis.name}.values")
-        places = self._filled(places, np.isnan(places), "missing_value", axis)
-        return self._filled(places, places == _UNKNOWN, "unseen_category", axis)
+            self._refuse_unknown(indices, column, axis.name, lookup, f"features.{axis.name}.values")
+        indices = self._filled(indices, np.isnan(indices), "missing_value", axis)
+        return self._filled(indices, indices == _UNKNOWN, "unseen_category", axis)
 
     def one_hot(self, columns: list[pa.Array], axis: Axis) -> Doubles:
         names = axis.feature.columns or ()
@@ -221,26 +231,26 @@ class _Reading:
         if (row := self._first(~np.isin(hot, (0, 1)).all(0) | (hot.sum(0) > 1))) is not None:
             problem = f"is not one-hot: of {', '.join(names)}, one may be 1 and the rest must be 0."
             self._origin.refuse("out_of_range", row, axis.name, problem)
-        places = axis.stored_places
-        otherwise = min({*range(len(axis.feature.values or ()))} - {*places}, default=np.nan)
-        values = np.where(hot.any(0), np.array(places)[hot.argmax(0)], otherwise).astype(float)
+        indices = axis.stored_indices
+        otherwise = min({*range(len(axis.feature.values or ()))} - {*indices}, default=np.nan)
+        values = np.where(hot.any(0), np.array(indices)[hot.argmax(0)], otherwise).astype(float)
         return self._filled(values, np.isnan(values), "missing_value", axis)
 
-    def _places(self, column: pa.Array, lookup: Lookup) -> Doubles:
-        """Each cell's place in a list of values: NaN for a blank, _UNKNOWN for another."""
-        values, places = cells.distinct(column)
+    def _indices(self, column: pa.Array, lookup: Lookup) -> Doubles:
+        """Each cell's index in a list of values: NaN for a blank, _UNKNOWN for another."""
+        values, indices = cells.distinct(column)
 
-        def place(value: object) -> float:
+        def index_of(value: object) -> float:
             found = None if value is None or value != value else lookup.find(value)
             otherwise = np.nan if self._origin.is_blank(value) else _UNKNOWN
             return otherwise if found is None else found
 
-        return np.array([place(value) for value in values], np.float64)[places]
+        return np.array([index_of(value) for value in values], np.float64)[indices]
 
     def _refuse_unknown(
-        self, places: Doubles, column: pa.Array, name: str, lookup: Lookup, key: str
+        self, indices: Doubles, column: pa.Array, name: str, lookup: Lookup, key: str
     ) -> None:
-        if (row := self._first(places == _UNKNOWN)) is not None:
+        if (row := self._first(indices == _UNKNOWN)) is not None:
             text = spell(column[row].as_py())
             problem = f"is {text!r}, which is not in {key}. {suggest(text, lookup.places)}"
             self._origin.refuse("out_of_range", row, name, problem)

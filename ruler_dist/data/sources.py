@@ -17,10 +17,11 @@ from ruler_dist.core.errors import InputError
 from ruler_dist.core.retrying import patiently
 from ruler_dist.core.scratch import ScratchFolder, filling_scratch, is_disk_full
 from ruler_dist.core.storage import Location
-from ruler_dist.data import cells, csv_files, formats, schemas
+from ruler_dist.data import cells
 from ruler_dist.data.cells import Notation, Origin
-from ruler_dist.data.csv_files import CsvRequest
-from ruler_dist.data.files import File, list_files, restrict
+from ruler_dist.data.files import csv_files, formats, schemas
+from ruler_dist.data.files.csv_files import CsvRequest
+from ruler_dist.data.files.listing import File, list_files, restrict
 from ruler_dist.data.shards import BATCH_ROWS, Shard, reading
 
 MAX_CLASSES = 1000
@@ -126,7 +127,7 @@ class Source:
 
     @property
     def has_index(self) -> bool:
-        """Whether its rows are known by more than their places, in the user's program."""
+        """Whether its rows are known by more than their indices, in the user's program."""
         if hasattr(self.original, "iloc"):
             return not schemas.is_numbered(self.original.index)
         return bool(self.saved_index)

@@ -10,10 +10,11 @@ from ruler_dist.config.schema import Data
 from ruler_dist.core.errors import InputError, refuse
 from ruler_dist.core.randomness import seeded
 from ruler_dist.core.storage import without_keys
-from ruler_dist.data.csv_files import CsvRequest
-from ruler_dist.data.files import File
+from ruler_dist.data.files.csv_files import CsvRequest
+from ruler_dist.data.files.listing import File
+from ruler_dist.data.parts import Part, Share
 from ruler_dist.data.reader import Reader
-from ruler_dist.data.shards import LONG_SHARD, Part, Share
+from ruler_dist.data.shards import LONG_SHARD
 from ruler_dist.data.sources import Source
 from ruler_dist.domain.rows import Rows
 
@@ -24,7 +25,8 @@ _HELD_OUT = 0.2
 _MOST_PARTS = 16
 # More stripes mix the data better, but have more partitions decode the same row group.
 _STRIPES_PER_PARTITION = 32
-_ENOUGH_TASKS, _TASK_ROWS = 16, 16_384
+_ENOUGH_TASKS = 16
+_TASK_ROWS = 16_384
 
 
 @dataclass(frozen=True)

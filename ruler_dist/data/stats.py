@@ -17,12 +17,13 @@ from ruler_dist.domain.fills import fill_gaps, fit_fills
 from ruler_dist.domain.rows import Flaws, Rows
 
 if TYPE_CHECKING:  # Arrow is slow to import, and most workers need none.
+    from ruler_dist.data.parts import Part
     from ruler_dist.data.reader import Reader
-    from ruler_dist.data.shards import Part
     from ruler_dist.data.splits import Selection
 
 _SAMPLE_ROWS = 100_000
-_SAMPLE_CELLS, _MOST_PARTS = 10_000_000, 64
+_SAMPLE_CELLS = 10_000_000
+_MOST_PARTS = 64
 _PLACES = 4
 
 
@@ -72,8 +73,8 @@ def scan_part(share: float, part: "Part") -> SplitStats:
             digits += rows.digest
         if rows.weights is not None:
             digest.update(rows.weights.tobytes())
-        if rows.chances is not None:
-            digest.update(rows.chances.tobytes())
+        if rows.probabilities is not None:
+            digest.update(rows.probabilities.tobytes())
         if len(classes):
             classes += np.bincount(rows.labels[rows.labelled], minlength=len(classes))
         sample.append(rows[stream.uniform(count, count + len(rows)) < share])

@@ -29,20 +29,20 @@ class Lookup:
     """Finds a value in a list of them: as it is spelled or, failing that, folded."""
 
     def __init__(self, values: Iterable[Value]) -> None:
-        self.places = {spell(value): place for place, value in enumerate(values)}
+        self.places = {spell(value): index for index, value in enumerate(values)}
         self._folded: dict[str, int | None] = {}
-        for text, place in self.places.items():
+        for text, index in self.places.items():
             # A text that folds to two of the values stands for neither.
-            self._folded[fold(text)] = None if fold(text) in self._folded else place
+            self._folded[fold(text)] = None if fold(text) in self._folded else index
 
     def find(self, value: object) -> int | None:
         text = spell(value)
-        place = self.places.get(text, self._folded.get(fold(text)))
-        if place is None and isinstance(value, int | float):
+        index = self.places.get(text, self._folded.get(fold(text)))
+        if index is None and isinstance(value, int | float):
             # pandas reads a CSV file's "07" as 7.
             same = [n for each, n in self.places.items() if each.strip().lstrip("0") == text]
             return same[0] if len(same) == 1 else None
-        return place
+        return index
 
 
 @dataclass(frozen=True)
@@ -84,14 +84,14 @@ class Axis:
 
     @property
     def reserved(self) -> list[int]:
-        """The places of a category's values that are nobody's. A row may still hold one."""
+        """The indices of a category's values that are nobody's. A row may still hold one."""
         names = {spell(value) for value in self.feature.reserved or ()}
         values = self.feature.values or ()
-        return [place for place, value in enumerate(values) if spell(value) in names]
+        return [index for index, value in enumerate(values) if spell(value) in names]
 
     @property
     def is_estimated(self) -> bool:
-        """Whether the rows hold only a chance of each value. Its place in a row is then 0."""
+        """Whether the rows hold only a chance of each value. Its index in a row is then 0."""
         return self.feature.chances is not None
 
     @property
@@ -104,18 +104,18 @@ class Axis:
 
     @property
     def other(self) -> int | None:
-        """The place of the value that stands for all that a category does not list."""
+        """The index of the value that stands for all that a category does not list."""
         if self.categories is None or self.feature.other is None:
             return None
         return self.categories.find(self.feature.other)
 
     @property
-    def stored_places(self) -> list[int]:
+    def stored_indices(self) -> list[int]:
         """Of a category that the table holds one-hot, the value that each column stands for."""
         count = len(self.feature.values or ())
         is_short = len(self.feature.columns or ()) < count
         dropped = self.number(spell(self.feature.drop)) if is_short else None
-        return [place for place in range(count) if place != dropped]
+        return [index for index in range(count) if index != dropped]
 
     @property
     def may_be_absent(self) -> bool:
@@ -156,19 +156,19 @@ class Axis:
     def grid(self) -> Doubles:
         return self.at(np.arange(self.size))
 
-    def at(self, places: NDArray[Any]) -> Doubles:
-        """The grid's points at some places, as one would write them: 0.3, not 3 times 0.1."""
+    def at(self, indices: NDArray[Any]) -> Doubles:
+        """The grid's points at some indices, as one would write them: 0.3, not 3 times 0.1."""
         if self.points is not None:
-            values = np.array(self.points, np.float64).take(places.astype(np.intp), mode="clip")
+            values = np.array(self.points, np.float64).take(indices.astype(np.intp), mode="clip")
         else:
-            values = self.low + self.step * places.astype(np.float64)
+            values = self.low + self.step * indices.astype(np.float64)
             decimals = max(
                 -int(Decimal(repr(each)).as_tuple().exponent) for each in (self.low, self.step)
             )
             if 0 < decimals < 15 - math.log10(max(1, -self.low, self.high)):
                 values = values.round(decimals)
             values = np.minimum(values, self.high)
-        return np.where(self.may_be_absent & (places == self.size - 1), ABSENT, values)
+        return np.where(self.may_be_absent & (indices == self.size - 1), ABSENT, values)
 
     def number(self, value: Value) -> float | None:
         """What stands for ``value`` in a row, or None if the feature cannot take it."""
@@ -208,7 +208,7 @@ class Domain:
         self.step = np.array([axis.step for axis in self.axes], np.float64)
         self.is_number = np.array([axis.categories is None for axis in self.axes])
         self.sizes = np.array([float(axis.size) for axis in self.axes])
-        #: By the feature's place, each grid that is not one of even steps.
+        #: By the feature's index, each grid that is not one of even steps.
         self.listed = {n: axis.grid() for n, axis in enumerate(self.axes) if axis.points}
         is_listed = np.array([bool(axis.points) for axis in self.axes], np.bool_)
         self.even = EvenGrid(
@@ -225,32 +225,32 @@ class Domain:
             return self._look_up(stream.on_grid(start, stop, *self.even))
         # A row's number takes no lot, so every kind of model is judged on the same draws.
         width = len(self.axes) - (self.names[-1] == ROW)
-        lots = np.zeros((stop - start, len(self.axes)))
-        lots[:, :width] = stream.uniform(start * width, stop * width).reshape(-1, width)
-        return self.at(np.floor(lots * self.sizes))
+        uniforms = np.zeros((stop - start, len(self.axes)))
+        uniforms[:, :width] = stream.uniform(start * width, stop * width).reshape(-1, width)
+        return self.at(np.floor(uniforms * self.sizes))
 
-    def at(self, places: NDArray[Any]) -> Floats:
-        """The rows at these places of each feature's grid: (rows, features)."""
+    def at(self, indices: NDArray[Any]) -> Floats:
+        """The rows at these indices of each feature's grid: (rows, features)."""
         if not self.is_double:
             low, step, _, high = self.even
-            return self._look_up(np.minimum(low + places * step, high).astype(np.float32))
+            return self._look_up(np.minimum(low + indices * step, high).astype(np.float32))
         return np.column_stack(
-            [axis.at(each) for axis, each in zip(self.axes, places.T, strict=True)]
+            [axis.at(each) for axis, each in zip(self.axes, indices.T, strict=True)]
         )
 
-    def places(self, rows: Floats) -> Doubles:
-        """The place of each value's nearest point on its grid: (rows, features)."""
-        places = np.clip(np.rint((rows - self.low) / self.step), 0, self._last_number)
+    def indices(self, rows: Floats) -> Doubles:
+        """The index of each value's nearest point on its grid: (rows, features)."""
+        indices = np.clip(np.rint((rows - self.low) / self.step), 0, self._last_number)
         # The last step may be a short one.
         before_last = self.low + (self._last_number - 1) * self.step
-        places = np.where(rows > (before_last + self.high) / 2, self._last_number, places)
+        indices = np.where(rows > (before_last + self.high) / 2, self._last_number, indices)
         for feature, points in self.listed.items():
-            places[:, feature] = np.searchsorted((points[:-1] + points[1:]) / 2, rows[:, feature])
-        return np.where(rows == ABSENT, self.sizes - 1, places)
+            indices[:, feature] = np.searchsorted((points[:-1] + points[1:]) / 2, rows[:, feature])
+        return np.where(rows == ABSENT, self.sizes - 1, indices)
 
     def snap(self, rows: Floats) -> Floats:
         """The nearest points of the grid, exactly as ``draw`` would give them."""
-        return self.at(self.places(rows))
+        return self.at(self.indices(rows))
 
     def bounded(self, rows: Floats) -> Floats:
         """Within each feature's range. A missing number lies a step above it."""
@@ -266,24 +266,24 @@ class Domain:
         moved[numbers, features] = own + np.where(rises, unit, -unit)
         for feature, points in self.listed.items():
             which, last = features == feature, len(points) - 1
-            place = np.searchsorted((points[:-1] + points[1:]) / 2, own[which])
-            rises = (place == 0) | ((up[which] > 0) & (place < last))
-            moved[which, feature] = points.take(place + np.where(rises, 1, -1), mode="clip")
+            index = np.searchsorted((points[:-1] + points[1:]) / 2, own[which])
+            rises = (index == 0) | ((up[which] > 0) & (index < last))
+            moved[which, feature] = points.take(index + np.where(rises, 1, -1), mode="clip")
         return moved
 
-    def box(self, rows: Floats, reach: Floats) -> tuple[Floats, Floats]:
+    def box(self, rows: Floats, radius: Floats) -> tuple[Floats, Floats]:
         """The corners of all that is within reach of each row, and in the domain.
 
         A fill may lie outside its range. It may then stay there, but go no further out.
         """
         low, high = self.low.astype(self.dtype), self.high.astype(self.dtype)
         return (
-            np.maximum(rows - reach, np.minimum(rows, low)),
-            np.minimum(rows + reach, np.maximum(rows, high)),
+            np.maximum(rows - radius, np.minimum(rows, low)),
+            np.minimum(rows + radius, np.maximum(rows, high)),
         )
 
     def _look_up(self, rows: Floats) -> Floats:
-        """Replace the place of each listed feature by its point."""
+        """Replace the index of each listed feature by its point."""
         for feature, points in self.listed.items():
             rows[:, feature] = points.take(rows[:, feature].astype(np.intp))
         return rows

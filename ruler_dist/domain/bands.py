@@ -7,6 +7,7 @@ from ruler_dist.core.spelling import spell
 from ruler_dist.domain.axes import ABSENT, Axis
 from ruler_dist.domain.fills import MISSING
 
+# A number is compared in so many groups: few enough for each to have rows, and to fit a page.
 _BANDS = 6
 # Up to so many values, each is a group of its own.
 _MOST_VALUES = 12

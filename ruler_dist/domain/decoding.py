@@ -25,7 +25,7 @@ def columns_of(axis: Axis, numbers: Floats) -> dict[str, pa.Array]:
     names = axis.feature.columns
     if names is None:
         return {axis.name: values_of(axis, numbers)}
-    hot = (pa.array((numbers == place).astype(np.int64)) for place in axis.stored_places)
+    hot = (pa.array((numbers == index).astype(np.int64)) for index in axis.stored_indices)
     return dict(zip(names, hot, strict=True))
 
 

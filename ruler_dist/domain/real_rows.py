@@ -43,8 +43,8 @@ class Cells:
 
     def __getitem__(self, which: slice | Ints | Mask) -> "Cells":
         # A copy, so that a small sample does not keep its whole batch in memory.
-        places = np.arange(len(self.features))[which]
-        return Cells(self.frame.take(places), self.features[places])
+        indices = np.arange(len(self.features))[which]
+        return Cells(self.frame.take(indices), self.features[indices])
 
     @classmethod
     def join(cls, parts: Sequence["Cells"]) -> "Cells":
@@ -55,7 +55,7 @@ class Cells:
         frame = pd.concat([part.frame for part in parts])
         return cls(frame, np.concatenate([part.features for part in parts]))
 
-    def places_of(self, numbers: Floats) -> Ints:
+    def indices_of(self, numbers: Floats) -> Ints:
         """Where each of these numbers lies in the frame, or -1."""
         nearest = np.minimum(np.searchsorted(self._numbers, numbers), len(self._numbers) - 1)
         return np.where(self._numbers[nearest] == numbers, self._order[nearest], -1)
@@ -65,7 +65,7 @@ class Cells:
 
 
 def find_cells(numbers: Floats) -> Iterator[tuple[Ints, Cells, Ints]]:
-    """Some places in ``numbers``, the cells that hold those rows, and their places in the cells."""
+    """Some indices in ``numbers``, the cells that hold those rows, and their indices there."""
     wanted = np.flatnonzero(numbers)
     if not len(wanted):
         return
@@ -73,10 +73,10 @@ def find_cells(numbers: Floats) -> Iterator[tuple[Ints, Cells, Ints]]:
     with _holding:
         candidates = [cells for cells in _held if cells.may_hold(low, high)]
     for cells in candidates:
-        places = cells.places_of(numbers[wanted])
-        is_found = places >= 0
+        indices = cells.indices_of(numbers[wanted])
+        is_found = indices >= 0
         if is_found.any():
-            yield wanted[is_found], cells, places[is_found]
+            yield wanted[is_found], cells, indices[is_found]
             wanted = wanted[~is_found]
         if not len(wanted):
             return

@@ -42,7 +42,7 @@ class Rows:
     cells: Cells | None = None
     #: For each attribute that is known only as probabilities, in turn, a column for each group.
     #: A row that has none holds zeros there.
-    chances: Doubles | None = None
+    probabilities: Doubles | None = None
 
     @classmethod
     def unlabelled(cls, features: Floats) -> "Rows":
@@ -57,7 +57,7 @@ class Rows:
             sum((part.flaws for part in parts), Counter()),
             _joined([part.weights for part in parts]),
             unknown=_joined([part.unknown for part in parts]),
-            chances=_joined([part.chances for part in parts]),
+            probabilities=_joined([part.probabilities for part in parts]),
             cells=Cells.join(cells) if len(cells) == len(parts) else None,
         )
 
@@ -89,9 +89,9 @@ class Rows:
         return len(self.features)
 
     def __getitem__(self, which: slice | Ints | Mask) -> "Rows":
-        is_places = isinstance(which, np.ndarray) and which.dtype.kind == "i"
-        features = take(self.features, which) if is_places else self.features[which]
-        names = "weights", "targets", "unknown", "cells", "chances"
+        are_indices = isinstance(which, np.ndarray) and which.dtype.kind == "i"
+        features = take(self.features, which) if are_indices else self.features[which]
+        names = "weights", "targets", "unknown", "cells", "probabilities"
         optional = {name: getattr(self, name) for name in names}
         sliced = {name: each[which] for name, each in optional.items() if each is not None}
         return Rows(features, self.labels[which], **sliced)

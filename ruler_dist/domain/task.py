@@ -6,7 +6,7 @@ classes, as if the first class's logit were zero.
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -49,9 +49,9 @@ class Task:
         """Which variants show that their row is an IDI: (variants, rows)."""
         return np.asarray(variants != own)
 
-    def outcomes(self, predictions: Array, focus: int) -> Doubles:
-        """What a group's mean is taken of: 1 for a row that gets the ``focus`` class."""
-        return np.asarray(predictions == focus, np.float64)
+    def outcomes(self, predictions: Array, positive_class: int) -> Doubles:
+        """What a group's mean is taken of: 1 for a row that gets the ``positive_class``."""
+        return np.asarray(predictions == positive_class, np.float64)
 
     def scores(self, logits: Array) -> Array:
         """What is averaged over variants: the probability of each class."""
@@ -76,21 +76,23 @@ class Task:
             else logs - logs.mean(-1)[..., None]
         )
 
-    def level(self, logits: Floats, weights: Floats | None = None) -> float:
+    def mean_outcome(self, logits: Floats, weights: Floats | None = None) -> float:
         """What a repair should keep: the share of rows that get the second of two classes."""
         return float(np.average(self.decide(logits) == 1, weights=weights))
 
-    def shift_to(self, level: float, logits: Floats, weights: Floats | None = None) -> float:
-        """What to add to a single logit so that it has this ``level``."""
+    def shift_to(self, mean_outcome: float, logits: Floats, weights: Floats | None = None) -> float:
+        """What to add to a single logit so that it has this ``mean_outcome``."""
         if logits.shape[-1] > 1:
             return 0
         return (
             self.cut
-            - float(np.quantile(logits[:, 0], 1 - level, weights=weights, method="inverted_cdf"))
+            - float(
+                np.quantile(logits[:, 0], 1 - mean_outcome, weights=weights, method="inverted_cdf")
+            )
             - 1e-9
         )
 
-    def doubt(self, logits: Array) -> Array:
+    def uncertainty(self, logits: Array) -> Array:
         """Rows rank by how near they lie to another prediction: the nearest have the most."""
         if logits.shape[-1] <= 2:
             return -abs(margin(logits) - self.cut)
@@ -131,7 +133,7 @@ class Regression(Task):
         apart = abs(variants - own) * (self.band(variants) != self.band(own) if self.cutoffs else 1)
         return np.asarray((apart == apart.max(0)) & self.differ(own, variants))
 
-    def outcomes(self, predictions: Array, focus: int) -> Doubles:
+    def outcomes(self, predictions: Array, positive_class: int) -> Doubles:
         return np.asarray(predictions, np.float64)
 
     def scores(self, logits: Array) -> Array:
@@ -140,13 +142,13 @@ class Regression(Task):
     def logits_of(self, scores: Array) -> Array:
         return scores
 
-    def level(self, logits: Floats, weights: Floats | None = None) -> float:
+    def mean_outcome(self, logits: Floats, weights: Floats | None = None) -> float:
         return float(np.average(logits[:, 0], weights=weights))
 
-    def shift_to(self, level: float, logits: Floats, weights: Floats | None = None) -> float:
-        return level - self.level(logits, weights)
+    def shift_to(self, mean_outcome: float, logits: Floats, weights: Floats | None = None) -> float:
+        return mean_outcome - self.mean_outcome(logits, weights)
 
-    def doubt(self, logits: Array) -> Array:
+    def uncertainty(self, logits: Array) -> Array:
         return 0 * logits[:, 0]
 
 
@@ -165,12 +167,12 @@ class LogRegression(Regression):
         xp = namespace(logits)
         return xp.exp(xp.clip(logits, None, _LARGEST_LOG))
 
-    def level(self, logits: Floats, weights: Floats | None = None) -> float:
+    def mean_outcome(self, logits: Floats, weights: Floats | None = None) -> float:
         """The mean amount."""
         return float(np.average(self.decide(self.scores(logits)), weights=weights))
 
-    def shift_to(self, level: float, logits: Floats, weights: Floats | None = None) -> float:
-        return math.log(level / self.level(logits, weights))
+    def shift_to(self, mean_outcome: float, logits: Floats, weights: Floats | None = None) -> float:
+        return math.log(mean_outcome / self.mean_outcome(logits, weights))
 
 
 def task_of(settings: Model) -> Task:
@@ -231,3 +233,11 @@ def gives_probabilities(outputs: Floats, settings: Model) -> bool:
 
 def default_tolerance(predictions: Floats) -> float:
     return float(f"{np.std(predictions, dtype=np.float64) / 100:.4g}")
+
+
+class Scores(NamedTuple):
+    """For some rows, a model's ``own`` logits and ``predictions``, and its ``neutral`` logits."""
+
+    own: Doubles
+    predictions: Array
+    neutral: Doubles

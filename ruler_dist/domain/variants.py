@@ -15,6 +15,7 @@ from ruler_dist.core.errors import InputError, refuse
 from ruler_dist.core.randomness import seeded
 from ruler_dist.domain.axes import Axis, Domain
 
+#: Every row is tried under every combination, so more are refused.
 MAX_COMBINATIONS = 100_000
 _MOST_SHIFTS = 16
 
@@ -63,7 +64,7 @@ class Variants:
         self.linked = tuple(linked)
         self.links = tuple(_resolve(link, domain) for link in self.linked)
         self.varying = [*self.sensitive, *(link.feature for link in self.links)]
-        self.combinations = math.prod(domain.axes[place].size for place in self.sensitive)
+        self.combinations = math.prod(domain.axes[index].size for index in self.sensitive)
 
     @classmethod
     def of(cls, domain: Domain, sensitive: Sequence[str], linked: Sequence[Link]) -> "Variants":
@@ -86,12 +87,12 @@ class Variants:
     @property
     def names(self) -> tuple[str, ...]:
         """Those of the sensitive attributes."""
-        return tuple(self.domain.names[place] for place in self.sensitive)
+        return tuple(self.domain.names[index] for index in self.sensitive)
 
     @property
     def attribute_sets(self) -> list[tuple[int, ...]]:
         """Each sensitive attribute alone and, where there are several, all together, last."""
-        alone: list[tuple[int, ...]] = [(place,) for place in self.sensitive]
+        alone: list[tuple[int, ...]] = [(index,) for index in self.sensitive]
         return alone if len(alone) == 1 else [*alone, self.sensitive]
 
     @cached_property
@@ -116,7 +117,7 @@ class Variants:
         Those that move each attribute alone, and those that move several. A table also holds the
         row's own values, several times over. None where steps do not apply, or would save little.
         """
-        axes = [self.domain.axes[place] for place in self.sensitive]
+        axes = [self.domain.axes[index] for index in self.sensitive]
         if self.links or not axes or not all(map(_has_few_whole_values, axes)):
             return None
         steps = np.array([*np.ndindex(*(axis.size for axis in axes))], self.domain.dtype)
@@ -126,10 +127,10 @@ class Variants:
     def shifted(self, rows: Array, shifts: Array) -> Array:
         """Shape (variants, rows, features). A value that passes its end comes round again."""
         varied = namespace(rows).tile(rows, (len(shifts), 1, 1))
-        for slot, place in enumerate(self.sensitive):
-            axis = self.domain.axes[place]
-            varied[..., place] = (
-                rows[:, place] - axis.low + shifts[:, slot, None]
+        for attribute_index, index in enumerate(self.sensitive):
+            axis = self.domain.axes[index]
+            varied[..., index] = (
+                rows[:, index] - axis.low + shifts[:, attribute_index, None]
             ) % axis.size + axis.low
         return varied
 
@@ -137,8 +138,8 @@ class Variants:
         """Whether the model is given any of the attributes, or a feature that follows one."""
         followers = [link.feature for link in self.links if link.attribute in attributes]
         return any(
-            self.domain.axes[place].feature.input is not False
-            for place in (*attributes, *followers)
+            self.domain.axes[index].feature.input is not False
+            for index in (*attributes, *followers)
         )
 
     def table(self, attributes: Sequence[int]) -> Floats:
@@ -152,8 +153,8 @@ class Variants:
         """The table in which the attributes take these values: (variants, attributes)."""
         table = np.full((len(values), len(self.varying)), np.nan, self.domain.dtype)
         table[:, [*map(self.varying.index, attributes)]] = values
-        for slot, link in enumerate(self.links, len(self.sensitive)):
-            table[:, slot] = link.effect_of(table[:, self.varying.index(link.attribute)])
+        for attribute_index, link in enumerate(self.links, len(self.sensitive)):
+            table[:, attribute_index] = link.effect_of(table[:, self.varying.index(link.attribute)])
         return table
 
     def completed(self, table: Floats) -> Floats:
@@ -172,8 +173,8 @@ class Variants:
     def movable(self, rows: Floats) -> Mask:
         """Which varying features a setting may change in each row: (rows, varying)."""
         movable = np.ones((len(rows), len(self.varying)), np.bool_)
-        for slot, link in enumerate(self.links, len(self.sensitive)):
-            movable[:, slot] = link.holds(rows[:, link.feature])
+        for attribute_index, link in enumerate(self.links, len(self.sensitive)):
+            movable[:, attribute_index] = link.holds(rows[:, link.feature])
         return movable
 
     def apply(self, rows: Array, settings: Array) -> Array:
@@ -183,10 +184,10 @@ class Variants:
         """
         xp, links = namespace(rows), {link.feature: link for link in self.links}
         varied = xp.tile(rows, (*settings.shape[:-2], 1, 1))
-        for slot, place in enumerate(self.varying):
-            own, new = rows[:, place], settings[..., slot]
-            moves = ~xp.isnan(new) & links[place].holds(own) if place in links else ~xp.isnan(new)
-            varied[..., place] = xp.where(moves, new, own)
+        for attribute_index, index in enumerate(self.varying):
+            own, new = rows[:, index], settings[..., attribute_index]
+            moves = ~xp.isnan(new) & links[index].holds(own) if index in links else ~xp.isnan(new)
+            varied[..., index] = xp.where(moves, new, own)
         return varied
 
     def consistent(self, rows: Floats) -> Floats:
@@ -207,7 +208,7 @@ class Variants:
             rows[:, link.feature] = xp.where(link.holds(own), linked, rows[:, link.feature])
 
     def _check_sizes(self) -> None:
-        axes = [self.domain.axes[place] for place in self.sensitive]
+        axes = [self.domain.axes[index] for index in self.sensitive]
         for axis in axes:
             if axis.size < 2:
                 refuse(

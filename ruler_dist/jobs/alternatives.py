@@ -16,35 +16,44 @@ import msgspec
 import pyarrow as pa
 from msgspec.structs import replace
 
-import ruler_dist
-from ruler_dist.backends.base import Predictor
 from ruler_dist.config.checks import check_favourable, check_sensitive
 from ruler_dist.config.schema import ROW, Repair
 from ruler_dist.core.errors import InputError, refuse
 from ruler_dist.core.progress import Progress
 from ruler_dist.core.randomness import seeded
+from ruler_dist.core.version import VERSION
+from ruler_dist.data.files.writing import check_table_suffix, write_table
 from ruler_dist.data.stats import sample_rows
-from ruler_dist.data.tables import check_table_suffix, write_table
 from ruler_dist.domain.rows import Rows
-from ruler_dist.evaluation.candidates import Alternatives, Candidate, Judge, ranked
-from ruler_dist.evaluation.evaluator import Evaluator
-from ruler_dist.evaluation.proxy_study import ProxyStudy
-from ruler_dist.jobs.context import JobContext
+from ruler_dist.engines.base import Predictor
+from ruler_dist.jobs.inputs.context import JobContext
 from ruler_dist.jobs.pool import open_pool
-from ruler_dist.jobs.repair_plan import RepairPlan, plan_repair
+from ruler_dist.jobs.repair.plan import RepairPlan, plan_repair
 from ruler_dist.jobs.subject import subject_of
+from ruler_dist.measure.candidates import CandidateScorer, ranked
+from ruler_dist.measure.evaluator import Evaluator
+from ruler_dist.measure.proxy_study import ProxyStudy
 from ruler_dist.models.margins.terms import UnreadableError
-from ruler_dist.neutral.scale import corrected
-from ruler_dist.neutral.score import Averaging
+from ruler_dist.models.wrapper.score import Averaging
+from ruler_dist.proxies.score_distribution import corrected
+from ruler_dist.repairs.methods.neutral import Neutral
+from ruler_dist.repairs.neutral.choice import NeutralChoice, Original
+from ruler_dist.repairs.training.method import RepairRows
 from ruler_dist.reports import pages
+from ruler_dist.results.alternatives import Alternatives, Candidate
 from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.runtime.resources import Resources
-from ruler_dist.training.methods.neutral import Neutral, aim_for
-from ruler_dist.training.neutral_choice import NeutralChoice, Original, Survey
 
-_FITTED_ROWS, _TEST_ROWS = 8000, 50_000
-# A set grows from the best single feature, by one of the next few, while that gains enough.
-_MOST_WITHOUT, _NEXT_FEW, _LEAST_GAIN = 4, 5, 0.01
+# Each feature gets a fit of its own, so those take a smaller sample than a repair's.
+_FITTED_ROWS = 8000
+# Enough to give a large group's selection rate to within a point.
+_TEST_ROWS = 50_000
+# A set of features grows from the best single one, and each step costs a round of fits.
+_MOST_WITHOUT = 4
+# Only the next best single features are tried as additions, to keep a round short.
+_NEXT_FEW = 5
+# A feature is worth losing only if the ratio rises by this much.
+_LEAST_GAIN = 0.01
 _MIN_RATIOS = 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95
 
 
@@ -74,7 +83,7 @@ def alternatives(
         found = [search.neutral(), *search.without_features(), *search.with_ratios()]
     found = [replace(each, options=_options(each, asked)) for each in found]
     result = Alternatives(
-        version=ruler_dist.__version__,
+        version=VERSION,
         seed=asked.seed,
         subject=subject_of(context, plan.loaded, plan.data.test.selection.source),
         rows={"validation": len(search.choice.validation), "test": len(search.test)},
@@ -145,7 +154,7 @@ class _Trial:
     """A worker's task: to average out some features, and to judge what is left."""
 
     original: Original
-    judge: Judge
+    scorer: CandidateScorer
     training: Rows
     validation: Rows
     test: Rows
@@ -161,8 +170,8 @@ class _Trial:
             original.neutral(fitted.averaging, replica, rows)
             for rows in (self.validation, self.test)
         )
-        ratio = self.judge.ratio(self.validation, fitted.task.decide(chosen)).ratio
-        candidate = self.judge.figures(self.test, tested, fitted.task.decide(tested))
+        ratio = self.scorer.ratio(self.validation, fitted.task.decide(chosen)).ratio
+        candidate = self.scorer.figures(self.test, tested, fitted.task.decide(tested))
         return _Tried(replace(candidate, without=without), ratio or 0)
 
 
@@ -172,42 +181,43 @@ class _Search:
     def __init__(self, plan: RepairPlan, pool: WorkerPool, progress: Progress) -> None:
         self._plan, self._pool, self._progress = plan, pool, progress
         evaluation, data = plan.evaluation, plan.data
-        self._judge = Judge(
-            evaluation.variants, evaluation.task, evaluation.focus, evaluation.grouping
+        self._scorer = CandidateScorer(
+            evaluation.variants, evaluation.task, evaluation.positive_class, evaluation.grouping
         )
         self._stream = seeded(evaluation.seed, "alternatives")
         self.test = sample_rows(data.test.selection, data.test.reader).sample(
             _TEST_ROWS, self._stream
         )
         training, validation = data.train.stats.sample, data.validation.stats.sample
-        self._study = ProxyStudy(evaluation, training, pool, progress)
-        survey = Survey(training, validation, self._study)
+        repair_rows = RepairRows(
+            training, validation, ProxyStudy(evaluation, training, pool, progress)
+        )
         self._method = method = cast(Neutral, plan.methods["repair"])
         self._original = method.original_of(plan.loaded.model, plan.loaded.state)
-        self.choice = NeutralChoice(self._original, (), survey, method.stream, pool)
+        self.choice = NeutralChoice(self._original, (), repair_rows, method.stream, pool)
         self.averaging = self.choice.fitted.averaging
         if plan.config.repair.proxies:
             self.averaging = self.choice.without_proxies()
         self._scores = self.choice.scores(self.test)
 
     def original(self) -> Candidate:
-        return self._judge.figures(self.test, self._scores.own, self._scores.predictions)
+        return self._scorer.figures(self.test, self._scores.own, self._scores.predictions)
 
     def neutral(self) -> Candidate:
         return self._figures(self.averaging)
 
     def without_features(self) -> Iterator[Candidate]:
         """Each feature alone, the strongest first, and then growing sets."""
-        variants, choice = self._judge.variants, self.choice
+        variants, choice = self._scorer.variants, self.choice
         names = [
             axis.name
-            for place, axis in enumerate(variants.domain.axes)
-            if place not in variants.sensitive
+            for index, axis in enumerate(variants.domain.axes)
+            if index not in variants.sensitive
             and axis.name != ROW
             and axis.feature.input is not False
         ]
         training = choice.judged.sample(_FITTED_ROWS, self._stream)
-        trial = _Trial(self._original, self._judge, training, choice.validation, self.test)
+        trial = _Trial(self._original, self._scorer, training, choice.validation, self.test)
         shared = self._pool.cluster.share(trial)
 
         def best_first(sets: list[tuple[str, ...]]) -> list[_Tried]:
@@ -237,7 +247,7 @@ class _Search:
             return
         for least in _MIN_RATIOS:
             if self.choice.shortfall(self.averaging, least):
-                averaging = self.choice.with_ratio(self.averaging, aim_for(least))
+                averaging = self.choice.with_ratio(self.averaging, least)
                 if self.choice.shortfall(averaging, least):
                     return
                 yield replace(self._figures(averaging, least), min_ratio=least)
@@ -246,10 +256,8 @@ class _Search:
         if self._original.by_margins and averaging.correction is not None:
             loaded = self._plan.loaded
             replica = loaded.replica()
-            replica.load(
-                self._method.own_form(loaded.spec, self.choice, self._study, averaging, min_ratio)
-            )
-            return self._judge.figures(self.test, *replica.outputs(self.test.features))
-        names = self._judge.variants.domain.names
+            replica.load(self._method.own_form(loaded.spec, self.choice, averaging, min_ratio))
+            return self._scorer.figures(self.test, *replica.outputs(self.test.features))
+        names = self._scorer.variants.domain.names
         logits = corrected(self._scores.neutral, averaging.correction, self.test.features, names)
-        return self._judge.figures(self.test, logits, self.choice.fitted.task.decide(logits))
+        return self._scorer.figures(self.test, logits, self.choice.fitted.task.decide(logits))

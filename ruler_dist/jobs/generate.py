@@ -13,8 +13,6 @@ import pyarrow as pa
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ruler_dist.backends.ascent import Budget
-from ruler_dist.backends.placement import BackendOptions
 from ruler_dist.config.checks import check_sensitive
 from ruler_dist.config.schema import FORMAT, Config, EngineName, StrategyName, Value
 from ruler_dist.core.errors import InputError, refuse, suggest
@@ -26,12 +24,14 @@ from ruler_dist.data.splits import Selection
 from ruler_dist.data.stats import filled_sample
 from ruler_dist.domain.rows import Rows
 from ruler_dist.domain.variants import Variants
-from ruler_dist.evaluation.evaluator import Evaluator
-from ruler_dist.evaluation.spec import default_samples
-from ruler_dist.jobs.context import JobContext
-from ruler_dist.jobs.features import resolve_features, with_findings
-from ruler_dist.jobs.loaded_model import LoadedModel
+from ruler_dist.engines.ascent import Budget
+from ruler_dist.engines.placement import BackendOptions
+from ruler_dist.jobs.inputs.context import JobContext
+from ruler_dist.jobs.inputs.features import resolve_features, with_findings
+from ruler_dist.jobs.inputs.loaded_model import LoadedModel
 from ruler_dist.jobs.pool import open_pool
+from ruler_dist.measure.evaluator import Evaluator
+from ruler_dist.measure.spec import default_samples
 from ruler_dist.runtime.resources import Resources
 from ruler_dist.search.collector import Collector, Ending
 from ruler_dist.search.pair_table import PairTable
@@ -41,7 +41,8 @@ from ruler_dist.search.strategies.real_rows import ListRealRows
 
 Sink = Callable[[pa.Schema, Iterator[pa.RecordBatch]], None]
 
-_USUAL_COUNT, _DRAWN_SEEDS = 1000, 32_768
+_USUAL_COUNT = 1000
+_DRAWN_SEEDS = 32_768
 _NO_SEEDS = Notice(
     "no_seeds", "No rows could be read, so the search started from uniform draws. Give --data."
 )

@@ -10,14 +10,14 @@ from ruler_dist.config.schema import Config
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.notices import Notice
 from ruler_dist.core.storage import replacing, without_keys
-from ruler_dist.data.csv_files import CsvRequest
-from ruler_dist.data.schema_inference.draft import draft
-from ruler_dist.data.schema_inference.features import InferredConfig, infer_features
-from ruler_dist.data.schema_inference.findings import find
+from ruler_dist.data.files.csv_files import CsvRequest
+from ruler_dist.data.inference.draft import draft
+from ruler_dist.data.inference.features import InferredConfig, infer_features
+from ruler_dist.data.inference.findings import find
 from ruler_dist.data.sources import Source
 from ruler_dist.data.splits import Selection
 from ruler_dist.domain.variants import Variants
-from ruler_dist.evaluation.spec import focus_class
+from ruler_dist.measure.spec import positive_class_of
 from ruler_dist.runs.ownership import claim_file
 
 
@@ -33,8 +33,8 @@ def init(config: Config, output: Path) -> InferredConfig:
     if inferred.label_is_number:
         model = replace(config.model, task="regression")
         inferred.config = replace(inferred.config, model=model)
-        told = f"The label {label!r} is a number with many values, so this is a regression."
-        inferred.warnings.append(Notice("regression", told))
+        message = f"The label {label!r} is a number with many values, so this is a regression."
+        inferred.warnings.append(Notice("regression", message))
     classes = None if label is None or inferred.label_is_number else source.labels(label)
     if classes is not None and len(classes) < 2:
         raise InputError("single_class", f"{train}: the label {label!r} has under two classes.")
@@ -52,7 +52,7 @@ def init(config: Config, output: Path) -> InferredConfig:
     data = replace(inferred.config.data, train=train)
     if classes is not None and data.favourable is not None:
         # An option is text, and the config spells the class as the data does.
-        data = replace(data, favourable=classes[focus_class(data.favourable, classes)])
+        data = replace(data, favourable=classes[positive_class_of(data.favourable, classes)])
     inferred.config = replace(inferred.config, data=data)
     check_config(inferred.config)
     with replacing(output) as file:

@@ -5,12 +5,12 @@ import importlib
 
 from ruler_dist.core.progress import Progress
 from ruler_dist.core.randomness import Stream
-from ruler_dist.jobs.context import JobContext
+from ruler_dist.jobs.inputs.context import JobContext
+from ruler_dist.repairs.training.fusion import Fusion
+from ruler_dist.repairs.training.generator import Generator
+from ruler_dist.repairs.training.trainer import Trainer
 from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.runtime.resources import Resources
-from ruler_dist.training.fusion import Fusion
-from ruler_dist.training.generator import Generator
-from ruler_dist.training.trainer import Trainer
 
 
 def open_pool(

@@ -8,21 +8,21 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from ruler_dist.backends.placement import BackendOptions
 from ruler_dist.core.arrays import Floats, Ints
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.notices import Notice
 from ruler_dist.core.progress import Progress
 from ruler_dist.core.spelling import spell
+from ruler_dist.data.files.writing import write_table
 from ruler_dist.data.sources import Source
 from ruler_dist.data.splits import Selection
-from ruler_dist.data.tables import write_table
 from ruler_dist.domain.decoding import predictions_of
 from ruler_dist.domain.rows import Flaws
-from ruler_dist.evaluation import flaws
-from ruler_dist.jobs.context import JobContext
-from ruler_dist.jobs.features import resolve_features
-from ruler_dist.jobs.loaded_model import LoadedModel
+from ruler_dist.engines.placement import BackendOptions
+from ruler_dist.jobs.inputs.context import JobContext
+from ruler_dist.jobs.inputs.features import resolve_features
+from ruler_dist.jobs.inputs.loaded_model import LoadedModel
+from ruler_dist.measure import flaws
 
 
 def predict(

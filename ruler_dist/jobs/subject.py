@@ -3,10 +3,10 @@
 from ruler_dist.core.storage import Location
 from ruler_dist.data.sources import Source
 from ruler_dist.domain.task import Regression
-from ruler_dist.evaluation.audit_record import Subject
-from ruler_dist.evaluation.wording import amount, listed
-from ruler_dist.jobs.context import JobContext
-from ruler_dist.jobs.loaded_model import LoadedModel
+from ruler_dist.jobs.inputs.context import JobContext
+from ruler_dist.jobs.inputs.loaded_model import LoadedModel
+from ruler_dist.results.audit import Subject
+from ruler_dist.results.wording import amount, listed
 from ruler_dist.runs.folder import RunFolder
 
 
@@ -16,11 +16,11 @@ def subject_of(context: JobContext, loaded: LoadedModel, rows: Source | None) ->
     if not isinstance(given := context.given.source, str | None):
         model = getattr(given, "__name__", type(given).__name__)
     else:
-        place = Location(file or "")
+        location = Location(file or "")
         # Every run's files have the same names, so its folder tells them apart.
-        run = RunFolder(place.parent)
-        is_runs = place.name in (each.name for each in run.files) and run.config.is_file()
-        model = f"{place.parent.name}/{place.name}" if is_runs else place.name
+        run = RunFolder(location.parent)
+        is_runs = location.name in (each.name for each in run.files) and run.config.is_file()
+        model = f"{location.parent.name}/{location.name}" if is_runs else location.name
     data = (
         None
         if rows is None

@@ -15,15 +15,15 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 import numpy as np
 
 from ruler_dist.config.schema import Config, Value
-from ruler_dist.core.arrays import Array, Floats
+from ruler_dist.core.arrays import Array, Floats, Mask
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.notices import Notice
 from ruler_dist.domain.variants import Variants
-from ruler_dist.networks.mlp import State
-from ruler_dist.networks.spec import Architecture, ModelSpec
+from ruler_dist.engines.networks.mlp import State
+from ruler_dist.engines.spec import Architecture, ModelSpec
 
 if TYPE_CHECKING:  # pandas is slow to import, and most workers need none.
-    from ruler_dist.data.frames import Frames
+    from ruler_dist.data.frames.building import Frames
     from ruler_dist.data.layout import Head
 
 #: The encoded float32 matrix; the same with every digit and missing numbers; or the user's frame.
@@ -77,6 +77,17 @@ class Binding:
         return cls(config, variants, rows, frames, tuple, lambda _: None, probes=False)
 
 
+class Cut(NamedTuple):
+    """The weights after a cut, and by key the elements that must stay as they are.
+
+    It is ``whole`` if every attribute that was asked for has been cut off.
+    """
+
+    state: State
+    frozen: dict[str, Mask]
+    whole: bool
+
+
 class Export(NamedTuple):
     """What to export: a ``format``, which is a file's extension without its dot."""
 
@@ -88,7 +99,7 @@ class Export(NamedTuple):
 
 
 #: What an exported file gives, by its kind: ``logits``, ``probabilities``, a ``label``, or a
-#: ``prediction``, which is an amount or the place of a class.
+#: ``prediction``, which is an amount or the index of a class.
 Served = dict[str, Any]
 
 
@@ -109,10 +120,10 @@ def in_model_order(
 ) -> dict[str, Any]:
     """The ``classes`` and ``threshold`` of a description, for outputs that have their own order.
 
-    ``order`` has the model's place for each of the config's classes.
+    ``order`` has the model's index for each of the config's classes.
     """
     if order is not None:
-        classes = tuple(classes[place] for place in np.argsort(order))
+        classes = tuple(classes[index] for index in np.argsort(order))
         threshold = round(1 - threshold, 15)
     return {"classes": classes, "threshold": threshold if len(classes) == 2 else None}
 
@@ -120,6 +131,8 @@ def in_model_order(
 class Model(ABC):
     #: Its name in the table of kinds, which a run records.
     kind: ClassVar[str]
+    #: The extension of the file in which a run keeps it, beside its state.
+    suffix: str | None = None
     takes: Takes = "matrix"
     #: The columns that it says it takes, in its order, and the values that it knows in some.
     columns: tuple[str, ...] | None = None
@@ -130,6 +143,8 @@ class Model(ABC):
     encodes_itself = False
     #: Whether ``model.offset`` can be true of it.
     knows_offsets = False
+    #: Whether the user may hold it inside an estimator, of which a run's file has no copy.
+    has_estimators = False
     #: The Python object that it was opened from or as, if there is one.
     source: Any = None
     #: Whether its weights can be trained, and whether its inputs have a gradient.
@@ -159,8 +174,7 @@ class Model(ABC):
     has_own_rule = False
     #: The frames that it was found to take.
     frames: "Frames | None" = None
-    #: The extension of the file in which a run keeps it beside the state, and whether it can.
-    suffix: str | None = None
+    #: Whether a run can keep it in a file.
     has_file = False
     #: A fingerprint of what it computes, apart from its state.
     code: str | None = None
@@ -194,8 +208,21 @@ class Model(ABC):
         """The proof that with this state no answer depends on an attribute or on its links."""
         return False
 
+    def cut_off(self, spec: ModelSpec, state: State, rows: Floats, *, links: bool) -> Cut:
+        """Hold each attribute at its mean among some rows, or a category at its mode.
+
+        With ``links``, the values that are linked to it become one value. Only a model that
+        ``is_trainable`` has this.
+        """
+        raise NotImplementedError
+
     def file(self, spec: ModelSpec, state: State) -> bytes:
         """The content of the file that has its ``suffix``, with this state."""
+        raise NotImplementedError
+
+    @classmethod
+    def is_intact(cls, content: bytes, state: State) -> bool:
+        """Whether this is the content that ``file`` gave for a state."""
         raise NotImplementedError
 
     def notices(self) -> list[Notice]:

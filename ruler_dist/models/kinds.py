@@ -9,13 +9,15 @@ from ruler_dist.config.files import names_an_import
 from ruler_dist.config.schema import IN_PYTHON
 from ruler_dist.core.errors import InputError, refuse
 from ruler_dist.core.storage import Location
-from ruler_dist.models.answering import OnnxModel, PythonModel
+from ruler_dist.engines.networks.user_code import blamed, looking_up
 from ruler_dist.models.base import PICKLES, Given, Model
-from ruler_dist.models.linear import LinearModel
-from ruler_dist.models.module import Module
-from ruler_dist.models.stack import Stack
-from ruler_dist.models.trees.boosters import LightGBMModel, XGBoostModel
-from ruler_dist.networks.user_code import blamed, looking_up
+from ruler_dist.models.functions.model import PythonModel
+from ruler_dist.models.linear.model import LinearModel
+from ruler_dist.models.onnx.model import OnnxModel
+from ruler_dist.models.torch.module import Module
+from ruler_dist.models.torch.stack import Stack
+from ruler_dist.models.trees.lightgbm import LightGBMModel
+from ruler_dist.models.trees.xgboost import XGBoostModel
 
 #: A kind that takes only some Python objects stands before the one that takes any.
 KINDS: tuple[type[Model], ...] = (
@@ -64,7 +66,7 @@ def with_object(given: Given) -> Given:
             "The run wraps a Python object, of which it holds no copy. Give it again: with "
             "--model, or as ruler_dist.load_run(path, model=...).",
         )
-    if Location(source).suffix in PICKLES:
+    if names_a_pickle(source):
         import joblib
 
         content = Location(source).existing("model").read()
@@ -73,6 +75,24 @@ def with_object(given: Given) -> Given:
     if names_code(source):
         return replace(given, source=_looked_up(source, given.config.repair.seed))
     return given
+
+
+def kept_files() -> dict[str, type[Model]]:
+    """The names under which a run may keep a model, each with its kind.
+
+    A kind that has no weights is only ever wrapped, and so is kept only as the original.
+    """
+    files = {}
+    for kind in KINDS:
+        if kind.suffix is not None:
+            files[f"original{kind.suffix}"] = kind
+            if kind.has_weights:
+                files[f"model{kind.suffix}"] = kind
+    return files
+
+
+def names_a_pickle(source: str) -> bool:
+    return Location(source).suffix in PICKLES
 
 
 def names_code(source: str) -> bool:

@@ -4,7 +4,7 @@ import copy
 from typing import Any, NamedTuple
 
 from ruler_dist.core.errors import InputError
-from ruler_dist.networks.mlp import State
+from ruler_dist.engines.networks.mlp import State
 
 
 class Held(NamedTuple):
@@ -37,7 +37,7 @@ def held_module(model: Any) -> Held | None:
 
 def with_weights(template: Any, state: State) -> Any:
     """A copy of the user's module, or of the library's object around it, with these weights."""
-    from ruler_dist.networks import modules
+    from ruler_dist.engines.networks.torch import modules
 
     model = copy.deepcopy(template)
     held = held_module(model)

@@ -18,7 +18,10 @@ from ruler_dist.domain.variants import Variants, trial_rows
 #: From rows to a model's own results: (rows, outputs).
 Ask = Callable[[Floats], NDArray[Any]]
 
-_ALONE, _DRAWS = 12, 128
+# The rows that are also scored one at a time, from across the range of scores.
+_ALONE = 12
+# Draws from the domain reach values that a few real rows may lack.
+_DRAWS = 128
 # The share of a score's range by which the order of a sum may move it.
 _ROUNDING = 1e-3
 

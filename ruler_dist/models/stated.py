@@ -10,12 +10,12 @@ from typing import Any
 from ruler_dist.core.errors import InputError
 
 
-def stated_columns(model: Any) -> tuple[str, ...] | None:
+def fitted_feature_names(model: Any) -> tuple[str, ...] | None:
     """The columns that it was fitted on, in order. None if that was a matrix without names."""
     names = _names(model)
     if names is None:
         inner = _inner(model)
-        return None if inner is None else stated_columns(inner)
+        return None if inner is None else fitted_feature_names(inner)
     columns = tuple(map(str, names))
     is_made_up = all(re.fullmatch(r"Column_\d+", name) for name in columns)  # As LightGBM does.
     return None if is_made_up else columns
@@ -39,9 +39,9 @@ def is_binomial(model: Any) -> bool:
     return False
 
 
-def stated_categories(model: Any) -> dict[str, tuple[Any, ...]]:
+def fitted_categories(model: Any) -> dict[str, tuple[Any, ...]]:
     """By column, the values that an encoder at the start of a pipeline was fitted on."""
-    return dict(_categories(model, stated_columns(model)))
+    return dict(_categories(model, fitted_feature_names(model)))
 
 
 def unstated_categories(column: str, reason: str) -> InputError:
@@ -74,7 +74,7 @@ def _names(model: Any) -> Any:
 
 
 def _categories(step: Any, columns: Any) -> Iterator[tuple[str, tuple[Any, ...]]]:
-    columns = stated_columns(step) or columns
+    columns = fitted_feature_names(step) or columns
     known = getattr(step, "categories_", None)
     if isinstance(known, list) and columns is not None and len(known) == len(columns):
         yield from ((name, tuple(each.tolist())) for name, each in zip(columns, known, strict=True))

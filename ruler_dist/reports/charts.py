@@ -4,11 +4,15 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from ruler_dist.evaluation.audit_record import Group
-from ruler_dist.evaluation.measurement import Gap, Measurement
+from ruler_dist.results.audit import Group
+from ruler_dist.results.measurement import Gap, Measurement
 
-WIDTH, HEIGHT = 400, 220
-LEFT, RIGHT, TOP, BOTTOM = 58, 380, 12, 184
+WIDTH = 400
+HEIGHT = 220
+LEFT = 58
+RIGHT = 380
+TOP = 12
+BOTTOM = 184
 _MOST_LINES = 6
 
 
@@ -29,11 +33,11 @@ def over_epochs(series: Mapping[str, Sequence[float]], *, shares: bool, log: boo
     """Each series has a value for each epoch from 1. A ``log`` scale has a line for zero."""
     values = [value for each in series.values() for value in each]
     epochs = _steps(0, max(map(len, series.values())), least=1)
-    marks = _decades(values) if log else _steps(min(values), max(values))
+    ticks = _decades(values) if log else _steps(min(values), max(values))
 
     def y(value: float) -> float:
-        place = [_log(v, marks[1] / 10) if log else v for v in (value, marks[0], marks[-1])]
-        return round(BOTTOM + (TOP - BOTTOM) * (place[0] - place[1]) / (place[2] - place[1]), 1)
+        index = [_log(v, ticks[1] / 10) if log else v for v in (value, ticks[0], ticks[-1])]
+        return round(BOTTOM + (TOP - BOTTOM) * (index[0] - index[1]) / (index[2] - index[1]), 1)
 
     def x(epoch: float) -> float:
         return round(LEFT + (RIGHT - LEFT) * epoch / epochs[-1], 1)
@@ -41,7 +45,7 @@ def over_epochs(series: Mapping[str, Sequence[float]], *, shares: bool, log: boo
     return Chart(
         {name: [(x(n), y(v)) for n, v in enumerate(each, 1)] for name, each in series.items()},
         [Tick(x(epoch), f"{epoch:g}") for epoch in epochs],
-        [Tick(y(mark), f"{100 * mark:.6g}%" if shares else f"{mark:.6g}") for mark in marks],
+        [Tick(y(tick), f"{100 * tick:.6g}%" if shares else f"{tick:.6g}") for tick in ticks],
     )
 
 
@@ -55,8 +59,8 @@ def scatter(points: Sequence[tuple[float, float]]) -> tuple[Chart, list[tuple[fl
     def y(value: float) -> float:
         return round(BOTTOM + (TOP - BOTTOM) * (value - up[0]) / (up[-1] - up[0]), 1)
 
-    x_ticks = [Tick(x(mark), f"{mark:.6g}") for mark in across]
-    y_ticks = [Tick(y(mark), f"{mark:.6g}") for mark in up]
+    x_ticks = [Tick(x(tick), f"{tick:.6g}") for tick in across]
+    y_ticks = [Tick(y(tick), f"{tick:.6g}") for tick in up]
     return Chart({}, x_ticks, y_ticks), [(x(a), y(b)) for a, b in points]
 
 
@@ -80,18 +84,18 @@ def _log(value: float, floor: float) -> float:
 
 def over_shares(series: Mapping[str, Sequence[tuple[float, float]]], top: float = 1) -> Chart:
     """Lines through points whose x is a share, and whose y is one of up to ``top``."""
-    marks = _steps(0, top)
+    ticks = _steps(0, top)
 
     def x(share: float) -> float:
         return round(LEFT + (RIGHT - LEFT) * share, 1)
 
     def y(share: float) -> float:
-        return round(BOTTOM + (TOP - BOTTOM) * share / marks[-1], 1)
+        return round(BOTTOM + (TOP - BOTTOM) * share / ticks[-1], 1)
 
     return Chart(
         {name: [(x(a), y(b)) for a, b in points] for name, points in series.items()},
         [Tick(x(n / 4), f"{n / 4:.0%}") for n in range(5)],
-        [Tick(y(mark), f"{100 * mark:.6g}%") for mark in marks],
+        [Tick(y(tick), f"{100 * tick:.6g}%") for tick in ticks],
     )
 
 
@@ -124,10 +128,10 @@ def scores_by_group(groups: Sequence[Group]) -> list[Chart]:
     return [over_shares(each, top) for each in models] if top else []
 
 
-def stacked(parts: Sequence[float | None], reach: float) -> list[tuple[float, float]]:
+def stacked(parts: Sequence[float | None], limit: float) -> list[tuple[float, float]]:
     """The left edge and the width of each part of a bar, in percent. Zero is in the middle."""
     edges, placed = [50.0, 50.0], []
-    for width in (50 * (part or 0) / (reach or 1) for part in parts):
+    for width in (50 * (part or 0) / (limit or 1) for part in parts):
         placed.append((round(edges[width > 0] + min(width, 0), 2), round(abs(width), 2)))
         edges[width > 0] += width
     return placed

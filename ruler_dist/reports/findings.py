@@ -4,15 +4,11 @@ from collections.abc import Iterator, Sequence
 
 from ruler_dist.core.notices import Notice
 from ruler_dist.core.spelling import spell
-from ruler_dist.evaluation import wording
-from ruler_dist.evaluation.audit_record import Audit
-from ruler_dist.evaluation.disparities import (
-    Disparity,
-    is_low_the_other_way,
-    lowest_ratios,
-)
-from ruler_dist.evaluation.measurement import Gap, Measurement
-from ruler_dist.runs.report import Report
+from ruler_dist.results import wording
+from ruler_dist.results.audit import Audit
+from ruler_dist.results.disparities import Disparity, is_low_the_other_way, lowest_ratios
+from ruler_dist.results.measurement import Gap, Measurement
+from ruler_dist.results.report import Report
 
 _MOST_EXPLAINED = 2
 
@@ -46,9 +42,9 @@ def prices(report: Report) -> Iterator[str]:
         pairs = list(zip(before.rates(name), after.rates(name), strict=True))
         pairs.sort(key=lambda pair: (pair[1].selected or 0) / (pair[0].selected or 1))
         ends = [pairs[0], pairs[-1]] if len(pairs) > 1 else []
-        told = [f"{wording.relative(a.selected, b.selected)} for “{b.group}”" for a, b in ends]
-        if told:
-            yield f"By {name}, the mean moved by {' and '.join(told)}."
+        message = [f"{wording.relative(a.selected, b.selected)} for “{b.group}”" for a, b in ends]
+        if message:
+            yield f"By {name}, the mean moved by {' and '.join(message)}."
 
 
 def selected_class(measurement: Measurement) -> str:
@@ -68,16 +64,16 @@ def groups(measurement: Measurement) -> Iterator[str]:
     for comparison in measurement.comparisons:
         name = comparison.attribute
         if name in disparities:
-            told = _disparity(measurement, disparities[name])
+            message = _disparity(measurement, disparities[name])
         elif len(measurement.rates(name)) < 2 or comparison.choice is None:
-            told = f"The groups of {name} have too few rows to be compared."
+            message = f"The groups of {name} have too few rows to be compared."
         else:
-            told = f"The groups of {name} have no ratios, as a rate or a mean is zero or less."
+            message = f"The groups of {name} have no ratios, as a rate or a mean is zero or less."
         if comparison.estimated:
-            told += f" These are estimates, from each row's chances of each {name}."
+            message += f" These are estimates, from each row's chances of each {name}."
         if comparison.not_known:
-            told += f" Counted apart: {wording.not_known(measurement, comparison)}."
-        yield told
+            message += f" Counted apart: {wording.not_known(measurement, comparison)}."
+        yield message
     if measurement.left_out:
         yield (
             f"These figures leave out {wording.counted(measurement.left_out, 'row')}, whose "
@@ -89,21 +85,21 @@ def _disparity(measurement: Measurement, disparity: Disparity) -> str:
     rate, reference, clear = disparity
     own, other = (wording.outcome(measurement, each.selected) for each in (rate, reference))
     if measurement.is_regression:
-        told = f"the mean is {own} for “{rate.group}” and {other} for “{reference.group}”"
+        message = f"the mean is {own} for “{rate.group}” and {other} for “{reference.group}”"
     else:
         outcome = selected_class(measurement)
-        told = f"{own} of “{rate.group}” get {outcome}, and {other} of “{reference.group}”"
-    told = f"By {rate.attribute}, {told}: a ratio of {wording.ratio(rate)}"
+        message = f"{own} of “{rate.group}” get {outcome}, and {other} of “{reference.group}”"
+    message = f"By {rate.attribute}, {message}: a ratio of {wording.ratio(rate)}"
     if clear > 1:
         others = wording.counted(clear - 1, "more group")
-        return f"{told}, clearly below four fifths, as for {others}."
+        return f"{message}, clearly below four fifths, as for {others}."
     if clear:
-        return f"{told}, clearly below four fifths."
+        return f"{message}, clearly below four fifths."
     if disparity.is_wide:
-        return f"{told}, below four fifths though not surely so."
+        return f"{message}, below four fifths though not surely so."
     if is_low_the_other_way(measurement, disparity):
-        return f"{told}. For not getting it, a ratio is below four fifths."
-    return f"{told}, which may be chance." if disparity.may_be_chance else f"{told}."
+        return f"{message}. For not getting it, a ratio is below four fifths."
+    return f"{message}, which may be chance." if disparity.may_be_chance else f"{message}."
 
 
 def causes(measurement: Measurement, audit: Audit | None) -> Iterator[str]:
@@ -112,16 +108,16 @@ def causes(measurement: Measurement, audit: Audit | None) -> Iterator[str]:
     real = [each for each in lowest_ratios(measurement) if not each.may_be_chance]
     real.sort(key=lambda each: each.rate.ratio or 0)
     for disparity in real[:_MOST_EXPLAINED]:
-        told = [_parts(measurement, disparity)]
+        message = [_parts(measurement, disparity)]
         if features := [each.feature for each in drivers.get(disparity.rate.attribute, ())]:
-            told.append(f"It is widened most by {wording.listed(features, 'and')}.")
-        yield " ".join(told)
+            message.append(f"It is widened most by {wording.listed(features, 'and')}.")
+        yield " ".join(message)
     measured = {gap.attribute for gap in measurement.gaps if gap.proxy is not None}
-    untold = {gap.attribute: gap.untold for gap in measurement.gaps if gap.untold}
+    unidentified = {gap.attribute: gap.untold for gap in measurement.gaps if gap.untold}
     lacking = [name for name in measurement.attributes if name not in measured]
-    for name in filter(untold.get, lacking):
-        yield f"Whether other features stand in for {name} cannot be told: {untold[name]}."
-    if unmeasured := [name for name in lacking if name not in untold]:
+    for name in filter(unidentified.get, lacking):
+        yield f"Whether other features stand in for {name} cannot be told: {unidentified[name]}."
+    if unmeasured := [name for name in lacking if name not in unidentified]:
         yield f"Whether other features stand in for {wording.listed(unmeasured)} was not measured."
 
 

@@ -4,14 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from ruler_dist.core.notices import Notice
-from ruler_dist.evaluation import wording
-from ruler_dist.evaluation.disparities import is_low_the_other_way, lowest_ratios
-from ruler_dist.evaluation.group_warnings import CAUTIONS
-from ruler_dist.evaluation.intervals import interval
-from ruler_dist.evaluation.measurement import POPULATIONS, Measurement, Population, Unfairness
-from ruler_dist.evaluation.wording import percent
 from ruler_dist.reports import findings
-from ruler_dist.runs.report import Report
+from ruler_dist.results import wording
+from ruler_dist.results.cautions import CAUTIONS
+from ruler_dist.results.disparities import is_low_the_other_way, lowest_ratios
+from ruler_dist.results.measurement import POPULATIONS, Measurement, Population, Unfairness
+from ruler_dist.results.report import Report
+from ruler_dist.results.wording import percent
 
 Tone = Literal["good", "caution", "bad", "plain"]
 
@@ -154,10 +153,10 @@ def _changes(report: Report) -> Iterator[str]:
 def _concerns(measurement: Measurement, warnings: Sequence[Notice]) -> list[str]:
     """The gravest of what keeps a page from being green."""
     codes = {each.code for each in warnings}
-    doubts = [f"most rows lack {each.attribute}" for each in measurement.mostly_not_known]
-    if measurement.mostly_undeclared and not doubts:
-        doubts.append("most rows do not fit the declared features")
-    doubts += [told for code, told in CAUTIONS.items() if code in codes]
+    concerns = [f"most rows lack {each.attribute}" for each in measurement.mostly_not_known]
+    if measurement.mostly_undeclared and not concerns:
+        concerns.append("most rows do not fit the declared features")
+    concerns += [message for code, message in CAUTIONS.items() if code in codes]
     apart = [
         each.rate.attribute
         for each in lowest_ratios(measurement)
@@ -165,10 +164,13 @@ def _concerns(measurement: Measurement, warnings: Sequence[Notice]) -> list[str]
     ]
     gaps = [f"outcomes differ widely by {wording.listed(apart, 'and')}"] if apart else []
     # A wide gap is always named.
-    return doubts[: _MOST_CONCERNS - len(gaps)] + gaps
+    return concerns[: _MOST_CONCERNS - len(gaps)] + gaps
 
 
-def of_comparison(reports: Mapping[str, Report]) -> Verdict:
+def of_comparison(
+    reports: Mapping[str, Report], accuracies: Mapping[str, tuple[float, float]]
+) -> Verdict:
+    """``accuracies`` has the interval of each run's accuracy."""
     cautions = list(_differences(list(reports.values())))
     if cautions:
         return Verdict(
@@ -185,16 +187,11 @@ def of_comparison(reports: Mapping[str, Report]) -> Verdict:
     }
     if not rows:
         return Verdict("caution", "Each of these runs leaves a concern.", sentences)
-    level = [
+    fairest = [
         name for name in rows if not any(_is_below(other, rows[name]) for other in rows.values())
     ]
-    accuracies = {
-        name: interval((passing[name].accuracy or 0) * rows[name].total, rows[name].total)
-        for name in level
-    }
-    best = [
-        name for name in level if accuracies[name][1] >= max(low for low, _ in accuracies.values())
-    ]
+    highest_low = max(accuracies[name][0] for name in fairest)
+    best = [name for name in fairest if accuracies[name][1] >= highest_low]
     if len(best) > 1:
         headline = f"{wording.listed(best, 'and')} cannot be told apart, for fairness or accuracy."
         return Verdict("plain", headline, sentences)
@@ -204,7 +201,7 @@ def of_comparison(reports: Mapping[str, Report]) -> Verdict:
     if len(rows) == 1:
         return Verdict("plain", f"Only {best[0]} met its conditions with no caution.", sentences)
     what = (
-        "the fairest on real rows" if len(level) == 1 else "the most accurate of the fairest runs"
+        "the fairest on real rows" if len(fairest) == 1 else "the most accurate of the fairest runs"
     )
     return Verdict("plain", f"{best[0]} is {what}.", sentences)
 

@@ -7,13 +7,13 @@ from pathlib import Path
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.spelling import spell
 from ruler_dist.core.storage import replacing
-from ruler_dist.evaluation import wording
-from ruler_dist.evaluation.audit_record import Audit
-from ruler_dist.evaluation.candidates import Alternatives
-from ruler_dist.evaluation.group_warnings import CAUTIONS
-from ruler_dist.evaluation.measurement import Measurement
 from ruler_dist.reports import charts, findings, headlines, trade_offs
-from ruler_dist.runs.report import HistoryLine, Report
+from ruler_dist.results import wording
+from ruler_dist.results.alternatives import Alternatives
+from ruler_dist.results.audit import Audit
+from ruler_dist.results.cautions import CAUTIONS
+from ruler_dist.results.measurement import Measurement
+from ruler_dist.results.report import HistoryLine, Report
 
 
 def of_repair(report: Report, history: Sequence[HistoryLine], audit: Audit | None) -> str:
@@ -44,8 +44,12 @@ def of_measurement(measurement: Measurement, audit: Audit) -> str:
     )
 
 
-def of_comparison(reports: Mapping[str, Report]) -> str:
-    return _render("comparison.html", reports=reports, verdict=headlines.of_comparison(reports))
+def of_comparison(
+    reports: Mapping[str, Report], accuracies: Mapping[str, tuple[float, float]]
+) -> str:
+    return _render(
+        "comparison.html", reports=reports, verdict=headlines.of_comparison(reports, accuracies)
+    )
 
 
 def of_alternatives(result: Alternatives) -> str:

@@ -5,14 +5,16 @@ import statistics
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ruler_dist.evaluation import wording
-from ruler_dist.evaluation.candidates import Alternatives, Candidate
-from ruler_dist.evaluation.disparities import FOUR_FIFTHS
 from ruler_dist.reports import charts
 from ruler_dist.reports.headlines import Verdict
+from ruler_dist.results import wording
+from ruler_dist.results.alternatives import Alternatives, Candidate
+from ruler_dist.results.disparities import FOUR_FIFTHS
 
 # A feature is named as a driver if it closes this share of the gap.
-_LEAST_SHARE, _MOST_NAMED = 0.1, 3
+_LEAST_SHARE = 0.1
+# As many as fit in a sentence.
+_MOST_NAMED = 3
 _LABEL_PIXELS = 11
 
 
@@ -102,12 +104,12 @@ def chart(result: Alternatives) -> tuple[charts.Chart, list[Mark]]:
     """Ratio against AUC or error, with the frontier as its one line."""
     everything = enumerate([result.original, *result.candidates])
     numbered = [(number, each) for number, each in everything if each.ratio is not None]
-    axes, places = charts.scatter([(each.ratio or 0, abs(each.quality)) for _, each in numbered])
+    axes, indices = charts.scatter([(each.ratio or 0, abs(each.quality)) for _, each in numbered])
     marks: list[Mark] = []
-    for (number, candidate), place in zip(numbered, places, strict=True):
+    for (number, candidate), index in zip(numbered, indices, strict=True):
         labelled = [(each.x, each.y) for each in marks if each.is_labelled]
-        has_room = all(math.dist(place, each) > _LABEL_PIXELS for each in labelled)
+        has_room = all(math.dist(index, each) > _LABEL_PIXELS for each in labelled)
         is_labelled = has_room and (candidate.on_frontier or not number)
-        marks.append(Mark(number, *place, candidate, is_labelled))
+        marks.append(Mark(number, *index, candidate, is_labelled))
     frontier = sorted((mark.x, mark.y) for mark in marks if mark.candidate.on_frontier)
     return axes._replace(series={"The frontier": frontier}), marks

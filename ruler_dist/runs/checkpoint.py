@@ -14,11 +14,11 @@ from typing import Any, Generic, TypeVar, cast
 import msgspec
 import safetensors.numpy
 
-import ruler_dist
 from ruler_dist.config.schema import FORMAT
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.storage import Location
-from ruler_dist.networks.mlp import State
+from ruler_dist.core.version import VERSION
+from ruler_dist.engines.networks.mlp import State
 from ruler_dist.runs.ownership import prune_checkpoints
 
 T = TypeVar("T")
@@ -113,7 +113,7 @@ class Checkpoints(Generic[T]):
             saved = safetensors.numpy.save(flat)
             (self._folder / (name := _name(saved))).write(saved)
         manifest = Manifest(
-            version=ruler_dist.__version__,
+            version=VERSION,
             command=self._command,
             identity=identity,
             arrays=name,

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from ruler_dist.config.parsing import parse_config
 from ruler_dist.domain.task import log_probabilities
-from ruler_dist.neutral.score import Averaging
-from ruler_dist.neutral.serving import Server
+from ruler_dist.models.wrapper.score import Averaging
+from ruler_dist.models.wrapper.serving import Server
 from ruler_dist.runs.migrations import migrate_estimator
 
 
@@ -21,8 +21,6 @@ class NeutralEstimator:
     attribute may be left out of a frame. Like scikit-learn's ``FrozenEstimator`` it is fitted
     already: ``fit`` changes nothing, and ``clone`` returns it as it is.
     """
-
-    __module__ = "ruler_dist.api.estimator"  # Pickles record it.
 
     def __init__(
         self, model: object, config: dict[str, Any], averaging: bytes, prepare: object = None

@@ -1,9 +1,7 @@
 """The run folder: the names of its files, and reading them."""
 
 import hashlib
-import io
 import tomllib
-import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
@@ -12,10 +10,11 @@ import msgspec
 
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.storage import Location
-from ruler_dist.evaluation.audit_record import Audit
-from ruler_dist.evaluation.measurement import Measurement
-from ruler_dist.networks.weights import load_state
-from ruler_dist.runs.report import HistoryLine, Report
+from ruler_dist.engines.networks.weights import load_state
+from ruler_dist.models.kinds import kept_files
+from ruler_dist.results.audit import Audit
+from ruler_dist.results.measurement import Measurement
+from ruler_dist.results.report import HistoryLine, Report
 
 T = TypeVar("T")
 
@@ -29,14 +28,8 @@ class RunFolder:
         self.model = folder / "model.safetensors"
         self.original = folder / "original.safetensors"
         self.pretrained = folder / "pretrained.safetensors"
-        self.program = folder / "model.pt2"
-        self.original_program = folder / "original.pt2"
-        self.original_onnx = folder / "original.onnx"
-        self.boosters = [
-            folder / f"{name}{suffix}"
-            for name in ("model", "original")
-            for suffix in (".txt", ".json")
-        ]
+        #: The files of a model's own format that a run may have, by name.
+        self.kept = {name: folder / name for name in kept_files()}
         self.report = folder / "report.json"
         self.page = folder / "report.html"
         self.audit = folder / "audit.json"
@@ -53,7 +46,7 @@ class RunFolder:
         places = (each for each in vars(self).values() if isinstance(each, Location))
         return [
             *(each for each in places if each.suffix and each is not self.location),
-            *self.boosters,
+            *self.kept.values(),
         ]
 
     @property
@@ -76,19 +69,11 @@ class RunFolder:
             if digest != measured.fingerprints.model:
                 raise _damaged(file)
         config = _decoded(self.config, lambda content: tomllib.loads(content.decode()))
-        named = config.get("model", {}).get("model")
-        for file in (self.program, self.original_program):
-            if (named == file.name or file.is_file()) and not _decoded(file, _is_archive):
+        if (named := config.get("model", {}).get("model")) in self.kept:
+            file = self.kept[named]
+            state = load_state(self.model if file.name.startswith("model") else self.original)
+            if not kept_files()[file.name].is_intact(_decoded(file, bytes), state):
                 raise _damaged(file)
-        if named == self.original_onnx.name:
-            mark = _decoded(self.original_onnx, lambda content: hashlib.sha256(content).digest())
-            if [*mark] != load_state(self.original)["checksum"].tolist():
-                raise _damaged(self.original_onnx)
-        for file in self.boosters:
-            if named == file.name:
-                state = load_state(self.model if file.name.startswith("model") else self.original)
-                if _decoded(file, bytes) != state["booster"].tobytes():
-                    raise _damaged(file)
         if sum(line.phase == "repair" for line in self.read_history()) != report.epochs:
             raise _damaged(self.history)
         self.read_audit()
@@ -114,10 +99,6 @@ def _decoded(file: Location, decode: Callable[[bytes], T]) -> T:
         return decode(file.read())
     except (OSError, ValueError, msgspec.DecodeError) as error:
         raise InputError("bad_file", f"Cannot read {file}: {error}") from error
-
-
-def _is_archive(content: bytes) -> bool:
-    return zipfile.is_zipfile(io.BytesIO(content))
 
 
 def _damaged(file: Location) -> InputError:

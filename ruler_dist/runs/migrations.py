@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from ruler_dist.config.schema import FORMAT, IN_PYTHON, Config
 from ruler_dist.domain.fills import MISSING
-from ruler_dist.networks.weights import load_state
+from ruler_dist.engines.networks.weights import load_state
 from ruler_dist.runs.checkpoint import CODE, Identity, Manifest
 from ruler_dist.runs.folder import RunFolder
 

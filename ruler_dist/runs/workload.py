@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from ruler_dist.runs.report import GeneratorWork, NodeWork, RoleTime
+from ruler_dist.results.report import GeneratorWork, NodeWork, RoleTime
 from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.runtime.supervisor import ActorRecord
 

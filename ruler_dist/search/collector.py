@@ -6,9 +6,9 @@ from typing import Literal
 
 import numpy as np
 
-from ruler_dist.backends.idis import Pairs
 from ruler_dist.core.progress import Progress
 from ruler_dist.domain.variants import Variants
+from ruler_dist.engines.idis import Pairs
 from ruler_dist.search.seen import Seen
 from ruler_dist.search.strategies.base import SearchResult
 

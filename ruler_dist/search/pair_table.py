@@ -7,14 +7,14 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from ruler_dist.backends.idis import Pairs
 from ruler_dist.config.schema import ROW, Value
 from ruler_dist.core.arrays import Floats
 from ruler_dist.core.errors import InputError
-from ruler_dist.data.frames import Frames
-from ruler_dist.data.schemas import from_frame
+from ruler_dist.data.files.schemas import from_frame
+from ruler_dist.data.frames.building import Frames
 from ruler_dist.domain.decoding import columns_of, predictions_of
 from ruler_dist.domain.variants import Variants
+from ruler_dist.engines.idis import Pairs
 
 
 class PairTable:
@@ -47,24 +47,24 @@ class PairTable:
                 )
         return pa.record_batch(list(columns.values()), schema=self.schema)
 
-    def _feature(self, place: int, numbers: Floats) -> dict[str, pa.Array]:
-        if self._axes[place].is_estimated:
+    def _feature(self, index: int, numbers: Floats) -> dict[str, pa.Array]:
+        if self._axes[index].is_estimated:
             return {}
         if self._frames is None:
-            return columns_of(self._axes[place], numbers)
+            return columns_of(self._axes[index], numbers)
         # With no rows, or none but missing ones, only a further row shows the column's type.
-        padded = np.append(numbers, self._axes[place].at(np.zeros(1)))
+        padded = np.append(numbers, self._axes[index].at(np.zeros(1)))
         tables = (
-            from_frame(each.to_frame(name)) for name, each in self._frames.series(place, padded)
+            from_frame(each.to_frame(name)) for name, each in self._frames.series(index, padded)
         )
         return {each.column_names[0]: each.column(0).combine_chunks()[:-1] for each in tables}
 
     def _columns(self, pairs: Pairs) -> Iterator[tuple[str, pa.Array]]:
-        for place, numbers in enumerate(np.ascontiguousarray(pairs.rows.T)):
-            if self._axes[place].name != ROW:
-                yield from self._feature(place, numbers).items()
+        for index, numbers in enumerate(np.ascontiguousarray(pairs.rows.T)):
+            if self._axes[index].name != ROW:
+                yield from self._feature(index, numbers).items()
         yield "prediction", predictions_of(self._classes, pairs.predictions)
-        for place in self._varying:
-            columns = self._feature(place, np.ascontiguousarray(pairs.others[:, place]))
+        for index in self._varying:
+            columns = self._feature(index, np.ascontiguousarray(pairs.others[:, index]))
             yield from ((f"other_{name}", column) for name, column in columns.items())
         yield "other_prediction", predictions_of(self._classes, pairs.other_predictions)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ruler_dist.backends.base import Predictor
 from ruler_dist.core.arrays import Array, Floats, namespace
 from ruler_dist.core.randomness import Stream
+from ruler_dist.engines.base import Predictor
 
 _SEEDS_PER_SAMPLE = 64
 

@@ -18,7 +18,7 @@ class Seen:
         self._columns, self._slots = columns, np.zeros(1 << 12, np.uint64)
 
     def add(self, rows: Floats) -> Ints:
-        """The places of the rows that are new."""
+        """The indices of the rows that are new."""
         if (needed := 2 * (self.count + len(rows))) > len(self._slots):
             old, self._slots = self._slots, np.zeros(1 << needed.bit_length(), np.uint64)
             _insert(self._slots, old[old != 0])

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from ruler_dist.backends.objectives import Adam, Batches, Loss, Objective
 from ruler_dist.core.errors import InputError
 from ruler_dist.domain.task import log_probabilities
+from ruler_dist.engines.objectives import Adam, Batches, Loss, Objective
 from tests.cases import Case, plain_logits, random_case
 
 SEEDS = range(24)

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from ruler_dist.backends.fused.backend import FusedBackend
-from ruler_dist.backends.idis import find_idis
 from ruler_dist.config.parsing import parse_config
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.randomness import Stream
 from ruler_dist.domain.rows import Rows
+from ruler_dist.engines.fused.backend import FusedBackend
+from ruler_dist.engines.idis import find_idis
 from tests.cases import Case, random_case
 
 # The cases with enough variants to be worth a proof.

@@ -3,16 +3,16 @@ import pytest
 import torch
 from torch import nn
 
-from ruler_dist.backends.folded import folded_copy_agrees
-from ruler_dist.backends.idis import find_idis
-from ruler_dist.backends.placement import BackendOptions, build_replica
 from ruler_dist.config.parsing import parse_config
 from ruler_dist.core.errors import RunError
 from ruler_dist.core.progress import Progress
 from ruler_dist.core.randomness import Stream
 from ruler_dist.domain.task import log_probabilities
-from ruler_dist.jobs.context import JobContext
-from ruler_dist.jobs.loaded_model import LoadedModel
+from ruler_dist.engines.folded import folded_copy_agrees
+from ruler_dist.engines.idis import find_idis
+from ruler_dist.engines.placement import BackendOptions, build_replica
+from ruler_dist.jobs.inputs.context import JobContext
+from ruler_dist.jobs.inputs.loaded_model import LoadedModel
 from tests.models.test_proof import FEATURES, Embedded, Skip
 
 

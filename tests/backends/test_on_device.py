@@ -7,26 +7,26 @@ import pytest
 import torch
 from msgspec import structs
 
-from ruler_dist.backends.ascent import Budget, ascend
-from ruler_dist.backends.idis import find_idis
-from ruler_dist.backends.objectives import Adam, Loss, Objective
-from ruler_dist.backends.placement import BackendOptions, place, place_trainer
-from ruler_dist.backends.torch import backend, graphs
 from ruler_dist.config.schema import Model
 from ruler_dist.core.errors import RunError
 from ruler_dist.core.progress import Progress
 from ruler_dist.core.randomness import Stream, seeded
 from ruler_dist.domain.rows import Rows
-from ruler_dist.evaluation.counts import Draws
-from ruler_dist.models.stack import Stack
-from ruler_dist.networks import modules
-from ruler_dist.networks.mlp import MLP, new_state
-from ruler_dist.networks.spec import Placement
+from ruler_dist.engines.ascent import Budget, ascend
+from ruler_dist.engines.idis import find_idis
+from ruler_dist.engines.networks.mlp import MLP, new_state
+from ruler_dist.engines.networks.torch import modules
+from ruler_dist.engines.objectives import Adam, Loss, Objective
+from ruler_dist.engines.placement import BackendOptions, place, place_trainer
+from ruler_dist.engines.spec import Placement
+from ruler_dist.engines.torch import backend, graphs
+from ruler_dist.measure.individual.counts import Draws
+from ruler_dist.models.torch.stack import Stack
+from ruler_dist.repairs.training.fusion import cut
+from ruler_dist.repairs.training.generator import Generator
+from ruler_dist.repairs.training.method import RepairRows
 from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.runtime.resources import Resources, gpu_shares
-from ruler_dist.training.fusion import cut
-from ruler_dist.training.generator import Generator
-from ruler_dist.training.neutral_choice import Survey
 from tests.backends.test_backends import random_batches
 from tests.cases import method_of, random_case
 
@@ -74,7 +74,7 @@ def test_a_block_and_a_step_run_on_meta_tensors(seed, method, monkeypatch):
             Stack(spec.architecture, case.state),
             spec,
             case.state,
-            Survey(case.rows, case.rows),
+            RepairRows(case.rows, case.rows),
             pool,
         )
         rows = own.with_targets(case.rows, pool)

@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 from torch import nn
 
-from ruler_dist.backends import idis
-from ruler_dist.backends.fused import ranged
-from ruler_dist.backends.idis import find_idis
-from ruler_dist.backends.spans import judge, span_share
 from ruler_dist.config.parsing import parse_config
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.randomness import Stream
+from ruler_dist.domain.encoding import Encoding
 from ruler_dist.domain.rows import Rows
-from ruler_dist.networks.encoding import Encoding
+from ruler_dist.engines import idis
+from ruler_dist.engines.fused import ranged
+from ruler_dist.engines.idis import find_idis
+from ruler_dist.engines.spans import judge, span_share
 from tests.backends import test_folded
 from tests.cases import Case, plain_logits, random_case
 

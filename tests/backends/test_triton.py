@@ -11,14 +11,14 @@ import pytest
 import torch
 from torch import nn
 
-from ruler_dist.backends.idis import find_idis
-from ruler_dist.backends.triton.backend import TritonBackend
-from ruler_dist.backends.triton.packing import Packing
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.randomness import Stream, seeded
 from ruler_dist.domain.task import log_probabilities
-from ruler_dist.evaluation.counts import Draws
-from ruler_dist.networks.spec import Placement
+from ruler_dist.engines.idis import find_idis
+from ruler_dist.engines.spec import Placement
+from ruler_dist.engines.triton.backend import TritonBackend
+from ruler_dist.engines.triton.packing import Packing
+from ruler_dist.measure.individual.counts import Draws
 from ruler_dist.runtime.resources import count_gpus
 from tests.backends import test_folded
 from tests.backends.test_ranges import one_number_case
@@ -93,7 +93,7 @@ def test_a_variant_that_overflows_is_refused():
 
 @pytest.mark.parametrize("fault", ["scores", "draws", "compiler"])
 def test_a_kernel_that_differs_or_fails_gives_way_to_torch(fault, monkeypatch, caplog):
-    from ruler_dist.backends.triton import launches
+    from ruler_dist.engines.triton import launches
 
     def fail(*_, **__):
         raise OSError("no C compiler")

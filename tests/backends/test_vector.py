@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from llvmlite import binding
 
-from ruler_dist.backends.fused.tiles import FROM_BIAS, RELU, TILE, product
+from ruler_dist.engines.fused.tiles import FROM_BIAS, RELU, TILE, product
 
 
 @pytest.mark.skipif(

@@ -15,15 +15,15 @@ from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia.compiler import get_ptxas
 from triton.runtime import driver
 
-from ruler_dist.backends.triton import kernels
-from ruler_dist.backends.triton.launches import Launches
-from ruler_dist.backends.triton.packing import Packing
 from ruler_dist.config.parsing import parse_config
 from ruler_dist.core.randomness import Stream
+from ruler_dist.domain.encoding import Encoding
 from ruler_dist.domain.task import Task
 from ruler_dist.domain.variants import Variants
-from ruler_dist.networks.encoding import Encoding
-from ruler_dist.networks.mlp import MLP, PAPER_HIDDEN, new_state
+from ruler_dist.engines.networks.mlp import MLP, PAPER_HIDDEN, new_state
+from ruler_dist.engines.triton import kernels
+from ruler_dist.engines.triton.launches import Launches
+from ruler_dist.engines.triton.packing import Packing
 
 CATEGORIES = dict(work=9, school=16, marriage=7, job=15, role=6, race=5, sex=2, country=42)  # noqa: C408
 

@@ -7,7 +7,7 @@ from tests.cases import QUICK, loans_table, with_cell, write_linear, write_loans
 def no_ray_and_no_gpu(monkeypatch):
     """Each fault must be found before Ray starts."""
     monkeypatch.setattr("ruler_dist.runtime.local.local_ray", lambda *_: pytest.fail("Ray started"))
-    monkeypatch.setattr("ruler_dist.backends.placement.count_gpus", lambda: 0)
+    monkeypatch.setattr("ruler_dist.engines.placement.count_gpus", lambda: 0)
 
 
 def assert_refused(outcome, code, words):

@@ -5,8 +5,8 @@ import pytest
 
 from ruler_dist.core.randomness import Stream
 from ruler_dist.core.storage import Location
-from ruler_dist.networks.mlp import new_state
-from ruler_dist.networks.weights import save_state
+from ruler_dist.engines.networks.mlp import new_state
+from ruler_dist.engines.networks.weights import save_state
 from tests.cases import write_linear
 
 

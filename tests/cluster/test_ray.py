@@ -18,11 +18,11 @@ from lightgbm import LGBMClassifier
 from sklearn.ensemble import RandomForestClassifier
 
 from ruler_dist.core.progress import Progress
+from ruler_dist.repairs.training.fusion import Fusion
 from ruler_dist.runtime.cluster import Needs
 from ruler_dist.runtime.local import local_ray
 from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.runtime.resources import Resources, share_of
-from ruler_dist.training.fusion import Fusion
 from tests import cases
 from tests.cases import COMMAND, QUICK, loans_table, with_cell, write_linear
 from tests.cluster.rig import run

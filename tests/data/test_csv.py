@@ -5,7 +5,7 @@ import pytest
 
 from ruler_dist.config.schema import Csv, Feature
 from ruler_dist.core.errors import InputError
-from ruler_dist.data.csv_files import CsvRequest
+from ruler_dist.data.files.csv_files import CsvRequest
 from ruler_dist.data.reader import Reader
 from ruler_dist.data.sources import Source
 from ruler_dist.data.splits import Selection

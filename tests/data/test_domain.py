@@ -6,13 +6,13 @@ import pytest
 import torch
 
 import ruler_dist
-from ruler_dist.backends.torch.draws import draw
 from ruler_dist.config.parsing import parse_config
 from ruler_dist.core.randomness import Stream
-from ruler_dist.data.schema_inference.features import infer_features
+from ruler_dist.data.inference.features import infer_features
 from ruler_dist.data.sources import Source
 from ruler_dist.domain.axes import Domain
 from ruler_dist.domain.bands import band_names, cut_bands
+from ruler_dist.engines.torch.draws import draw
 
 FEATURES = {
     "age": {"type": "integer", "min": 18, "max": 60, "step": 10},

@@ -10,7 +10,7 @@ import pytest
 
 from ruler_dist.config.parsing import parse_config
 from ruler_dist.core.errors import InputError, RunError
-from ruler_dist.data.schema_inference.features import infer_features
+from ruler_dist.data.inference.features import infer_features
 from ruler_dist.data.sources import Source
 
 ROWS = pd.DataFrame({"age": [31, 45, 27, 45], "sex": ["F", "M", "F", "M"], "pay": [1.5, 2, 3, 2]})

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from ruler_dist.config.parsing import parse_config
-from ruler_dist.data.schema_inference.features import infer_features
+from ruler_dist.data.inference.features import infer_features
 from ruler_dist.data.sources import Source
 
 ROWS = 3000

@@ -6,8 +6,8 @@ import pytest
 
 import ruler_dist
 from ruler_dist.config.parsing import parse_config
-from ruler_dist.data.schema_inference.features import infer_features
-from ruler_dist.data.schema_inference.findings import find
+from ruler_dist.data.inference.features import infer_features
+from ruler_dist.data.inference.findings import find
 from ruler_dist.data.sources import Source
 from ruler_dist.data.splits import Selection
 

@@ -10,12 +10,12 @@ from ruler_dist.core.progress import Progress
 from ruler_dist.core.randomness import Stream
 from ruler_dist.data import shards, splits
 from ruler_dist.data.partitions import Spool
-from ruler_dist.jobs.context import JobContext
-from ruler_dist.jobs.repair_plan import plan_repair
+from ruler_dist.jobs.inputs.context import JobContext
+from ruler_dist.jobs.repair.plan import plan_repair
+from ruler_dist.repairs.training.generator import Generator
+from ruler_dist.repairs.training.loop import TrainingData
 from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.runtime.resources import Resources
-from ruler_dist.training.generator import Generator
-from ruler_dist.training.loop import TrainingData
 from tests.cases import QUICK, loans_table
 
 ROWS = 20_000

@@ -4,7 +4,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from ruler_dist.data.tables import write_table
+from ruler_dist.data.files.writing import write_table
 
 TEXT = ["=1+1", "@SUM(A1)", "-2+3", "+a", "\t=1", "-5", "a=b", None]
 TABLE = pa.table(

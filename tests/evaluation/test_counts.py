@@ -3,9 +3,9 @@ import pytest
 from msgspec.structs import replace
 from scipy import stats
 
-from ruler_dist.backends.idis import find_idis
 from ruler_dist.core.randomness import Stream
-from ruler_dist.evaluation.counts import Draws, count_rows, draw_tasks
+from ruler_dist.engines.idis import find_idis
+from ruler_dist.measure.individual.counts import Draws, count_rows, draw_tasks
 from tests.cases import Case, plain_predictions, plain_variants, random_case
 
 

@@ -10,7 +10,7 @@ import pytest
 from scipy.linalg import null_space
 
 import ruler_dist
-from ruler_dist.evaluation.disclosure import Disclosure
+from ruler_dist.stats.disclosure import Disclosure
 
 
 def random_table(rng):

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from ruler_dist.backends.idis import find_idis
 from ruler_dist.config.schema import Feature
-from ruler_dist.evaluation import exact
-from ruler_dist.evaluation.counts import Counts
+from ruler_dist.engines.idis import find_idis
+from ruler_dist.measure.individual import exact
+from ruler_dist.measure.individual.counts import Counts
 from tests.cases import random_case
 
 

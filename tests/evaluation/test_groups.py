@@ -14,14 +14,14 @@ from sklearn.linear_model import LogisticRegression
 
 import ruler_dist
 from benchmarks.known_worlds import World
-from ruler_dist.backends.placement import BackendOptions
 from ruler_dist.core.progress import Progress
 from ruler_dist.data.sources import Source
-from ruler_dist.evaluation.intervals import interval, ratio_interval
-from ruler_dist.evaluation.score_sketch import ScoreSketch
-from ruler_dist.jobs.context import JobContext
+from ruler_dist.engines.placement import BackendOptions
+from ruler_dist.jobs.inputs.context import JobContext
 from ruler_dist.jobs.predict import Predictions
 from ruler_dist.reports import headlines
+from ruler_dist.stats.auc import ScoreSketch
+from ruler_dist.stats.intervals import interval, ratio_interval
 from tests.cases import QUICK, loans_table
 
 NUMBERS = ["age", "sex", "income", "debts"]

@@ -1,8 +1,8 @@
 import pytest
 
-from ruler_dist.evaluation.guards import answers_gate, comparison_notices, fairer_gate
-from ruler_dist.evaluation.intervals import interval
-from ruler_dist.evaluation.measurement import Fingerprints, Measurement, Unfairness
+from ruler_dist.measure.gates.guards import answers_gate, comparison_notices, fairer_gate
+from ruler_dist.results.measurement import Fingerprints, Measurement, Unfairness
+from ruler_dist.stats.intervals import interval
 
 
 def measured(domain, data, accuracy=0.85, balanced=0.75, counts=(600, 400)):

@@ -3,9 +3,9 @@ import pytest
 from scipy import stats
 
 from ruler_dist.core.randomness import seeded
-from ruler_dist.evaluation.counts import Draws
-from ruler_dist.evaluation.exact import slabs
-from ruler_dist.evaluation.intervals import interval, pilot_size, size_for_width, size_to_pass
+from ruler_dist.measure.individual.counts import Draws
+from ruler_dist.measure.individual.exact import slabs
+from ruler_dist.stats.intervals import interval, pilot_size, size_for_width, size_to_pass
 from tests.evaluation.test_exact import discrete
 
 

@@ -5,7 +5,8 @@ import pytest
 from scipy import stats
 
 from benchmarks.ratios import World, gate_status
-from ruler_dist.evaluation.moments import Moments, fisher_test
+from ruler_dist.stats.moments import Moments
+from ruler_dist.stats.two_samples import fisher_test
 
 
 @pytest.mark.parametrize("kind", ["classes", "prices"])

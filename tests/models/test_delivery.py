@@ -11,7 +11,7 @@ from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.svm import LinearSVC
 
 import ruler_dist
-from ruler_dist.jobs import export
+from ruler_dist.jobs.delivery import export
 from ruler_dist.models.margins import model as margin_model
 from ruler_dist.models.margins import shell
 from tests.models.loans import DIRECT, QUIET, decided, loans

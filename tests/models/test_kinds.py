@@ -10,7 +10,7 @@ import pytest
 
 import ruler_dist
 from ruler_dist.cli.main import main
-from ruler_dist.jobs import delivery, export_check
+from ruler_dist.jobs.delivery import export_check, objects
 from ruler_dist.models.kinds import KINDS
 from tests.models.kinds import (
     MAKERS,
@@ -165,11 +165,11 @@ def test_each_form_holds_the_threshold_names_no_one_and_is_checked(maker, tmp_pa
     # They can fail: here the measured model seems to have decided three rows otherwise.
     def otherwise(*given):
         task, logits, predictions = measure(*given)
-        clearest = np.argsort(task.doubt(logits))[:3]
+        clearest = np.argsort(task.uncertainty(logits))[:3]
         predictions[clearest] = 1 - predictions[clearest]
-        return delivery.Decisions(task, logits, predictions)
+        return objects.Decisions(task, logits, predictions)
 
-    measure = delivery.Decisions.of
+    measure = objects.Decisions.of
     monkeypatch.setattr(export_check.Decisions, "of", otherwise)
     assert [main(each) for each in commands] == [2] * len(commands)
     with pytest.raises(ruler_dist.RunError, match="would decide 3 of"):

@@ -11,8 +11,8 @@ from safetensors.torch import load_file
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from torch import nn
 
-from ruler_dist.networks.programs import as_mlp, entry_layer, export_program
-from ruler_dist.networks.signature import Adapter, Signature
+from ruler_dist.engines.networks.torch.programs import as_mlp, entry_layer, export_program
+from ruler_dist.engines.networks.torch.signature import Adapter, Signature
 from tests import networks
 from tests.cases import QUICK, loans_table, unsplit
 

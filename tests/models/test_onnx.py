@@ -24,9 +24,8 @@ from torch import nn
 import ruler_dist
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.storage import Location
-from ruler_dist.models.onnx_files import open_onnx
-from ruler_dist.neutral import onnx_graph
-from ruler_dist.runs.descriptions import description_path
+from ruler_dist.models.descriptions import description_path
+from ruler_dist.models.onnx.files import open_onnx
 
 ASKED = {"label": "y", "sensitive": ["sex"], "samples": 200, "gap_parts": False}
 ROWS = 600
@@ -161,7 +160,9 @@ def test_a_file_that_would_answer_otherwise_is_not_written(cli, monkeypatch):
     model, y = FILES["forest"]()
     wrapped(cli, model, X.assign(y=y))
     for content, cause in ((model.SerializeToString(), "not answer as"), (b"x", "cannot run")):
-        monkeypatch.setattr(onnx_graph, "wrap_onnx", lambda *_, content=content: content)
+        monkeypatch.setattr(
+            "ruler_dist.models.wrapper.onnx.graph.wrap_onnx", lambda *_, content=content: content
+        )
         outcome = cli("export", "run", "--output=other.onnx")
         assert (outcome.status, cause in outcome.err) == (2, True)
         assert not list(Path().glob("other*"))

@@ -7,15 +7,14 @@ import pytest
 import torch
 from torch import nn
 
-from ruler_dist.backends.placement import BackendOptions, build_replica
 from ruler_dist.config.parsing import parse_config
 from ruler_dist.core.progress import Progress
 from ruler_dist.core.randomness import Stream
-from ruler_dist.jobs.context import JobContext
-from ruler_dist.jobs.loaded_model import LoadedModel
+from ruler_dist.engines.placement import BackendOptions, build_replica
+from ruler_dist.jobs.inputs.context import JobContext
+from ruler_dist.jobs.inputs.loaded_model import LoadedModel
 from ruler_dist.models.base import prove
-from ruler_dist.models.cutting import cut_off
-from ruler_dist.models.stack import Stack
+from ruler_dist.models.torch.stack import Stack
 from tests.cases import random_case
 
 FEATURES = {
@@ -52,7 +51,7 @@ def are_identical(spec, state, table):
 
 def cut(loaded):
     rows = loaded.spec.variants.domain.draw(Stream(1), 0, 99)
-    return cut_off(loaded.model, loaded.spec, loaded.state, rows, links=True)
+    return loaded.model.cut_off(loaded.spec, loaded.state, rows, links=True)
 
 
 def top(width):
@@ -136,7 +135,7 @@ def test_a_cut_keeps_the_other_values_of_a_linked_feature():
     replica, logits = build_replica(loaded.spec), []
     for state in (
         loaded.state,
-        cut_off(loaded.model, loaded.spec, loaded.state, rows, links=True).state,
+        loaded.model.cut_off(loaded.spec, loaded.state, rows, links=True).state,
     ):
         replica.load(state)
         logits.append(replica.logits(rows))
@@ -196,7 +195,7 @@ def test_random_sparse_networks_are_proven_only_if_their_variants_agree(seed):
     spec = case.spec()
     network = Stack(spec.architecture, case.state)
     sparse = {key: each * (rng.random(each.shape) < 0.15) for key, each in case.state.items()}
-    made = cut_off(network, spec, case.state, case.rows.features, links=True)
+    made = network.cut_off(spec, case.state, case.rows.features, links=True)
     assert prove(network, spec, made.state)[-1] == made.whole
     for state in (sparse, made.state):
         for attributes, proven in zip(

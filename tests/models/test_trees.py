@@ -8,10 +8,10 @@ import pandas as pd
 import pytest
 import xgboost
 
-from ruler_dist.backends.trees.forest import Node, descend
+from ruler_dist.engines.trees.forest import Node, descend
 from ruler_dist.models.margins.terms import UnreadableError, Varied
-from ruler_dist.models.trees.lightgbm_terms import LightGBMTerms
-from ruler_dist.models.trees.xgboost_terms import XGBoostTerms
+from ruler_dist.models.trees.lightgbm import LightGBMTerms
+from ruler_dist.models.trees.xgboost import XGBoostTerms
 
 AGE, RACE, INCOME, JOB, ROLE = range(5)
 

@@ -6,13 +6,13 @@ import safetensors.torch
 import torch
 from safetensors.torch import load_file
 
-from ruler_dist.backends.placement import BackendOptions, place
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.randomness import Stream
 from ruler_dist.core.storage import Location
-from ruler_dist.networks.mlp import MLP, Layer, new_state
-from ruler_dist.networks.modules import fitted, state_of
-from ruler_dist.networks.weights import load_state, save_state
+from ruler_dist.engines.networks.mlp import MLP, Layer, new_state
+from ruler_dist.engines.networks.torch.modules import fitted, state_of
+from ruler_dist.engines.networks.weights import load_state, save_state
+from ruler_dist.engines.placement import BackendOptions, place
 from tests.networks import Plain
 
 
@@ -75,7 +75,7 @@ def test_pickled_code_does_not_run(tmp_path):
     ],
 )
 def test_placement(monkeypatch, engine, device, gpus, expected):
-    monkeypatch.setattr("ruler_dist.backends.placement.count_gpus", lambda: gpus)
+    monkeypatch.setattr("ruler_dist.engines.placement.count_gpus", lambda: gpus)
     placement = place(BackendOptions(engine, device), MLP((Layer("0.weight", None, 4, 1),)))
     assert (placement.engine, placement.device) == expected
 

@@ -9,10 +9,10 @@ import pytest
 from ruler_dist.config.parsing import parse_config
 from ruler_dist.config.schema import Feature
 from ruler_dist.domain.axes import Axis
+from ruler_dist.domain.groups import group_of
 from ruler_dist.domain.variants import Variants
-from ruler_dist.evaluation.associations import associations
-from ruler_dist.evaluation.groups import group_of
-from ruler_dist.evaluation.outcomes import groups
+from ruler_dist.measure.attribution.proxy_features import associations
+from ruler_dist.measure.outcomes import groups
 from tests.cases import QUICK, loans_table
 
 

@@ -3,10 +3,10 @@ from msgspec.structs import replace
 
 import ruler_dist
 from ruler_dist.core.notices import Notice
-from ruler_dist.evaluation.intervals import interval
-from ruler_dist.evaluation.measurement import Gate
 from ruler_dist.reports import headlines
-from ruler_dist.runs.report import Changes
+from ruler_dist.results.measurement import Gate
+from ruler_dist.results.report import Changes
+from ruler_dist.stats.intervals import interval
 
 
 @pytest.fixture

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
-from ruler_dist.backends.ascent import AscentStep, Budget, ascend, step_as_authors
 from ruler_dist.config.parsing import parse_config
 from ruler_dist.domain.rows import Rows
+from ruler_dist.engines.ascent import Budget, ascend, step_as_authors
+from ruler_dist.engines.ascent_step import AscentStep
 from tests.cases import Case, plain_predictions, random_case
 
 

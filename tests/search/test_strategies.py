@@ -3,9 +3,9 @@ import math
 import numpy as np
 import pytest
 
-from ruler_dist.backends.ascent import Budget
 from ruler_dist.core.randomness import Stream
 from ruler_dist.domain.rows import Rows
+from ruler_dist.engines.ascent import Budget
 from ruler_dist.search.seen import Seen
 from ruler_dist.search.strategies import STRATEGIES, walk
 from ruler_dist.search.strategies.adf import Adf, from_clusters
@@ -65,11 +65,11 @@ def test_eidig_follows_the_gradient_of_the_output():
     context = SearchContext(quest_of(case, replica, "eidig"), replica, 0)
     pairs = context.check(case.rows.features)
 
-    def sureness(shift):
+    def confidence(shift):
         odds = np.exp(plain_logits(case, pairs.rows + shift * (np.arange(6) == place)))
         return odds[np.arange(len(odds)), pairs.predictions] / odds.sum(axis=1)
 
-    fall = (sureness(0) - sureness(1e-6)) / 1e-6
+    fall = (confidence(0) - confidence(1e-6)) / 1e-6
     np.testing.assert_allclose(Eidig(context).gradients(pairs)[0, :, place], fall, atol=1e-3)
 
 

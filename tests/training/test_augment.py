@@ -2,20 +2,20 @@ import numpy as np
 import pytest
 
 import ruler_dist
-from ruler_dist.backends.idis import find_idis
 from ruler_dist.core.progress import Progress
 from ruler_dist.core.randomness import Stream
-from ruler_dist.models.stack import Stack
+from ruler_dist.engines.idis import find_idis
+from ruler_dist.models.torch.stack import Stack
+from ruler_dist.repairs.training.generator import Generator
+from ruler_dist.repairs.training.method import RepairRows
 from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.runtime.resources import Resources
-from ruler_dist.training.generator import Generator
-from ruler_dist.training.neutral_choice import Survey
 from tests.cases import loans_table, method_of, random_case, result, write_linear
 
 
 @pytest.mark.parametrize("strategy", ["adf", "sg", "data"])
 def test_its_instances_are_idis_whose_labels_ignore_the_attribute(strategy, monkeypatch):
-    monkeypatch.setattr("ruler_dist.training.methods.augment._IDIS", 300)
+    monkeypatch.setattr("ruler_dist.repairs.methods.augment._IDIS", 300)
     case = random_case(4, rows=2000)
     spec, counts = case.spec(), np.bincount(case.rows.labels)
     network, method = (
@@ -27,7 +27,7 @@ def test_its_instances_are_idis_whose_labels_ignore_the_attribute(strategy, monk
     ) as pool:
         pool.setup({Generator: spec})
         method.check(network, spec, case.rows)
-        method.prepare(network, spec, case.state, Survey(case.rows, case.rows), pool)
+        method.prepare(network, spec, case.state, RepairRows(case.rows, case.rows), pool)
     rows, labels, _ = method.search(case.replica(), case.rows, Stream(0)).instances
     assert find_idis(case.replica(), rows[:, 0])[1][-1].mean() == 1
     people = [*map(bytes, np.delete(rows[:, 0], spec.variants.varying, axis=1))]

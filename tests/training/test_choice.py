@@ -4,9 +4,9 @@ from msgspec.structs import replace
 
 from ruler_dist.config.resolved import resolve
 from ruler_dist.config.schema import Warmup
-from ruler_dist.evaluation.counts import Counts
-from ruler_dist.training.methods.warm_up import WarmUp
-from ruler_dist.training.validation import Epoch, EpochScore
+from ruler_dist.measure.individual.counts import Counts
+from ruler_dist.repairs.methods.warm_up import WarmUp
+from ruler_dist.repairs.training.validation import Epoch, EpochScore
 from tests.cases import method_of, random_case, stats_of
 
 

@@ -6,8 +6,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from ruler_dist.config.schema import Frl
-from ruler_dist.evaluation.counts import Counts
-from ruler_dist.training.constraints import Constraints
+from ruler_dist.measure.individual.counts import Counts
+from ruler_dist.repairs.training.constraints import Constraints
 from tests.cases import QUICK, loans_table, write_linear, write_loans
 
 FRL = "--method=frl", "--samples=2000", "--set=frl.pretrain_epochs=5", "--json"

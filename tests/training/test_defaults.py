@@ -1,8 +1,8 @@
 import pytest
 
 from ruler_dist.config.schema import Repair
-from ruler_dist.training.methods import METHODS
-from ruler_dist.training.methods.ruler_plus import RulerPlus
+from ruler_dist.repairs.methods import METHODS
+from ruler_dist.repairs.methods.ruler_plus import RulerPlus
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,8 @@ import math
 import numpy as np
 import pytest
 
-from ruler_dist.training.blocks import Examples, SearchedBlock
-from ruler_dist.training.fusion import Fusion, cut
+from ruler_dist.repairs.training.blocks import Examples, SearchedBlock
+from ruler_dist.repairs.training.fusion import Fusion, cut
 
 
 def block(found, size=1, first=0):

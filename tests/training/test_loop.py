@@ -5,17 +5,16 @@ import pytest
 
 from ruler_dist.core.progress import Progress
 from ruler_dist.core.randomness import Stream
-from ruler_dist.models.cutting import cut_off
-from ruler_dist.models.stack import Stack
+from ruler_dist.models.torch.stack import Stack
+from ruler_dist.repairs.training.fusion import Fusion
+from ruler_dist.repairs.training.generator import Generator
+from ruler_dist.repairs.training.loop import TrainingData, TrainingLoop, TrainState
+from ruler_dist.repairs.training.method import RepairRows
+from ruler_dist.repairs.training.trainer import Trainer
+from ruler_dist.repairs.training.validation import ValidationSet, Validator
 from ruler_dist.runtime.cluster import InProcess
 from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.runtime.resources import Resources
-from ruler_dist.training.fusion import Fusion
-from ruler_dist.training.generator import Generator
-from ruler_dist.training.loop import TrainingData, TrainingLoop, TrainState
-from ruler_dist.training.neutral_choice import Survey
-from ruler_dist.training.trainer import Trainer
-from ruler_dist.training.validation import ValidationSet, Validator
 from tests.cases import Case, method_of, plain_logits, random_case
 
 
@@ -74,7 +73,7 @@ def train(case, generators=1, engine="fused", state=None, **settings):
     counts = np.bincount(case.rows.labels, minlength=spec.classes)
     method = method_of(case.config, counts, epochs=3, batch_rows=16, **settings)
     network = Stack(spec.architecture, case.state)
-    begun = method.prepare(network, spec, case.state, Survey(case.rows, case.rows), pool)
+    begun = method.prepare(network, spec, case.state, RepairRows(case.rows, case.rows), pool)
     validator = Validator(ValidationSet(spec.variants, case.rows, 64, Stream(0)), pool)
     data, start = (
         TrainingData(pool, method.with_targets(case.rows, pool)),
@@ -179,7 +178,7 @@ def test_pgd_trains_on_perturbed_copies_alone():
 def test_blind_starts_as_the_model_with_typical_sensitive_values(seed):
     case = random_case(seed)
     spec, network = case.spec(), Stack(case.spec().architecture, case.state)
-    start = cut_off(network, spec, case.state, case.rows.features, links=False).state
+    start = network.cut_off(spec, case.state, case.rows.features, links=False).state
     held = case.rows.features.copy()
     for (name, feature), column in zip(case.config.features.items(), held.T, strict=True):
         if name in case.config.data.sensitive:

@@ -15,9 +15,9 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 import ruler_dist
 from ruler_dist.config.files import load_config, to_tables
 from ruler_dist.core.errors import InputError
+from ruler_dist.domain.encoding import Encoding
 from ruler_dist.domain.rows import Rows
-from ruler_dist.jobs.context import JobContext
-from ruler_dist.networks.encoding import Encoding
+from ruler_dist.jobs.inputs.context import JobContext
 from tests import networks
 from tests.cases import loans_table, write_linear, write_loans
 

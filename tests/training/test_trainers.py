@@ -7,12 +7,12 @@ from safetensors.numpy import load_file
 from torch import nn
 
 import ruler_dist
-from ruler_dist.backends.objectives import Adam, Loss, Objective
 from ruler_dist.core.progress import Progress
+from ruler_dist.engines.objectives import Adam, Loss, Objective
+from ruler_dist.repairs.training.generator import Generator
 from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.runtime.resources import Resources
 from ruler_dist.runtime.threads import Threads
-from ruler_dist.training.generator import Generator
 from tests.backends.test_backends import random_batches
 from tests.cases import QUICK, loans_table, random_case, result
 

@@ -12,20 +12,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ruler_dist.backends.base import Predictor
-from ruler_dist.backends.idis import find_idis
-from ruler_dist.backends.spans import Findings
-from ruler_dist.backends.trees.forest import Replacement
 from ruler_dist.core.arrays import Array, Doubles, Floats, Ints, Mask
 from ruler_dist.domain.task import Task, not_finite
 from ruler_dist.domain.variants import Variants
-from ruler_dist.models.blackbox import BlackBoxModel
-from ruler_dist.models.caller import Caller
+from ruler_dist.engines.base import Findings, Predictor
+from ruler_dist.engines.idis import find_idis
+from ruler_dist.engines.networks.mlp import State
+from ruler_dist.engines.spec import ModelSpec, OpaqueSpec
+from ruler_dist.engines.trees.forest import Replacement
+from ruler_dist.models.functions.blackbox import BlackBoxModel
+from ruler_dist.models.functions.caller import Caller
 from ruler_dist.models.margins.design import Design
 from ruler_dist.models.margins.link import LinkFunction
 from ruler_dist.models.margins.terms import Terms, UnreadableError
-from ruler_dist.networks.mlp import State
-from ruler_dist.networks.spec import ModelSpec, OpaqueSpec
 
 # By this much float32 may round a probability, or the share by which it may round an amount.
 _ROUNDING = 4e-7
@@ -64,7 +63,7 @@ class MarginBackend(Predictor):
     def __init__(self, spec: ModelSpec, model: MarginSpec) -> None:
         super().__init__(spec)
         self.model, self.terms = model, model.terms
-        self.has_own_rule = model.caller.places is not None
+        self.has_own_rule = model.caller.class_indices is not None
         #: It turns logits into the model's answers.
         self.rule = Task(1 / (1 + math.exp(-model.cut))) if self.has_own_rule else self.task
         self._parts: dict[tuple[object, ...], list[_Part]] = {}
@@ -137,9 +136,9 @@ class MarginBackend(Predictor):
         is_close = self._differ(low - slack, high + slack) != self._differ(
             low + inset, high - inset
         )
-        doubtful = np.flatnonzero((is_close & (high > low)[..., 0]).any(0))
-        if len(doubtful):
-            found[:, doubtful] = find_idis(self.library, rows[doubtful])[1]
+        undecided = np.flatnonzero((is_close & (high > low)[..., 0]).any(0))
+        if len(undecided):
+            found[:, undecided] = find_idis(self.library, rows[undecided])[1]
         spans = abs(self.task.shown(link.logits(high)) - self.task.shown(link.logits(low)))
         answers = self._answers(rows, self._none, own[:1], slack)[0]
         return Findings(link.logits(own[0]), answers, found, spans[..., -1])
@@ -175,7 +174,7 @@ class MarginBackend(Predictor):
         return found, slack
 
     def _alike(self, variants: Variants, rows: Floats) -> Iterator[tuple[Ints, Doubles, Mask]]:
-        """Some places, the matrix of those rows, and the features that may move in all of them."""
+        """Some indices, the matrix of those rows, and the features that may move in all of them."""
         design = self.model.design
         for start in range(0, len(rows), design.rows_at_once):
             some = rows[start : start + design.rows_at_once]
@@ -192,7 +191,7 @@ class MarginBackend(Predictor):
             moves, parts = ~np.isnan(table) & movable, []
             for settings in _same_rows(moves):
                 slots = np.flatnonzero(moves[settings[0]])
-                features = [variants.varying[slot] for slot in slots]
+                features = [variants.varying[attribute_index] for attribute_index in slots]
                 values = table[np.ix_(settings, slots)]
                 parts.append(_Part(settings, self.model.design.replacement(features, values)))
             self._parts[key] = parts
@@ -212,16 +211,16 @@ class MarginBackend(Predictor):
             is_close = self._differ(margins - slack, margins + slack)
         else:
             is_close = (margins >= margins.max(-1, keepdims=True) - 2 * slack).sum(-1) > 1
-        settings, places = np.nonzero(is_close)
-        if len(places):
-            variants = self.variants.apply(rows[places], table[settings])
-            answers[settings, places] = self.library.predict(variants)
+        settings, indices = np.nonzero(is_close)
+        if len(indices):
+            variants = self.variants.apply(rows[indices], table[settings])
+            answers[settings, indices] = self.library.predict(variants)
         return answers
 
 
-def _same_rows(marks: Mask) -> list[Ints]:
-    """The places of the rows, in groups whose marks are the same."""
-    if (marks == marks[:1]).all():
-        return [np.arange(len(marks))]
-    numbers = marks @ (1 << np.arange(marks.shape[1]))
+def _same_rows(masks: Mask) -> list[Ints]:
+    """The indices of the rows, in groups whose marks are the same."""
+    if (masks == masks[:1]).all():
+        return [np.arange(len(masks))]
+    numbers = masks @ (1 << np.arange(masks.shape[1]))
     return [np.flatnonzero(numbers == each) for each in np.unique(numbers)]

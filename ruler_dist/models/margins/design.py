@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from ruler_dist.backends.trees.forest import Replacement
 from ruler_dist.core.arrays import Doubles, Floats, Ints
 from ruler_dist.domain.axes import Domain
 from ruler_dist.domain.variants import Variants
+from ruler_dist.engines.trees.forest import Replacement
 from ruler_dist.models.margins.lineage import Sources
 from ruler_dist.models.margins.terms import UnreadableError, Varied
 
-_CELLS_AT_ONCE, _MOST_ROWS_AT_ONCE = 1 << 22, 1 << 14
+_CELLS_AT_ONCE = 1 << 22
+_MOST_ROWS_AT_ONCE = 1 << 14
 _MOST_LINKED_VALUES = 10_000
 
 
@@ -50,12 +51,12 @@ class Design:
 
     def cells(self, feature: int, values: Floats) -> Doubles:
         """What a feature's columns hold for some of its values: (values, columns)."""
-        distinct, places = np.unique(values, return_inverse=True)
+        distinct, indices = np.unique(values, return_inverse=True)
         if (key := (feature, distinct.tobytes())) not in self._cells:
             rows = np.tile(self.draw, (len(distinct), 1))
             rows[:, feature] = distinct
             self._cells[key] = self.matrix(rows)[:, self.columns(feature)]
-        return self._cells[key][places]
+        return self._cells[key][indices]
 
     def replacement(self, features: Sequence[int], table: Floats) -> Replacement:
         """For a table that has a value for each of some features: (settings, features)."""

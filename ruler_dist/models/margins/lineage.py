@@ -11,7 +11,7 @@ import numpy as np
 
 from ruler_dist.models.margins.shell import class_name
 
-#: For each column, the places of its features.
+#: For each column, the indices of its features.
 Sources = list[frozenset[int]]
 
 # Each of these turns every column into the same number of columns.
@@ -34,8 +34,8 @@ _COLUMN_BY_COLUMN = {
 
 def after(steps: Sequence[Any], inputs: Sources, width: int) -> Sources:
     """The sources of the ``width`` columns that some steps, one after another, make of inputs."""
-    for place, step in enumerate(steps, 1):
-        own = getattr(steps[place], "n_features_in_", None) if place < len(steps) else width
+    for index, step in enumerate(steps, 1):
+        own = getattr(steps[index], "n_features_in_", None) if index < len(steps) else width
         outputs = None
         if own is not None and getattr(step, "n_features_in_", len(inputs)) == len(inputs):
             outputs = _outputs(step, inputs, own)
@@ -73,10 +73,10 @@ def _outputs(step: Any, inputs: Sources, width: int) -> Sources | None:
     if name == "sklearn.ColumnTransformer":
         outputs = []
         for key, inner, _ in step.transformers_:
-            own, places = step.output_indices_[key], step._transformer_to_input_indices[key]
+            own, indices = step.output_indices_[key], step._transformer_to_input_indices[key]
             if own.stop > own.start:
                 inner_steps = [] if isinstance(inner, str) else [inner]
-                outputs += after(inner_steps, [inputs[n] for n in places], own.stop - own.start)
+                outputs += after(inner_steps, [inputs[n] for n in indices], own.stop - own.start)
         return outputs
     return None
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ruler_dist.core.arrays import Doubles
 from ruler_dist.domain.task import log_probabilities
-from ruler_dist.models.margins.terms import Scale
+from ruler_dist.models.margins.terms import MarginLink
 
 _TINY = 1e-12
 
@@ -15,10 +15,10 @@ _TINY = 1e-12
 class LinkFunction:
     """With ``gives_amounts``, logits are a regression's predictions, and else on the model's scale.
 
-    ``order`` has the model's place for each class, where the config orders them differently.
+    ``order`` has the model's index for each class, where the config orders them differently.
     """
 
-    scale: Scale
+    scale: MarginLink
     gives_amounts: bool
     order: tuple[int, ...] | None = None
 
@@ -40,14 +40,14 @@ class LinkFunction:
         if self.gives_amounts and self.scale.name == "log":
             logits = np.log(np.maximum(logits, _TINY))
         elif self.gives_amounts and self.scale.name == "logit":
-            chances = np.clip(logits, _TINY, 1 - _TINY)
-            logits = np.log(chances / (1 - chances))
+            probabilities = np.clip(logits, _TINY, 1 - _TINY)
+            logits = np.log(probabilities / (1 - probabilities))
         elif self.scale.name == "sqrt":
             logits = np.sign(logits) * np.sqrt(abs(logits))
         elif self.order is not None:
             logits = -logits if logits.shape[-1] == 1 else logits[..., np.argsort(self.order)]
         if self.scale.name == "one_vs_rest":
-            # Logits do not tell the sum of the classes' chances, so it is taken to be one.
-            chances = np.clip(np.exp(log_probabilities(logits)), _TINY, 1 - _TINY)
-            logits = np.log(chances / (1 - chances))
+            # Logits do not tell the sum of the classes' probabilities, so it is taken to be one.
+            probabilities = np.clip(np.exp(log_probabilities(logits)), _TINY, 1 - _TINY)
+            logits = np.log(probabilities / (1 - probabilities))
         return logits / self.scale.factor

@@ -21,7 +21,9 @@ from ruler_dist.core.errors import InputError, RulerError, refuse
 from ruler_dist.domain.axes import Lookup
 from ruler_dist.domain.fills import without_gaps
 from ruler_dist.domain.variants import Variants, trial_rows
-from ruler_dist.models.answering import Answering, described, probe_steadiness
+from ruler_dist.engines.networks.mlp import State
+from ruler_dist.engines.networks.weights import fingerprint
+from ruler_dist.engines.spec import ModelSpec
 from ruler_dist.models.base import (
     PICKLES,
     Binding,
@@ -32,17 +34,15 @@ from ruler_dist.models.base import (
     Served,
     in_model_order,
 )
-from ruler_dist.models.blackbox import BlackBoxModel
+from ruler_dist.models.functions.answering import Answering, described, probe_steadiness
+from ruler_dist.models.functions.blackbox import BlackBoxModel
 from ruler_dist.models.margins import lineage, shell
 from ruler_dist.models.margins.backend import MarginBackend, MarginSpec
 from ruler_dist.models.margins.design import Design
 from ruler_dist.models.margins.link import LinkFunction
 from ruler_dist.models.margins.terms import Terms, UnreadableError
 from ruler_dist.models.probes import probe_rows
-from ruler_dist.models.stated import stated_categories
-from ruler_dist.networks.mlp import State
-from ruler_dist.networks.spec import ModelSpec
-from ruler_dist.networks.weights import fingerprint
+from ruler_dist.models.stated import fitted_categories
 
 # A matrix is held dense, which the columns of a text's words would not allow.
 _MOST_COLUMNS = 5000
@@ -62,10 +62,10 @@ class MarginModel(Answering):
         if given.weights is not None:
             self._take(given.weights, given.states_of_run)
         super().__init__(self.described(self.source, self.terms), replace(given, weights=None))
-        self.categories = stated_categories(self.source)
+        self.categories = fitted_categories(self.source)
         # The libraries' own predict may be called from several threads. A user's step may not.
         self.is_thread_safe = not self.shell.steps
-        # A model that agrees with the sum of its terms draws no lots, and heeds no other row.
+        # A model that agrees with the sum of its terms is not random, and reads no other row.
         self._may_be_unsteady = bool(self.shell.steps)
 
     @classmethod
@@ -136,8 +136,8 @@ class MarginModel(Answering):
         if is_its_own or classes is None or config.repair.form == "wrapper":
             return self.source
         assert threshold is not None
-        place = Lookup(classes).find((config.data.classes or classes)[1])
-        return shell.with_threshold(self.source, threshold, classes[1 if place is None else place])
+        index = Lookup(classes).find((config.data.classes or classes)[1])
+        return shell.with_threshold(self.source, threshold, classes[1 if index is None else index])
 
     def export(self, spec: ModelSpec, request: Export) -> Exported:
         if request.standalone:
@@ -203,7 +203,7 @@ class MarginModel(Answering):
         # A column that is passed through belongs to no feature. Nor does one that the rows lack,
         # which a pipeline allows if it drops that column.
         taken = (self.shell.steps and self.columns) or frames.labels
-        inputs = [frozenset({frames.places.get(name, (-1,))[0]}) for name in taken]
+        inputs = [frozenset({frames.features.get(name, (-1,))[0]}) for name in taken]
         design = Design(
             variants.domain, stages, lineage.after(self.shell.steps, inputs, width), draw
         )

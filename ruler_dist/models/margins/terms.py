@@ -6,9 +6,9 @@ from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
-from ruler_dist.backends.trees.forest import Replacement
 from ruler_dist.core.arrays import Doubles, Ints, Mask
-from ruler_dist.networks.mlp import State
+from ruler_dist.engines.networks.mlp import State
+from ruler_dist.engines.trees.forest import Replacement
 
 #: The one setting that changes nothing.
 UNCHANGED: Replacement = (np.empty(0, np.int64), np.empty((1, 0)))
@@ -18,7 +18,7 @@ class UnreadableError(Exception):
     """A model cannot be read or rewritten exactly, so it is only called. The text says why."""
 
 
-class Scale(NamedTuple):
+class MarginLink(NamedTuple):
     """What a margin times ``factor`` is: an amount, its logarithm, its square root or a logit.
 
     Under ``one_vs_rest``, each class's margin is the logit of that class against all others.
@@ -46,7 +46,7 @@ class Varied(NamedTuple):
 class Terms(ABC):
     """A sum of trees, or of coefficients times columns. Its value is the *margin*."""
 
-    scale: Scale
+    scale: MarginLink
 
     @abstractmethod
     def state(self) -> State:

@@ -12,8 +12,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ruler_dist.backends.trees.forest import Branch, Forest, Node, Split, leaves_of, rescaled
 from ruler_dist.core.arrays import Doubles, Mask
+from ruler_dist.engines.trees.forest import Branch, Forest, Node, Split, leaves_of, rescaled
 from ruler_dist.models.margins.terms import Varied
 from ruler_dist.models.trees.links import link_test
 
@@ -39,11 +39,11 @@ class _Averaging:
     def __init__(self, features: Sequence[Varied], weights: Doubles) -> None:
         self._features = features
         self._weights = weights / weights.sum()
-        #: For each column that varies, the number of its feature and its place in that.
-        self._places = {
-            column: (number, place)
+        #: For each column that varies, the number of its feature and its index in that.
+        self._indices = {
+            column: (number, index)
             for number, feature in enumerate(features)
-            for place, column in enumerate(feature.columns.tolist())
+            for index, column in enumerate(feature.columns.tolist())
         }
         self._link_tests: dict[tuple[int, bool], Branch] = {}
 
@@ -58,14 +58,14 @@ class _Averaging:
         if not isinstance(branch, Node):
             return [branch * weight]
         split = branch.split
-        if split.column in self._places:
-            number, place = self._places[split.column]
+        if split.column in self._indices:
+            number, index = self._indices[split.column]
             feature = self._features[number]
             if feature.values is None or moves.get(number):
-                goes_left = split.goes_left(feature.settings[:, place])
+                goes_left = split.goes_left(feature.settings[:, index])
                 return self._both_sides(branch, settings, goes_left, moves)
             if number not in moves:
-                ways = split.goes_left(feature.values[feature.moves, place])
+                ways = split.goes_left(feature.values[feature.moves, index])
                 if ways.any() != ways.all():
                     held = self.parts(branch, settings, weight, {**moves, number: True})
                     others = self.parts(branch, settings, weight, {**moves, number: False})
@@ -104,10 +104,10 @@ class _Averaging:
 def _join(trees: list[Branch], new: Branch) -> None:
     """Add ``new`` to the first of the trees that has room for it, or else after them."""
     size = len(leaves_of(new))
-    for place, tree in enumerate(trees):
+    for index, tree in enumerate(trees):
         own = len(leaves_of(tree))
         if min(own, size) == 1 or own * size <= _MOST_JOINED_LEAVES:
-            trees[place] = _sum(tree, new, {})
+            trees[index] = _sum(tree, new, {})
             return
     trees.append(new)
 

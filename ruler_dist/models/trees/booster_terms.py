@@ -9,22 +9,27 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from ruler_dist.backends.trees.forest import Forest, Node, Replacement, Tree, descend, rescaled
 from ruler_dist.core.arrays import Doubles, Ints
+from ruler_dist.engines.networks.mlp import State
+from ruler_dist.engines.trees.forest import Forest, Node, Replacement, Tree, descend, rescaled
 from ruler_dist.models.margins.terms import Terms, Varied
 from ruler_dist.models.trees import averaging, links
-from ruler_dist.networks.mlp import State
 
 if TYPE_CHECKING:
-    from ruler_dist.backends.trees.walking import Walker
+    from ruler_dist.engines.trees.walking import Walker
 
 #: By column, the categories that its codes stand for.
 Categories = dict[int, tuple[Any, ...]]
 
 KEY = "booster"
-#: The trees that stand for a correction: for each output so many, with so many leaves at most.
-#: None has a leaf for fewer rows than the last number, so none gives a person away.
-CORRECTION_TREES, CORRECTION_LEAVES, CORRECTION_RATE, LEAST_LEAF_ROWS = 200, 24, 0.2, 20
+#: The trees that stand for a correction, for each output. More would slow predictions.
+CORRECTION_TREES = 200
+#: The most leaves of each.
+CORRECTION_LEAVES = 24
+#: Their targets have no noise, so the learning rate can be high.
+CORRECTION_RATE = 0.2
+#: No leaf is for fewer rows, so none gives a person away.
+LEAST_LEAF_ROWS = 20
 
 
 class BoosterTerms(Terms):
@@ -119,7 +124,7 @@ class BoosterTerms(Terms):
 
     @cached_property
     def _walker(self) -> "Walker":
-        from ruler_dist.backends.trees.walking import Walker
+        from ruler_dist.engines.trees.walking import Walker
 
         return Walker(self.forest)
 
@@ -189,13 +194,13 @@ class BoosterTerms(Terms):
 
 
 def coded(frame: Any, categories: dict[int, Sequence[Any]]) -> Doubles:
-    """A pandas frame as numbers. A category becomes its place in the column's ``categories``."""
+    """A pandas frame as numbers. A category becomes its index in the column's ``categories``."""
     matrix = np.empty(frame.shape)
-    for place, (_, column) in enumerate(frame.items()):
+    for index, (_, column) in enumerate(frame.items()):
         if hasattr(column, "cat"):
-            known = categories.get(place, column.cat.categories)
+            known = categories.get(index, column.cat.categories)
             codes = column.cat.set_categories(known).cat.codes.to_numpy()
-            matrix[:, place] = np.where(codes < 0, np.nan, codes)
+            matrix[:, index] = np.where(codes < 0, np.nan, codes)
         else:
-            matrix[:, place] = column.to_numpy(np.float64, na_value=np.nan)
+            matrix[:, index] = column.to_numpy(np.float64, na_value=np.nan)
     return matrix

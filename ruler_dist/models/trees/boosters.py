@@ -11,23 +11,22 @@ import numpy as np
 from ruler_dist.core.errors import InputError, refuse
 from ruler_dist.core.storage import Location
 from ruler_dist.data.layout import Head, match_columns
-from ruler_dist.models.answering import described
+from ruler_dist.engines.networks.mlp import State
+from ruler_dist.engines.networks.user_code import blamed
+from ruler_dist.engines.spec import ModelSpec
 from ruler_dist.models.base import PICKLES, Binding, Export, Exported, Given, Served
-from ruler_dist.models.blackbox import BlackBoxModel, Call
+from ruler_dist.models.functions.answering import described
+from ruler_dist.models.functions.blackbox import BlackBoxModel, Call
 from ruler_dist.models.margins import shell
 from ruler_dist.models.margins.model import MarginModel
 from ruler_dist.models.margins.terms import Terms, UnreadableError
 from ruler_dist.models.trees.booster_terms import KEY, BoosterTerms, Categories
-from ruler_dist.models.trees.lightgbm_terms import LightGBMTerms
-from ruler_dist.models.trees.xgboost_terms import XGBoostTerms
-from ruler_dist.networks.mlp import State
-from ruler_dist.networks.spec import ModelSpec
-from ruler_dist.networks.user_code import blamed
 
 
 class BoosterModel(MarginModel):
     """Its ``kind`` is the name of its library, whose ``classes`` it takes."""
 
+    has_estimators = True
     reader: ClassVar[type[BoosterTerms]]
     library_classes: ClassVar[tuple[str, ...]]
     terms: BoosterTerms
@@ -123,8 +122,8 @@ class BoosterModel(MarginModel):
         bound = super().bind(binding)
         is_whole = not (self.shell.steps or self.shell.cut or bound.caller.order)
         if is_whole and math.isnan(self.terms.missing):
-            return bound.replaced(has_file=True, suffix=self.reader.suffixes[0])
-        return bound
+            return bound.replaced(has_file=True)
+        return bound.replaced(suffix=None)
 
     def export(self, spec: ModelSpec, request: Export) -> Exported:
         content, description, serve = super().export(spec, request)
@@ -156,10 +155,14 @@ class BoosterModel(MarginModel):
 
     def _by_name(self, categories: Categories) -> dict[str, tuple[Any, ...]]:
         names = self.terms.names or ()
-        return {names[place]: each for place, each in categories.items()}
+        return {names[index]: each for index, each in categories.items()}
 
     def file(self, spec: ModelSpec, state: State) -> bytes:
         return state[KEY].tobytes()
+
+    @classmethod
+    def is_intact(cls, content: bytes, state: State) -> bool:
+        return content == state[KEY].tobytes()
 
     def _exported(self, request: Export) -> bytes:
         suffix, own = f".{request.format}", " or ".join(self.reader.suffixes)
@@ -185,23 +188,5 @@ def _rates(estimator: Any, inputs: Any) -> Any:
 
 def _normalised(predict_proba: Call, inputs: Any) -> Any:
     """Probabilities of each class against the rest, scaled to sum to one."""
-    chances = predict_proba(inputs)
-    return chances / chances.sum(axis=1, keepdims=True)
-
-
-class LightGBMModel(BoosterModel):
-    kind = "lightgbm"
-    reader = LightGBMTerms
-    library_classes = "Booster", "LGBMClassifier", "LGBMRegressor"
-
-
-class XGBoostModel(BoosterModel):
-    kind = "xgboost"
-    reader = XGBoostTerms
-    library_classes = (
-        "Booster",
-        "XGBClassifier",
-        "XGBRegressor",
-        "XGBRFClassifier",
-        "XGBRFRegressor",
-    )
+    probabilities = predict_proba(inputs)
+    return probabilities / probabilities.sum(axis=1, keepdims=True)

@@ -3,12 +3,12 @@
 import itertools
 from dataclasses import dataclass
 
-from ruler_dist.backends.trees.forest import Branch, Forest, Node, Tree, rescaled
+from ruler_dist.engines.trees.forest import Branch, Forest, Node, Tree, rescaled
 
 
 @dataclass
 class Numbered:
-    """A node or a leaf. ``left`` is the place of its first child, which the second follows.
+    """A node or a leaf. ``left`` is the index of its first child, which the second follows.
 
     ``cover`` is the weight of the training rows that reach it, and ``mean`` their mean leaf.
     """
@@ -39,11 +39,11 @@ def in_rounds(forest: Forest) -> list[Tree]:
 def numbered(tree: Tree, *, members_go_right: bool = False) -> list[Numbered]:
     """The root first, and then level by level."""
     nodes = [Numbered(tree.root, tree.cover, parent=-1)]
-    for place, node in enumerate(nodes):
+    for index, node in enumerate(nodes):
         if isinstance(branch := node.branch, Node):
             sides = [
-                Numbered(branch.left, node.cover * branch.share, place),
-                Numbered(branch.right, node.cover * (1 - branch.share), place),
+                Numbered(branch.left, node.cover * branch.share, index),
+                Numbered(branch.right, node.cover * (1 - branch.share), index),
             ]
             if members_go_right and branch.split.members is not None:
                 sides.reverse()

@@ -74,10 +74,10 @@ def columns_of_lists(
 
     The ``usual`` columns are taken unless the cells speak for others.
     """
-    typed = tuple(place for place, each in sorted(cells.items()) if hasattr(each, "cat"))
+    typed = tuple(index for index, each in sorted(cells.items()) if hasattr(each, "cat"))
     if len(typed) == len(lists):
         return typed
-    columns = [_Column.of(each, cells.get(place)) for place, each in enumerate(described)]
+    columns = [_Column.of(each, cells.get(index)) for index, each in enumerate(described)]
     candidates = [[n for n, each in enumerate(columns) if each.may_have(own)] for own in lists]
     # One column that needs a list outweighs all the usual ones.
     weights = [

@@ -4,8 +4,8 @@ from collections.abc import Hashable, Iterator, Mapping
 
 import numpy as np
 
-from ruler_dist.backends.trees.forest import Branch, Forest, Node, Split
 from ruler_dist.core.arrays import Doubles, Ints, Mask
+from ruler_dist.engines.trees.forest import Branch, Forest, Node, Split
 from ruler_dist.models.margins.terms import UnreadableError, Varied
 
 
@@ -27,9 +27,9 @@ def _separating(columns: Ints, values: Doubles, moves: Mask, by_members: bool) -
     if moves.all() or not moves.any():
         return float(moves[0])
     best, least = None, np.inf
-    for place, column in enumerate(columns.tolist()):
-        for split in _candidates(column, values[:, place], moves, by_members):
-            left = split.goes_left(values[:, place])
+    for index, column in enumerate(columns.tolist()):
+        for split in _candidates(column, values[:, index], moves, by_members):
+            left = split.goes_left(values[:, index])
             if left.any() and not left.all():
                 mixing = sum(side.sum() * moves[side].var() for side in (left, ~left))
                 if mixing < least:
@@ -51,8 +51,8 @@ def _candidates(column: int, cells: Doubles, moves: Mask, by_members: bool) -> I
     distinct = np.unique(cells[is_known])
     # Halfway to each neighbour of a link's value. XGBoost holds a bound as float32.
     edges = np.concatenate([distinct[:1] - 1, distinct, distinct[-1:] + 1])
-    places = np.flatnonzero(np.isin(distinct, cells[moves]))
-    for bound in ((edges[:-1] + edges[1:]) / 2)[np.union1d(places, places + 1)]:
+    indices = np.flatnonzero(np.isin(distinct, cells[moves]))
+    for bound in ((edges[:-1] + edges[1:]) / 2)[np.union1d(indices, indices + 1)]:
         for missing_left in (False, True):
             yield Split(column, float(np.float32(bound)), missing_left=missing_left)
 

@@ -4,17 +4,20 @@ import warnings
 
 import numpy as np
 
-from ruler_dist.backends.base import Differentiable, require
-from ruler_dist.backends.idis import Pairs
 from ruler_dist.core.arrays import Doubles, Floats, Ints
 from ruler_dist.core.randomness import Stream
 from ruler_dist.domain.axes import Domain
 from ruler_dist.domain.rows import Rows
 from ruler_dist.domain.task import log_probabilities
+from ruler_dist.engines.base import Differentiable, require
+from ruler_dist.engines.idis import Pairs
 from ruler_dist.search.strategies.base import SearchContext
 from ruler_dist.search.strategies.walk import ROWS_PER_WALKER, pick, walk
 
-_CLUSTERS, _GLOBAL_STEPS = 4, 10
+# The clusters from which seeds are taken in turn, as in the ADF paper.
+_CLUSTERS = 4
+# The most steps of its global phase, as in the paper.
+_GLOBAL_STEPS = 10
 
 
 def from_clusters(rows: Rows, domain: Domain, stream: Stream) -> Ints:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ruler_dist.backends.idis import Pairs
+from ruler_dist.engines.idis import Pairs
 from ruler_dist.search.strategies.base import SearchContext
 from ruler_dist.search.strategies.walk import ROWS_PER_WALKER, pick, walk
 

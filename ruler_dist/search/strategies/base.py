@@ -8,18 +8,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ruler_dist.backends.ascent import Budget
-from ruler_dist.backends.base import Inspectable, Predictor
-from ruler_dist.backends.idis import Pairs, pair_up, rows_for
-from ruler_dist.backends.placement import BUILDING, build_replica
 from ruler_dist.core.arrays import Floats, Ints
 from ruler_dist.core.randomness import Stream
 from ruler_dist.domain.axes import Domain
 from ruler_dist.domain.rows import Rows
-from ruler_dist.networks.mlp import State
+from ruler_dist.engines.ascent import Budget
+from ruler_dist.engines.base import Inspectable, Predictor
+from ruler_dist.engines.idis import Pairs, pair_up, rows_for
+from ruler_dist.engines.networks.mlp import State
+from ruler_dist.engines.placement import BUILDING, build_replica
 from ruler_dist.search.seen import Seen
 
-_MOST_ROWS, _VARIANTS_PER_STEP, _CELLS_PER_STEP = 2048, 1 << 17, 1 << 16
+_MOST_ROWS = 2048
+_VARIANTS_PER_STEP = 1 << 17
+_CELLS_PER_STEP = 1 << 16
 
 
 @dataclass(frozen=True)

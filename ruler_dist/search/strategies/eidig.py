@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ruler_dist.backends.idis import Pairs
 from ruler_dist.core.arrays import Floats, Ints
 from ruler_dist.domain.task import log_probabilities
+from ruler_dist.engines.idis import Pairs
 from ruler_dist.search.strategies.adf import Adf
 
 
@@ -18,5 +18,5 @@ class Eidig(Adf):
     def _fall(self, rows: Floats, predictions: Ints) -> Floats:
         """How the answer's probability p falls. The loss is -log p, so that is p times its rise."""
         logits, gradient = self.replica.loss_gradient(rows, predictions)
-        sureness = np.exp(log_probabilities(logits)[np.arange(len(rows)), predictions, None])
-        return np.asarray(gradient * sureness.astype(np.float32))
+        confidence = np.exp(log_probabilities(logits)[np.arange(len(rows)), predictions, None])
+        return np.asarray(gradient * confidence.astype(np.float32))

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from ruler_dist.backends.base import Inspectable, require
-from ruler_dist.backends.idis import Pairs
 from ruler_dist.core.arrays import Floats
 from ruler_dist.core.errors import InputError
+from ruler_dist.engines.base import Inspectable, require
+from ruler_dist.engines.idis import Pairs
 from ruler_dist.search.strategies.eidig import Eidig
 
 

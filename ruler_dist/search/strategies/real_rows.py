@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ruler_dist.backends.base import Predictor
-from ruler_dist.backends.idis import pair_up
 from ruler_dist.domain.rows import Rows
-from ruler_dist.networks.mlp import State
+from ruler_dist.engines.base import Predictor
+from ruler_dist.engines.idis import pair_up
+from ruler_dist.engines.networks.mlp import State
 from ruler_dist.search.strategies.base import SearchResult
 
 

@@ -2,14 +2,15 @@
 
 import numpy as np
 
-from ruler_dist.backends.ascent import Visit, ascend
-from ruler_dist.backends.base import Differentiable, require
 from ruler_dist.core.arrays import Ints
 from ruler_dist.core.randomness import Stream
 from ruler_dist.domain.axes import Domain
 from ruler_dist.domain.rows import UNLABELLED, Rows
+from ruler_dist.engines.ascent import Visit, ascend
+from ruler_dist.engines.base import Differentiable, require
 from ruler_dist.search.strategies.base import SearchContext
 
+# The batches of seeds in one call of the search.
 _RESTARTS = 32
 
 
@@ -23,13 +24,13 @@ def search(context: SearchContext) -> None:
     A restart takes the model's own answer as its label, so it heads for the boundary again. It
     first moves by a random unit, or it would cross between the same two points for ever.
     """
-    seeds, places = context.seeds(), np.arange(context.batch_rows)
+    seeds, indices = context.seeds(), np.arange(context.batch_rows)
     points, labels = seeds.features, seeds.labels
     movable = (
         np.flatnonzero(context.free) if context.free.any() else context.replica.variants.sensitive
     )
     for _ in range(_RESTARTS):
-        trail = [Visit(places, points, own := context.replica.predict(points))]
+        trail = [Visit(indices, points, own := context.replica.predict(points))]
         starts = Rows(points, np.where(labels == UNLABELLED, own, labels))
         ends, _ = ascend(require(context.replica, Differentiable), starts, context.budget, trail)
         visited = Visit._make(map(np.concatenate, zip(*trail, strict=True)))

@@ -11,7 +11,14 @@ from ruler_dist.core.arrays import Floats, Mask
 from ruler_dist.core.randomness import Stream
 from ruler_dist.search.strategies.base import SearchContext
 
-_ROUNDS, _DEPTH, _NEIGHBOURS, _ROWS_PER_SEED = 16, 5, 96, 16
+# The rounds of explaining and negating for each batch of seeds.
+_ROUNDS = 16
+# The depth of the tree that explains a seed, and so the conditions on its path.
+_DEPTH = 5
+# The rows near a seed to which that tree is fitted.
+_NEIGHBOURS = 96
+# A batch has a seed for so many of its rows, since each seed yields many.
+_ROWS_PER_SEED = 16
 # The chance that a neighbour has another value than its seed, for each feature.
 _REDRAWN = 0.4
 
@@ -43,11 +50,11 @@ def negated_paths(seeds: Floats, points: Floats, differs: Mask) -> Floats:
     """For each test on each seed's path, the seed with that feature just across the test."""
     order = points.argsort(axis=1)
     values, own = np.take_along_axis(points, order, axis=1), np.arange(len(seeds))
-    marks, inside, found = differs[own[:, None, None], order], np.ones_like(differs), []
+    sorted_differs, inside, found = differs[own[:, None, None], order], np.ones_like(differs), []
     for _ in range(_DEPTH):
         counted = inside[own[:, None, None], order]
         rows, marked = (
-            each.cumsum(axis=1, dtype=np.float32) for each in (counted, counted & marks)
+            each.cumsum(axis=1, dtype=np.float32) for each in (counted, counted & sorted_differs)
         )
         # The fall in Gini impurity, but for a factor, of a cut after each of the sorted values.
         total, share = rows[:, -1:], marked[:, -1:] / np.maximum(rows[:, -1:], 1)

@@ -2,6 +2,7 @@
 
 from ruler_dist.search.strategies.base import SearchContext
 
+# The batches of draws in one call of the search.
 _ROUNDS = 32
 
 

@@ -4,10 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ruler_dist.backends.idis import Pairs
 from ruler_dist.core.arrays import Doubles, Ints
+from ruler_dist.engines.idis import Pairs
 from ruler_dist.search.strategies.base import SearchContext
 
+# The most steps of a local phase, as in the ADF paper.
 _STEPS = 1000
 # A walk has a thousand steps for each find, so it gets a share of a search's batch.
 ROWS_PER_WALKER = 4
@@ -25,5 +26,5 @@ def walk(context: SearchContext, finds: Pairs, step: Callable[[int, Pairs], Pair
 
 def pick(context: SearchContext, totals: Doubles, count: int) -> Ints:
     """A feature for each point, by running ``totals`` of weights: (points or 1, features)."""
-    lots = context.random.random((count, 1)) * totals[:, -1:]
-    return np.asarray((totals > lots).argmax(axis=1))
+    uniforms = context.random.random((count, 1)) * totals[:, -1:]
+    return np.asarray((totals > uniforms).argmax(axis=1))

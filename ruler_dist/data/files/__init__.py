@@ -1,0 +1,1 @@
+"""Files of rows: finding, reading and writing them."""

@@ -1,0 +1,62 @@
+"""Groups: the rows that share a value, or a band of values, of a sensitive attribute."""
+
+import numpy as np
+
+from ruler_dist.core.arrays import Doubles, Floats, Ints
+from ruler_dist.domain.axes import Axis
+from ruler_dist.domain.bands import band_starts, needs_bands
+from ruler_dist.domain.fills import gap_of
+from ruler_dist.domain.rows import Rows
+from ruler_dist.domain.variants import Variants
+
+#: In place of a group, for a row that does not say which is its own.
+NOT_KNOWN = -1
+
+
+def group_of(axis: Axis, values: Floats) -> Ints:
+    """Places among the ``band_names``. A value outside the range joins the nearest group."""
+    return np.maximum(
+        np.searchsorted(band_starts(axis).astype(values.dtype), values, side="right") - 1, 0
+    )
+
+
+def groups_of(variants: Variants, index: int, rows: Rows) -> Ints:
+    """Each row's group of the sensitive feature at ``index``, or NOT_KNOWN.
+
+    That is for a value that is missing, unseen or reserved, whatever the model gets instead, and
+    for every row where the attribute is known only as probabilities.
+    """
+    axis, values = variants.domain.axes[index], rows.features[:, index]
+    if axis.is_estimated:
+        return np.full(len(rows), NOT_KNOWN)
+    groups = group_of(axis, values)
+    unknown = np.isnan(values) | (values == gap_of(axis))
+    if axis.feature.bands is None and not needs_bands(axis):
+        unknown |= band_starts(axis).astype(values.dtype)[groups] != values
+    if rows.unknown is not None:
+        unknown |= rows.unknown[:, variants.sensitive.index(index)]
+    return np.where(unknown, NOT_KNOWN, groups)
+
+
+def recorded_groups(variants: Variants, rows: Rows) -> Ints:
+    """Shape (rows, attributes). In an attribute that is not recorded, all rows are of one group."""
+    groups = np.zeros((len(rows), len(variants.sensitive)), np.int64)
+    for attribute_index, index in enumerate(variants.sensitive):
+        if not variants.domain.axes[index].is_estimated:
+            groups[:, attribute_index] = groups_of(variants, index, rows)
+    return groups
+
+
+def probabilities_of(variants: Variants, index: int, rows: Rows) -> Doubles:
+    """For the estimated attribute at ``index``, each row's chance of each group: (rows, groups)."""
+    assert rows.probabilities is not None, "the reader was not told that the attribute is sensitive"
+    widths = [len(axis.feature.chances or ()) for axis in variants.domain.axes]
+    start = sum(widths[:index])
+    return rows.probabilities[:, start : start + widths[index]]
+
+
+def membership(variants: Variants, index: int, rows: Rows, group: int) -> Doubles:
+    """How far each row belongs to a group: 0 or 1, or else its chance."""
+    if variants.domain.axes[index].is_estimated:
+        return probabilities_of(variants, index, rows)[:, group]
+    return np.asarray(groups_of(variants, index, rows) == group, np.float64)

@@ -1,0 +1,1 @@
+"""Networks as engines compute with them: their architecture and their weights."""

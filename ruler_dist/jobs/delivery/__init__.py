@@ -1,0 +1,1 @@
+"""What a run hands over: an object or an exported file, each checked against its decisions."""

@@ -1,0 +1,1 @@
+"""``estimate``, and the folder in which it saves its work."""

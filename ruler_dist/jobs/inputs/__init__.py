@@ -1,0 +1,1 @@
+"""What every command starts from: its config, its features and its model."""

@@ -1,0 +1,1 @@
+"""``repair``: its plan, its phases, its checkpoints and its verdict."""

@@ -1,0 +1,1 @@
+"""Which features drive a gap, and which stand in for an attribute."""

@@ -1,0 +1,113 @@
+"""A less discriminatory alternative's figures: its lowest ratio, and how well it predicts."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from ruler_dist.core.arrays import Array, Doubles, Mask
+from ruler_dist.domain.rows import Rows
+from ruler_dist.domain.task import Task, log_probabilities
+from ruler_dist.domain.variants import Variants
+from ruler_dist.measure.groups.comparing import compare_groups
+from ruler_dist.measure.groups.group_sums import (
+    EVERYONE,
+    ScoredRows,
+    cell_sizes,
+    cells_of,
+    group_sums,
+)
+from ruler_dist.measure.groups.reference import Grouping
+from ruler_dist.results.alternatives import Candidate
+from ruler_dist.results.measurement import rounded
+from ruler_dist.stats.disclosure import Disclosure
+from ruler_dist.stats.moments import Moments
+
+_SURE = 1.96
+
+
+class CandidateScorer(NamedTuple):
+    variants: Variants
+    task: Task
+    positive_class: int
+    grouping: Grouping
+
+    def figures(self, rows: Rows, logits: Doubles, predictions: Array) -> Candidate:
+        weights, labelled = rows.weights_or_ones, rows.labelled
+        found = self.ratio(rows, predictions)
+        if self.task.is_regression:
+            errors = (predictions - rows.labels)[labelled]
+            rmse, low, high = _rmse(errors, weights[labelled])
+            return replace(found, rmse=rmse, rmse_low=low, rmse_high=high)
+        scores = log_probabilities(logits[labelled])[:, self.positive_class]
+        are_right = rows.labels[labelled] == self.positive_class
+        if are_right.all() or not are_right.any():
+            return found
+        auc, low, high = _auc(scores, are_right, weights[labelled])
+        return replace(found, auc=auc, auc_low=low, auc_high=high)
+
+    def ratio(self, rows: Rows, predictions: Array) -> Candidate:
+        """The selection rate, and the lowest ratio of the groups that are not small, if any are."""
+        disclosure = Disclosure.of(cell_sizes(self.variants, rows), self.grouping.min_rows)
+        counted = disclosure.counts(cells_of(self.variants, rows))
+        if disclosure.left_out:
+            rows, predictions = rows[counted], predictions[counted]
+        sums = group_sums(
+            self.variants, self.task, self.positive_class, ScoredRows(rows, predictions)
+        )
+        compared = compare_groups(self.variants, self.task, self.grouping, sums, disclosure)
+        selected = rounded(Moments.of(sums[EVERYONE]).mean)
+        references = {(each.attribute, each.reference) for each in compared.comparisons}
+        rates = [
+            each
+            for each in compared.groups
+            if each.ratio is not None and (each.attribute, each.group) not in references
+        ]
+        if not rates:
+            return Candidate(selected=selected)
+        lowest = min(rates, key=lambda each: (each.small, each.least_ratio))
+        names = "attribute", "group", "ratio", "ratio_low", "ratio_high", "ratio_linear"
+        return Candidate(selected=selected, **{name: getattr(lowest, name) for name in names})
+
+
+def ranked(candidates: list[Candidate], original: Candidate) -> tuple[Candidate, ...]:
+    """With each one's share of the gap, and its place on the frontier."""
+    gap, marked = 1 - (original.ratio or 0), []
+    for own in candidates:
+        ratio = own.ratio or 0
+        is_beaten = any(
+            (other.ratio or 0) >= ratio
+            and other.quality >= own.quality
+            and (other.ratio, other.quality) != (own.ratio, own.quality)
+            for other in candidates
+        )
+        closed = round((ratio - (original.ratio or 0)) / gap, 4) if gap > 0 else None
+        marked.append(replace(own, gap_closed=closed, on_frontier=not is_beaten))
+    return tuple(marked)
+
+
+def _auc(scores: Doubles, are_right: Mask, weights: Doubles) -> tuple[float, float, float]:
+    """With DeLong's interval, from the share of the other class that each row outranks."""
+    _, indices = np.unique(scores, return_inverse=True)
+    variance = 0.0
+    for own in (~are_right, are_right):
+        others = np.bincount(indices, weights * ~own) / weights[~own].sum()
+        beaten, shares = (
+            (others.cumsum() - others / 2)[indices[own]],
+            weights[own] / weights[own].sum(),
+        )
+        auc = float(shares @ beaten)
+        variance += float(shares**2 @ (beaten - auc) ** 2)
+    half_width = _SURE * math.sqrt(variance)
+    return rounded(auc), rounded(max(0, auc - half_width)), rounded(min(1, auc + half_width))
+
+
+def _rmse(errors: Doubles, weights: Doubles) -> tuple[float, float, float]:
+    shares = weights / weights.sum()
+    mean = float(shares @ errors**2)
+    half_width = _SURE * math.sqrt(shares**2 @ (errors**2 - mean) ** 2)
+    rmse, low, high = (
+        rounded(math.sqrt(max(0, each))) for each in (mean, mean - half_width, mean + half_width)
+    )
+    return rmse, low, high

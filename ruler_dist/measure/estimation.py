@@ -1,0 +1,194 @@
+"""Sharded estimation: hand out draws and shards, and add up the counts."""
+
+import functools
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from operator import add
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from ruler_dist.core.arrays import Ints
+from ruler_dist.core.errors import InputError
+from ruler_dist.core.progress import Progress
+from ruler_dist.core.randomness import Stream, seeded
+from ruler_dist.domain.rows import Rows
+from ruler_dist.engines.base import Predictor
+from ruler_dist.engines.networks.mlp import State
+from ruler_dist.engines.spans import span_share
+from ruler_dist.measure.describing import Disclosed, describe
+from ruler_dist.measure.evaluator import Evaluator
+from ruler_dist.measure.groups.group_sums import cell_sizes, cells_of, summed_cell_sizes
+from ruler_dist.measure.individual import exact
+from ruler_dist.measure.individual.counts import Counts, CountTask, draw_starts, draw_tasks
+from ruler_dist.measure.row_counts import CountDisclosed, CountRows
+from ruler_dist.measure.spec import EvaluationSpec
+from ruler_dist.results.measurement import Measurement, Population
+from ruler_dist.runtime.cluster import Ref
+from ruler_dist.runtime.pool import WorkerPool
+from ruler_dist.stats.disclosure import Disclosure
+from ruler_dist.stats.intervals import pilot_size, size_for_width
+
+if TYPE_CHECKING:
+    from ruler_dist.data.parts import Part
+
+# A proof is checked against so many draws, as well as against every real row.
+_CHECKED_DRAWS = 2048
+# The rows that come to the driver, for examples and for the parts of gaps.
+_SAMPLE_ROWS = 20_000
+# A wide table gets fewer rows, which bounds the memory.
+_SAMPLE_CELLS = 5_000_000
+
+
+@dataclass
+class EstimateState:
+    """The sum of the first ``done`` tasks of each population. ``changed`` is told of each step."""
+
+    tallies: dict[Population, Counts] = field(default_factory=dict)
+    done: dict[Population, int] = field(default_factory=dict)
+    changed: Callable[["EstimateState"], None] = lambda _: None
+
+
+class Sample(NamedTuple):
+    """Some measured ``rows``, and what may be shown of all that were measured."""
+
+    rows: Rows
+    disclosure: Disclosure
+
+
+class Estimation:
+    """Runs one evaluation, for any weights, on the generators."""
+
+    def __init__(self, evaluation: EvaluationSpec, pool: WorkerPool, progress: Progress) -> None:
+        self._evaluation, self._pool, self._progress = evaluation, pool, progress
+
+    def measure(
+        self, state: State, title: str, counted: EstimateState | None = None
+    ) -> Measurement:
+        """Go on from what has been ``counted``, if anything."""
+        evaluation, counted = self._evaluation, counted or EstimateState()
+        weights, proven = self._pool.cluster.share(state), evaluation.prove(state)
+        variants, stream = evaluation.variants, seeded(evaluation.seed, "measure")
+        if not variants.reach_the_model(variants.sensitive):
+            # There is no rate to estimate. A few draws still show which answers the model gives.
+            evaluation = replace(evaluation, samples=min(_CHECKED_DRAWS, evaluation.samples))
+        draws = functools.partial(draw_tasks, variants, stream)
+        checked = None
+        if proven[-1] and evaluation.samples:
+            checks = draws(min(_CHECKED_DRAWS, evaluation.samples))
+            checked = functools.reduce(add, self._pool.map(Evaluator.tally, weights, checks))
+            proven = () if checked.idis.any() else proven
+        is_proven = any(proven[-1:])
+        points: Callable[[int], Iterable[CountTask]]
+        if evaluation.exact:
+            starts, points = exact.slab_starts(variants), functools.partial(exact.slabs, variants)
+        else:
+            starts = draw_starts(variants, evaluation.samples)
+            points = functools.partial(draws, evaluation.samples, proven=is_proven)
+        # Beside real rows, the draws of a proven model would tell nothing.
+        skips = (
+            is_proven and bool(len(evaluation.rows) and evaluation.samples) and not evaluation.exact
+        )
+        tasks = len(evaluation.rows) + len(starts) * (not skips)
+        self._progress.stage(title, max(0, tasks - sum(counted.done.values())))
+
+        share = span_share(variants, sum(map(_expected_rows, evaluation.rows.parts)))
+
+        def rows(done: int) -> Iterator[CountTask]:
+            return (
+                CountRows(each, evaluation.positive_class, is_proven, share)
+                for each in evaluation.rows.after(done)
+            )
+
+        # Rows go first, so that a bad one is reported before the long wait for the draws.
+        data = self._add_up(weights, "data", rows, counted)
+        if data is not None and not data.total:
+            raise InputError("no_rows", "The test split has no rows. Set data.test, or add rows.")
+        if data is not None and skips and not data.idis.any():
+            domain = checked
+        else:
+            points = functools.partial(draws, evaluation.samples) if skips else points
+            domain = self._add_up(weights, "domain", points, counted)
+        disclosed = None if data is None else self._disclosed(state, data)
+        return describe(evaluation, state, domain, data, disclosed, proven)
+
+    def sample(self, measurement: Measurement) -> Sample | None:
+        """Some of the rows in a measurement's selection figures, or all if they are few."""
+        if not (entries := measurement.entries("data")):
+            return None
+        most = min(_SAMPLE_ROWS, _SAMPLE_CELLS / len(self._evaluation.variants.domain.axes))
+        work = functools.partial(_sample_of, most / entries[0].total)
+        parts, sizes = list[Rows](), np.zeros((), np.int64)
+        for some, more in self._pool.map(Evaluator.perform, work, self._evaluation.rows.after(0)):
+            parts, sizes = parts + some, sizes + more
+        disclosure, rows = (
+            Disclosure.of(sizes, self._evaluation.grouping.min_rows),
+            Rows.join(parts),
+        )
+        return Sample(
+            rows[disclosure.counts(cells_of(self._evaluation.variants, rows))], disclosure
+        )
+
+    def draws_for(self, state: State, width: float) -> int:
+        """As many as give each interval this width, judged from a pilot with draws of its own.
+
+        Drawing until the interval looks narrow would stop more often on a lucky streak.
+        """
+        variants, size = self._evaluation.variants, pilot_size(width)
+        self._progress.stage("Sizing the sample", len(draw_starts(variants, size)))
+        pilot = functools.partial(
+            draw_tasks, variants, seeded(self._evaluation.seed, "pilot"), size
+        )
+        counted = EstimateState()
+        self._add_up(self._pool.cluster.share(state), "domain", pilot, counted)
+        draws = size_for_width(width, counted.tallies["domain"].idis.tolist(), size)
+        self._progress.note(f"An interval {100 * width:g} points wide needs {draws:,} draws.")
+        return draws
+
+    def _disclosed(self, state: State, data: Counts) -> Disclosed:
+        """Who is left out is known only once all are counted, so the rest are counted again."""
+        evaluation = self._evaluation
+        sizes = summed_cell_sizes(evaluation.variants, data.sums)
+        disclosure = Disclosure.of(sizes, evaluation.grouping.min_rows)
+        if not disclosure.left_out:
+            return Disclosed(data, disclosure)
+        work = self._pool.cluster.share(
+            CountDisclosed(state, evaluation.positive_class, disclosure)
+        )
+        counts = self._pool.map(Evaluator.perform, work, evaluation.rows.after(0))
+        return Disclosed(functools.reduce(add, counts), disclosure)
+
+    def _add_up(
+        self,
+        weights: Ref[State],
+        population: Population,
+        tasks_after: Callable[[int], Iterable[CountTask]],
+        counted: EstimateState,
+    ) -> Counts | None:
+        start, rows = time.perf_counter(), 0
+        tasks = tasks_after(counted.done.get(population, 0))
+        for tally in self._pool.map(Evaluator.tally, weights, tasks):
+            total = counted.tallies[population] + tally if population in counted.tallies else tally
+            counted.tallies[population] = total
+            counted.done[population] = counted.done.get(population, 0) + 1
+            counted.changed(counted)
+            rows += tally.total
+            speed, rate = rows / (time.perf_counter() - start), total.idis[-1] / max(1, total.total)
+            self._pool.publish(speed, **{population: float(rate)})
+            self._progress.advance(f"unfairness {rate:.3%} {population}, {speed:,.0f} rows/s")
+        return counted.tallies.get(population)
+
+
+def _expected_rows(part: "Part") -> float:
+    share = part.share.high - part.share.low if part.share else 1
+    return share * sum(map(len, part.spans))
+
+
+def _sample_of(share: float, replica: Predictor, task: Iterable[Rows]) -> tuple[list[Rows], Ints]:
+    """A share of a task's rows, and how many of all its rows are in each cell."""
+    sample, sizes = [], []
+    for rows in task:
+        sample.append(rows[Stream(rows.digest).uniform(0, len(rows)) < share])
+        sizes.append(cell_sizes(replica.variants, rows))
+    return sample, np.sum(sizes, axis=0)

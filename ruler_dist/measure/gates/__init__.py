@@ -1,0 +1,1 @@
+"""The conditions that decide the exit status, and the warnings beside them."""

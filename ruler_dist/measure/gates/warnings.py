@@ -1,0 +1,123 @@
+"""Warnings about groups: a bias that works through proxies, and what a repair did to the rates."""
+
+import math
+from collections.abc import Iterator
+
+from ruler_dist.core.notices import Notice
+from ruler_dist.proxies.gap_estimator import warned_size
+from ruler_dist.results import wording
+from ruler_dist.results.audit import Audit
+from ruler_dist.results.measurement import Gap, GroupRate, Measurement
+
+# A selection rate that moves by more than two points changes the owner's business.
+_MOVED = 0.02
+# On many rows even a trifling fall of a ratio is significant, so it must also be this large.
+_RATIO_FALL = 0.02
+# A two-sided test at 1%, since every group is tested.
+_FALL_Z = 2.58
+
+
+def scale_of(measurement: Measurement) -> float:
+    """What counts as a hundred points: a whole share, or a regression's mean prediction."""
+    return abs(measurement.mean_prediction or 1)
+
+
+def warned_part(measurement: Measurement) -> float:
+    """The size above which a clear proxy part is warned of."""
+    return warned_size(measurement.selected or 0, is_regression=measurement.is_regression)
+
+
+def warned_gaps(measurement: Measurement) -> list[Gap]:
+    """Those whose proxy part is both clear and large."""
+    return [
+        gap
+        for gap in measurement.gaps
+        if (gap.proxy_low or 0) * (gap.proxy_high or 0) > 0
+        and abs(gap.proxy or 0) > warned_part(measurement)
+        and not gap.intended
+    ]
+
+
+def unidentified_gaps(measurement: Measurement) -> list[Gap]:
+    """Those whose proxy part could not be told. A small group is passed over if others were."""
+    small = {(each.attribute, each.group) for each in measurement.groups if each.small}
+    message = {gap.attribute for gap in measurement.gaps if gap.proxy is not None}
+    return [
+        gap
+        for gap in measurement.gaps
+        if gap.untold
+        and gap.attribute not in measurement.estimated
+        and not (gap.attribute in message and (gap.attribute, gap.group) in small)
+    ]
+
+
+def proxy_notices(measurement: Measurement) -> Iterator[Notice]:
+    if unidentified := unidentified_gaps(measurement):
+        reason = unidentified[0].untold
+        names = dict.fromkeys(gap.attribute for gap in unidentified if gap.untold == reason)
+        yield Notice(
+            "proxy_untold",
+            f"Whether the model reads {wording.listed(list(names))} from other features cannot be "
+            f"told: {reason}.",
+        )
+    if clear := warned_gaps(measurement):
+        gap = max(clear, key=lambda each: abs(each.proxy or 0))
+        through = f", mainly {wording.listed(gap.carriers, 'and')}" if gap.carriers else ""
+        others = f" So it is for {len(clear) - 1} more groups." if len(clear) > 1 else ""
+        yield Notice(
+            "proxy_gap",
+            f"The model reads {gap.attribute} from other features{through}. That moves the gap "
+            f"between {gap.group!r} and {gap.against!r} by {wording.gap(measurement, gap.proxy)}."
+            f'{others} To remove it, repair with method = "neutral" and proxies = true.',
+        )
+
+
+def ignored_notices(measurement: Measurement) -> Iterator[Notice]:
+    """For a measurement without proxy parts."""
+    if names := measurement.ignored:
+        yield Notice(
+            "ignored_attribute",
+            f"No score moves with {wording.listed(names)}, but the model may discriminate through "
+            "features that stand in for an attribute. estimate --proxies measures that.",
+        )
+
+
+def change_notices(
+    before: Measurement, after: Measurement, audit: Audit, method: str
+) -> Iterator[Notice]:
+    was, now = before.selected or 0, after.selected or 0
+    if abs(now - was) > _MOVED * scale_of(before):
+        what = "The mean prediction" if after.is_regression else "The share that is selected"
+        advice = "" if method == "neutral" else ' The method "neutral" aims to keep it.'
+        yield Notice(
+            "selection_moved",
+            f"{what} went from {wording.outcome(before, was)} to {wording.outcome(after, now)}."
+            + advice,
+        )
+    if falls := list(_ratio_falls(before, after, audit)):
+        yield Notice("ratio_fell", f"A group's ratio fell: {'; '.join(falls[:3])}.")
+
+
+def _ratio_falls(before: Measurement, after: Measurement, audit: Audit) -> Iterator[str]:
+    """Both models judged the same rows, so only those whose decision changed add variance."""
+    changed = {
+        (attribute.name, each.name): (each.towards or 0) + (each.away or 0)
+        for attribute in audit.attributes
+        for each in attribute.groups
+    }
+
+    def variance(rate: GroupRate) -> float:
+        """That of the change in a group's rate, relative to the rate."""
+        if after.is_regression:
+            return (((rate.high or 0) - (rate.low or 0)) / 4 / (rate.selected or 1)) ** 2
+        moved = changed.get((rate.attribute, rate.group), rate.rows)
+        return moved / max(1, (rate.selected or 0) * rate.rows) ** 2
+
+    for old, new in zip(before.groups, after.groups, strict=True):
+        reference = after.reference(new.attribute)
+        if old.ratio is None or new.ratio is None or reference is None or new.small:
+            continue
+        half_width = _FALL_Z * old.ratio * math.sqrt(variance(old) + variance(reference))
+        # A group that was above its reference is no further from it for falling towards it.
+        if min(1, old.ratio) - new.ratio > max(_RATIO_FALL, half_width):
+            yield f"{new.attribute} {new.group!r} from {old.ratio:.2f} to {new.ratio:.2f}"

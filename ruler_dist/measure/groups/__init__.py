@@ -1,0 +1,1 @@
+"""Groups: their sums, their reference, and how they compare."""

@@ -1,0 +1,1 @@
+"""Individual discrimination: counting IDIs, and showing some."""

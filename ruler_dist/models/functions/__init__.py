@@ -1,0 +1,1 @@
+"""Models that are only called: estimators and functions, and what ONNX files share with them."""

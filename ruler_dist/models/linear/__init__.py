@@ -1,0 +1,1 @@
+"""scikit-learn's linear models and GLMs."""

@@ -1,0 +1,1 @@
+"""Neural networks: plain stacks of layers, and the user's own modules."""

@@ -1,0 +1,1 @@
+"""A wrapper: any other model, with the neutral score around it."""

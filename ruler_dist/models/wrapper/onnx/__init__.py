@@ -1,0 +1,1 @@
+"""Writing a wrapper around an ONNX file as one ONNX file."""

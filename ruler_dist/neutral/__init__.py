@@ -1,1 +1,0 @@
-"""The neutral score: its weights, the correction for proxies, and the wrappers that give it."""

@@ -1,0 +1,96 @@
+"""The references' last step: a generalised linear fit of the labels, on held-out outputs.
+
+A regularised network splits an effect between an attribute and whatever is correlated with it. A
+fit of a few columns needs no regularising, so it settles how much is the groups' own effect, and
+gives the standard errors.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ruler_dist.core.arrays import Doubles
+from ruler_dist.stats.glm import Link, Prior, fit_glm
+
+# The score is averaged over the commonest combinations of groups. Rarer ones hardly move it.
+_MOST_COMBINATIONS = 24
+# A standard deviation of 5 on the link's scale, which matters only where the rows say nothing.
+_WEAK_PRECISION = 0.04
+# The coefficients of a network's own outputs are expected within about 1 of their start.
+_NETWORK_PRECISION = 1
+# The networks' shrinkage may be undone by up to half. More would mostly amplify their noise.
+_MOST_HETEROGENEITY = 1.5
+
+
+class GlmInputs(NamedTuple):
+    """What the fit reads of some rows.
+
+    ``outputs`` are a network's: its neutral one, and then each group's effect.
+    ``control_covariates`` are the columns that predict the groups best, such as their propensities.
+    ``indicators`` is (rows, groups), and has 1 for being in a group, less the group's share.
+    """
+
+    outputs: Doubles
+    control_covariates: Doubles
+    indicators: Doubles
+
+    @property
+    def design(self) -> Doubles:
+        """The columns that make up a neutral score."""
+        intercept = np.ones(len(self.indicators))
+        return np.column_stack([intercept, self.outputs[:, 0], self.control_covariates])
+
+
+class CalibrationGlm:
+    """``effects`` has each group's mean effect. ``covariance`` is of the design's coefficients."""
+
+    def __init__(self, link: Link, inputs: GlmInputs, targets: Doubles, weights: Doubles) -> None:
+        self._link = link
+        weights = weights / weights[weights > 0].mean()
+        self._mean_effects = np.average(inputs.outputs[:, 1:], axis=0, weights=weights)
+        self._combinations, self._shares = _commonest_combinations(inputs.indicators, weights)
+
+        # This column's coefficient tells how far to trust effects that differ from row to row.
+        deviations = inputs.outputs[:, 1:] - self._mean_effects
+        heterogeneity = (deviations * inputs.indicators).sum(axis=1)
+        design = np.column_stack([inputs.design, inputs.indicators, heterogeneity])
+
+        size = 2 + inputs.control_covariates.shape[1]
+        start = np.concatenate([[0, 1], np.zeros(size - 2), self._mean_effects, [0]])
+        precision = np.full(len(start), _WEAK_PRECISION)
+        precision[[1, -1]] = _NETWORK_PRECISION
+        coefficients, covariance = fit_glm(link, design, targets, weights, Prior(start, precision))
+
+        self._coefficients = coefficients[:size]
+        self._heterogeneity = float(np.clip(coefficients[-1], 0, _MOST_HETEROGENEITY))
+        self.effects = coefficients[size:-1]
+        self.covariance = covariance[:size, :size]
+
+    def baseline(self, inputs: GlmInputs) -> Doubles:
+        """Each row's output, with its groups replaced by their shares."""
+        return inputs.design @ self._coefficients
+
+    def row_effects(self, inputs: GlmInputs) -> Doubles:
+        """Shape (rows, groups)."""
+        deviations = inputs.outputs[:, 1:] - self._mean_effects
+        return np.asarray(self.effects + self._heterogeneity * deviations)
+
+    def expected(self, inputs: GlmInputs) -> Doubles:
+        """Each row's mean target, in its own groups."""
+        effect = (self.row_effects(inputs) * inputs.indicators).sum(axis=1)
+        return self._link.mean(self.baseline(inputs) + effect)
+
+    def neutral(self, inputs: GlmInputs) -> Doubles:
+        """Each row's mean target, averaged over the groups as a model's score is."""
+        varied = self.baseline(inputs)[:, None] + self.row_effects(inputs) @ self._combinations.T
+        return self._link.mean(varied) @ self._shares
+
+
+def _commonest_combinations(indicators: Doubles, weights: Doubles) -> tuple[Doubles, Doubles]:
+    """Their indicators, and their shares."""
+    packed = np.ascontiguousarray(np.packbits(indicators > 0, axis=1))
+    keys = packed.view(f"S{packed.shape[1]}").ravel()
+    _, firsts, inverse = np.unique(keys, return_index=True, return_inverse=True)
+    sizes = np.bincount(inverse, weights)
+    kept = np.argsort(-sizes, kind="stable")[:_MOST_COMBINATIONS]
+    return indicators[firsts[kept]], sizes[kept] / sizes[kept].sum()

@@ -1,0 +1,194 @@
+"""One fit of the references: networks for one repeat of the cross-validation."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ruler_dist.core.arrays import Doubles, Floats, Ints
+from ruler_dist.core.randomness import Stream
+from ruler_dist.domain.rows import Rows
+from ruler_dist.domain.variants import Variants
+from ruler_dist.engines.fused.small_network import SmallNetwork, TrainingSet
+from ruler_dist.proxies.calibration_glm import CalibrationGlm, GlmInputs
+from ruler_dist.proxies.cross_fitting import ParallelMap, cross_fit
+from ruler_dist.proxies.design import DesignMatrix, FeatureFilter
+from ruler_dist.proxies.memberships import Memberships
+from ruler_dist.proxies.propensity import propensity_training_set
+from ruler_dist.proxies.target_encoding import Targets
+from ruler_dist.stats.folds import folds_of
+from ruler_dist.stats.glm import Link
+
+# Amounts that vary by over this share of their mean are skewed, and so get a log link.
+_LOG_LINK_VARIATION = 0.5
+# The features, of those with most values, whose mix of groups is a control covariate.
+_MOST_MIXES = 3
+# With more rows than this to a value, one row's own group hardly moves that mix.
+_FEW_HOLDERS = 200
+
+
+class ReferencePredictions(NamedTuple):
+    """What the references make of some rows, in the units of their ``Link``.
+
+    ``neutral`` is their score, (rows,), and ``members`` has each network's own. ``design`` is what
+    the calibration GLM made it of. ``propensities`` and ``effects`` are (rows, listed groups): a
+    row's chance of being in each, and what that would add. ``residuals`` are the answers less the
+    expected ones.
+    """
+
+    neutral: Doubles
+    members: Doubles
+    design: Doubles
+    propensities: Doubles
+    effects: Doubles
+    residuals: Doubles
+
+    def take(self, rows: Ints) -> "ReferencePredictions":
+        return ReferencePredictions(*(each[rows] for each in self))
+
+    @classmethod
+    def mean(cls, repeats: list["ReferencePredictions"]) -> "ReferencePredictions":
+        """Average the repeats' predictions, and keep each network's for the variance."""
+        means = cls(*(np.mean(fields, axis=0) for fields in zip(*repeats, strict=True)))
+        return means._replace(members=np.hstack([each.members for each in repeats]))
+
+
+class TargetTransform(NamedTuple):
+    """What is learnt of a label: whether it is the ``positive_class`` or, with None, its amount."""
+
+    positive_class: int | None
+    link: Link = Link.LOGIT
+    centre: float = 0
+    unit: float = 1
+
+    @classmethod
+    def of(cls, positive_class: int | None, labels: Floats, weights: Doubles) -> "TargetTransform":
+        if positive_class is not None:
+            return cls(positive_class)
+        mean = float(np.average(labels, weights=weights))
+        deviation = float(np.sqrt(np.average((labels - mean) ** 2, weights=weights)))
+        if labels.min() >= 0 and deviation > _LOG_LINK_VARIATION * mean:
+            return cls(None, Link.LOG, 0, mean)
+        return cls(None, Link.IDENTITY, mean, deviation or 1)
+
+    def targets(self, rows: Rows) -> Doubles:
+        """A row without a label has 0."""
+        if self.positive_class is not None:
+            return np.asarray(rows.labels == self.positive_class, np.float64)
+        return np.asarray(np.nan_to_num((rows.labels - self.centre) / self.unit))
+
+
+def learning_weights(rows: Rows, groups: Ints) -> Doubles:
+    """A row takes part only if its label and all its groups are known."""
+    return np.asarray(rows.weights_or_ones * (rows.labelled & (groups >= 0).all(axis=1)))
+
+
+class ReferenceFit:
+    """``held_out`` has its predictions for the rows that it was fitted to, each by its fold."""
+
+    def __init__(
+        self,
+        variants: Variants,
+        rows: Rows,
+        groups: Ints,
+        transform: TargetTransform,
+        memberships: Memberships,
+        stream: Stream,
+        parallel_map: ParallelMap,
+    ) -> None:
+        self._transform, self._memberships, self._row_count = transform, memberships, len(rows)
+        weights, folds = learning_weights(rows, groups), folds_of(len(rows), stream)
+        link, observed = transform.link, transform.targets(rows)
+        indicators = memberships.indicators(groups)
+        self._shares = np.average(indicators, axis=0, weights=weights)
+        targets = Targets(np.column_stack([indicators, observed]), weights, folds)
+        self.inputs, matrix = DesignMatrix.fit(variants, rows.features, targets, FeatureFilter())
+
+        training_set = propensity_training_set(matrix, indicators, weights)
+        self._propensities, log_odds = cross_fit(
+            training_set, folds, stream.child("groups"), parallel_map
+        )
+        propensities = Link.LOGIT.mean(log_odds)
+        matrix = self._with_propensities(matrix, propensities)
+        training_set = TrainingSet.of(
+            matrix, observed[:, None], [link], weights, indicators - self._shares
+        )
+        self._networks, outputs = cross_fit(
+            training_set, folds, stream.child("labels"), parallel_map
+        )
+
+        glm_inputs = self._glm_inputs(rows, groups, outputs, propensities, are_new=False)
+        self.glm = CalibrationGlm(link, glm_inputs, observed, weights)
+        members = [network(matrix) for network in self._networks]
+        self.held_out = self._predictions(rows, groups, glm_inputs, members)
+
+        # A model is no worse for lacking a feature. So where it does, it is held to as much of
+        # the references' score as its own features can tell.
+        self._narrowed: tuple[DesignMatrix, list[SmallNetwork]] | None = None
+        if any(variants.domain.features[name].input is False for name in self.inputs.sources):
+            neutral = link.mean(self.held_out.neutral)[:, None]
+            targets = Targets(neutral, weights, folds)
+            inputs, matrix = DesignMatrix.fit(
+                variants, rows.features, targets, FeatureFilter(as_the_model=True)
+            )
+            training_set = TrainingSet.of(matrix, neutral, [link], weights)
+            networks, outputs = cross_fit(
+                training_set, folds, stream.child("narrowed"), parallel_map
+            )
+            self._narrowed = inputs, networks
+            self.held_out = self.held_out._replace(neutral=outputs[:, 0])
+
+    def predict(self, rows: Rows, groups: Ints) -> ReferencePredictions:
+        """Of new rows, by all networks together."""
+        matrix = self.inputs.of(rows.features)
+        propensities = Link.LOGIT.mean(
+            np.mean([each(matrix) for each in self._propensities], axis=0)
+        )
+        matrix = self._with_propensities(matrix, propensities)
+        members = [network(matrix) for network in self._networks]
+        glm_inputs = self._glm_inputs(
+            rows, groups, np.mean(members, axis=0), propensities, are_new=True
+        )
+        predictions = self._predictions(rows, groups, glm_inputs, members)
+        if self._narrowed is None:
+            return predictions
+        inputs, networks = self._narrowed
+        matrix = inputs.of(rows.features)
+        return predictions._replace(
+            neutral=np.mean([each(matrix)[:, 0] for each in networks], axis=0)
+        )
+
+    def _with_propensities(self, matrix: Floats, propensities: Doubles) -> Floats:
+        scaled = (propensities - self._shares) / np.sqrt(self._shares * (1 - self._shares))
+        return np.hstack([matrix, scaled.astype(np.float32)])
+
+    def _glm_inputs(
+        self, rows: Rows, groups: Ints, outputs: Doubles, propensities: Doubles, *, are_new: bool
+    ) -> GlmInputs:
+        """Where few people hold a value, a row's own group tells something more about the others.
+
+        If their mix bore on the label, as a postcode's risk may, that would pass for the group's
+        own effect. So the mix with the row counted in is a control covariate too.
+        """
+        is_known = (groups >= 0)[:, self._memberships.attribute_indices]
+        indicators = np.where(is_known, self._memberships.indicators(groups), propensities)
+        control_covariates = [propensities - self._shares]
+        longest = sorted(self.inputs.means, key=lambda each: -len(each.keys))
+        for means in longest[:_MOST_MIXES]:
+            if len(means.keys) * _FEW_HOLDERS > self._row_count:
+                values = rows.features[:, self.inputs.names.index(means.feature)]
+                control_covariates.append(means.with_own(values, indicators, are_new=are_new))
+        return GlmInputs(outputs, np.hstack(control_covariates), indicators - self._shares)
+
+    def _predictions(
+        self, rows: Rows, groups: Ints, glm_inputs: GlmInputs, members: list[Doubles]
+    ) -> ReferencePredictions:
+        fit = self.glm
+        residuals = self._transform.targets(rows) - fit.expected(glm_inputs)
+        return ReferencePredictions(
+            self._transform.link.output(fit.neutral(glm_inputs)),
+            np.column_stack([fit.baseline(glm_inputs._replace(outputs=each)) for each in members]),
+            glm_inputs.design,
+            glm_inputs.control_covariates[:, : len(self._shares)] + self._shares,
+            fit.row_effects(glm_inputs),
+            residuals * (learning_weights(rows, groups) > 0),
+        )

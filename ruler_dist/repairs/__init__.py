@@ -1,0 +1,1 @@
+"""Repairing a model: the methods, the loop that trains them, and the steps of ``neutral``."""

@@ -1,0 +1,1 @@
+"""The steps of the default repair: averaging, correcting, and giving the result its form."""
