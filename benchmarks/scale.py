@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 
 from benchmarks import paper
 from benchmarks.tables import print_table
-from tests.cluster.rig import WORK, Command, two_nodes, until
+from tests.runtime.rig import WORK, Command, two_nodes, until
 
 SIZES, GROUP = (2_000_000, 20_000_000), 100_000
 _FUNCTION = f"{Path(__file__).with_name('rule.py')}:decide"

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from ruler_dist.core.storage import Location
 from tests.cases import result, write_loans
-from tests.cluster.rig import WORK, Command, run, two_nodes, until
-from tests.cluster.store import s3_server
+from tests.runtime.rig import WORK, Command, run, two_nodes, until
+from tests.runtime.store import s3_server
 
 MISHAPS = [*WORK, "node", "driver", "join", "store"]
 # A run must outlast its mishaps. Two trainers are slower, on so small a network.

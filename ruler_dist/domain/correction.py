@@ -36,9 +36,9 @@ class Correction(Struct, frozen=True):
 
     ``layers`` gives an amount for each group, which is held within ``bound`` and added to the
     group's own of the ``steps``. ``propensity`` gives the groups' log-odds. The sum over the
-    groups, plus ``offset``, goes to each logit by ``direction``. Without a ``propensity``, the
-    outputs of ``layers`` are the shift itself. A correction that ``multiplies`` shifts the
-    logarithm of a regression's prediction.
+    groups, plus ``offset``, goes to each logit by ``direction``. Without a ``propensity``, as in
+    format 1, the outputs of ``layers`` are the shift itself. A correction that ``multiplies``
+    shifts the logarithm of a regression's prediction.
     """
 
     features: list[str]

@@ -3,10 +3,9 @@
 import math
 from typing import NamedTuple
 
-import numpy as np
 from msgspec.structs import replace
 
-from ruler_dist.core.arrays import Array, Doubles, Mask
+from ruler_dist.core.arrays import Array, Doubles
 from ruler_dist.domain.rows import Rows
 from ruler_dist.domain.task import Task, log_probabilities
 from ruler_dist.domain.variants import Variants
@@ -21,10 +20,10 @@ from ruler_dist.measure.groups.group_sums import (
 from ruler_dist.measure.groups.reference import Grouping
 from ruler_dist.results.alternatives import Candidate
 from ruler_dist.results.measurement import rounded
+from ruler_dist.stats.auc import auc_interval
 from ruler_dist.stats.disclosure import Disclosure
+from ruler_dist.stats.intervals import Z_95
 from ruler_dist.stats.moments import Moments
-
-_SURE = 1.96
 
 
 class CandidateScorer(NamedTuple):
@@ -44,7 +43,7 @@ class CandidateScorer(NamedTuple):
         are_right = rows.labels[labelled] == self.positive_class
         if are_right.all() or not are_right.any():
             return found
-        auc, low, high = _auc(scores, are_right, weights[labelled])
+        auc, low, high = map(rounded, auc_interval(scores, are_right, weights[labelled]))
         return replace(found, auc=auc, auc_low=low, auc_high=high)
 
     def ratio(self, rows: Rows, predictions: Array) -> Candidate:
@@ -87,26 +86,10 @@ def ranked(candidates: list[Candidate], original: Candidate) -> tuple[Candidate,
     return tuple(marked)
 
 
-def _auc(scores: Doubles, are_right: Mask, weights: Doubles) -> tuple[float, float, float]:
-    """With DeLong's interval, from the share of the other class that each row outranks."""
-    _, indices = np.unique(scores, return_inverse=True)
-    variance = 0.0
-    for own in (~are_right, are_right):
-        others = np.bincount(indices, weights * ~own) / weights[~own].sum()
-        beaten, shares = (
-            (others.cumsum() - others / 2)[indices[own]],
-            weights[own] / weights[own].sum(),
-        )
-        auc = float(shares @ beaten)
-        variance += float(shares**2 @ (beaten - auc) ** 2)
-    half_width = _SURE * math.sqrt(variance)
-    return rounded(auc), rounded(max(0, auc - half_width)), rounded(min(1, auc + half_width))
-
-
 def _rmse(errors: Doubles, weights: Doubles) -> tuple[float, float, float]:
     shares = weights / weights.sum()
     mean = float(shares @ errors**2)
-    half_width = _SURE * math.sqrt(shares**2 @ (errors**2 - mean) ** 2)
+    half_width = Z_95 * math.sqrt(shares**2 @ (errors**2 - mean) ** 2)
     rmse, low, high = (
         rounded(math.sqrt(max(0, each))) for each in (mean, mean - half_width, mean + half_width)
     )

@@ -17,6 +17,7 @@ from ruler_dist.measure.row_counts import disclosed, pieces
 from ruler_dist.results.audit import Group, Outcomes
 from ruler_dist.results.wording import counted
 from ruler_dist.stats.disclosure import Disclosure
+from ruler_dist.stats.tally import tally
 
 # More would not fit on a page, so the smallest are merged.
 _MOST_GROUPS = 30
@@ -48,10 +49,8 @@ class CountOutcomes:
         for rows in pieces(disclosed(task, variants, self.disclosure), replica.classes):
             indicators = list(self._indicators(replica, rows))
             for index, table in zip(variants.sensitive, tables, strict=True):
-                groups = groups_of(variants, index, rows) % len(table)
-                table += np.transpose(
-                    [np.bincount(groups[m], minlength=len(table)) for m in indicators]
-                )
+                groups = groups_of(variants, index, rows)
+                table += tally(groups, len(table), indicators).astype(np.int64)
         return tables
 
     def _indicators(self, replica: Predictor, rows: Rows) -> Iterator[Mask]:

@@ -26,7 +26,7 @@ _LEAST_JUDGED = 10
 
 
 class GroupPair(NamedTuple):
-    """Two groups of the attribute in ``attribute_index``, whose gap is in question."""
+    """Two groups of the attribute at ``attribute_index``, whose gap is in question."""
 
     attribute_index: int
     group: int

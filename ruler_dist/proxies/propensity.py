@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ruler_dist.core.arrays import Doubles, Floats, Mask
+from ruler_dist.core.arrays import Doubles, Floats
 from ruler_dist.core.randomness import Stream
 from ruler_dist.domain.correction import Correction, Layers
 from ruler_dist.domain.variants import Variants
@@ -84,10 +84,3 @@ def as_lists(layers: list[tuple[Doubles, Doubles]]) -> Layers:
 
 def propensity_training_set(inputs: Floats, indicators: Doubles, weights: Doubles) -> TrainingSet:
     return TrainingSet.of(inputs, indicators, [Link.LOGIT] * indicators.shape[1], weights)
-
-
-def auc(scores: Floats, is_in: Mask) -> float:
-    """The chance that a row which ``is_in`` scores above one that is not. Ties count as half."""
-    own, others = scores[is_in], np.sort(scores[~is_in])
-    below = np.searchsorted(others, own, "left") + np.searchsorted(others, own, "right")
-    return float(below.sum() / (2 * len(own) * len(others)))

@@ -16,13 +16,13 @@ from ruler_dist.domain.rows import Rows
 from ruler_dist.domain.variants import Variants
 from ruler_dist.proxies.cross_fitting import ParallelMap
 from ruler_dist.proxies.memberships import Memberships
-from ruler_dist.proxies.propensity import auc
 from ruler_dist.proxies.reference_fit import (
     ReferenceFit,
     ReferencePredictions,
     TargetTransform,
     learning_weights,
 )
+from ruler_dist.stats.auc import auc
 
 #: The rows that are enough to learn from.
 TRAINING_ROWS = 50_000

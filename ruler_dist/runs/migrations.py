@@ -9,7 +9,7 @@ Formats 1 and 2 listed every value of an inferred feature, and left no one out o
 
 import copy
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -115,12 +115,16 @@ def migrate_notes(manifest: Manifest[T], arrays: Collection[str], phases: Sequen
     return cast(T, replace(notes, phase=phase, before=None, is_migrated=True))
 
 
-def as_it_was_made(config: Config, saved: Config) -> Config:
-    """The config of a resumed repair, with what the run ``saved`` for defaults that have changed.
+def migrate_defaults(
+    config: Config, manifest: Manifest[Any], read_saved: Callable[[], Config]
+) -> Config:
+    """The config of a resumed repair, with what the run saved for defaults that have changed.
 
     Fills are found again, since the rows' fingerprints were taken before they had any.
     """
-    features = {}
+    if manifest.format == FORMAT and not manifest.content.is_migrated:
+        return config
+    saved, features = read_saved(), {}
     for name, feature in saved.features.items():
         if (declared := config.features.get(name)) is not None:
             features[name] = replace(feature, values=declared.values, fill=declared.fill)

@@ -1,21 +1,60 @@
-"""A histogram of scores that adds up across shards, from which the AUC follows.
+"""The area under the ROC curve: of some rows, with its interval, and of many shards."""
 
-Its bins are float32 values without their last bits. As many are dropped as keep the occupied bins
-few, so it follows the scores' own scale, and is the same in whatever order its parts are added.
-"""
-
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from ruler_dist.core.arrays import Doubles, Floats, Ints, Mask
+from ruler_dist.stats.intervals import Z_95
 
 # Rows in one bin count as ties, which with so many bins hardly moves the AUC.
 _MOST_BINS = 16_384
 
 
+def auc(scores: Floats, is_positive: Mask) -> float:
+    """The chance that a positive row scores above a negative one. Ties count as half."""
+    return _area(*_histograms(scores, is_positive, np.ones(len(scores))))
+
+
+def auc_interval(scores: Floats, is_positive: Mask, weights: Doubles) -> tuple[float, float, float]:
+    """The AUC of weighted rows, and the two ends of DeLong's 95% interval."""
+    negatives, positives = _histograms(scores, is_positive, weights)
+    negative_squares, positive_squares = _histograms(scores, is_positive, weights**2)
+    area = _area(negatives, positives)
+    # Each row's placement is the share of the other class that it outranks.
+    variance = (
+        positive_squares @ (_placements(negatives) - area) ** 2 / positives.sum() ** 2
+        + negative_squares @ (_placements(positives) - (1 - area)) ** 2 / negatives.sum() ** 2
+    )
+    half_width = Z_95 * math.sqrt(variance)
+    return area, max(0, area - half_width), min(1, area + half_width)
+
+
+def _histograms(scores: Floats, is_positive: Mask, weights: Doubles) -> tuple[Doubles, Doubles]:
+    """The weights of the negative and of the positive rows, at each distinct score in order."""
+    _, bins = np.unique(scores, return_inverse=True)
+    negatives = np.bincount(bins, weights * ~is_positive).astype(np.float64)
+    return negatives, np.bincount(bins, weights * is_positive).astype(np.float64)
+
+
+def _placements(histogram: Doubles) -> Doubles:
+    """The share of a histogram that lies below each bin, with half of the bin's own."""
+    return np.asarray((histogram.cumsum() - histogram / 2) / histogram.sum())
+
+
+def _area(negatives: Doubles, positives: Doubles) -> float:
+    return float(positives @ _placements(negatives) / positives.sum())
+
+
 class ScoreSketch(NamedTuple):
-    """``keys`` has each bin's class and score, less ``dropped`` bits.
+    """A histogram of scores that adds up across shards, from which the AUC follows.
+
+    Its bins are float32 values without their last bits. As many are dropped as keep the occupied
+    bins few, so it follows the scores' own scale, and is the same in whatever order its parts are
+    added.
+
+    ``keys`` has each bin's class and score, less ``dropped`` bits.
 
     ``weights`` has, for each bin, those of the rows that are not of its class and that are.
     """
@@ -46,7 +85,7 @@ class ScoreSketch(NamedTuple):
         for each in np.unique(classes):
             wrong, right = self.weights[classes == each].T
             if wrong.any() and right.any():
-                areas.append(right @ (wrong.cumsum() - wrong / 2) / (wrong.sum() * right.sum()))
+                areas.append(_area(wrong, right))
         return float(np.mean(areas)) if areas else None
 
     @classmethod

@@ -7,6 +7,7 @@ import numpy as np
 
 from ruler_dist.core.arrays import Doubles, Ints
 from ruler_dist.stats.intervals import interval
+from ruler_dist.stats.tally import tally
 
 #: A mean, and the two ends of its interval.
 Bounded = tuple[float, float, float]
@@ -26,13 +27,11 @@ class Moments(NamedTuple):
     @classmethod
     def by_cell(cls, cells: Ints, size: int, values: Doubles, weights: Doubles | None) -> Doubles:
         """The moments of the rows in each of ``size`` cells: (size, moments)."""
-        rows = np.bincount(cells, minlength=size).astype(np.float64)
-        if weights is None:
-            sums = [rows, np.bincount(cells, values, size), np.bincount(cells, values**2, size)] * 2
-        else:
-            terms = (each * values**power for each in (weights, weights**2) for power in range(3))
-            sums = [np.bincount(cells, term, size) for term in terms]
-        return np.column_stack([rows, *sums])
+        ones = np.ones(len(cells))
+        if weights is None:  # Every weight is 1, and so is its square.
+            return tally(cells, size, (ones, values, values**2))[:, [0, 0, 1, 2, 0, 1, 2]]
+        terms = (each * values**power for each in (weights, weights**2) for power in range(3))
+        return tally(cells, size, (ones, *terms))
 
     @classmethod
     def of(cls, sums: Doubles) -> "Moments":

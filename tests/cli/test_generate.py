@@ -8,7 +8,7 @@ import ruler_dist
 from ruler_dist.search.strategies import STRATEGIES
 from tests import networks
 from tests.cases import loans_table, write_linear
-from tests.cluster.rig import run
+from tests.runtime.rig import run
 
 
 @pytest.fixture(scope="module")

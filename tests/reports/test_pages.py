@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.cases import QUICK, loans_table
-from tests.cluster.rig import is_isolated
+from tests.runtime.rig import is_isolated
 
 COLUMN = "<script>document.title='ran'</script>"
 VALUE = "</td><img src=x onerror=document.title='ran'>"

@@ -20,7 +20,7 @@ from ruler_dist.results.measurement import Choice
 
 # The Uniform Guidelines on employee selection pass over groups under 2%, and so does the choice of
 # a reference.
-_LEAST_SHARE = 0.02
+LEAST_REFERENCE_SHARE = 0.02
 # The best rate among groups of fewer rows would mostly be luck.
 _LEAST_ROWS = 30
 # How forms and public data call those who gave no answer, as words in lower case.
@@ -72,7 +72,7 @@ class Grouping:
         Intervals must hold for all groups at once, whichever candidate luck makes the reference.
         So the 5% is shared among every pair that has a candidate in it (Bonferroni).
         """
-        least = max(_LEAST_ROWS, _LEAST_SHARE * sum(rows.values()))
+        least = max(_LEAST_ROWS, LEAST_REFERENCE_SHARE * sum(rows.values()))
         stated = [name for name in means if not is_unstated(name)]
         choice: Choice
         if named is not None:

@@ -8,7 +8,7 @@ from msgspec import Struct, field
 from ruler_dist.core.arrays import Doubles
 from ruler_dist.domain.rows import Rows
 from ruler_dist.domain.task import Task, log_probabilities
-from ruler_dist.proxies.propensity import auc
+from ruler_dist.stats.auc import auc
 
 # Weights may lose half a point of the neutral score's AUC. For more, a wrapper is worth its cost.
 _MOST_AUC_LOSS = 0.005

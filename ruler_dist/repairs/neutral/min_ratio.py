@@ -12,8 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ruler_dist.core.arrays import Doubles, Ints
+from ruler_dist.measure.groups.reference import LEAST_REFERENCE_SHARE
 from ruler_dist.proxies.gap_estimator import GroupPair
 from ruler_dist.proxies.memberships import LEAST_GROUP, Memberships
+from ruler_dist.stats.tally import tally
 
 # Beyond so many standard deviations of the model's scores, the shift alone would decide.
 _MOST_DEVIATIONS = 4
@@ -23,8 +25,6 @@ _MOST_ROUNDS = 30
 _HALVINGS = 12
 # A pair goes this share of the way on to 1, so that the next pair's shift does not undo it.
 _SPARE = 0.02
-# As in an audit, a group is a reference by its outcome only with this share of the rows.
-_LEAST_SHARE = 0.02
 
 
 class Ratio(NamedTuple):
@@ -74,7 +74,7 @@ class Ratios:
             references = [each for each in judged if each in self._allowed[attribute_index]]
             if len(self._allowed[attribute_index]) > 1:
                 references = [
-                    each for each in references if rows[each] >= _LEAST_SHARE * rows.sum()
+                    each for each in references if rows[each] >= LEAST_REFERENCE_SHARE * rows.sum()
                 ]
             for against in references:
                 for group in judged:
@@ -83,9 +83,9 @@ class Ratios:
                         yield Ratio(ratio, GroupPair(attribute_index, group, against))
 
     def _means(self, attribute_index: int, outcomes: Doubles) -> Doubles:
-        own = self._groups[:, attribute_index] + 1  # A group that is not known is -1.
-        totals = np.bincount(own, self._weights * outcomes)
-        return np.asarray(totals / (np.bincount(own, self._weights) + 1e-300))[1:]
+        groups = self._groups[:, attribute_index]
+        totals, sizes = tally(groups, groups.max() + 2, (self._weights * outcomes, self._weights)).T
+        return np.asarray(totals / (sizes + 1e-300))
 
     def _ratio(self, own: float, other: float) -> float:
         if self.low_is_better:

@@ -25,7 +25,7 @@ from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.runtime.resources import Resources, share_of
 from tests import cases
 from tests.cases import COMMAND, QUICK, loans_table, with_cell, write_linear
-from tests.cluster.rig import run
+from tests.runtime.rig import run
 
 pytestmark = pytest.mark.ray
 

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.cases import COMMAND, QUICK, loans_table, result, write_linear, write_loans
-from tests.cluster.rig import WORK, Command, free_port, is_isolated, run, two_nodes, until
+from tests.runtime.rig import WORK, Command, free_port, is_isolated, run, two_nodes, until
 
 pytestmark = [
     pytest.mark.ray,

@@ -27,8 +27,8 @@ from ruler_dist.repairs.training.generator import Generator
 from ruler_dist.repairs.training.method import RepairRows
 from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.runtime.resources import Resources, gpu_shares
-from tests.backends.test_backends import random_batches
 from tests.cases import method_of, random_case
+from tests.engines.test_backends import random_batches
 
 
 def resident(case, device="cpu"):

@@ -15,8 +15,8 @@ from ruler_dist.engines import idis
 from ruler_dist.engines.fused import ranged
 from ruler_dist.engines.idis import find_idis
 from ruler_dist.engines.spans import judge, span_share
-from tests.backends import test_folded
 from tests.cases import Case, plain_logits, random_case
+from tests.engines import test_folded
 
 AGES = [
     {"type": "integer", "min": 17, "max": 90, "mean": 40, "scale": 14},

@@ -6,8 +6,8 @@ from ruler_dist.core import retrying
 from ruler_dist.core.storage import Location
 from ruler_dist.runs import checkpoint
 from tests.cases import QUICK
-from tests.cluster.rig import is_isolated, run
-from tests.cluster.store import WEED, s3_server
+from tests.runtime.rig import is_isolated, run
+from tests.runtime.store import WEED, s3_server
 
 pytestmark = [
     pytest.mark.slow,

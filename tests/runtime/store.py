@@ -16,7 +16,7 @@ from socketserver import BaseRequestHandler, ThreadingTCPServer
 from pyarrow import fs
 
 from ruler_dist.core.environment import environment
-from tests.cluster.rig import is_isolated, until
+from tests.runtime.rig import is_isolated, until
 
 WEED = shutil.which("weed", path=f"{sys.prefix}/seaweed/bin{os.pathsep}{os.environ['PATH']}")
 # The network is the tests' own, so the server's usual ports are free.

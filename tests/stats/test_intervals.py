@@ -6,7 +6,7 @@ from ruler_dist.core.randomness import seeded
 from ruler_dist.measure.individual.counts import Draws
 from ruler_dist.measure.individual.exact import slabs
 from ruler_dist.stats.intervals import interval, pilot_size, size_for_width, size_to_pass
-from tests.evaluation.test_exact import discrete
+from tests.measure.test_exact import discrete
 
 
 @pytest.mark.parametrize(("count", "total"), [(0, 200), (1, 200), (44, 200), (9, 9), (5, 10**9)])

@@ -20,9 +20,9 @@ from ruler_dist.engines.triton.backend import TritonBackend
 from ruler_dist.engines.triton.packing import Packing
 from ruler_dist.measure.individual.counts import Draws
 from ruler_dist.runtime.resources import count_gpus
-from tests.backends import test_folded
-from tests.backends.test_ranges import one_number_case
 from tests.cases import plain_logits, random_case
+from tests.engines import test_folded
+from tests.engines.test_ranges import one_number_case
 
 pytestmark = pytest.mark.triton
 pytest.importorskip("triton", reason="Triton is made only for Linux")
@@ -117,7 +117,7 @@ def test_a_kernel_that_differs_or_fails_gives_way_to_torch(fault, monkeypatch, c
 @pytest.mark.parametrize("network", ["raw", "paper"])
 def test_adults_network_compiles_with_no_spilled_register(network, capability, tmp_path):
     environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
-    command = sys.executable, "-m", "tests.backends.triton_compiling", network, str(capability)
+    command = sys.executable, "-m", "tests.engines.triton_compiling", network, str(capability)
     said = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout
     usages = [*map(json.loads, said.splitlines())]
     assert [each["spilled"] for each in usages] == [0, 0, 0]

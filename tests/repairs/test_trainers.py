@@ -1,4 +1,4 @@
-"""Several trainers, as threads of this process. tests/cluster has them on Ray."""
+"""Several trainers, as threads of this process. tests/runtime has them on Ray."""
 
 import numpy as np
 import pytest
@@ -13,8 +13,8 @@ from ruler_dist.repairs.training.generator import Generator
 from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.runtime.resources import Resources
 from ruler_dist.runtime.threads import Threads
-from tests.backends.test_backends import random_batches
 from tests.cases import QUICK, loans_table, random_case, result
+from tests.engines.test_backends import random_batches
 
 
 @pytest.mark.parametrize("size", [2, 3, 40])
