@@ -12,7 +12,7 @@ demo: install
 
 test: install
 	$(PYTEST) -m "not ray and not slow"
-	@echo "The deselected tests start Ray or a store, or take long: make test-slow"
+	@echo "The deselected tests run whole repairs, or start Ray or a store: make test-slow"
 
 test-slow: install
 	$(PYTEST) -m "ray or slow"

@@ -1,8 +1,10 @@
 """Reports for people: each is one HTML file, with no script and nothing to fetch."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.spelling import spell
@@ -14,6 +16,9 @@ from ruler_dist.results.audit import Audit
 from ruler_dist.results.cautions import CAUTIONS
 from ruler_dist.results.measurement import Measurement
 from ruler_dist.results.report import HistoryLine, Report
+
+if TYPE_CHECKING:
+    import jinja2
 
 
 def of_repair(report: Report, history: Sequence[HistoryLine], audit: Audit | None) -> str:
@@ -67,6 +72,12 @@ def check_suffix(path: Path) -> None:
 
 
 def _render(template: str, **values: object) -> str:
+    return _environment().get_template(template).render(values)
+
+
+@functools.cache
+def _environment() -> "jinja2.Environment":
+    """It keeps the templates that it has compiled."""
     import jinja2
 
     environment = jinja2.Environment(
@@ -97,7 +108,7 @@ def _render(template: str, **values: object) -> str:
         "fixed": lambda value: "n/a" if value is None else f"{value:.2f}",
         "scores": wording.scores,
     }
-    return environment.get_template(template).render(values)
+    return environment
 
 
 def _share(count: float | None, total: int) -> str:

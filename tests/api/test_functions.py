@@ -21,6 +21,7 @@ def numeric():
     return frame.assign(sex=frame["sex"] == "Male")
 
 
+@pytest.mark.slow
 def test_a_repaired_copy_of_the_callers_own_class(numeric, tmp_path):
     torch.manual_seed(0)
     net = networks.trained(networks.Plain())
@@ -49,6 +50,7 @@ def test_a_repaired_copy_of_the_callers_own_class(numeric, tmp_path):
     assert not temporary.exists()
 
 
+@pytest.mark.slow
 def test_every_kind_of_data_gives_the_same_run(loans, tmp_path):
     table = loans_table()
     table.to_pandas().to_csv(tmp_path / "a.csv", index=False)
@@ -67,6 +69,7 @@ def test_every_kind_of_data_gives_the_same_run(loans, tmp_path):
     assert by_module.accuracy == np.mean(np.array(predicted) == np.array(table["approved"]))
 
 
+@pytest.mark.slow
 def test_skewed_amounts_are_learnt():
     rng = np.random.default_rng(0)
     amount = rng.lognormal(7, 3, 4000)

@@ -88,6 +88,7 @@ def test_nan_is_never_fair(cli, tiny, tmp_path):
         assert (outcome.status, outcome.json["error"]["code"]) == (2, "model_nan")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "accuracies", "domain", "rows"),
     [

@@ -92,6 +92,7 @@ def test_a_limit_that_was_not_checked_is_told(cli, domain):
     assert [each["code"] for each in warnings] == ["gate_skipped"]
 
 
+@pytest.mark.slow
 def test_a_repair_is_held_to_the_configs_limits(cli, loans):
     outcome = cli(
         "repair", loans, *QUICK, "--set=gate.data=1e-6", "--set=gate.domain=0.9", "--json"

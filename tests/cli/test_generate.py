@@ -58,6 +58,7 @@ def test_data_lists_exactly_the_rows_that_are_idis(cli, tiny_model):
     assert sorted(pd.read_csv("o.csv")["x"]) == sorted([3, 4, 5, 6] * 6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strategy", ["ruler", "random", "aequitas", "eidig"])
 def test_it_ends_when_there_are_no_more(cli, tiny_model, tmp_path, strategy, monkeypatch):
     monkeypatch.setattr("ruler_dist.jobs.generate.default_samples", lambda _: 10_000)

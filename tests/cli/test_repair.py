@@ -48,6 +48,7 @@ def test_the_demo_is_unfair_and_gets_repaired(cli, tmp_path):
     assert report["after"]["accuracy"] > 0.8
 
 
+@pytest.mark.slow
 def test_a_run_folder_repeats_and_measures_itself_after_a_move(cli, loans, biased, tmp_path):
     report = cli("repair", loans, "--weights", biased, *QUICK, "--seed=4", "--out=a", "--json").json
     biased.unlink()
@@ -66,6 +67,7 @@ def test_a_run_folder_repeats_and_measures_itself_after_a_move(cli, loans, biase
     assert model_bytes(tmp_path / "again") == model_bytes(run)
 
 
+@pytest.mark.slow
 def test_a_new_network_repeats_and_plain_torch_can_run_it(cli, loans, tmp_path):
     cli("repair", loans, *QUICK, "--set=model.hidden=[8]", "--out=a")
     cli("repair", "a/config.toml", "--out=b")
@@ -95,6 +97,7 @@ def test_a_new_network_repeats_and_plain_torch_can_run_it(cli, loans, tmp_path):
     assert written["prediction"].to_pylist() == np.where(yes > 0.5, "yes", "no").tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["ruler", "ruler-plus"])
 def test_three_classes(cli, tmp_path, method):
     config = write_loans(tmp_path, loans_table(classes=("low", "middle", "high")))
@@ -104,6 +107,7 @@ def test_three_classes(cli, tmp_path, method):
     assert report["after"]["accuracy"] > 0.7
 
 
+@pytest.mark.slow
 def test_test_rows_steer_nothing(cli, loans, tmp_path):
     for name, rows in (("a", 500), ("b", 900)):
         pq.write_table(loans_table(rows), tmp_path / f"{name}.parquet")
@@ -112,6 +116,7 @@ def test_test_rows_steer_nothing(cli, loans, tmp_path):
     assert model_bytes(tmp_path / "a") == model_bytes(tmp_path / "b")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["fused", "torch"])
 def test_blind_saves_a_model_that_ignores_the_sensitive_inputs(
     cli, loans, biased, engine, tmp_path
@@ -124,6 +129,7 @@ def test_blind_saves_a_model_that_ignores_the_sensitive_inputs(
     assert report["after"]["accuracy"] > 0.85
 
 
+@pytest.mark.slow
 def test_class_weights_favour_a_class(cli, loans, biased):
     def yes(*options):
         report = cli("repair", loans, "--weights", biased, *QUICK, "--json", *options).json
@@ -132,6 +138,7 @@ def test_class_weights_favour_a_class(cli, loans, biased):
     assert yes("--set=repair.class_weight={yes = 10}") > 1.1 * yes()
 
 
+@pytest.mark.slow
 def test_every_method_starts_from_the_same_warmup(cli, loans):
     reports = [
         cli("repair", loans, *QUICK, f"--method={method}", "--json").json
@@ -141,6 +148,7 @@ def test_every_method_starts_from_the_same_warmup(cli, loans):
     assert reports[0]["before"] == reports[1]["before"]
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar_and_standard_output_only_json(loans, tmp_path):
     screen, terminal = pty.openpty()
     command = [COMMAND, "repair", loans, *QUICK, "--json"]
@@ -163,6 +171,7 @@ def test_skipping_the_warmup(cli, loans):
     assert report["after"]["accuracy"] > 0.8 > report["before"]["accuracy"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "failed", "words"),
     [
@@ -186,12 +195,14 @@ def test_an_unmet_gate_saves_the_run_and_exits_3(
     assert cli("estimate", "a").status == 0
 
 
+@pytest.mark.slow
 def test_a_budget_that_is_met(cli, loans, biased):
     budget = "--set=repair.max_accuracy_drop=0.1"
     outcome = cli("repair", loans, "--weights", biased, *QUICK, budget, "--epochs=40", "--json")
     assert (outcome.status, gates(outcome.json)["max_accuracy_drop"]) == (0, "pass")
 
 
+@pytest.mark.slow
 def test_in_process_work_imports_neither_ray_nor_torch(loans, tmp_path):
     script = (
         "import sys; from ruler_dist.cli.main import main; status = main();"
@@ -202,6 +213,7 @@ def test_in_process_work_imports_neither_ray_nor_torch(loans, tmp_path):
     assert done.stdout.splitlines()[-1] == "0 set()"
 
 
+@pytest.mark.slow
 def test_the_summary_is_printed_on_a_terminal_that_knows_only_ascii(loans, tmp_path):
     command = [COMMAND, "repair", loans, *QUICK, "--device=cpu"]
     environment = os.environ | {"PYTHONIOENCODING": "ascii"}
@@ -231,6 +243,7 @@ def test_ruler_plus_on_adult(cli, paper):
     assert rate(after, "data") <= 0.001
 
 
+@pytest.mark.slow
 def test_pgd_reports_robust_errors(cli, loans):
     after = cli("repair", loans, *QUICK, "--method=pgd", "--json").json["after"]
     assert after["robust_error"] >= 1 - after["accuracy"] > 0

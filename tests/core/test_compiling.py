@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import pytest
+
 OUTER = """
 from inner import number
 from ruler_dist.core.compiling import kernel
@@ -16,6 +18,7 @@ INNER = (
 )
 
 
+@pytest.mark.slow
 def test_a_kernel_is_cached_until_a_subroutine_changes(tmp_path):
     def run(number):
         (tmp_path / "inner.py").write_text(INNER.format(number))

@@ -37,6 +37,7 @@ def write(folder, sizes):
     return str(folder)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_each_row_comes_once_an_epoch_and_blocks_are_mixed(loans, tmp_path, layout, monkeypatch):
     for module in (shards, splits):
@@ -66,6 +67,7 @@ def test_each_row_comes_once_an_epoch_and_blocks_are_mixed(loans, tmp_path, layo
     assert np.mean(orders[0] == orders[1]) < 0.01
 
 
+@pytest.mark.slow
 def test_streaming_sorted_rows_learns_as_well_as_holding_them(cli, loans, tmp_path):
     pq.write_table(loans_table(ROWS).sort_by("approved"), tmp_path / "loans.parquet", 2000)
     held, streamed = (

@@ -60,6 +60,7 @@ def by_firm(rows):
     return 1 * (rows.income + rows.sex + 9 * (rows.firm == RARE) - 2 * (rows.firm == "Acme") > 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["inferred", "init", "declared"])
 def test_a_function_gets_its_own_cells(cli, tmp_path, source):
     x, y = employed()
@@ -159,6 +160,7 @@ def test_new_rows_just_beyond_the_range_are_not_warned_of():
     assert warned(x.income.mask(x.index == 0, -999))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by_init", [False, True])
 def test_an_estimate_draws_the_rare_values(cli, tmp_path, by_init):
     x, y = employed()

@@ -24,7 +24,7 @@ from tests.cases import plain_logits, random_case
 from tests.engines import test_folded
 from tests.engines.test_ranges import one_number_case
 
-pytestmark = pytest.mark.triton
+pytestmark = [pytest.mark.triton, pytest.mark.slow]
 pytest.importorskip("triton", reason="Triton is made only for Linux")
 
 DEVICE = "cuda" if count_gpus() else "cpu"

@@ -12,6 +12,8 @@ from sklearn.metrics import roc_auc_score
 
 import ruler_dist
 
+pytestmark = pytest.mark.slow
+
 INPUTS = ["years", "savings", "income", "debts"]
 ASKED = {"label": "y", "sensitive": "group", "favourable": 1, "samples": 200}
 

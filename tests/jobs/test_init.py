@@ -63,6 +63,7 @@ def test_types_reasons_and_warnings(cli, people, tmp_path, monkeypatch):
     assert cli("repair", "a.toml", *QUICK, "--json").json["rows"]["train"] > 1800
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("drop_first", "named", "values"),
     [

@@ -42,6 +42,7 @@ def isolated_sets(disclosure, min_rows):
                 yield cells
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("min_rows", [3, 10, 25])
 def test_no_sum_of_figures_isolates_a_few_people(min_rows):
     rng, protected = np.random.default_rng(min_rows), 0
@@ -108,6 +109,7 @@ ASKED = {
 OF_ALL_ROWS = {"accuracy", "auc", "brier", "unfairness", "fingerprints"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("origin", ["East", None], ids=["a small group", "not known"])
 def test_a_repairs_files_are_the_same_whatever_a_hidden_person_gets(tmp_path, origin):
     saved, table = [], people()

@@ -95,6 +95,7 @@ def test_a_ratios_interval_covers_the_truth():
     assert 0.94 < np.mean(covered) < 0.995
 
 
+@pytest.mark.slow
 def test_a_bias_that_moved_into_proxies_is_measured_named_and_gated():
     world = World("Made up", 0)
     blind, neutral = (
@@ -140,6 +141,7 @@ def test_an_attribute_that_a_model_never_saw_is_not_green(frame):
         assert "--proxies" in result.warnings[0].message
 
 
+@pytest.mark.slow
 def test_a_moved_selection_rate_is_a_caution_and_no_failure(cli, loans):
     cli("repair", loans, *QUICK, "--out=first")
     outcome = cli(

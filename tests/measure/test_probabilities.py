@@ -23,6 +23,7 @@ def test_both_estimates_are_those_of_their_definitions():
     assert (gap.direct, gap.proxy, "probabilities" in gap.untold) == (None, None, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("world", ["Names alone", "Names and places"])
 def test_the_interval_holds_the_true_ratio(world):
     runs = [interval_of(world, seed, 40_000) for seed in range(20)]
@@ -41,6 +42,7 @@ def test_bad_chances_are_refused_by_row(value, told):
         ruler_dist.estimate(table, model=decide, **ASKED)
 
 
+@pytest.mark.slow
 def test_gates_a_repair_and_the_page(tmp_path):
     table, _ = people("Names alone, a wide gap", 0, 20_000)
     asked = ASKED | {"model": decide, "gate": {"ratio": 0.8}}

@@ -103,6 +103,7 @@ def test_an_onnx_pipeline_with_named_inputs(cli, people, tmp_path):
     assert (made["strategy"], made["count"]) == ("aequitas", 20)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [(), ("--standalone",)])
 def test_an_exported_file_measures_as_its_run_does(cli, loans, options):
     after = cli("repair", loans, *QUICK, "--out=run", "--json").json["after"]

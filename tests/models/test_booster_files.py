@@ -47,6 +47,7 @@ def without_names(model, file):
     file.write_text(json.dumps(saved | {"version": [3, 0, 2]}))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("grades", [GRADES, ["Öst", "Väst", "Syd", "Nord"], [30, 10, 20, 5]])
 def test_categories_that_a_file_lacks_are_asked_for(cli, tmp_path, grades):
     x, y = graded(grades)
@@ -104,6 +105,7 @@ def claims():
 RATES = {"task": "regression", "exposure": "years"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("as_booster", [False, True])
 def test_a_base_margin_is_asked_for_and_then_used(as_booster):
     x, years, counts = claims()
@@ -168,6 +170,7 @@ OTHER_LINKS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", OTHER_LINKS)
 def test_another_link_comes_back_in_its_own_class(name):
     (model, labels), (x, y) = OTHER_LINKS[name], loans()

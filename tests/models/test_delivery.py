@@ -17,6 +17,7 @@ from ruler_dist.models.margins import shell
 from tests.models.loans import DIRECT, QUIET, decided, loans
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classes", [[0, 1], [1, 0]])
 @pytest.mark.parametrize(
     ("model", "settings"),

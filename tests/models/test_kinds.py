@@ -26,7 +26,12 @@ from tests.models.kinds import (
 )
 
 TOLERANCE = 2.0
-CASES = [(maker, task) for maker in MAKERS for task in TASKS]
+# Each case is a whole repair, so only a linear model's are among the quick tests.
+CASES = [
+    pytest.param((maker, task), marks=() if maker is linear else pytest.mark.slow)
+    for maker in MAKERS
+    for task in TASKS
+]
 
 
 @pytest.fixture(scope="module", params=CASES, ids=lambda case: f"{case[0].__name__}-{case[1]}")
@@ -140,6 +145,7 @@ def test_an_identifier_is_kept_nowhere(case):
     assert [name for name, content in kept.items() if f"1{MARKER}".encode() in content] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("maker", MAKERS)
 def test_each_form_holds_the_threshold_names_no_one_and_is_checked(maker, tmp_path, monkeypatch):
     table = people("two").assign(branch=["Held by one", *["north", "south", "east"] * (ROWS // 3)])

@@ -30,6 +30,7 @@ def saved(name, path="w.pt", prefix=""):
     return model
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["normed", "Embedded", "Residual"])
 def test_any_module_is_repaired_and_its_run_needs_no_source(cli, loans, tmp_path, name):
     model = saved(name, prefix="module.")
@@ -51,6 +52,7 @@ def test_any_module_is_repaired_and_its_run_needs_no_source(cli, loans, tmp_path
     np.testing.assert_allclose(pq.read_table("o.parquet")["probability_yes"], chance, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_every_form_of_a_model_measures_the_same(cli, loans, tmp_path):
     saved("normed")
     forms = [f"--model={FILE}:normed", "--weights=w.pt"]
@@ -65,6 +67,7 @@ def test_every_form_of_a_model_measures_the_same(cli, loans, tmp_path):
     assert again["after"] == report["after"]
 
 
+@pytest.mark.slow
 def test_ruler_moves_an_embedded_attribute(cli, loans):
     saved("Embedded")
     options = (f"--model={FILE}:Embedded", "--weights=w.pt", "--method=ruler", "--epochs=1")
@@ -74,6 +77,7 @@ def test_ruler_moves_an_embedded_attribute(cli, loans):
         assert '"instance_rows":0,' not in history.read()
 
 
+@pytest.mark.slow
 def test_blind_needs_a_layer_at_which_to_cut(cli, loans, tmp_path):
     blind = ("repair", loans, *QUICK, "--method=blind", "--json")
     for name in ("Residual", "Embedded"):
@@ -85,6 +89,7 @@ def test_blind_needs_a_layer_at_which_to_cut(cli, loans, tmp_path):
     assert "Use neutral or ruler-plus" in cli(*blind, "--model=net.py:net").err
 
 
+@pytest.mark.slow
 def test_a_module_that_cannot_be_exported_is_still_repaired(cli, loans, tmp_path):
     saved("Branching")
     options = (f"--model={FILE}:Branching", "--weights=w.pt")
@@ -94,6 +99,7 @@ def test_a_module_that_cannot_be_exported_is_still_repaired(cli, loans, tmp_path
     assert unsplit(cli("estimate", "a", "--json").json) == unsplit(report["after"])
 
 
+@pytest.mark.slow
 def test_the_scikit_learn_user(cli, loans, tmp_path):
     """Scaled and one-hot inputs, class weights, a sigmoid, and a threshold of 0.2."""
     frame = loans_table().to_pandas()

@@ -102,6 +102,7 @@ def wrapped(cli, model, table, **settings):
     return run, session
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FILES)
 def test_an_export_stands_in_for_its_original(cli, name):
     model, y = FILES[name]()
@@ -126,6 +127,7 @@ def test_an_export_stands_in_for_its_original(cli, name):
     assert again.entries("data")[0].count == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fills", [False, True])
 def test_missing_and_unseen_values_under_a_correction(cli, fills):
     rng = np.random.default_rng(1)
@@ -177,6 +179,7 @@ class TwoInputs(nn.Module):
         return {"hidden": x_cont * 2, "logits": self.top(x_cont) * (1 + self.codes(x_cat)[:, 0])}
 
 
+@pytest.mark.slow
 def test_the_export_of_a_module_with_two_inputs_is_read_back(cli):
     torch.manual_seed(0)
     X.assign(y=TWO).to_parquet("rows.parquet")

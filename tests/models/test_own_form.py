@@ -55,6 +55,7 @@ def boosted(table, **settings):
     return lightgbm.LGBMClassifier(**QUIET, **settings).fit(table.drop(columns="y"), table.y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fit", [boosted, stopped_early])
 def test_a_booster_comes_back_as_its_own_class_with_no_needless_change(table, fit):
     model, rows = fit(table), table.drop(columns="y")
@@ -83,6 +84,7 @@ def test_a_booster_comes_back_as_its_own_class_with_no_needless_change(table, fi
         assert ruler_dist.estimate(table, model=proven, **ASKED).unfairness[-1].proven
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", ["rows.csv", "rows.parquet"])
 def test_from_file_to_file_with_a_threshold(cli, table, tmp_path, rows):
     text = table.astype({"sex": str, "role": str})
@@ -132,6 +134,7 @@ def mixing(table):
     return make_pipeline(hot, PCA(3), LogisticRegression()).fit(table.drop(columns="y"), table.y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fit", "reason"),
     [(lambda table: boosted(table, linear_tree=True), "leaves are linear"), (mixing, "may mix")],

@@ -105,6 +105,7 @@ def people():
     return x, (x.hours + 15 * x.sex + rng.normal(0, 5, 800) > 42).astype(int)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stored", [False, True])
 @pytest.mark.parametrize(
     "model",
@@ -210,6 +211,7 @@ def test_the_label_output_of_an_onnx_file_decides(people, classifier, tmp_path):
     assert audited(x.assign(y=y), model=file) == expected
 
 
+@pytest.mark.slow
 def test_a_standalone_export_keeps_its_threshold(cli, loans):
     run = cli(
         "repair", loans, *QUICK, "--set=model.threshold=0.2", "--eta=0", "--out=run", "--json"
@@ -247,6 +249,7 @@ def test_an_unsupported_model_is_named(people):
             audited(x.assign(y=y), model=model)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["fused", "torch"])
 @pytest.mark.parametrize("attribute", ["sex", "day"])
 def test_a_mean_is_subtracted_before_any_rounding(engine, attribute, tmp_path):
@@ -265,6 +268,7 @@ def test_a_mean_is_subtracted_before_any_rounding(engine, attribute, tmp_path):
         assert found["day"].to_pylist() == [20240115] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{"method": "ruler", "stream": True}, {"engine": "torch"}])
 def test_a_network_learns_from_numbers_that_float32_would_merge(people, options):
     x, y = people

@@ -165,6 +165,7 @@ def in_place(scores, x):
     return scores
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("leak", "proven"),
     [

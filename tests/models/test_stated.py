@@ -287,6 +287,7 @@ def test_a_group_that_only_the_test_rows_have():
     assert [each.group for each in run.report.before.groups] == ["F", "M", "X"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strips", [False, True])
 def test_a_wrapper_takes_the_frame_that_its_model_does_though_the_run_read_a_file(tmp_path, strips):
     x, y = loans(4000)

@@ -13,6 +13,7 @@ from ruler_dist.runtime.resources import Resources
 from tests.cases import loans_table, method_of, random_case, result, write_linear
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strategy", ["adf", "sg", "data"])
 def test_its_instances_are_idis_whose_labels_ignore_the_attribute(strategy, monkeypatch):
     monkeypatch.setattr("ruler_dist.repairs.methods.augment._IDIS", 300)

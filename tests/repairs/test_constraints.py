@@ -67,6 +67,7 @@ def worst(measurement, kind):
     return max(each[f"{kind}_error"] for each in measurement["classes"])
 
 
+@pytest.mark.slow
 def test_frl_evens_the_classes_out_and_stops(cli, rare, tmp_path):
     outcome = cli("repair", rare, *FRL, "--set=frl.epsilon=0.02", "--set=frl.tau1=0.2", "--out=run")
     report = outcome.json
@@ -82,12 +83,14 @@ def test_frl_evens_the_classes_out_and_stops(cli, rare, tmp_path):
     assert "Multipliers" in (tmp_path / "run" / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_unmet_constraints_exit_with_3(cli, rare):
     outcome = cli("repair", rare, *FRL[:-1], "--epochs=1")
     assert outcome.status == 3
     assert "class constraints were not met" in outcome.out
 
 
+@pytest.mark.slow
 def test_the_class_constraint_joins_ruler_plus(cli, rare):
     report = cli(
         "repair",
@@ -101,6 +104,7 @@ def test_the_class_constraint_joins_ruler_plus(cli, rare):
     assert report["after"]["unfairness"][-1]["rate"] < 0.01
 
 
+@pytest.mark.slow
 def test_a_class_that_is_absent_from_validation(cli, tmp_path):
     table = loans_table(classes=("low", "mid", "top"))
     pq.write_table(table.filter(pc.field("approved") != "mid"), tmp_path / "some.parquet")

@@ -16,6 +16,7 @@ def convolutional():
     return nn.Sequential(nn.Unflatten(1, (1, 8, 8)), *layers)
 
 
+@pytest.mark.slow
 def test_digits_are_trained_measured_and_reported(cli):
     digits = load_digits(as_frame=True)
     pixels = {name: {"type": "real", "min": 0, "max": 16, "scale": 16} for name in digits.data}

@@ -143,6 +143,7 @@ def test_weights_do_not_depend_on_the_number_of_generators(method, engine):
     assert states[0]["0.weight"] != case.state["0.weight"].tobytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["fused", "torch"])
 @pytest.mark.parametrize(
     ("method", "lag"), [("ruler", 0), ("ruler-plus", 1), ("blind", 3), ("neutral", 1)]

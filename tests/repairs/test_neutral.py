@@ -44,6 +44,7 @@ def variants_of(rows):
         yield rows.assign(sex=sex, age=age, role=role)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("threshold", [None, 0.2])
 def test_a_wrapped_estimator_is_the_weighted_mean_and_keeps_fair_decisions(frame, threshold):
     last = threshold and FixedThresholdClassifier(LogisticRegression(), threshold=threshold)
@@ -77,6 +78,7 @@ def test_a_wrapped_estimator_is_the_weighted_mean_and_keeps_fair_decisions(frame
         assert ruler_dist.estimate(rows, model=each, fail_above=0, **ASKED).passed
 
 
+@pytest.mark.slow
 def test_a_run_around_an_object_holds_no_copy_and_asks_for_it(cli, frame, tmp_path):
     model, rows = pipeline(frame), frame.drop(columns="approved")
     run = ruler_dist.repair(frame, label="approved", model=model, out=tmp_path / "run", **ASKED)
@@ -97,6 +99,7 @@ def test_a_run_around_an_object_holds_no_copy_and_asks_for_it(cli, frame, tmp_pa
         ruler_dist.load_run(run.path, pipeline(frame[:200])).predict(rows)
 
 
+@pytest.mark.slow
 def test_a_wrapper_is_not_proven_for_an_attribute_or_a_link_that_it_does_not_cover(frame):
     rows = frame.drop(columns="approved")
     wrapped = ruler_dist.repair(
@@ -107,6 +110,7 @@ def test_a_wrapper_is_not_proven_for_an_attribute_or_a_link_that_it_does_not_cov
     assert ruler_dist.estimate(rows, model=wrapped, linked=[LINK], **ASKED).entries("data")[0].count
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("aware", [True, False])
 def test_a_wrapped_onnx_pipeline_exports_as_one_file_with_its_inputs(cli, frame, tmp_path, aware):
     seen = frame if aware else frame.drop(columns="sex")
@@ -131,6 +135,7 @@ def test_a_wrapped_onnx_pipeline_exports_as_one_file_with_its_inputs(cli, frame,
     assert (labels == expected["prediction"]).mean() > 0.999
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("proxies", [False, True])
 def test_a_wrapped_module_and_its_exports_answer_as_the_run(cli, frame, proxies):
     frame.to_parquet("rows.parquet")
@@ -171,6 +176,7 @@ def test_a_wrapped_module_and_its_exports_answer_as_the_run(cli, frame, proxies)
         np.testing.assert_allclose(yes, around.predict(frame)["probability_yes"], atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [networks.normed, networks.Embedded])
 def test_a_users_module_comes_back_as_its_own_class_and_proven(loans, kind):
     torch.manual_seed(0)
@@ -203,12 +209,14 @@ def test_three_classes_streamed_and_a_limit_of_zero(cli, tmp_path):
     assert 0 < history[-1].instance_rows <= 0.3 / 0.7 * 1920 * 1.1
 
 
+@pytest.mark.slow
 def test_a_model_that_needs_no_repair_is_left_as_it_is(cli, loans, tmp_path):
     weights = write_linear(tmp_path / "w.safetensors", [0, 0, 1 / 6, -1], -4)
     cli("repair", loans, "--weights", weights, "--method=neutral", "--out=run")
     assert (tmp_path / "run" / "model.safetensors").read_bytes() == weights.read_bytes()
 
 
+@pytest.mark.slow
 def test_an_index_coded_link_is_measured_and_points_to_the_wrapper(frame):
     features = {
         "age": {"type": "integer", "min": 1, "max": 4},

@@ -13,6 +13,7 @@ from benchmarks.world_models import trained
 from benchmarks.worlds import trial
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("world", "model", "settings"),
     [
@@ -31,6 +32,7 @@ def test_a_part_is_told_and_removed(world, model, settings):
     assert found["gained"] > 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("world", ["Risky postcodes", "Claims, no factor"])
 def test_a_model_without_a_part_is_left_alone(world):
     found = trial(world, "LightGBM without", 100)
@@ -38,12 +40,14 @@ def test_a_model_without_a_part_is_left_alone(world):
     assert found["after"] == pytest.approx(found["before"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [{}, {"form": "wrapper"}])
 def test_a_rate_stays_positive_and_keeps_its_total(settings):
     found = trial("Claims", "LightGBM without", 100, settings)
     assert (found["corrected"], found["least"] > 0, abs(found["total"]) < 0.5) == (True, True, True)
 
 
+@pytest.mark.slow
 def test_proxies_false_leaves_the_part_and_the_page_says_so():
     world = World("Strong", 100)
     run = world.repair(**trained(world, "Forest").settings, proxies=False)
@@ -60,6 +64,7 @@ def small(rows, apart):
     return table.assign(group=group, y=labels), {"model": model, "label": "y", "sensitive": "group"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rows", "apart", "reason"), [(150, 1, "only"), (3000, 8, "all but fix")])
 def test_a_part_that_cannot_be_told_has_no_figure_and_earns_no_pass(rows, apart, reason):
     table, asked = small(rows, apart)
@@ -69,6 +74,7 @@ def test_a_part_that_cannot_be_told_has_no_figure_and_earns_no_pass(rows, apart,
     assert not ruler_dist.repair(table, **asked).report.passed
 
 
+@pytest.mark.slow
 def test_a_saved_correction_has_no_value_that_few_people_hold():
     world = World("Postcodes", 100)
     world.train = world.train[:8000]

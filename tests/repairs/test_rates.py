@@ -46,6 +46,7 @@ def test_rates_are_amounts_and_the_exposure_weights_them(policies):
     assert on_rows.rate == pytest.approx((spans > 0.1).mean())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["wrapper", "weights"])
 def test_a_repair_keeps_the_total(policies, form):
     run = ruler_dist.repair(

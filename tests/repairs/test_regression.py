@@ -81,6 +81,7 @@ def test_a_regressor_is_not_read_as_a_logit_without_a_word(frame):
         ruler_dist.estimate(frame, model=linear(), label="price", sensitive="man")
 
 
+@pytest.mark.slow
 def test_init_to_export(cli, frame):
     frame.to_csv("prices.csv", index=False)
     assert "regression" in cli("init", "prices.csv", "--label=price", "--sensitive=man").out
@@ -98,6 +99,7 @@ def test_init_to_export(cli, frame):
     np.testing.assert_allclose(served, prices, rtol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["weights", "wrapper"])
 @pytest.mark.parametrize("columns", [COLUMNS, COLUMNS[1:]])
 def test_a_linear_regressor_loses_its_surcharge(frame, columns, form):
@@ -108,6 +110,7 @@ def test_a_linear_regressor_loses_its_surcharge(frame, columns, form):
     assert prices.mean() == pytest.approx(frame["price"].mean(), rel=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["ruler-plus", "blind"])
 def test_the_other_methods_end_the_idis_and_are_warned_of(frame, method):
     report = ruler_dist.repair(frame, method=method, **ASKED).report
@@ -116,6 +119,7 @@ def test_the_other_methods_end_the_idis_and_are_warned_of(frame, method):
     assert "proxy_gap" in [each.code for each in report.warnings]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stream", [False, True])
 def test_weights_steer_the_loss(frame, stream):
     heavy = frame.index % 2 == 0

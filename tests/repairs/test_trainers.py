@@ -29,6 +29,7 @@ def test_the_losses_of_the_slices_sum_to_the_batches(size):
     assert sum(np.count_nonzero(each.weights) for each in slices) == 400
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["neutral", "ruler-plus", "frl"])
 def test_they_train_as_one_does_but_for_rounding(cli, loans, tmp_path, method):
     short = "--epochs=1", "--set=warmup.enabled=false", "--set=frl.pretrain_epochs=1"

@@ -34,6 +34,7 @@ def answers(cli, rows):
         yield pd.read_csv("p.csv")["prediction"]
 
 
+@pytest.mark.slow
 def test_counts_by_group(cli, audited):
     audit, table = audited("--set=data.favourable=no"), loans_table().to_pandas()
     before, after = (each == "no" for each in answers(cli, "loans.parquet"))
@@ -54,6 +55,7 @@ def test_counts_by_group(cli, audited):
                 assert [*counted.values()][:4] == [mask[own].sum() for mask in masks]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("real", [False, True])
 def test_examples_are_true_and_real_only_on_request(cli, audited, real):
     examples = audited(f"--set=report.real_examples={json.dumps(real)}")["examples"]

@@ -84,6 +84,7 @@ def test_names_and_values_stay_text(hostile):
     check_hostile(hostile.read_text())
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
 @pytest.mark.skipif(not is_isolated(), reason="needs a network of loopback alone")
 def test_chromium_opens_and_prints_it(hostile, tmp_path):
@@ -105,6 +106,7 @@ def test_chromium_opens_and_prints_it(hostile, tmp_path):
     assert 2 <= len(re.findall(rb"/Type /Page\b", (tmp_path / "page.pdf").read_bytes())) <= 8
 
 
+@pytest.mark.slow
 def test_the_page_of_a_model_alone(cli, loans, tmp_path):
     cli("repair", loans, *QUICK, "--out=run")
     estimate = "estimate", "run", "--weights=run/original.safetensors", "--report=r.html", "--json"
@@ -128,6 +130,7 @@ def test_the_page_of_a_model_alone(cli, loans, tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_runs_are_compared(cli, loans, tmp_path):
     cli("repair", loans, *QUICK, "--method=blind", "--out=<b>lind")
     cli("repair", loans, *QUICK, "--method=pgd", "--out=pgd")

@@ -42,6 +42,7 @@ def test_a_run_predicts_as_it_did(stored, name):
     pd.testing.assert_frame_equal(found, predictions(stored, name))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FINISHED)
 def test_a_run_measures_as_it_did_and_has_a_page(cli, stored, name):
     run = opened(stored, name)

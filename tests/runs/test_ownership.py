@@ -83,6 +83,7 @@ def test_predict_passes_other_columns_through(cli, run, tmp_path):
     assert written.iloc[0][list(other)].to_dict() == other
 
 
+@pytest.mark.slow
 def test_a_tilde_means_home_everywhere(cli, loans, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     for command in [
@@ -142,6 +143,7 @@ def python(code, folder, **environment):
     )
 
 
+@pytest.mark.slow
 def test_sigterm_leaves_no_copy_of_the_rows(tmp_path):
     (tmp_path / "temporary").mkdir()
     loans_table(100).to_pandas().to_csv(tmp_path / "rows.csv")
@@ -151,6 +153,7 @@ def test_sigterm_leaves_no_copy_of_the_rows(tmp_path):
     assert not contents(tmp_path / "temporary")
 
 
+@pytest.mark.slow
 def test_a_call_that_first_imports_torch_leaves_its_threads(run, tmp_path):
     call = "import ruler_dist; ruler_dist.estimate(config='run', engine='torch'); "
     counts = [
@@ -160,6 +163,7 @@ def test_a_call_that_first_imports_torch_leaves_its_threads(run, tmp_path):
     assert int(counts[0]) == int(counts[1])
 
 
+@pytest.mark.slow
 def test_it_runs_where_no_kernel_can_be_cached(tmp_path):
     """Files stand where the caches' folders would go, which stops root too."""
     package, install = Path(ruler_dist.__file__).parent, tmp_path / "install" / "ruler_dist"

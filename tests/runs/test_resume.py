@@ -100,6 +100,7 @@ def test_a_newer_or_damaged_checkpoint_is_refused_and_kept(cli, halfway, damage)
     assert manifest.exists()
 
 
+@pytest.mark.slow
 def test_a_full_disk_keeps_the_last_checkpoint(cli, loans, tmp_path, monkeypatch):
     repair = ("repair", loans, *SHORT, FEW_ROUNDS, "--resume", "--out")
     history = tmp_path / "a" / "history.jsonl"
@@ -134,6 +135,7 @@ def build():
 """
 
 
+@pytest.mark.slow
 def test_an_exception_in_the_model_keeps_the_last_checkpoint(cli, loans, tmp_path):
     (tmp_path / "net.py").write_text(FRAGILE)
     repair = ("repair", loans, *SHORT, "--model=net.py:build", "--resume", "--out=a")
@@ -155,6 +157,7 @@ def build():
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["neutral", "ruler"])
 def test_a_backward_pass_that_fails_is_the_models_fault(cli, loans, tmp_path, method):
     (tmp_path / "net.py").write_text(NO_BACKWARD)
@@ -209,6 +212,7 @@ def test_work_goes_on_from_a_copy_of_its_folder(cli, tmp_path, monkeypatch, comm
     assert run_in("changed", 501)["error"]["code"] == "data_changed"
 
 
+@pytest.mark.slow
 def test_a_finished_run_is_repeated_without_starting_ray(cli, loans, monkeypatch):
     repair = "repair", loans, *QUICK, "--out=run", "--resume", "--json"
     first = cli(*repair).json

@@ -18,6 +18,7 @@ def test_intervals_are_clopper_pearson(count, total):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("total", [2001, *(10**n for n in range(4, 13))])
 def test_every_small_count_against_a_plain_sum_of_the_binomial(total):
     def at_most(count, rate):
@@ -45,6 +46,7 @@ def test_the_size_to_pass_is_the_least():
     assert size_to_pass(0, 0.001) == 3688  # (1 - 0.001) ** n <= 0.025
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rate", [0, 0.0004, 0.03, 0.5, 0.99])
 def test_a_pilot_leads_to_the_wanted_width(rate):
     rng, width, pilot = np.random.default_rng(0), 0.002, pilot_size(0.002)
