@@ -20,6 +20,9 @@ from ruler_dist.results.disparities import lowest_ratios
 from ruler_dist.results.measurement import Gate, Measurement
 from ruler_dist.results.report import Report
 
+# How the names begin of the gates on aims and on constraints.
+_PROMISES = "min_", "class_constraints", "model_constraints"
+
 
 def print_measurement(measurement: Measurement) -> None:
     headings = (
@@ -98,17 +101,25 @@ def print_report(report: Report, folder: str) -> None:
 
 
 def print_alternatives(result: Alternatives) -> None:
-    table = _table("Candidate", "Lowest ratio", "Group", trade_offs.measure(result), "Frontier")
+    tpr = [] if result.original.tpr_ratio is None else ["TPR ratio"]
+    table = _table(
+        "Candidate", "Lowest ratio", "Group", *tpr, trade_offs.measure(result), "Frontier"
+    )
     names = ["The model now", *map(trade_offs.name, result.candidates)]
     for name, each in zip(names, [result.original, *result.candidates], strict=True):
-        figures = trade_offs.ratio(each), each.group or "", trade_offs.quality(each)
+        figures = (
+            trade_offs.ratio(each),
+            each.group or "",
+            *(trade_offs.tpr_ratio(each) for _ in tpr),
+            trade_offs.quality(each),
+        )
         table.add_row(name, *figures, "yes" if each.on_frontier else "")
     console, verdict = _console(), trade_offs.verdict(result)
     console.print(table)
     console.print(
-        f"On {result.rows['test']:,} test rows, with 95% intervals. A least ratio shifts scores by "
-        "an estimate of the attribute, which some laws forbid."
-        + (" So does this plain repair." if result.removes_proxies else ""),
+        f"On {result.rows['test']:,} test rows, with 95% intervals. For a least ratio the "
+        "attribute steers a shift of the scores, which some laws forbid."
+        + (" So it does in this plain repair." if result.removes_proxies else ""),
         soft_wrap=True,
     )
     console.print(f"\n{verdict.headline}", style="bold", soft_wrap=True)
@@ -190,5 +201,5 @@ def _print_gates(console: Console, gates: Iterable[Gate]) -> None:
     for gate in gates:
         if gate.status != "pass":
             console.print(f"Gate not met: {gate.message}", style="bold red", soft_wrap=True)
-        elif gate.name in (*Limits.__struct_fields__, "class_constraints"):
+        elif gate.name in Limits.__struct_fields__ or gate.name.startswith(_PROMISES):
             console.print(f"Gate met: {gate.message}", style="green", soft_wrap=True)

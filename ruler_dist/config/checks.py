@@ -46,6 +46,20 @@ def check_favourable(config: Config, needed_by: str) -> None:
     )
 
 
+def check_ratio(config: Config, key: str) -> None:
+    """For an aim or a limit on a ratio: of selection rates, or of true or false positive rates."""
+    if key.endswith("pr_ratio"):
+        if config.model.is_regression:
+            refuse(f"{key} is for classes. A regression has no true or false positives.")
+        if config.data.label is None:
+            refuse(f"{key} needs labels. Set data.label.")
+        if config.data.probabilities:
+            refuse(
+                f"{key} needs each row's group, and data.probabilities gives only probabilities."
+            )
+    check_favourable(config, key)
+
+
 def check_feature_count(count: int) -> None:
     if count > MAX_FEATURES:
         raise InputError(
@@ -71,6 +85,10 @@ def _check_features(config: Config) -> None:
         _check_member(name, list(config.features), "model.inputs", "[features]")
         if config.features[name].input is False:
             refuse(f"model.inputs names {name!r}, which has input = false.")
+    for name in config.model.monotone or ():
+        _check_member(name, list(config.features), "model.monotone", "[features]")
+        if config.features[name].type == "category":
+            refuse(f"model.monotone names {name!r}, which is a category, and so has no order.")
     without = config.repair.without or ()
     _check_distinct(without, "repair.without", at_least=0)
     for name in without:

@@ -241,6 +241,13 @@ class Model(Struct, frozen=True, kw_only=True):
             "`base_margin`. It is asked for where the trees leave that open."
         ),
     ] = None
+    monotone: Annotated[
+        dict[str, Literal[-1, 0, 1]] | None,
+        doc(
+            "By feature, 1 if the second class's score, or the amount, must never fall as it "
+            "rises, and -1 if it must never rise. A repair also keeps what the model states itself."
+        ),
+    ] = None
     hidden: Annotated[
         tuple[Annotated[int, Meta(ge=1, le=16_384)], ...] | None,
         doc("The hidden widths of a new network. Default: `[30, 20, 15, 15, 10]`."),
@@ -359,9 +366,17 @@ class Repair(Struct, frozen=True, kw_only=True):
     min_ratio: Annotated[
         Annotated[float, Meta(gt=0, lt=1)] | None,
         doc(
-            "`neutral`: go on correcting until every group reaches this ratio on validation rows. "
-            "It shifts scores by an estimate of the attribute, which some laws forbid."
+            "`neutral`: correct the model until every group's selection rate reaches this share "
+            "of the reference's. The attribute then steers the repair, which some laws forbid."
         ),
+    ] = None
+    min_tpr_ratio: Annotated[
+        Annotated[float, Meta(gt=0, lt=1)] | None,
+        doc("The same for true positive rates, which is equal opportunity. It needs labels."),
+    ] = None
+    min_fpr_ratio: Annotated[
+        Annotated[float, Meta(gt=0, lt=1)] | None,
+        doc("The same for false positive rates. With `min_tpr_ratio`, that is equalised odds."),
     ] = None
     strategy: Annotated[
         StrategyName | None, doc("`augment`: the search that finds its IDIs. Default: `adf`.")
@@ -468,6 +483,12 @@ class Repair(Struct, frozen=True, kw_only=True):
     ] = None
     engine: Annotated[EngineName, doc("`auto`, `fused` or `torch`.")] = "auto"
 
+    @property
+    def least_ratios(self) -> dict[str, float]:
+        """The aims that are set, by their keys."""
+        aims = {key: getattr(self, key) for key in ("min_ratio", "min_tpr_ratio", "min_fpr_ratio")}
+        return {key: least for key, least in aims.items() if least is not None}
+
 
 class Estimate(Struct, frozen=True, kw_only=True):
     """How a model is measured, by `estimate` and before and after a repair."""
@@ -516,6 +537,10 @@ class Limits(Struct, frozen=True, kw_only=True):
     ] = None
     data: Annotated[Fraction | None, doc("The same among the real rows.")] = None
     ratio: Annotated[Fraction | None, doc("The least selection ratio of any group.")] = None
+    tpr_ratio: Annotated[
+        Fraction | None, doc("The least ratio of true positive rates. It needs labels.")
+    ] = None
+    fpr_ratio: Annotated[Fraction | None, doc("The same for false positive rates.")] = None
     proxy: Annotated[
         NonNegative | None, doc("The largest proxy part of any gap, either way. It needs labels.")
     ] = None

@@ -1,7 +1,7 @@
 """``alternatives``: which features drive a gap, and what a smaller gap would cost.
 
-Each candidate is a repair by ``neutral``. Its score is worked out, and only a correction of a
-booster or a linear model is written as a model, since that is only near its score.
+Each candidate is a repair by ``neutral``. One that averages features out is only scored. One with
+a least ratio is solved for and written, as that repair would be.
 """
 
 import dataclasses
@@ -18,6 +18,7 @@ from msgspec.structs import replace
 
 from ruler_dist.config.checks import check_favourable, check_sensitive
 from ruler_dist.config.schema import ROW, Repair
+from ruler_dist.core.arrays import Array, Doubles
 from ruler_dist.core.errors import InputError, refuse
 from ruler_dist.core.progress import Progress
 from ruler_dist.core.randomness import seeded
@@ -25,6 +26,7 @@ from ruler_dist.core.version import VERSION
 from ruler_dist.data.files.writing import check_table_suffix, write_table
 from ruler_dist.data.stats import sample_rows
 from ruler_dist.domain.rows import Rows
+from ruler_dist.domain.task import Scores
 from ruler_dist.engines.base import Predictor
 from ruler_dist.jobs.inputs.context import JobContext
 from ruler_dist.jobs.pool import open_pool
@@ -33,11 +35,13 @@ from ruler_dist.jobs.subject import subject_of
 from ruler_dist.measure.candidates import CandidateScorer, ranked
 from ruler_dist.measure.evaluator import Evaluator
 from ruler_dist.measure.proxy_study import ProxyStudy
-from ruler_dist.models.margins.terms import UnreadableError
-from ruler_dist.models.wrapper.score import Averaging
-from ruler_dist.proxies.score_distribution import corrected
+from ruler_dist.models.margins.parameters import UnreadableError
+from ruler_dist.models.wrapper.score import unwrap
+from ruler_dist.proxies.score_distribution import corrected_logits
 from ruler_dist.repairs.methods.neutral import Neutral
-from ruler_dist.repairs.neutral.choice import NeutralChoice, Original
+from ruler_dist.repairs.neutral.choice import Original
+from ruler_dist.repairs.neutral.corrector import Corrected, Corrector
+from ruler_dist.repairs.solver.aims import RATIO_AIMS
 from ruler_dist.repairs.training.method import RepairRows
 from ruler_dist.reports import pages
 from ruler_dist.results.alternatives import Alternatives, Candidate
@@ -54,7 +58,12 @@ _MOST_WITHOUT = 4
 _NEXT_FEW = 5
 # A feature is worth losing only if the ratio rises by this much.
 _LEAST_GAIN = 0.01
-_MIN_RATIOS = 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95
+# The least ratios that are tried. The error rates' are less sure, so they have fewer steps.
+_LEAST_RATIOS = {
+    "min_ratio": (0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95),
+    "min_tpr_ratio": (0.7, 0.8, 0.9, 0.95),
+    "min_fpr_ratio": (0.6, 0.8),
+}
 
 
 class Outputs(NamedTuple):
@@ -69,6 +78,7 @@ def alternatives(
 ) -> Alternatives:
     asked = context.config.repair
     context = _as_neutral(context)
+    is_network = context.model is not None and context.model.is_trainable
     if outputs.table is not None:
         check_table_suffix(context.claim(outputs.table))
     if outputs.page is not None:
@@ -81,14 +91,14 @@ def alternatives(
         if original.ratio is None:
             raise InputError("no_rows", "No two groups have enough test rows to be compared.")
         found = [search.neutral(), *search.without_features(), *search.with_ratios()]
-    found = [replace(each, options=_options(each, asked)) for each in found]
+    found = [replace(each, options=_options(each, asked, is_network=is_network)) for each in found]
     result = Alternatives(
         version=VERSION,
         seed=asked.seed,
         subject=subject_of(context, plan.loaded, plan.data.test.selection.source),
         rows={"validation": len(search.choice.validation), "test": len(search.test)},
         original=original,
-        removes_proxies=search.averaging.correction is not None,
+        removes_proxies=search.plain.is_corrected,
         candidates=ranked(found, original),
     )
     if outputs.table is not None:
@@ -106,7 +116,8 @@ def as_table(result: Alternatives, *, has_lists: bool = True) -> pa.Table:
         "on_frontier": pa.bool_(),
     }
     types |= dict.fromkeys(("attribute", "group", "options"), pa.string())
-    unused = "rmse" if result.original.rmse is None else "auc"
+    is_regression = result.original.rmse is not None
+    unused = ("auc", "tpr", "min_tpr", "min_fpr") if is_regression else ("rmse",)
     names = [name for name in Candidate.__struct_fields__ if not name.startswith(unused)]
     rows: list[dict[str, Any]] = msgspec.to_builtins(result.candidates)
     if not has_lists:
@@ -123,22 +134,24 @@ def _as_neutral(context: JobContext) -> JobContext:
         raise InputError("no_model", "alternatives needs a model. Give --model, or a run folder.")
     if config.data.label is None:
         refuse("alternatives needs labels, to tell what each candidate costs. Set data.label.")
-    if config.repair.min_ratio is not None:
-        refuse("alternatives tries each repair.min_ratio itself. Remove it.")
+    for key in config.repair.least_ratios:
+        refuse(f"alternatives tries each repair.{key} itself. Remove it.")
     form = "wrapper" if model.is_trainable else config.repair.form
     settings = replace(config.repair, method="neutral", form=form, without=None, trainers=1)
     return dataclasses.replace(context, config=replace(config, repair=settings))
 
 
-def _options(candidate: Candidate, asked: Repair) -> str:
+def _options(candidate: Candidate, asked: Repair, *, is_network: bool) -> str:
     """Beside those that ``alternatives`` was given."""
     words = [] if asked.method in (None, "neutral") else ["--method", "neutral"]
     if candidate.without or asked.without:
         words += ["--set", f"repair.without={json.dumps(candidate.without, ensure_ascii=False)}"]
     if candidate.without and asked.proxies:
         words += ["--set", "repair.proxies=false"]
-    if candidate.min_ratio is not None:
-        words += ["--set", f"repair.min_ratio={candidate.min_ratio}"]
+    for key, least in candidate.least_ratios.items():
+        words += ["--set", f"repair.{key}={least}"]
+    if is_network and asked.form != "wrapper":  # Trained weights would only be near the candidate.
+        words += ["--set", "repair.form=wrapper"]
     return shlex.join(words)
 
 
@@ -176,7 +189,7 @@ class _Trial:
 
 
 class _Search:
-    """``averaging`` is that of the plain repair."""
+    """``plain`` is the repair without any further option."""
 
     def __init__(self, plan: RepairPlan, pool: WorkerPool, progress: Progress) -> None:
         self._plan, self._pool, self._progress = plan, pool, progress
@@ -189,22 +202,20 @@ class _Search:
             _TEST_ROWS, self._stream
         )
         training, validation = data.train.stats.sample, data.validation.stats.sample
-        repair_rows = RepairRows(
-            training, validation, ProxyStudy(evaluation, training, pool, progress)
-        )
-        self._method = method = cast(Neutral, plan.methods["repair"])
-        self._original = method.original_of(plan.loaded.model, plan.loaded.state)
-        self.choice = NeutralChoice(self._original, (), repair_rows, method.stream, pool)
-        self.averaging = self.choice.fitted.averaging
-        if plan.config.repair.proxies:
-            self.averaging = self.choice.without_proxies()
+        study = ProxyStudy(evaluation, training, pool, progress)
+        rows = RepairRows(training, validation, study, plan.constraints)
+        method, loaded = cast(Neutral, plan.methods["repair"]), plan.loaded
+        self.choice = method.fit_averaging(loaded.model, loaded.state, rows, pool)
+        form = method.form_of(loaded.model, loaded.spec, self.choice, rows)
+        self._corrector = Corrector(self.choice, study, form)
+        self.plain = self._corrected({})
         self._scores = self.choice.scores(self.test)
 
     def original(self) -> Candidate:
         return self._scorer.figures(self.test, self._scores.own, self._scores.predictions)
 
     def neutral(self) -> Candidate:
-        return self._figures(self.averaging)
+        return self._figures(self.plain)
 
     def without_features(self) -> Iterator[Candidate]:
         """Each feature alone, the strongest first, and then growing sets."""
@@ -217,7 +228,7 @@ class _Search:
             and axis.feature.input is not False
         ]
         training = choice.judged.sample(_FITTED_ROWS, self._stream)
-        trial = _Trial(self._original, self._scorer, training, choice.validation, self.test)
+        trial = _Trial(choice.original, self._scorer, training, choice.validation, self.test)
         shared = self._pool.cluster.share(trial)
 
         def best_first(sets: list[tuple[str, ...]]) -> list[_Tried]:
@@ -243,21 +254,38 @@ class _Search:
 
     def with_ratios(self) -> Iterator[Candidate]:
         """Those that the plain repair does not reach on validation rows, and a correction does."""
-        if self._plan.config.data.probabilities:
-            return
-        for least in _MIN_RATIOS:
-            if self.choice.shortfall(self.averaging, least):
-                averaging = self.choice.with_ratio(self.averaging, least)
-                if self.choice.shortfall(averaging, least):
-                    return
-                yield replace(self._figures(averaging, least), min_ratio=least)
+        evaluation, rows = self._plan.evaluation, self.choice.validation
+        decisions = self._outputs(self.plain, rows, self.choice.scores(rows))[1]
+        outcomes = evaluation.task.outcomes(decisions, evaluation.positive_class)
+        has_errors = not (evaluation.task.is_regression or self._plan.config.data.probabilities)
+        for key, ladder in _LEAST_RATIOS.items():
+            if key != "min_ratio" and not has_errors:
+                continue
+            reached = RATIO_AIMS[key](ladder[0], evaluation, rows, outcomes).result(outcomes).value
+            for least in ladder:
+                if reached is not None and least <= reached:
+                    continue
+                corrected = self._corrected({key: least})
+                if not corrected.aims[0].is_met:
+                    break
+                if corrected.is_corrected:
+                    yield replace(self._figures(corrected), **{key: least})
 
-    def _figures(self, averaging: Averaging, min_ratio: float | None = None) -> Candidate:
-        if self._original.by_margins and averaging.correction is not None:
-            loaded = self._plan.loaded
-            replica = loaded.replica()
-            replica.load(self._method.own_form(loaded.spec, self.choice, averaging, min_ratio))
-            return self._scorer.figures(self.test, *replica.outputs(self.test.features))
+    def _corrected(self, least_ratios: dict[str, float]) -> Corrected:
+        proxies = bool(self._plan.config.repair.proxies)
+        return self._corrector.correct(least_ratios, proxies=proxies, may_narrow=bool(least_ratios))
+
+    def _figures(self, corrected: Corrected) -> Candidate:
+        return self._scorer.figures(self.test, *self._outputs(corrected, self.test, self._scores))
+
+    def _outputs(self, corrected: Corrected, rows: Rows, scores: Scores) -> tuple[Doubles, Array]:
+        """A wrapper's follow from the neutral ``scores``, so its model is not asked again."""
+        _, averaging = unwrap(corrected.state)
+        if averaging is None and corrected.is_corrected:
+            replica = self._plan.loaded.replica()
+            replica.load(corrected.state)
+            return replica.outputs(rows.features)
+        correction = None if averaging is None else averaging.correction
         names = self._scorer.variants.domain.names
-        logits = corrected(self._scores.neutral, averaging.correction, self.test.features, names)
-        return self._scorer.figures(self.test, logits, self.choice.fitted.task.decide(logits))
+        logits = corrected_logits(scores.neutral, correction, rows.features, names)
+        return logits, self.choice.fitted.task.decide(logits)

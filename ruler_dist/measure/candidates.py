@@ -66,8 +66,20 @@ class CandidateScorer(NamedTuple):
         if not rates:
             return Candidate(selected=selected)
         lowest = min(rates, key=lambda each: (each.small, each.least_ratio))
-        names = "attribute", "group", "ratio", "ratio_low", "ratio_high", "ratio_linear"
-        return Candidate(selected=selected, **{name: getattr(lowest, name) for name in names})
+        names: tuple[str, ...] = (
+            "attribute",
+            "group",
+            "ratio",
+            "ratio_low",
+            "ratio_high",
+            "ratio_linear",
+        )
+        figures = {name: getattr(lowest, name) for name in names}
+        if with_tpr := [each for each in compared.groups if each.tpr_ratio is not None]:
+            lowest = min(with_tpr, key=lambda each: (each.small, each.tpr_ratio))
+            names = "tpr_ratio", "tpr_ratio_low", "tpr_ratio_high"
+            figures |= {name: getattr(lowest, name) for name in names}
+        return Candidate(selected=selected, **figures)
 
 
 def ranked(candidates: list[Candidate], original: Candidate) -> tuple[Candidate, ...]:

@@ -145,7 +145,10 @@ class _ProxyParts:
 
 
 def _narrows(gap: Gap) -> bool:
-    return (gap.proxy or 0) * (gap.remaining or 0) < 0
+    """Whether the proxy part may only have narrowed the gap, and not opened one the other way."""
+    if gap.proxy is None or gap.remaining is None or gap.proxy * gap.remaining >= 0:
+        return False
+    return min(abs(gap.proxy_low or 0), abs(gap.proxy_high or 0)) <= 2 * abs(gap.remaining)
 
 
 def _totals(evaluation: EvaluationSpec, measured: Measurement) -> Iterator[tuple[GroupPair, Gap]]:

@@ -21,6 +21,7 @@ from ruler_dist.core.notices import Notice
 from ruler_dist.domain.variants import Variants
 from ruler_dist.engines.networks.mlp import State
 from ruler_dist.engines.spec import Architecture, ModelSpec
+from ruler_dist.models.adjusting.constraints import ModelConstraints
 
 if TYPE_CHECKING:  # pandas is slow to import, and most workers need none.
     from ruler_dist.data.frames.building import Frames
@@ -150,6 +151,8 @@ class Model(ABC):
     #: Whether its weights can be trained, and whether its inputs have a gradient.
     is_trainable = False
     has_gradient = False
+    #: Whether its own form of the neutral score is the mean of its margins.
+    averages_margins = False
     #: False if its state is only a checksum.
     has_weights = True
     is_thread_safe = True
@@ -215,6 +218,10 @@ class Model(ABC):
         ``is_trainable`` has this.
         """
         raise NotImplementedError
+
+    def constraints(self, config: Config, variants: Variants, rows: Floats) -> ModelConstraints:
+        """Those of ``model.monotone``, and those that it states itself. ``rows`` are real ones."""
+        return ModelConstraints.declared(config.model.monotone, variants)
 
     def file(self, spec: ModelSpec, state: State) -> bytes:
         """The content of the file that has its ``suffix``, with this state."""

@@ -13,20 +13,40 @@ from ruler_dist.engines.networks.user_code import blamed, looking_up
 from ruler_dist.models.base import PICKLES, Given, Model
 from ruler_dist.models.functions.model import PythonModel
 from ruler_dist.models.linear.model import LinearModel
+from ruler_dist.models.margins.calibrated import CalibratedModel
 from ruler_dist.models.onnx.model import OnnxModel
 from ruler_dist.models.torch.module import Module
 from ruler_dist.models.torch.stack import Stack
+from ruler_dist.models.trees.catboost import CatBoostModel
 from ruler_dist.models.trees.lightgbm import LightGBMModel
+from ruler_dist.models.trees.scikit_learn.forests import ForestModel
+from ruler_dist.models.trees.scikit_learn.gradient_boosting import GradientBoostingModel
+from ruler_dist.models.trees.scikit_learn.hist_gradient_boosting import HistGradientBoostingModel
 from ruler_dist.models.trees.xgboost import XGBoostModel
+
+# The kinds that come back with other leaves or coefficients.
+_WITH_PARAMETERS = (
+    LightGBMModel,
+    XGBoostModel,
+    CatBoostModel,
+    HistGradientBoostingModel,
+    GradientBoostingModel,
+    ForestModel,
+    LinearModel,
+)
+
+
+class _Calibrated(CalibratedModel):
+    member_kinds = _WITH_PARAMETERS
+
 
 #: A kind that takes only some Python objects stands before the one that takes any.
 KINDS: tuple[type[Model], ...] = (
     Stack,
     Module,
     OnnxModel,
-    LightGBMModel,
-    XGBoostModel,
-    LinearModel,
+    *_WITH_PARAMETERS,
+    _Calibrated,
     PythonModel,
 )
 
@@ -50,8 +70,8 @@ def open_model(given: Given) -> Model:
     raise InputError(
         "bad_model",
         f"Cannot use {given.source} as a model. Give FILE.py:NAME, package.module:NAME, a run "
-        "folder, or a file of torch.export, ONNX, LightGBM, XGBoost, joblib or pickle. A state "
-        "dict goes in --weights.",
+        "folder, or a file of torch.export, ONNX, LightGBM, XGBoost, CatBoost, joblib or pickle. "
+        "A state dict goes in --weights.",
     )
 
 

@@ -46,6 +46,10 @@ class ReferencePredictions(NamedTuple):
         return ReferencePredictions(*(each[rows] for each in self))
 
     @classmethod
+    def join(cls, parts: list["ReferencePredictions"]) -> "ReferencePredictions":
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    @classmethod
     def mean(cls, repeats: list["ReferencePredictions"]) -> "ReferencePredictions":
         """Average the repeats' predictions, and keep each network's for the variance."""
         means = cls(*(np.mean(fields, axis=0) for fields in zip(*repeats, strict=True)))

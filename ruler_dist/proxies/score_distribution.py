@@ -6,12 +6,12 @@ import math
 import numpy as np
 from msgspec.structs import replace
 
-from ruler_dist.core.arrays import Doubles, Floats
+from ruler_dist.core.arrays import Doubles, Floats, Ints
 from ruler_dist.domain.correction import Correction
 from ruler_dist.domain.rows import Rows
 from ruler_dist.domain.task import LogRegression, Scores, Task, per_class
 from ruler_dist.stats.glm import Link
-from ruler_dist.stats.selection import crossing_rates, cut_for, selection
+from ruler_dist.stats.selection import cut_for, selection
 
 # A tree's probabilities of 0 and 1 have logits of hundreds, which would outweigh all others.
 _LOGIT_LIMIT = 30.0
@@ -21,6 +21,7 @@ _TYPICAL_LIMIT = 8.0
 _MEMORISED_Z = 3
 # At most so many times its errors are taken back, since that share is a ratio of two noisy sums.
 _MOST_TAKEN_BACK = 3
+_TINY = 1e-300
 _CELLS_AT_ONCE = 1 << 18
 
 
@@ -32,7 +33,16 @@ class ScoreDistribution:
     mean prediction.
     """
 
-    def __init__(self, task: Task, scores: Scores, rows: Rows, positive_class: int) -> None:
+    def __init__(
+        self,
+        task: Task,
+        scores: Scores,
+        rows: Rows,
+        positive_class: int,
+        *,
+        is_additive: bool = False,
+    ) -> None:
+        """With ``is_additive``, a shift is added even to predictions that are all positive."""
         self.task = task
         self.weights = rows.weights_or_ones
         self._scores = scores
@@ -49,9 +59,11 @@ class ScoreDistribution:
         elif not task.is_regression:
             self._direction = [1.0 if positive_class == 1 else -1.0]
             self._cut = self._direction[0] * task.cut
-        elif not isinstance(task, LogRegression):
+        elif not (is_additive or isinstance(task, LogRegression)):
             self._multiplies = bool(self.values.min() >= 0 and self.mean_outcome > 0)
         self._are_factors = self._multiplies or isinstance(task, LogRegression)
+        #: The standard deviation of the scores, in the units of a shift.
+        self.deviation = self._deviation() or 1
 
     def as_on_new_rows(self, residuals: Doubles) -> "ScoreDistribution":
         """The scores as they would be if the model had not learnt from these very rows.
@@ -75,9 +87,7 @@ class ScoreDistribution:
         new.mean_outcome = mean_outcome
         return new
 
-    @property
-    def deviation(self) -> float:
-        """The standard deviation of the scores, in the units of a shift."""
+    def _deviation(self) -> float:
         if self._are_factors:
             return float(np.log(np.maximum(self.values, self.mean_outcome / 100)).std())
         if self.task.is_regression:
@@ -91,11 +101,27 @@ class ScoreDistribution:
         shifts = shifts + self.offset(shifts)
         return self.values * np.exp(shifts) if self._are_factors else self.values + shifts
 
-    def rates(self, shifts: Doubles) -> Doubles:
-        """How fast each row's outcome grows with its shift, on average."""
-        if not self.task.is_regression:
-            return crossing_rates(self.values + shifts, self.mean_outcome)
-        return self.outcomes(shifts) if self._are_factors else np.ones(len(shifts))
+    def smoothed(
+        self, shifts: Doubles, indices: Ints, temperature: float
+    ) -> tuple[Doubles, Doubles]:
+        """Some rows' outcomes without an offset, and their derivatives by the shifts.
+
+        A decision is smoothed by a sigmoid, over about the ``temperature`` to each side of the cut.
+        """
+        values = self.values[indices]
+        if self._are_factors:
+            amounts = values * np.exp(np.minimum(shifts, _LOGIT_LIMIT))
+            return amounts, amounts
+        if self.task.is_regression:
+            return values + shifts, np.ones(len(values))
+        outcomes = Link.LOGIT.mean((values - self._cut + shifts) / temperature)
+        return outcomes, Link.LOGIT.slope(outcomes) / temperature
+
+    def shifts_between(self, old_logits: Doubles, new_logits: Doubles) -> Doubles:
+        old, new = self._values_of(old_logits), self._values_of(new_logits)
+        if self._are_factors:
+            return np.asarray(np.log(np.maximum(new, _TINY) / np.maximum(old, _TINY)))
+        return new - old
 
     def offset(self, shifts: Doubles | float) -> float:
         """What to add to every shift, to keep the mean outcome."""
@@ -161,7 +187,7 @@ def shifts_of(correction: Correction, rows: Floats, names: tuple[str, ...]) -> D
     return np.asarray(np.concatenate(parts) @ np.array(correction.direction))
 
 
-def corrected(
+def corrected_logits(
     logits: Doubles, correction: Correction | None, rows: Floats, names: tuple[str, ...]
 ) -> Doubles:
     """The neutral ``logits`` of some rows, with any correction applied."""

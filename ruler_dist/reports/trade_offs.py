@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ruler_dist.reports import charts
 from ruler_dist.reports.headlines import Verdict
 from ruler_dist.results import wording
+from ruler_dist.results.aims import RATIO_NOUNS
 from ruler_dist.results.alternatives import Alternatives, Candidate
 from ruler_dist.results.disparities import FOUR_FIFTHS
 
@@ -19,8 +20,8 @@ _LABEL_PIXELS = 11
 
 
 def name(candidate: Candidate) -> str:
-    if candidate.min_ratio is not None:
-        return f"A least ratio of {candidate.min_ratio:g}"
+    for key, least in candidate.least_ratios.items():
+        return f"A least {RATIO_NOUNS[key.removeprefix('min_')]} of {least:g}"
     if candidate.without:
         return f"Without {wording.listed(candidate.without, 'and')}"
     return "The plain repair"
@@ -31,6 +32,10 @@ def ratio(candidate: Candidate) -> str:
         return "n/a"
     shown = wording.estimates(candidate.ratio, candidate.ratio_linear)
     return f"{shown} {wording.bounds(candidate.ratio_low, candidate.ratio_high)}"
+
+
+def tpr_ratio(candidate: Candidate) -> str:
+    return "n/a" if candidate.tpr_ratio is None else f"{candidate.tpr_ratio:.2f}"
 
 
 def measure(result: Alternatives) -> str:
@@ -80,7 +85,7 @@ def _findings(result: Alternatives) -> Iterator[str]:
     if (plain.ratio or 0) >= FOUR_FIFTHS:
         return
     for family, is_shifted in (("averages features out", False), ("shifts scores", True)):
-        own = [each for each in others if (each.min_ratio is not None) == is_shifted]
+        own = [each for each in others if bool(each.least_ratios) == is_shifted]
         enough = [each for each in own if (each.ratio or 0) >= FOUR_FIFTHS]
         if enough:
             best = max(enough, key=lambda each: each.quality)

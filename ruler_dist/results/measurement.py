@@ -102,6 +102,16 @@ class GroupRate(Struct, frozen=True):
     precision_low: float | None = None
     precision_high: float | None = None
     left_out: int = 0
+    #: Against the group whose rate is highest, which need not be the reference of ``ratio``.
+    tpr_ratio: float | None = None
+    tpr_ratio_low: float | None = None
+    tpr_ratio_high: float | None = None
+    fpr_ratio: float | None = None
+    fpr_ratio_low: float | None = None
+    fpr_ratio_high: float | None = None
+    #: Calibration, among labelled rows: the selected class's mean probability, and its true share.
+    mean_score: float | None = None
+    label_rate: float | None = None
 
     @classmethod
     def of(cls, attribute: str, group: str, rows: float, **figures: Any) -> "GroupRate":

@@ -9,7 +9,8 @@ import pytest
 import xgboost
 
 from ruler_dist.engines.trees.forest import Node, descend
-from ruler_dist.models.margins.terms import UnreadableError, Varied
+from ruler_dist.models.margins.parameters import UnreadableError
+from ruler_dist.models.margins.terms import Varied
 from ruler_dist.models.trees.lightgbm import LightGBMTerms
 from ruler_dist.models.trees.xgboost import XGBoostTerms
 

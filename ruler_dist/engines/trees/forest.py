@@ -89,3 +89,11 @@ def rescaled(branch: Branch, factor: float, constant: float = 0.0) -> Branch:
     left = rescaled(left, factor, constant)
     right = rescaled(right, factor, constant)
     return Node(split, left, right, share, gain * factor**2)
+
+
+def with_leaves(branch: Branch, values: Iterator[float]) -> Branch:
+    """With the next of some values in each leaf, in the order of ``leaves_of``."""
+    if not isinstance(branch, Node):
+        return next(values)
+    left = with_leaves(branch.left, values)
+    return branch._replace(left=left, right=with_leaves(branch.right, values))

@@ -163,3 +163,27 @@ def walk(plan: Plan, ways: Bits, outputs: int, only_ends: bool) -> Ints:
                     sums[output, 0, first + np.uint64(row)] = low[row]
                     sums[output, 1, first + np.uint64(row)] = high[row]
     return sums
+
+
+@kernel
+def find_leaves(
+    parents: Ints, node_ways: Ints, leaves: Ints, starts: Ints, ways: Bits
+) -> NDArray[np.int32]:
+    """The leaf that each row reaches in each tree: (trees, rows), with rows for whole tiles.
+
+    ``leaves`` lists their nodes, and those of tree ``t`` begin at ``starts[t]``.
+    """
+    found = np.zeros((len(starts) - 1, len(ways) * TILE), np.int32)
+    reached = np.empty(len(parents), np.uint64)
+    reached[0] = ~np.uint64(0)
+    for number in range(len(ways)):
+        for node in range(1, len(parents)):
+            reached[node] = reached[parents[node]] & ways[number, node_ways[node]]
+        for tree in range(len(found)):
+            tile = found[tree, number * TILE : (number + 1) * TILE]
+            for leaf in range(starts[tree], starts[tree + 1]):
+                rows, value = reached[leaves[leaf]], np.int32(leaf - starts[tree])
+                if rows:
+                    for row in range(TILE):
+                        tile[row] += value if rows & (np.uint64(1) << np.uint64(row)) else 0
+    return found

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ruler_dist.core.arrays import Doubles, Ints, Mask
 from ruler_dist.engines.trees import kernels
@@ -23,7 +24,7 @@ class Walker:
         self._base = forest.base
         numbers: dict[Split, int] = {}
         parents, ways = [0], [-1]
-        leaves, outputs = [], []
+        leaves, outputs, starts = [], [], [0]
         values: list[float] = []
         # No running sum of an output can be larger than this.
         largest, rounding = abs(forest.base), np.zeros(len(forest.base))
@@ -44,6 +45,8 @@ class Walker:
                     outputs.append(tree.output)
             largest[tree.output] += max(map(abs, values[first:]))
             rounding[tree.output] += largest[tree.output]
+            starts.append(len(values))
+        self._starts = np.array(starts)
         self.slack = float(np.finfo(forest.dtype).eps * (rounding / 2 + 4 * largest).max())
         self._unit = 2.0 ** (math.ceil(math.log2(largest.max() or 1)) - 60)
         self._splits = list(numbers)
@@ -68,6 +71,12 @@ class Walker:
             sums = kernels.walk(plan, ways, len(self._base), only_ends)[..., : len(matrix)]
             found.append(np.moveaxis(sums, 0, -1) * self._unit + self._base)
         return found
+
+    def leaves(self, matrix: Doubles) -> NDArray[np.int32]:
+        """Each row's leaf, by its index in its tree's ``leaves_of``: (trees, rows)."""
+        ways = kernels.find_ways(self._packed, np.ascontiguousarray(matrix, np.float64), self._used)
+        found = kernels.find_leaves(self._parents, self._ways, self._leaves, self._starts, ways)
+        return found[:, : len(matrix)]
 
     def _make_plan(self, columns: tuple[int, ...], settings: int, content: bytes) -> kernels.Plan:
         values = np.frombuffer(content).reshape(settings, len(columns))

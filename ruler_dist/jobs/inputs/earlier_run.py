@@ -48,7 +48,7 @@ def open_source(source: Path | str, overrides: Mapping[str, object]) -> Config:
     is_set = overrides.keys() & {"model.tolerance", "model.cutoffs"}
     unset = dict.fromkeys(("model.tolerance", "model.cutoffs") if is_set else ())
     if is_other:  # These were true of the run's own model.
-        unset |= dict.fromkeys(("model.categories", "model.offset"))
+        unset |= dict.fromkeys(("model.categories", "model.offset", "model.monotone"))
     config = saved_config(run, {"model.weights": weights, **unset, **overrides})
     if is_other and config.model.threshold == 0.5 and "model.threshold" not in overrides:
         # A run saves the default, which must not displace another model's own decision.
@@ -124,6 +124,7 @@ def inherit(config: Config, earlier: Config) -> Config:
             activation=config.model.activation or earlier.model.activation,
             columns=config.model.columns or earlier.model.columns,
             categories=config.model.categories or earlier.model.categories,
+            monotone=config.model.monotone or earlier.model.monotone,
             offset=earlier.model.offset if config.model.offset is None else config.model.offset,
             inputs=config.model.inputs or earlier.model.inputs,
             prepare=config.model.prepare or earlier.model.prepare,

@@ -17,6 +17,7 @@ from ruler_dist.repairs.training.loop import TrainState
 from ruler_dist.repairs.training.method import Method
 from ruler_dist.repairs.training.trainer import TrainStats
 from ruler_dist.repairs.training.validation import Epoch
+from ruler_dist.results.aims import AimResult
 from ruler_dist.results.measurement import Measurement
 from ruler_dist.results.report import HistoryLine
 from ruler_dist.runs.checkpoint import Checkpoints, Identity, Manifest
@@ -46,8 +47,10 @@ class Notes(Struct, frozen=True, kw_only=True):
     is_migrated: bool = False
     #: How the trained weights miss the neutral score, if they do.
     distillation_error: DistillationError | None = field(default=None, name="straying")
-    #: Whether the repair shifts scores by an estimate of an attribute.
+    #: As in the repair's ``Start``.
     is_corrected: bool = False
+    aims: tuple[AimResult, ...] = ()
+    why_uncorrected: str | None = None
 
 
 class RepairCheckpointer:

@@ -13,12 +13,15 @@ from ruler_dist.jobs.repair.checkpointer import Phase, RepairCheckpointer
 from ruler_dist.jobs.repair.plan import RepairPlan
 from ruler_dist.measure.estimation import Estimation
 from ruler_dist.measure.evaluator import Evaluator
+from ruler_dist.measure.gates.model_constraints import kept_constraints
 from ruler_dist.measure.proxy_study import ProxyStudy
 from ruler_dist.models.wrapper.backend import WrapperBackend
 from ruler_dist.models.wrapper.weighting import SAMPLE_ROWS
-from ruler_dist.repairs.neutral.corrector import ratios_of
-from ruler_dist.repairs.neutral.distillation import DistillationError, distillation_error
-from ruler_dist.repairs.neutral.min_ratio import Ratio
+from ruler_dist.repairs.neutral.distillation import (
+    DistillationError,
+    distillation_error,
+    ratio_error,
+)
 from ruler_dist.repairs.training.loop import TrainingData, TrainingLoop, TrainState
 from ruler_dist.repairs.training.method import RepairRows, Start
 from ruler_dist.repairs.training.validation import EpochScore, Validator
@@ -29,13 +32,13 @@ from ruler_dist.runtime.pool import WorkerPool
 class Result(NamedTuple):
     """The ``plan`` as it turned out, and the ``models`` and their ``scores`` before and after.
 
-    Under ``repair.min_ratio``, ``lowest`` is the repaired model's ratio on validation rows.
+    ``kept`` tells which of the model's constraints the repaired one keeps.
     """
 
     plan: RepairPlan
     models: list[tuple[State, Measurement]]
     scores: list[EpochScore]
-    lowest: Ratio | None
+    kept: dict[tuple[str, ...], bool]
 
 
 class Phases:
@@ -49,7 +52,6 @@ class Phases:
     ) -> None:
         self._plan, self._study, self._saved = plan, study, saved
         self._pool, self._progress = pool, progress
-        # The rows on which ``neutral`` tries its corrections.
         stream = seeded(plan.config.repair.seed, "repair").child("checked")
         self._validation = plan.data.validation.stats.sample.sample(SAMPLE_ROWS, stream)
 
@@ -78,7 +80,9 @@ class Phases:
         after = self._measure(plan, repaired, "Measuring after")
         validator = Validator(plan.validation, pool)
         scores = [validator.score(start), validator.score(repaired)]
-        return Result(plan, [(start, before), (repaired, after)], scores, self._lowest(repaired))
+        return Result(
+            plan, [(start, before), (repaired, after)], scores, self._kept(plan, repaired)
+        )
 
     def _measure(self, plan: RepairPlan, state: State, title: str) -> Measurement:
         return Estimation(plan.evaluation, self._pool, self._progress).measure(state, title)
@@ -94,6 +98,8 @@ class Phases:
             "best_epoch": number,
             "distillation_error": error,
             "is_corrected": start.is_corrected,
+            "aims": start.aims,
+            "why_uncorrected": start.why_uncorrected,
         }
         self._saved.end_phase({"best": chosen}, **notes)
 
@@ -102,7 +108,10 @@ class Phases:
         plan, saved, pool = self._plan, self._saved, self._pool
         method, loaded = plan.methods[phase], plan.loaded
         repair_rows = RepairRows(
-            plan.data.train.stats.sample, plan.data.validation.stats.sample, self._study
+            plan.data.train.stats.sample,
+            plan.data.validation.stats.sample,
+            self._study,
+            plan.constraints,
         )
         start = method.prepare(loaded.model, loaded.spec, weights, repair_rows, pool)
         if phase == "repair" and not plan.learns:
@@ -120,24 +129,18 @@ class Phases:
         return start, number, chosen
 
     def _distillation_error(self, weights: State, wrapper: State) -> DistillationError | None:
-        task, least = self._plan.evaluation.task, self._plan.config.repair.min_ratio
-        logits = (self._outputs(state)[0] for state in (weights, wrapper))
-        if (
-            found := distillation_error(task, self._validation, *logits)
-        ) is not None or least is None:
-            return found
-        own, wanted = self._lowest(weights), self._lowest(wrapper)
-        if own is None or wanted is None or not own.value < least <= wanted.value:
-            return None
-        message = f"their lowest ratio is {own.value:.3f}, and a wrapper's {wanted.value:.3f}"
-        return DistillationError(least - own.value, 0, message)
+        evaluation, rows = self._plan.evaluation, self._validation
+        (logits, decisions), (wanted_logits, wanted) = map(self._outputs, (weights, wrapper))
+        error = distillation_error(evaluation.task, rows, logits, wanted_logits)
+        least_ratios = self._plan.config.repair.least_ratios
+        return error or ratio_error(evaluation, least_ratios, rows, decisions, wanted)
 
-    def _lowest(self, state: State) -> Ratio | None:
-        if self._study is None or self._plan.config.repair.min_ratio is None:
-            return None
-        evaluation = self._plan.evaluation
-        outcomes = evaluation.task.outcomes(self._outputs(state)[1], evaluation.positive_class)
-        return ratios_of(evaluation, self._validation).lowest(outcomes)
+    def _kept(self, plan: RepairPlan, state: State) -> dict[tuple[str, ...], bool]:
+        if not plan.kept:
+            return {}
+        replica = plan.loaded.on_cpu().replica()
+        replica.load(state)
+        return kept_constraints(replica, plan.constraints, plan.data.train.stats.sample.features)
 
     def _outputs(self, state: State) -> tuple[Floats, Array]:
         work = functools.partial(_outputs, state)

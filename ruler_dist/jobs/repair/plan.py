@@ -7,7 +7,7 @@ from typing import get_args
 from msgspec.structs import replace
 
 from ruler_dist.config import schema
-from ruler_dist.config.checks import check_favourable, check_sensitive
+from ruler_dist.config.checks import check_ratio, check_sensitive
 from ruler_dist.config.resolved import ResolvedConfig, resolve, with_defaults
 from ruler_dist.config.schema import Config, Repair
 from ruler_dist.core.errors import refuse
@@ -15,6 +15,7 @@ from ruler_dist.core.notices import Notice
 from ruler_dist.core.progress import Progress
 from ruler_dist.core.randomness import seeded
 from ruler_dist.data.splits import SplitName
+from ruler_dist.domain.rows import Rows
 from ruler_dist.domain.variants import Variants
 from ruler_dist.engines.networks.mlp import State
 from ruler_dist.engines.placement import BackendOptions, place_trainer
@@ -24,9 +25,11 @@ from ruler_dist.jobs.inputs.features import resolve_features, with_findings
 from ruler_dist.jobs.inputs.loaded_model import LoadedModel
 from ruler_dist.jobs.pool import start_actors
 from ruler_dist.jobs.repair.prepared_data import PreparedData, prepare_data
+from ruler_dist.measure.gates.model_constraints import kept_constraints
 from ruler_dist.measure.groups.reference import Grouping
 from ruler_dist.measure.proxy_study import ProxyStudy
 from ruler_dist.measure.spec import EvaluationSpec, default_samples, positive_class_of
+from ruler_dist.models.adjusting.constraints import ModelConstraints
 from ruler_dist.models.base import Model
 from ruler_dist.models.new_network import new_network
 from ruler_dist.repairs.methods import DEFAULT_METHOD, METHODS
@@ -62,6 +65,9 @@ class RepairPlan:
     why_wrapped: str | None
     #: Whether a model of this kind comes back in its own class as a rule.
     expects_own_form: bool
+    #: The model's constraints, and which of them the original keeps on real rows.
+    constraints: ModelConstraints
+    kept: dict[tuple[str, ...], bool]
 
     def as_wrapper(self, reason: str) -> "RepairPlan":
         """For weights that were trained, and will not do."""
@@ -79,7 +85,7 @@ class RepairPlan:
         config, settings = self.config, self.config.repair
         is_wanted = settings.proxies or config.estimate.gap_parts or config.gate.proxy is not None
         has_references = is_wanted and config.data.label is not None
-        if not (config.data.sensitive and (has_references or settings.min_ratio)):
+        if not (config.data.sensitive and (has_references or settings.least_ratios)):
             return None
         training = self.data.train.stats.sample
         return ProxyStudy(self.evaluation, training, pool, progress)
@@ -160,6 +166,7 @@ def plan_repair(
     if kind.follows_gradient:
         loaded.spec.check_gradient()
     loaded = loaded.under_threat(given.frl) if kind.is_adversarial else loaded
+    constraints, kept = _probed_constraints(given, loaded, training.sample)
     loaded = loaded.wrappable() if given.repair.form == "wrapper" else loaded
     variants, placement = loaded.spec.variants, loaded.spec.placement
     wish = dataclasses.replace(options, device=pool.resources.trainer_device)
@@ -205,6 +212,8 @@ def plan_repair(
         is_form_set=is_form_set,
         why_wrapped=why_wrapped,
         expects_own_form=supplied is not None and supplied.model.default_form == "weights",
+        constraints=constraints,
+        kept=kept,
     )
 
 
@@ -229,13 +238,10 @@ def _with_method(context: JobContext, *, may_do_nothing: bool) -> JobContext:
         _check_suits_neutral(config, is_supplied=context.has_model)
     if config.repair.search == "authors" and config.repair.method != "ruler":
         refuse('repair.search = "authors" is for --method ruler.')
-    if config.repair.min_ratio is not None:
-        check_favourable(config, "repair.min_ratio")
-        if config.data.probabilities:
-            refuse(
-                "repair.min_ratio needs each row's group, and data.probabilities gives only its "
-                "chances. Use repair.without."
-            )
+    for key in config.repair.least_ratios:
+        check_ratio(config, f"repair.{key}")
+    if config.model.monotone and not context.has_model:
+        refuse("model.monotone is for your own model. A new network is not trained to be monotone.")
     splits = get_args(SplitName) if context.takes != "matrix" else ()
     context = with_findings(resolve_features(context, *map(catalog.source, splits), is_saved=True))
     config, variants = context.config, Variants(context.config)
@@ -276,11 +282,34 @@ def _with_form(
     if settings.method != "neutral" or (is_form_set and settings.form == "wrapper"):
         return config, None
     obstacle = loaded.model.obstacle(loaded.spec.variants.widened(settings.without or ()))
+    if config.model.monotone and loaded.model.is_trainable:
+        obstacle = "training a network's weights cannot keep model.monotone"
     if obstacle is None:
         return config, None
     if is_form_set:
         refuse(f'This model cannot be rewritten: {obstacle}. Set repair.form = "wrapper".')
     return replace(config, repair=replace(settings, form="wrapper")), obstacle
+
+
+def _probed_constraints(
+    config: Config, loaded: LoadedModel, rows: Rows
+) -> tuple[ModelConstraints, dict[tuple[str, ...], bool]]:
+    """A ``model.monotone`` that is not true of the original is refused."""
+    constraints = loaded.model.constraints(config, loaded.spec.variants, rows.features)
+    if not (constraints.monotone or constraints.interactions):
+        return constraints, {}
+    declared = {name: sign for name, sign in (config.model.monotone or {}).items() if sign}
+    if declared and loaded.spec.classes > 2 and not config.model.is_regression:
+        refuse("model.monotone is for two classes or an amount. Several classes have no one score.")
+    kept = kept_constraints(loaded.on_cpu().replica(), constraints, rows.features)
+    for name, sign in declared.items():
+        if not kept[name,]:
+            score = "amount" if config.model.is_regression else "score of the second class"
+            refuse(
+                f"model.monotone has {name} = {sign}, but for some rows the model's {score} "
+                f"{'falls' if sign > 0 else 'rises'} as {name} rises. Correct or remove it."
+            )
+    return constraints, kept
 
 
 def _check_cells_unused(model: Model) -> None:

@@ -44,11 +44,7 @@ def report_of(
         data_in_memory=context.catalog.in_memory,
         before=before,
         after=after,
-        gates=tuple(
-            verdict.gates(
-                result, before, after, notes.distillation_error, is_corrected=notes.is_corrected
-            )
-        ),
+        gates=tuple(verdict.gates(result, before, after, notes)),
         warnings=tuple(
             dict.fromkeys(verdict.notices(plan, before, after, result.scores[0], audited))
         ),

@@ -138,7 +138,7 @@ def _audit(
     training = data.train.stats.sample
     if sample and (rows := sample.rows):
         study = None if config.data.label is None else study
-        is_narrowed = bool(config.repair.without or config.repair.min_ratio)
+        is_narrowed = bool(config.repair.without or config.repair.least_ratios)
         (start, before), (repaired, after) = models
         before = with_gaps(evaluation, start, before, rows, study, pool)
         after = with_gaps(evaluation, repaired, after, rows, study, pool, is_narrowed=is_narrowed)

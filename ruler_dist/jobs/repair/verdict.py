@@ -1,19 +1,17 @@
 """The gates and warnings of a repair."""
 
 from collections.abc import Iterator
-from typing import Literal
 
 from ruler_dist.core.notices import Notice
-from ruler_dist.domain.bands import band_names
-from ruler_dist.domain.variants import Variants
+from ruler_dist.jobs.repair.aim_gates import aim_gates
+from ruler_dist.jobs.repair.checkpointer import Notes
 from ruler_dist.jobs.repair.phases import Result
 from ruler_dist.jobs.repair.plan import RepairPlan
 from ruler_dist.measure import flaws
 from ruler_dist.measure.gates import guards
+from ruler_dist.measure.gates.model_constraints import constraints_gate
 from ruler_dist.measure.gates.proxy_gate import proxy_gates
 from ruler_dist.measure.gates.warnings import change_notices
-from ruler_dist.repairs.neutral.distillation import DistillationError
-from ruler_dist.repairs.neutral.min_ratio import Ratio
 from ruler_dist.repairs.training.validation import EpochScore
 from ruler_dist.results import wording
 from ruler_dist.results.audit import Audit
@@ -21,16 +19,12 @@ from ruler_dist.results.cautions import CAUTIONS
 from ruler_dist.results.measurement import Gate, Measurement
 
 _SHIFTED = "scores are shifted by an estimate of the attribute, which some laws forbid"
+_STEERED = "scores are shifted by a fit that the attribute steered, which some laws forbid"
+_NO_CLEAR_PART = "the training rows showed no clear part. More labelled rows would settle it"
 
 
-def gates(
-    result: Result,
-    before: Measurement,
-    after: Measurement,
-    distillation_error: DistillationError | None,
-    *,
-    is_corrected: bool,
-) -> Iterator[Gate]:
+def gates(result: Result, before: Measurement, after: Measurement, notes: Notes) -> Iterator[Gate]:
+    distillation_error = notes.distillation_error
     plan, settings = result.plan, result.plan.config.repair
     yield guards.answers_gate(after)
     method = plan.methods["repair"]
@@ -43,32 +37,15 @@ def gates(
             value=distillation_error.value,
             status="fail",
             message=f"The weights do not fit on validation rows: {distillation_error.message}. "
-            "Remove "
-            "repair.form to get the wrapper, or raise repair.epochs.",
+            "Remove repair.form to get the wrapper, or raise repair.epochs.",
         )
     if settings.method == "neutral":
-        variants = plan.evaluation.variants
-        yield from proxy_gates(settings, variants, before, after, is_corrected=is_corrected)
-    if settings.min_ratio is not None:
-        yield _ratio_gate(plan.evaluation.variants, settings.min_ratio, result.lowest)
+        why_not = None if notes.is_corrected else notes.why_uncorrected or _NO_CLEAR_PART
+        yield from proxy_gates(settings, plan.evaluation.variants, before, after, why_not)
+    yield from aim_gates(plan, notes, after)
+    yield from constraints_gate(plan.kept, result.kept)
     yield from method.gates(*result.scores)
     yield from after.gates
-
-
-def _ratio_gate(variants: Variants, least: float, lowest: Ratio | None) -> Gate:
-    if lowest is None:
-        message = "repair.min_ratio cannot be judged: too few validation rows are in two groups."
-        return Gate(name="min_ratio", limit=least, value=0, status="inconclusive", message=message)
-    axis = variants.domain.axes[variants.sensitive[lowest.pair.attribute_index]]
-    group = band_names(axis)[lowest.pair.group]
-    message = (
-        f"On validation rows the lowest ratio is {lowest.value:.3f}, of {axis.name} {group!r}."
-    )
-    is_met = lowest.value >= least
-    if not is_met:
-        message += f" A ratio of {least:g} is out of reach by the other features."
-    status: Literal["pass", "fail"] = "pass" if is_met else "fail"
-    return Gate(name="min_ratio", limit=least, value=lowest.value, status=status, message=message)
 
 
 def remarks(plan: RepairPlan, *, is_corrected: bool) -> Iterator[str]:
@@ -77,11 +54,16 @@ def remarks(plan: RepairPlan, *, is_corrected: bool) -> Iterator[str]:
         yield f"The result is a wrapper around the original, since {plan.why_wrapped}."
     if settings.without:
         yield f"Averaged out too: {wording.listed(settings.without, 'and')}."
-    if is_corrected and settings.min_ratio is not None:
-        yield f"To reach repair.min_ratio, {_SHIFTED}."
-    elif is_corrected:
+    if not is_corrected:
+        return
+    is_own = settings.form == "weights" and not plan.learns
+    how = _STEERED if is_own else _SHIFTED
+    if settings.least_ratios:
+        aims = wording.listed([f"repair.{key}" for key in settings.least_ratios], "and")
+        yield f"To reach {aims}, {how}."
+    else:
         yield (
-            f"To take out what reached the model through other features, {_SHIFTED}. "
+            f"To take out what reached the model through other features, {how}. "
             "repair.proxies = false leaves it."
         )
 

@@ -11,6 +11,7 @@ from ruler_dist.core.notices import Notice
 from ruler_dist.domain.rows import Flaw
 from ruler_dist.measure.gates.warnings import unidentified_gaps
 from ruler_dist.results import wording
+from ruler_dist.results.aims import RATIO_NOUNS
 from ruler_dist.results.measurement import (
     POPULATIONS,
     Comparison,
@@ -49,6 +50,9 @@ def limit_gates(measurement: Measurement, limits: Limits) -> Iterator[Gate]:
                 yield _if_as_declared(gate, measurement, "out_of_range")
     if limits.ratio is not None and measurement.comparisons:
         yield _if_known(_ratio_gate(measurement, limits.ratio), measurement)
+    for field in ("tpr_ratio", "fpr_ratio"):
+        if (limit := getattr(limits, field)) is not None and measurement.comparisons:
+            yield _if_known(_error_ratio_gate(measurement, field, limit), measurement)
     if limits.proxy is not None and measurement.comparisons:
         yield _if_known(_proxy_gate(measurement, limits.proxy), measurement)
 
@@ -86,7 +90,6 @@ def _if_as_declared(gate: Gate, measurement: Measurement, flaw: Flaw) -> Gate:
 
 
 def _ratio_gate(measurement: Measurement, limit: float) -> Gate:
-    # Ratios must lie above the limit, so they are negated for ``_worst``.
     bounds: dict[str, tuple[float, float]] = {}
     obstacles = []
     for comparison in measurement.comparisons:
@@ -94,6 +97,37 @@ def _ratio_gate(measurement: Measurement, limit: float) -> Gate:
             obstacles.append(obstacle)
         if comparison not in measurement.mostly_not_known:
             bounds |= {text: (-high, -low) for text, low, high in _ratios(measurement, comparison)}
+    return _least_ratio_gate(measurement, "ratio", limit, bounds, obstacles)
+
+
+def _error_ratio_gate(measurement: Measurement, field: str, limit: float) -> Gate:
+    """For the ratio of true, or of false, positive rates."""
+    noun, bounds, obstacles = RATIO_NOUNS[field], dict[str, tuple[float, float]](), []
+    for comparison in measurement.comparisons:
+        name, rates = comparison.attribute, measurement.rates(comparison.attribute)
+        if obstacle := _obstacle(measurement, comparison):
+            obstacles.append(obstacle)
+        for rate in rates:
+            ratio, low, high = (getattr(rate, field + end) for end in ("", "_low", "_high"))
+            if ratio is None:
+                obstacles.append(f"{name} {rate.group!r} has no {noun}, for want of labelled rows")
+                continue
+            text = f"{name} {rate.group!r} has a {noun} of {ratio:.2f} {wording.bounds(low, high)}"
+            bounds[text] = -(math.inf if high is None else high), -low
+            # A reference that was chosen for its size alone may itself be the group that is harmed.
+            if comparison.choice == "largest" and ratio > 1:
+                bounds[text] = bounds[text][0], max(-low, 0 if high is None else -1 / high)
+    return _least_ratio_gate(measurement, field, limit, bounds, obstacles)
+
+
+def _least_ratio_gate(
+    measurement: Measurement,
+    name: str,
+    limit: float,
+    bounds: Mapping[str, tuple[float, float]],
+    obstacles: list[str],
+) -> Gate:
+    """``bounds`` has each ratio in words, with its interval negated, as ``_worst`` needs it."""
     status: Status = "inconclusive"
     if bounds:
         status, worst = _worst(bounds, -limit)
@@ -101,11 +135,11 @@ def _ratio_gate(measurement: Measurement, limit: float) -> Gate:
     if measurement.collapsed:
         status, message = "fail", "The ratios mean nothing: the model gives one answer for all."
     elif obstacles and status != "fail":
-        status, message = "inconclusive", f"gate.ratio cannot be judged: {obstacles[0]}."
+        status, message = "inconclusive", f"gate.{name} cannot be judged: {obstacles[0]}."
     elif unseen := sum(each.selected is None for each in measurement.groups):
         message += f" {wording.counted(unseen, 'group')} had too few rows to be judged."
     value = min((-low for _, low in bounds.values()), default=0)
-    return Gate(name="ratio", limit=limit, value=value, status=status, message=message)
+    return Gate(name=name, limit=limit, value=value, status=status, message=message)
 
 
 def _obstacle(measurement: Measurement, comparison: Comparison) -> str | None:

@@ -15,8 +15,7 @@ def proxy_gates(
     variants: Variants,
     before: Measurement,
     after: Measurement,
-    *,
-    is_corrected: bool,
+    why_uncorrected: str | None,
 ) -> Iterator[Gate]:
     """No proxy part may have grown and, where they were to be removed, none may be left."""
     status: Literal["pass", "fail", "inconclusive"] = "pass"
@@ -32,7 +31,7 @@ def proxy_gates(
     # Where the model is not given an attribute, removing its proxies is all that a repair does.
     unidentified = [gap for gap in unidentified_gaps(after) if gap.attribute in unseen]
     is_only_aim = len(unseen) == len(variants.sensitive)
-    is_only_aim &= not (settings.without or settings.min_ratio)
+    is_only_aim &= not (settings.without or settings.least_ratios)
     if left:
         gap = max(left, key=_size)
         was = wording.gap(before, earlier[gap.attribute, gap.group].proxy)
@@ -41,11 +40,8 @@ def proxy_gates(
             f"The proxy part of the gap of {gap.attribute} {gap.group!r} was {was}, and after the "
             f"repair it is {wording.gap(after, gap.proxy)}."
         )
-        if settings.proxies and not is_corrected:
-            message += (
-                " Nothing was corrected: the training rows showed no clear part that a correction "
-                "could shrink. More labelled rows would settle it."
-            )
+        if settings.proxies and why_uncorrected is not None:
+            message += f" Nothing was corrected: {why_uncorrected}."
     elif is_only_aim and unidentified:
         status = "inconclusive"
         message = (

@@ -10,7 +10,7 @@ from ruler_dist.domain.bands import band_names
 from ruler_dist.domain.task import Task
 from ruler_dist.domain.variants import Variants
 from ruler_dist.measure.groups import group_sums
-from ruler_dist.measure.groups.group_sums import DESERVING, SCORES, UNDESERVING
+from ruler_dist.measure.groups.group_sums import DESERVING, LABELLED_SCORES, SCORES, UNDESERVING
 from ruler_dist.measure.groups.reference import Grouping, Reference
 from ruler_dist.results.measurement import Comparison, GroupRate, rounded
 from ruler_dist.stats.disclosure import Disclosure, listed_intersections
@@ -65,7 +65,11 @@ def compare_groups(
             groups += [both.spanned(rate, reference) for rate in rates]
         else:
             against = None if reference is None else tables[reference.name]
-            groups += [_with_details(rate, tables[rate.group], against) for rate in rates]
+            rates = [_with_details(rate, tables[rate.group], against) for rate in rates]
+            for field, column in ("tpr_ratio", DESERVING), ("fpr_ratio", UNDESERVING):
+                among = {name: Moments.of(table[column]) for name, table in tables.items()}
+                rates = _with_ratios(rates, field, among, grouping)
+            groups += rates
         comparisons.append(
             Comparison(
                 attribute=attribute,
@@ -211,7 +215,35 @@ def _with_details(rate: GroupRate, table: Doubles, reference: Doubles | None) ->
     if reference is not None and scores.w:
         difference = standardised_difference(scores, Moments.of(reference[SCORES]))
         details["score_difference"] = difference and rounded(difference)
+    if (labelled := Moments.of(table[LABELLED_SCORES])).w:
+        details["mean_score"] = rounded(labelled.mean)
+        details["label_rate"] = rounded(right.w / (right.w + wrong.w))
     return replace(rate, **details)
+
+
+def _with_ratios(
+    rates: list[GroupRate], field: str, outcomes: dict[str, Moments], grouping: Grouping
+) -> list[GroupRate]:
+    """With the ratio of an error rate, against the group whose rate is highest or the named one."""
+    shown = [each.group for each in rates if each.selected is not None]
+    means = {name: outcomes[name].mean for name in shown if outcomes[name].w}
+    if not means:
+        return rates
+    rows = {each.group: each.rows for each in rates}
+    reference = grouping.reference(grouping.named.get(rates[0].attribute), rows, means)
+    if reference is None:
+        return rates
+
+    def with_ratio(rate: GroupRate) -> GroupRate:
+        own, other = (outcomes[name].share(reference.tail) for name in (rate.group, reference.name))
+        ratio = ratio_interval(own, other)
+        if rate.group == reference.name and ratio[0] is not None:
+            ratio = 1.0, 1.0, 1.0
+        return replace(
+            rate, **dict(zip((field, f"{field}_low", f"{field}_high"), ratio, strict=True))
+        )
+
+    return [with_ratio(rate) if rate.group in means else rate for rate in rates]
 
 
 def _precision(right: Moments, wrong: Moments) -> Moments:

@@ -15,8 +15,10 @@ from ruler_dist.stats.group_probabilities import Products, probability_products
 from ruler_dist.stats.moments import Moments
 
 #: The columns of an attribute's table. The first three hold the outcomes of rows by their label:
-#: the class that counts as selected, another class, or none. The last holds all rows' scores.
-DESERVING, UNDESERVING, UNLABELLED, SCORES = range(4)
+#: the class that counts as selected, another class, or none. The last two hold the scores of all
+#: rows, and of those that have a label.
+DESERVING, UNDESERVING, UNLABELLED, SCORES, LABELLED_SCORES = range(5)
+_COLUMNS = 5
 EVERYONE = "everyone"
 _CELLS = "cells"
 
@@ -42,12 +44,17 @@ def group_sums(
         columns[rows.labelled] = UNDESERVING
         columns[rows.labels == positive_class] = DESERVING
     count = math.prod(shape)
-    table = Moments.by_cell(4 * cells + columns, 4 * count, outcomes, weights).reshape(count, 4, -1)
+    table = Moments.by_cell(
+        _COLUMNS * cells + columns, _COLUMNS * count, outcomes, weights
+    ).reshape(count, _COLUMNS, -1)
     if task.is_regression:
         table[:, SCORES] = table[:, UNLABELLED]
     elif judged.logits is not None:
         scores = task.scores(judged.logits)[:, positive_class]
-        table[:, SCORES] = Moments.by_cell(cells, count, scores, weights)
+        # A row's cell is doubled, and then one more if it has a label.
+        by_label = Moments.by_cell(2 * cells + rows.labelled, 2 * count, scores, weights)
+        table[:, SCORES] = by_label[::2] + by_label[1::2]
+        table[:, LABELLED_SCORES] = by_label[1::2]
     joint = table[:, :SCORES].sum(axis=1)
     sums = {EVERYONE: joint.sum(axis=0), _CELLS: joint.ravel()}
     for attribute_index, index in enumerate(recorded(variants)):
@@ -89,7 +96,7 @@ def summed_cell_sizes(variants: Variants, sums: dict[str, Doubles]) -> Ints:
 def _by_probabilities(probabilities: Doubles, outcomes: Doubles, weights: Doubles) -> Doubles:
     """An attribute's table, in which each row counts for each group by its chance."""
     shares = np.column_stack([probabilities, ~probabilities.any(axis=1)])
-    table = np.zeros((shares.shape[1], 4, len(Moments._fields)))
+    table = np.zeros((shares.shape[1], _COLUMNS, len(Moments._fields)))
     one_cell = np.zeros(len(outcomes), np.int64)
     for group, share in enumerate(shares.T):
         moments = Moments.of(Moments.by_cell(one_cell, 1, outcomes, weights * share))
@@ -109,7 +116,7 @@ def products(sums: dict[str, Doubles], attribute: str) -> Products:
 
 def attribute_table(sums: dict[str, Doubles], attribute: str) -> Doubles:
     """(groups, columns, moments). The last group is the rows whose attribute is not known."""
-    return sums[f"groups of {attribute}"].reshape(-1, 4, len(Moments._fields))
+    return sums[f"groups of {attribute}"].reshape(-1, _COLUMNS, len(Moments._fields))
 
 
 def joint_table(sums: dict[str, Doubles], variants: Variants) -> Doubles:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ruler_dist.config.checks import check_favourable
+from ruler_dist.config.checks import check_ratio
 from ruler_dist.config.schema import Config, Page, Value
 from ruler_dist.core.errors import refuse, suggest
 from ruler_dist.core.spelling import spell, words
@@ -16,6 +16,7 @@ from ruler_dist.domain.bands import band_names
 from ruler_dist.domain.fills import MISSING
 from ruler_dist.domain.groups import group_of
 from ruler_dist.domain.variants import Variants
+from ruler_dist.results.aims import RATIO_NOUNS
 from ruler_dist.results.measurement import Choice
 
 # The Uniform Guidelines on employee selection pass over groups under 2%, and so does the choice of
@@ -54,8 +55,9 @@ class Grouping:
 
     @classmethod
     def of(cls, config: Config, variants: Variants) -> "Grouping":
-        if config.gate.ratio is not None:
-            check_favourable(config, "gate.ratio")
+        for key in RATIO_NOUNS:
+            if getattr(config.gate, key) is not None:
+                check_ratio(config, f"gate.{key}")
         axes = {axis.name: axis for axis in variants.domain.axes}
         return cls(
             config.data.favourable,

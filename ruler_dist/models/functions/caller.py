@@ -60,6 +60,12 @@ class Caller(OpaqueSpec):
         """Whether its decision is taken from a single column, which is read as a logit."""
         return self.class_indices is None and self.outputs == 1 and not self.probabilities
 
+    def with_box(self, box: BlackBoxModel) -> "Caller":
+        """For a copy of the model that has other parameters."""
+        return replace(
+            self, box=box, scores=box.call if self.scores is self.box.call else box.detail
+        )
+
     def replica(self, spec: ModelSpec) -> "CallingBackend":
         return CallingBackend(spec, self)
 

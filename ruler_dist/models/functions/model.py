@@ -33,7 +33,7 @@ class PythonModel(Answering):
         return cls(given)
 
     def obstacle(self, variants: Variants) -> str | None:
-        return "only networks, LightGBM, XGBoost and scikit-learn's linear models can be rewritten"
+        return "only networks, boosters, forests and scikit-learn's linear models can be rewritten"
 
     def native(self, config: Config, template: Any) -> Any:
         return self.source

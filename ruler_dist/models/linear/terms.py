@@ -9,12 +9,13 @@ import numpy as np
 from ruler_dist.core.arrays import Doubles, Ints
 from ruler_dist.engines.networks.mlp import State
 from ruler_dist.engines.trees.forest import Replacement
-from ruler_dist.models.margins.terms import MarginLink, Terms, UnreadableError, Varied
+from ruler_dist.models.adjusting.bounds import Bounds
+from ruler_dist.models.adjusting.designs import ColumnDesign
+from ruler_dist.models.margins.parameters import Adjustable, Directions, UnreadableError
+from ruler_dist.models.margins.terms import MarginLink, Terms, Varied
 
 # Sums that differ by this share of their terms differ only by the rounding of float64.
 _ROUNDING = 1e-13
-# It keeps the coefficients of a correction unique where columns repeat each other.
-_RIDGE = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +25,8 @@ class LinearTerms(Terms):
     coefficients: Doubles
     intercepts: Doubles
     scale: MarginLink
+    #: Whether the fit held every coefficient at zero or above.
+    are_positive: bool = False
 
     @classmethod
     def of(cls, estimator: Any) -> "LinearTerms":
@@ -34,7 +37,8 @@ class LinearTerms(Terms):
             scale = MarginLink("logit")
         if coefficients.shape[1] > 2 and getattr(estimator, "loss", None) == "log_loss":
             scale = MarginLink("one_vs_rest")  # SGDClassifier fits each class by itself.
-        return cls(coefficients, estimator.intercept_ + np.zeros(coefficients.shape[1]), scale)
+        intercepts = estimator.intercept_ + np.zeros(coefficients.shape[1])
+        return cls(coefficients, intercepts, scale, bool(getattr(estimator, "positive", False)))
 
     def state(self) -> State:
         """As bytes, since a saved state narrows its numbers to float32."""
@@ -97,23 +101,29 @@ class LinearTerms(Terms):
                 intercepts += constant
         return replace(self, coefficients=coefficients, intercepts=intercepts)
 
-    def fitted_to(self, matrix: Doubles, targets: Doubles, weights: Doubles) -> Self:
-        shares = weights / weights.sum()
-        means, is_used = shares @ matrix, np.ptp(matrix, axis=0) > 0
-        centred = (matrix - means)[:, is_used]
-        products = centred.T @ (centred * shares[:, None])
-        products[np.diag_indices_from(products)] *= 1 + _RIDGE
-        coefficients = np.zeros_like(self.coefficients)
-        coefficients[is_used] = np.linalg.solve(products, centred.T @ (targets * shares[:, None]))
-        intercepts = shares @ targets - means @ coefficients
-        return replace(self, coefficients=coefficients, intercepts=intercepts)
+    def monotone(self) -> dict[int, int]:
+        return dict.fromkeys(range(len(self.coefficients)), 1) if self.are_positive else {}
 
-    def plus(self, other: Self | None, factor: float = 1, constant: float = 0) -> Self:
-        coefficients, intercepts = self.coefficients, self.intercepts + constant
-        if other is not None:
-            coefficients = coefficients + factor * other.coefficients
-            intercepts = intercepts + factor * other.intercepts
-        return replace(self, coefficients=coefficients, intercepts=intercepts)
+    def adjustable(self, inputs: Any, output: int, monotone: Sequence[Directions]) -> Adjustable:
+        design = ColumnDesign(inputs if hasattr(inputs, "toarray") else self.matrix(inputs))
+        own, bounds = self.coefficients[:, output], Bounds.none(len(self.coefficients) + 1)
+        for directions in monotone:
+            # A feature whose terms are monotone only in their sum may only become more so.
+            has_slack = all(sign * own[column] >= 0 for column, sign in directions)
+            for column, sign in directions:
+                limit = -own[column] if has_slack else 0
+                if sign > 0:
+                    bounds.lower[column] = max(bounds.lower[column], limit)
+                else:
+                    bounds.upper[column] = min(bounds.upper[column], limit)
+
+        def changed(change: Doubles) -> LinearTerms:
+            coefficients, intercepts = self.coefficients.copy(), self.intercepts.copy()
+            coefficients[:, output] += change[:-1]
+            intercepts[output] += design.intercept(change)
+            return replace(self, coefficients=coefficients, intercepts=intercepts)
+
+        return Adjustable(design, bounds, changed)
 
 
 def _giving(wanted: Doubles, values: Doubles, own: Doubles) -> tuple[Doubles, Doubles]:

@@ -6,7 +6,7 @@ itself is asked, so every count is the one that the model's own ``predict`` give
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -22,9 +22,10 @@ from ruler_dist.engines.spec import ModelSpec, OpaqueSpec
 from ruler_dist.engines.trees.forest import Replacement
 from ruler_dist.models.functions.blackbox import BlackBoxModel
 from ruler_dist.models.functions.caller import Caller
-from ruler_dist.models.margins.design import Design
 from ruler_dist.models.margins.link import LinkFunction
-from ruler_dist.models.margins.terms import Terms, UnreadableError
+from ruler_dist.models.margins.parameters import UnreadableError
+from ruler_dist.models.margins.preprocessing import Preprocessing
+from ruler_dist.models.margins.terms import Terms
 
 # By this much float32 may round a probability, or the share by which it may round an amount.
 _ROUNDING = 4e-7
@@ -39,7 +40,7 @@ class MarginSpec(OpaqueSpec):
     """
 
     terms: Terms
-    design: Design
+    preprocessing: Preprocessing
     link: LinkFunction
     cut: float
     caller: Caller
@@ -80,9 +81,7 @@ class MarginBackend(Predictor):
         """A replica that calls the model."""
         caller = self.model.caller
         if self.terms is not self.model.terms:
-            box = self.model.box_with(self.terms)
-            scores = box.call if caller.scores is caller.box.call else box.detail
-            caller = replace(caller, box=box, scores=scores)
+            caller = caller.with_box(self.model.box_with(self.terms))
         return caller.replica(self.spec)
 
     def logits(self, rows: Floats) -> Doubles:
@@ -175,10 +174,10 @@ class MarginBackend(Predictor):
 
     def _alike(self, variants: Variants, rows: Floats) -> Iterator[tuple[Ints, Doubles, Mask]]:
         """Some indices, the matrix of those rows, and the features that may move in all of them."""
-        design = self.model.design
-        for start in range(0, len(rows), design.rows_at_once):
-            some = rows[start : start + design.rows_at_once]
-            matrix, movable = design.matrix(some), variants.movable(some)
+        preprocessing = self.model.preprocessing
+        for start in range(0, len(rows), preprocessing.rows_at_once):
+            some = rows[start : start + preprocessing.rows_at_once]
+            matrix, movable = preprocessing.matrix(some), variants.movable(some)
             for which in _same_rows(movable):
                 own = matrix if len(which) == len(matrix) else matrix[which]
                 yield start + which, own, movable[which[0]]
@@ -193,7 +192,9 @@ class MarginBackend(Predictor):
                 slots = np.flatnonzero(moves[settings[0]])
                 features = [variants.varying[attribute_index] for attribute_index in slots]
                 values = table[np.ix_(settings, slots)]
-                parts.append(_Part(settings, self.model.design.replacement(features, values)))
+                parts.append(
+                    _Part(settings, self.model.preprocessing.replacement(features, values))
+                )
             self._parts[key] = parts
         return self._parts[key]
 

@@ -1,21 +1,17 @@
 """What is asked of a readable model, in terms of the matrix that its last step is given."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
 from ruler_dist.core.arrays import Doubles, Ints, Mask
-from ruler_dist.engines.networks.mlp import State
 from ruler_dist.engines.trees.forest import Replacement
+from ruler_dist.models.margins.parameters import AdditiveParameters
 
 #: The one setting that changes nothing.
 UNCHANGED: Replacement = (np.empty(0, np.int64), np.empty((1, 0)))
-
-
-class UnreadableError(Exception):
-    """A model cannot be read or rewritten exactly, so it is only called. The text says why."""
 
 
 class MarginLink(NamedTuple):
@@ -43,26 +39,10 @@ class Varied(NamedTuple):
     moves: Mask | None = None
 
 
-class Terms(ABC):
-    """A sum of trees, or of coefficients times columns. Its value is the *margin*."""
+class Terms(AdditiveParameters):
+    """Trees or coefficients that are read in full, so that ruler-dist can compute with them."""
 
     scale: MarginLink
-
-    @abstractmethod
-    def state(self) -> State:
-        """What a run saves of them."""
-
-    @abstractmethod
-    def loaded(self, state: State) -> Self:
-        """The same model's terms, as a ``state`` has them."""
-
-    @abstractmethod
-    def put_into(self, estimator: Any) -> None:
-        """Make a copy of the library's object compute with these terms."""
-
-    @abstractmethod
-    def matrix(self, inputs: Any) -> Doubles:
-        """The numbers that the library makes of a frame or a matrix. NaN is a missing one."""
 
     @abstractmethod
     def slack(self, matrix: Doubles) -> float:
@@ -92,11 +72,3 @@ class Terms(ABC):
     @abstractmethod
     def averaged(self, features: Sequence[Varied], weights: Doubles) -> Self:
         """The terms of the mean margin, over settings that have these weights."""
-
-    @abstractmethod
-    def fitted_to(self, matrix: Doubles, targets: Doubles, weights: Doubles) -> Self:
-        """New terms of this kind, whose margins are near the ``targets``: (rows, outputs)."""
-
-    @abstractmethod
-    def plus(self, other: Self | None, factor: float = 1, constant: float = 0) -> Self:
-        """With the ``other`` terms times a factor, and a constant, added to the margin."""

@@ -6,19 +6,16 @@ would grow too large, the second side goes into a tree of its own.
 """
 
 import itertools
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from ruler_dist.core.arrays import Doubles, Mask
-from ruler_dist.engines.trees.forest import Branch, Forest, Node, Split, leaves_of, rescaled
+from ruler_dist.engines.trees.forest import Branch, Forest, Node, leaves_of, rescaled
 from ruler_dist.models.margins.terms import Varied
 from ruler_dist.models.trees.links import link_test
-
-#: By column, the splits above a node, and whether the way to it went left at each.
-Path = Mapping[int, tuple[tuple[Split, bool], ...]]
+from ruler_dist.models.trees.paths import Path, open_ways
 
 # Two sides are joined while the product of their leaves is at most this.
 _MOST_JOINED_LEAVES = 256
@@ -122,38 +119,11 @@ def _sum(first: Branch, second: Branch, path: Path) -> Branch:
         first, second = second, first
     split = first.split
     above = path.get(split.column, ())
-    if len(ways := _open_ways(split, above)) == 1:
+    if len(ways := open_ways(split, above)) == 1:
         return _sum(first.left if True in ways else first.right, second, path)
     left = _sum(first.left, second, {**path, split.column: (*above, (split, True))})
     right = _sum(first.right, second, {**path, split.column: (*above, (split, False))})
     return _node(first._replace(left=left, right=right))
-
-
-def _open_ways(split: Split, above: Sequence[tuple[Split, bool]]) -> set[bool]:
-    """The ways that a value may still take at a split: True for left."""
-    alike = [
-        (each, went_left)
-        for each, went_left in above
-        if (each.members is None, each.zero_is_missing)
-        == (split.members is None, split.zero_is_missing)
-    ]
-    if not alike:
-        return {True, False}
-    if split.members is None:
-        low = max((each.bound for each, went_left in alike if not went_left), default=-math.inf)
-        high = min((each.bound for each, went_left in alike if went_left), default=math.inf)
-        may_go = {True: low < min(high, split.bound), False: max(low, split.bound) < high}
-    else:
-        inside = [each.members or frozenset() for each, went_left in alike if went_left]
-        outside = [each.members or frozenset() for each, went_left in alike if not went_left]
-        if inside:
-            codes = frozenset.intersection(*inside).difference(*outside)
-            may_go = {True: bool(codes & split.members), False: bool(codes - split.members)}
-        else:
-            may_go = {True: bool(split.members.difference(*outside)), False: True}
-    if all(each.missing_left == went_left for each, went_left in alike):
-        may_go[split.missing_left] = True
-    return {way for way, is_open in may_go.items() if is_open}
 
 
 def _chosen(test: Branch, held: Branch, others: Branch) -> Branch:

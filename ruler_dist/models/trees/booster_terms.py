@@ -1,38 +1,20 @@
 """A booster's terms: its forest, and the library's file that it was read from."""
 
-import copy
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ruler_dist.core.arrays import Doubles, Ints
-from ruler_dist.engines.networks.mlp import State
-from ruler_dist.engines.trees.forest import Forest, Node, Replacement, Tree, descend, rescaled
-from ruler_dist.models.margins.terms import Terms, Varied
-from ruler_dist.models.trees import averaging, links
-
-if TYPE_CHECKING:
-    from ruler_dist.engines.trees.walking import Walker
+from ruler_dist.core.arrays import Doubles
+from ruler_dist.engines.trees.forest import Forest
+from ruler_dist.models.trees.tree_terms import TreeTerms
 
 #: By column, the categories that its codes stand for.
 Categories = dict[int, tuple[Any, ...]]
 
-KEY = "booster"
-#: The trees that stand for a correction, for each output. More would slow predictions.
-CORRECTION_TREES = 200
-#: The most leaves of each.
-CORRECTION_LEAVES = 24
-#: Their targets have no noise, so the learning rate can be high.
-CORRECTION_RATE = 0.2
-#: No leaf is for fewer rows, so none gives a person away.
-LEAST_LEAF_ROWS = 20
 
-
-class BoosterTerms(Terms):
+class BoosterTerms(TreeTerms):
     """``content`` is the library's own file. A subclass reads it, and writes one like it."""
 
     #: The extensions of the library's files. ``content`` has the first.
@@ -47,9 +29,6 @@ class BoosterTerms(Terms):
     offset_replaces_base: ClassVar[bool] = False
     #: Whether it was fitted with such an offset. Its margins are then those for an offset of zero.
     has_offset = False
-
-    def __init__(self, content: bytes) -> None:
-        self.content = content
 
     @classmethod
     def of(cls, model: Any) -> Self:
@@ -103,94 +82,16 @@ class BoosterTerms(Terms):
         return self.predict(booster, inputs)
 
     @abstractmethod
-    def _read(self) -> Forest:
-        """Raises ``UnreadableError`` for a booster that is more than a sum of constant leaves."""
-
-    @abstractmethod
     def _written(self, forest: Forest) -> bytes:
         """This file, with other trees."""
-
-    @abstractmethod
-    def _trained(self, matrix: Doubles, target: Doubles, weights: Doubles) -> Forest:
-        """Trees that the library fits to one target, by least squares."""
 
     def file(self, suffix: str) -> bytes:
         """The content in one of the library's formats."""
         return self.content
 
-    @cached_property
-    def forest(self) -> Forest:
-        return self._read()
-
-    @cached_property
-    def _walker(self) -> "Walker":
-        from ruler_dist.engines.trees.walking import Walker
-
-        return Walker(self.forest)
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A worker reads the file again, which is quicker than unpickling every node."""
-        return {key: each for key, each in vars(self).items() if key not in ("forest", "_walker")}
-
-    def state(self) -> State:
-        return {KEY: np.frombuffer(self.content, np.uint8)}
-
-    def loaded(self, state: State) -> Self:
-        content = state[KEY].tobytes()
-        if content == self.content:
-            return self
-        terms = copy.copy(self)  # As a pickle does, a copy leaves out what was read.
-        terms.content = content
-        return terms
-
-    def slack(self, matrix: Doubles) -> float:
-        return self._walker.slack
-
-    def margins(
-        self, matrix: Doubles, replacements: Sequence[Replacement], *, only_ends: bool = False
-    ) -> list[Doubles]:
-        return self._walker.margins(matrix, replacements, only_ends=only_ends)
-
-    def reads(self, columns: Ints) -> bool:
-        wanted = set(columns.tolist())
-        branches = (branch for tree in self.forest.trees for branch in descend(tree.root))
-        return any(isinstance(each, Node) and each.split.column in wanted for each in branches)
-
-    def tells_apart(self, columns: Ints, values: Doubles) -> bool:
-        return links.tells_apart(self.forest, columns, values)
-
-    def averaged(self, features: Sequence[Varied], weights: Doubles) -> Self:
-        return self._with(averaging.averaged(self.forest, features, weights).trees)
-
-    def fitted_to(self, matrix: Doubles, targets: Doubles, weights: Doubles) -> Self:
-        trees = []
-        for output, target in enumerate(targets.T):
-            size = float(target.std()) or 1  # The libraries' least gains are absolute.
-            forest = self._trained(matrix, target / size, weights / weights.mean())
-            trees += [
-                each._replace(root=rescaled(each.root, size), output=output)
-                for each in forest.trees
-            ]
-            # The file's own base stays in the margin.
-            trees.append(Tree(float(size * forest.base[0] - self.forest.base[output]), output, 1))
-        return self._with(trees)
-
-    def plus(self, other: Self | None, factor: float = 1, constant: float = 0) -> Self:
-        trees, constants = list(self.forest.trees), np.full(len(self.forest.base), constant, float)
-        if other is not None:
-            trees += [
-                each._replace(root=rescaled(each.root, factor)) for each in other.forest.trees
-            ]
-            constants += factor * other.forest.base
-        return self._with(
-            [*trees, *(Tree(each, n, 1) for n, each in enumerate(constants.tolist()))]
-        )
-
-    def _with(self, trees: Sequence[Tree]) -> Self:
+    def _content_with(self, forest: Forest) -> bytes:
         """Through the library and back, so that what is measured is what the library loads."""
-        written = self._written(replace(self.forest, trees=tuple(trees)))
-        content = self.content_of(self.booster(written))
-        return self.loaded({KEY: np.frombuffer(content, np.uint8)})
+        return self.content_of(self.booster(self._written(forest)))
 
 
 def coded(frame: Any, categories: dict[int, Sequence[Any]]) -> Doubles:

@@ -19,8 +19,9 @@ from ruler_dist.models.functions.answering import described
 from ruler_dist.models.functions.blackbox import BlackBoxModel, Call
 from ruler_dist.models.margins import shell
 from ruler_dist.models.margins.model import MarginModel
-from ruler_dist.models.margins.terms import Terms, UnreadableError
-from ruler_dist.models.trees.booster_terms import KEY, BoosterTerms, Categories
+from ruler_dist.models.margins.parameters import Parameters, UnreadableError
+from ruler_dist.models.trees.booster_terms import BoosterTerms, Categories
+from ruler_dist.models.trees.tree_terms import KEY
 
 
 class BoosterModel(MarginModel):
@@ -57,15 +58,19 @@ class BoosterModel(MarginModel):
             content = Location(source).existing("model").read()
             with blamed(f"Cannot load {source} with {cls.kind}"):
                 source = cls.reader.opened(content)
-        estimator = shell.opened(source).estimator
-        if shell.class_name(estimator) not in (f"{cls.kind}.{n}" for n in cls.library_classes):
+        if (terms := cls.parameters_of(shell.opened(source).estimator)) is None:
             return None
-        with blamed(f"Cannot read this {type(estimator).__name__}"):
-            terms = cls.reader.of(estimator)
         return cls(replace(given, source=source), terms, is_from_file=is_file)
 
     @classmethod
-    def described(cls, source: Any, terms: Terms) -> BlackBoxModel:
+    def parameters_of(cls, estimator: Any) -> BoosterTerms | None:
+        if shell.class_name(estimator) not in (f"{cls.kind}.{n}" for n in cls.library_classes):
+            return None
+        with blamed(f"Cannot read this {type(estimator).__name__}"):
+            return cls.reader.of(estimator)
+
+    @classmethod
+    def described(cls, source: Any, terms: Parameters) -> BlackBoxModel:
         """A ``Booster`` makes no decision: it gives probabilities or amounts."""
         assert isinstance(terms, BoosterTerms)
         if type(source).__name__ == "Booster":

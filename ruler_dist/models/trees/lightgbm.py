@@ -10,8 +10,8 @@ import numpy as np
 
 from ruler_dist.core.arrays import Doubles
 from ruler_dist.engines.trees.forest import Branch, Forest, Node, Split, Tree
-from ruler_dist.models.margins.terms import MarginLink, UnreadableError
-from ruler_dist.models.trees import booster_terms
+from ruler_dist.models.margins.parameters import UnreadableError
+from ruler_dist.models.margins.terms import MarginLink
 from ruler_dist.models.trees.booster_terms import BoosterTerms, Categories, coded
 from ruler_dist.models.trees.boosters import BoosterModel
 from ruler_dist.models.trees.layout import in_rounds, numbered, share_of
@@ -124,27 +124,13 @@ class LightGBMTerms(BoosterTerms):
         trees = (f"\nTree={n}\n{_text(tree)}\n\n" for n, tree in enumerate(in_rounds(forest)))
         return f"{kept}{''.join(trees)}\n{_END}{footer}".encode()
 
-    def _trained(self, matrix: Doubles, target: Doubles, weights: Doubles) -> Forest:
-        import lightgbm
+    def monotone(self) -> dict[int, int]:
+        signs = _fields(_parts(self.content)[0]).get("monotone_constraints", "").split()
+        return {column: int(sign) for column, sign in enumerate(signs) if int(sign)}
 
-        settings = {
-            "num_leaves": booster_terms.CORRECTION_LEAVES,
-            "learning_rate": booster_terms.CORRECTION_RATE,
-            "min_data_in_leaf": booster_terms.LEAST_LEAF_ROWS,
-            # The target has no noise, so a category needs no smoothing.
-            "min_data_per_group": booster_terms.LEAST_LEAF_ROWS,
-            "cat_smooth": 1,
-            "cat_l2": 0,
-            "max_cat_threshold": 512,
-            "num_threads": 1,
-            "force_col_wise": True,
-            "verbose": -1,
-        }
-        rows = lightgbm.Dataset(
-            matrix, target, weight=weights, categorical_feature=self._categorical
-        )
-        trained = lightgbm.train(settings, rows, booster_terms.CORRECTION_TREES)
-        return LightGBMTerms(self.content_of(trained)).forest
+    def interactions(self) -> list[list[int]] | None:
+        stated = re.search(r"\[interaction_constraints: (.+)\]\n", _parts(self.content)[2])
+        return json.loads(f"[{stated[1]}]") if stated else None
 
 
 def _parts(content: bytes) -> tuple[str, list[str], str]:

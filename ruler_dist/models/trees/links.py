@@ -6,7 +6,8 @@ import numpy as np
 
 from ruler_dist.core.arrays import Doubles, Ints, Mask
 from ruler_dist.engines.trees.forest import Branch, Forest, Node, Split
-from ruler_dist.models.margins.terms import UnreadableError, Varied
+from ruler_dist.models.margins.parameters import UnreadableError
+from ruler_dist.models.margins.terms import Varied
 
 
 def link_test(feature: Varied, *, by_members: bool) -> Branch:

@@ -2,21 +2,23 @@
 
 import itertools
 import json
+import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from ruler_dist.core.arrays import Doubles
 from ruler_dist.core.spelling import spell
-from ruler_dist.engines.trees.forest import Branch, Forest, Node, Split, Tree
+from ruler_dist.engines.trees.forest import Branch, Forest, Node, Split, Tree, descend
 from ruler_dist.models.functions.outputs import refuse_targets
-from ruler_dist.models.margins.terms import MarginLink, UnreadableError
+from ruler_dist.models.margins.parameters import UnreadableError
+from ruler_dist.models.margins.terms import MarginLink
 from ruler_dist.models.stated import unstated_categories
-from ruler_dist.models.trees import booster_terms
 from ruler_dist.models.trees.booster_terms import BoosterTerms, Categories, coded
 from ruler_dist.models.trees.boosters import BoosterModel
 from ruler_dist.models.trees.layout import in_rounds, numbered, share_of
+from ruler_dist.models.trees.orderings import shown_direction
 
 _NO_PARENT = 2**31 - 1
 # Objectives whose base_score is a probability, and those for which it is a logit already.
@@ -25,6 +27,8 @@ _LOGITS = "binary:logitraw", "multi:softprob", "multi:softmax"
 _LOGS = "count:poisson", "reg:gamma", "reg:tweedie", "survival:cox", "survival:aft"
 # A tree that is grown on a sample of the rows may find so large a step at its root by chance.
 _SAMPLING_STEP = 0.05
+# Late trees fit noise, so without a constraint so many steps would hardly all go one way.
+_LEAST_STEPS = 30
 
 
 class XGBoostTerms(BoosterTerms):
@@ -32,6 +36,8 @@ class XGBoostTerms(BoosterTerms):
 
     suffixes = (".json", ".ubj")
     offset_replaces_base = True
+    _stated_monotone: dict[int, int] | None = None
+    _stated_interactions: list[list[int]] | None = None
 
     def __init__(self, content: bytes) -> None:
         super().__init__(content)
@@ -47,6 +53,18 @@ class XGBoostTerms(BoosterTerms):
         stored = enumerate(_model(learner).get("cats", {}).get("enc", ()))
         self.categories = {n: names for n, each in stored if (names := _categories(each))}
 
+    @classmethod
+    def of(cls, model: Any) -> Self:
+        """With the constraints of its training, if it has not been through a file since."""
+        terms = super().of(model)
+        booster = model.get_booster() if hasattr(model, "get_booster") else model
+        settings = json.loads(booster.save_config())["learner"]["gradient_booster"]
+        training = settings.get("gbtree", settings).get("tree_train_param", {})
+        if signs := re.findall(r"-?\d+", training.get("monotone_constraints", "")):
+            terms._stated_monotone = {n: int(sign) for n, sign in enumerate(signs) if int(sign)}
+        terms._stated_interactions = json.loads(training.get("interaction_constraints") or "null")
+        return terms
+
     @staticmethod
     def content_of(model: Any) -> bytes:
         """After early stopping an estimator uses the best rounds, and a Booster all of them."""
@@ -58,8 +76,8 @@ class XGBoostTerms(BoosterTerms):
     def opened(cls, content: bytes) -> Any:
         if content and b"gradient_booster" not in content:
             raise ValueError(
-                "it is not XGBoost's. For a model of CatBoost or another library, give its "
-                "estimator in a .joblib file"
+                "it is not XGBoost's. Give CatBoost's model as a .cbm file, and another "
+                "library's estimator in a .joblib file"
             )
         booster = cls.booster(content)
         if booster.attr("scikit_learn") and booster.attr("best_iteration"):
@@ -175,24 +193,18 @@ class XGBoostTerms(BoosterTerms):
             learner["gradient_booster"]["weight_drop"] = [1.0] * len(trees)
         return json.dumps(document).encode()
 
-    def _trained(self, matrix: Doubles, target: Doubles, weights: Doubles) -> Forest:
-        import xgboost
+    def monotone(self) -> dict[int, int]:
+        """A file states none. So without any, a column counts if all its trees show one."""
+        if self._stated_monotone is not None:
+            return self._stated_monotone
+        roots = [tree.root for tree in self.forest.trees]
+        splits = (each.split for root in roots for each in descend(root) if isinstance(each, Node))
+        columns = sorted({split.column for split in splits if split.members is None})
+        shown = {column: shown_direction(roots, column, _LEAST_STEPS) for column in columns}
+        return {column: sign for column, sign in shown.items() if sign}
 
-        settings = {
-            "grow_policy": "lossguide",
-            "max_leaves": booster_terms.CORRECTION_LEAVES,
-            "max_depth": 8,
-            "eta": booster_terms.CORRECTION_RATE,
-            "min_child_weight": booster_terms.LEAST_LEAF_ROWS,
-            "max_cat_threshold": 512,
-            "nthread": 1,
-        }
-        types = ["c" if each == "c" else "q" for each in self._types] or None
-        rows = xgboost.DMatrix(
-            matrix, target, weight=weights, feature_types=types, enable_categorical=True, nthread=1
-        )
-        trained = xgboost.train(settings, rows, booster_terms.CORRECTION_TREES)
-        return XGBoostTerms(self.content_of(trained)).forest
+    def interactions(self) -> list[list[int]] | None:
+        return self._stated_interactions
 
 
 def _content(booster: Any, *, to_best_round: bool) -> bytes:

@@ -17,6 +17,7 @@ from ruler_dist.domain.variants import Variants, trial_rows
 from ruler_dist.engines.networks.mlp import State
 from ruler_dist.engines.placement import BackendOptions, build_replica, spec_of
 from ruler_dist.engines.spec import ModelSpec
+from ruler_dist.models.adjusting.constraints import ModelConstraints
 from ruler_dist.models.base import Binding, Export, Exported, Given, Model, in_model_order
 from ruler_dist.models.kinds import open_model
 from ruler_dist.models.onnx.model import OnnxModel
@@ -101,6 +102,9 @@ class NeutralModel(Model):
 
     def file(self, spec: ModelSpec, state: State) -> bytes:
         return self.model.file(spec, unwrap(state)[0])
+
+    def constraints(self, config: Config, variants: Variants, rows: Floats) -> ModelConstraints:
+        return self.model.constraints(config, variants, rows)
 
     def notices(self) -> list[Notice]:
         return self.model.notices()

@@ -6,10 +6,8 @@ booster or a linear model is rewritten as the average of its margins, and needs 
 """
 
 import dataclasses
-import functools
 import math
 from collections.abc import Iterator
-from typing import cast
 
 import numpy as np
 from msgspec.structs import replace
@@ -20,23 +18,23 @@ from ruler_dist.core.arrays import Array, Floats, Mask, namespace, take
 from ruler_dist.core.errors import refuse
 from ruler_dist.core.randomness import Stream
 from ruler_dist.data.stats import SplitStats
-from ruler_dist.domain.groups import recorded_groups
 from ruler_dist.domain.rows import Rows
 from ruler_dist.engines.base import Predictor
 from ruler_dist.engines.networks.mlp import State
 from ruler_dist.engines.objectives import Adam, Loss, Objective
-from ruler_dist.engines.placement import build_replica
 from ruler_dist.engines.spec import ModelSpec
 from ruler_dist.measure.evaluator import Evaluator
 from ruler_dist.measure.spec import positive_class_of
 from ruler_dist.models.base import Model, prove
-from ruler_dist.models.margins.backend import MarginBackend
+from ruler_dist.models.margins.parameter_model import ParameterModel
 from ruler_dist.models.wrapper.backend import WrapperBackend
-from ruler_dist.models.wrapper.model import wrapped_state
-from ruler_dist.models.wrapper.score import Averaging, NeutralScore
+from ruler_dist.models.wrapper.score import NeutralScore, unwrap
 from ruler_dist.repairs.methods.ruler_plus import RulerPlus
 from ruler_dist.repairs.neutral.choice import NeutralChoice, Original
-from ruler_dist.repairs.neutral.own_form import ScalingTarget, rewritten
+from ruler_dist.repairs.neutral.corrector import Corrected, Corrector
+from ruler_dist.repairs.neutral.forms import Form
+from ruler_dist.repairs.neutral.own_form import OwnForm
+from ruler_dist.repairs.neutral.wrapper_form import WrapperForm
 from ruler_dist.repairs.training.blocks import Examples, SearchedBlock
 from ruler_dist.repairs.training.method import RepairRows, Situation, Start, room_for
 from ruler_dist.runtime.pool import WorkerPool
@@ -73,7 +71,7 @@ class Neutral(RulerPlus):
     @classmethod
     def accept(cls, given: Repair, situation: Situation) -> Repair:
         form = given.form or situation.default_form
-        is_asked = bool(given.without or given.min_ratio or situation.may_do_nothing)
+        is_asked = bool(given.without or given.least_ratios or situation.may_do_nothing)
         proxies = given.proxies
         if proxies is None and given.without:
             # That is chosen where no score may be shifted by an estimate of the attribute.
@@ -85,8 +83,8 @@ class Neutral(RulerPlus):
             refuse(f"{what} needs labels. Set data.label.")
         if not (proxies or is_asked or any(situation.reached)):
             refuse(
-                "The model is given no sensitive attribute, so only repair.proxies, without or "
-                "min_ratio can repair it."
+                "The model is given no sensitive attribute, so only repair.proxies, without or a "
+                "least ratio, such as min_ratio, can repair it."
             )
         if given.class_constraint:
             refuse(
@@ -108,77 +106,64 @@ class Neutral(RulerPlus):
         if self.settings.form == "weights" and model.is_trainable:
             super().check(model, spec, sample)
 
-    def original_of(self, model: Model, state: State) -> Original:
-        by_margins = self.settings.form == "weights" and not model.is_trainable
-        return Original(state, by_margins)
-
     def prepare(
         self, model: Model, spec: ModelSpec, state: State, data: RepairRows, pool: WorkerPool
     ) -> Start:
         """The default repair, from top to bottom."""
         settings = self.settings
+        if not (settings.proxies or settings.least_ratios):
+            data = data._replace(study=None)
         # 1. Average the model's score over the attributes, and over any features to do without.
-        choice = self._fit_averaging(model, state, data, pool)
-        averaging = choice.fitted.averaging
-        # 2. Take off what the model reads of the attributes from other features.
-        if settings.proxies:
-            averaging = choice.without_proxies()
-        # 3. Carry that correction on, until every group reaches the ratio.
-        if settings.min_ratio is not None:
-            averaging = choice.with_ratio(averaging, settings.min_ratio)
-        # 4. Give that score a form.
-        if settings.form == "wrapper":
-            start = Start(wrapped_state(model, state, averaging), Adam(0))
-        elif choice.original.by_margins:
-            start = Start(self.own_form(spec, choice, averaging, settings.min_ratio), Adam(0))
+        choice = self.fit_averaging(model, state, data, pool)
+        # 2. Give that score a form: the model's own leaves or coefficients, or a wrapper.
+        form = self.form_of(model, spec, choice, data)
+        # 3. Change that as little as will remove its proxy parts and reach the least ratios.
+        if data.study is None:
+            corrected = Corrected(form.uncorrected())
         else:
-            start = self._start_distillation(model, spec, choice, averaging, data.training)
-        return start._replace(is_corrected=averaging.correction is not None)
+            corrected = Corrector(choice, data.study, form).correct(
+                settings.least_ratios,
+                proxies=bool(settings.proxies),
+                may_narrow=bool(settings.without or settings.least_ratios),
+            )
+        # 4. A network is then taught to answer as that wrapper does.
+        start = Start(corrected.state, Adam(0))
+        if settings.form == "weights" and model.is_trainable:
+            start = self._start_distillation(model, spec, choice, corrected.state, data.training)
+        return start._replace(
+            is_corrected=corrected.is_corrected,
+            aims=corrected.aims,
+            why_uncorrected=corrected.why_not,
+        )
 
-    def _fit_averaging(
+    def fit_averaging(
         self, model: Model, state: State, data: RepairRows, pool: WorkerPool
     ) -> NeutralChoice:
         settings = self.settings
-        if not (settings.proxies or settings.min_ratio):
-            data = data._replace(study=None)
-        original = self.original_of(model, state)
+        original = Original(state, settings.form == "weights" and model.averages_margins)
         return NeutralChoice(original, settings.without or (), data, self.stream, pool)
 
-    def own_form(
-        self,
-        spec: ModelSpec,
-        choice: NeutralChoice,
-        averaging: Averaging,
-        min_ratio: float | None,
-    ) -> State:
-        """A booster or a linear model, rewritten to give a neutral score."""
-        replica = cast(MarginBackend, build_replica(spec))
-        replica.load(choice.original.state)
-        score = NeutralScore(averaging, replica.domain, replica.task)
-        # Added trees fit their own rows better than new ones, so they are scaled on others.
-        rows = choice.validation
-        target = ScalingTarget(rows, recorded_groups(spec.variants, rows), self._positive_class)
-        if min_ratio is not None:
-            shortfall = functools.partial(choice.ratios.shortfall, min_ratio)
-            target = target._replace(shortfall=shortfall)
-        return rewritten(replica, score, choice.training, target).state()
+    def form_of(
+        self, model: Model, spec: ModelSpec, choice: NeutralChoice, data: RepairRows
+    ) -> Form:
+        averaging, without = choice.fitted.averaging, self.settings.without or ()
+        if self.settings.form == "weights" and isinstance(model, ParameterModel):
+            return OwnForm(model, spec, averaging, data.constraints, self._positive_class)
+        return WrapperForm(
+            model, choice.original.state, averaging, data.constraints, data.study, without
+        )
 
     def _start_distillation(
-        self,
-        model: Model,
-        spec: ModelSpec,
-        choice: NeutralChoice,
-        averaging: Averaging,
-        sample: Rows,
+        self, model: Model, spec: ModelSpec, choice: NeutralChoice, wrapper: State, sample: Rows
     ) -> Start:
-        """Get a network ready to learn the neutral score, with the averaged inputs cut off."""
+        """Get a network ready to learn a wrapper's answers, with the averaged inputs cut off."""
+        state, averaging = unwrap(wrapper)
+        assert averaging is not None
         self._original, self._averaging = choice.original, averaging
-        state = choice.original.state
         if spec.task.is_regression:
             self.scale = float(choice.fitted.scores.neutral.std()) or 1
         spec = dataclasses.replace(spec, variants=averaging.variants(spec.variants.domain))
-        start = self._cut(model, spec, state, sample)
-        return start._replace(wrapper=wrapped_state(model, state, averaging))
+        return self._cut(model, spec, state, sample)._replace(wrapper=wrapper)
 
     def _cut(self, model: Model, spec: ModelSpec, state: State, sample: Rows) -> Start:
         """Cut off all that is averaged out, which is the sensitive features of ``spec``."""

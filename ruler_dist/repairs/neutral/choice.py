@@ -4,7 +4,6 @@ import functools
 from dataclasses import dataclass
 
 import numpy as np
-from msgspec.structs import replace
 
 from ruler_dist.core.arrays import Doubles
 from ruler_dist.core.randomness import Stream
@@ -22,14 +21,8 @@ from ruler_dist.models.wrapper.weighting import (
     Mean,
     fit_averaging,
 )
-from ruler_dist.proxies.score_distribution import corrected
-from ruler_dist.repairs.neutral.corrector import Corrector, ratios_of
-from ruler_dist.repairs.neutral.min_ratio import Ratios
 from ruler_dist.repairs.training.method import RepairRows
 from ruler_dist.runtime.pool import WorkerPool
-
-# A saved correction is rounded, so it aims this far above the ratio that was asked for.
-_ROUNDING_MARGIN = 0.002
 
 
 @dataclass(frozen=True)
@@ -62,7 +55,7 @@ class Original:
 
 
 class NeutralChoice:
-    """The averaging is ``fitted`` on training rows, and corrections are tried on ``validation``."""
+    """The averaging is ``fitted`` on the ``judged`` ones among some ``training`` rows."""
 
     def __init__(
         self,
@@ -74,15 +67,13 @@ class NeutralChoice:
     ) -> None:
         self.original = original
         self._pool = pool
-        self._study = data.study
-        self._without = without
         self.training = data.training if data.study is None else data.study.rows
         self.validation = data.validation.sample(SAMPLE_ROWS, stream.child("checked"))
         # The total of an amount is much less sure than a share, so more rows go to keep it.
         is_amount = self.training.labels.dtype.kind == "f" and data.study is not None
         count = len(self.training) if is_amount else min(SAMPLE_ROWS, len(self.training))
-        self._indices = np.sort(stream.child("judged").shuffled(len(self.training), 0, count))
-        self.judged = self.training[self._indices]
+        self.judged_indices = np.sort(stream.child("judged").shuffled(len(self.training), 0, count))
+        self.judged = self.training[self.judged_indices]
         work = functools.partial(original.fit, without)
         self.fitted: FittedScore = next(pool.map(Evaluator.perform, work, [self.judged]))
 
@@ -90,43 +81,3 @@ class NeutralChoice:
         work = functools.partial(self.original.scores, self.fitted.averaging)
         scores: Scores = next(self._pool.map(Evaluator.perform, work, [rows]))
         return scores
-
-    def without_proxies(self) -> Averaging:
-        correction = self._corrector.removing_proxies(
-            self.fitted, self._indices, self.validation, self.scores
-        )
-        return replace(self.fitted.averaging, correction=correction)
-
-    def with_ratio(self, averaging: Averaging, min_ratio: float) -> Averaging:
-        """With its correction carried on until every group of the validation rows reaches it."""
-        target = min(min_ratio + _ROUNDING_MARGIN, (1 + min_ratio) / 2)
-        if not self.shortfall(averaging, target):
-            return averaging
-        correction = self._corrector.reaching_ratio(
-            averaging.correction, target, self.fitted.task, self.validation, self._validation_scores
-        )
-        return replace(averaging, correction=correction)
-
-    def shortfall(self, averaging: Averaging, target: float) -> float:
-        """By how much the lowest ratio of the validation rows misses a target."""
-        corrector, rows, task = self._corrector, self.validation, self.fitted.task
-        logits = self._validation_scores.neutral
-        logits = corrected(logits, averaging.correction, rows.features, corrector.names)
-        return self.ratios.shortfall(
-            target, task.outcomes(task.decide(logits), corrector.positive_class)
-        )
-
-    @functools.cached_property
-    def ratios(self) -> Ratios:
-        """Those of the validation rows."""
-        assert self._study is not None
-        return ratios_of(self._study.evaluation, self.validation)
-
-    @functools.cached_property
-    def _corrector(self) -> Corrector:
-        assert self._study is not None
-        return Corrector(self._study, self._without)
-
-    @functools.cached_property
-    def _validation_scores(self) -> Scores:
-        return self.scores(self.validation)

@@ -1,139 +1,161 @@
-"""Fitting a model's correction: first to remove its proxy parts, and then to reach a ratio."""
+"""Correcting a neutral score: its aims and its form are handed to the solver."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
-from msgspec.structs import replace
 
 from ruler_dist.core.arrays import Ints
 from ruler_dist.domain.bands import band_names
-from ruler_dist.domain.correction import Correction
 from ruler_dist.domain.groups import recorded_groups
 from ruler_dist.domain.rows import Rows
-from ruler_dist.domain.task import Scores, Task
+from ruler_dist.domain.task import Scores
+from ruler_dist.engines.networks.mlp import State
 from ruler_dist.measure.groups.reference import is_unstated
 from ruler_dist.measure.proxy_study import ProxyStudy
-from ruler_dist.measure.spec import EvaluationSpec
-from ruler_dist.models.wrapper.weighting import FittedScore
-from ruler_dist.proxies.design import FeatureFilter
-from ruler_dist.proxies.propensity import Propensity
-from ruler_dist.proxies.score_distribution import ScoreDistribution, shifts_of
-from ruler_dist.repairs.neutral.min_ratio import Ratios, Shifting, steps_to
-from ruler_dist.repairs.neutral.removal import HeldOut, Removal
+from ruler_dist.proxies.reference_fit import ReferencePredictions
+from ruler_dist.proxies.score_distribution import ScoreDistribution
+from ruler_dist.repairs.neutral.choice import NeutralChoice
+from ruler_dist.repairs.neutral.forms import Form, UncorrectableError
+from ruler_dist.repairs.solver.aims import RATIO_AIMS
+from ruler_dist.repairs.solver.aims.no_proxy_part import NoProxyPart
+from ruler_dist.repairs.solver.multipliers import Solution, solve
+from ruler_dist.repairs.solver.problem import Constraints, Problem
+from ruler_dist.results.aims import AimResult
+
+
+class Corrected(NamedTuple):
+    """A model's ``state``, and how near it came to its ratio ``aims``.
+
+    ``why_not`` says why it has no correction, if one was called for.
+    """
+
+    state: State
+    is_corrected: bool = False
+    aims: tuple[AimResult, ...] = ()
+    why_not: str | None = None
 
 
 class Corrector:
-    """Its corrections read none of the features that are named in ``without``."""
+    """It solves on the study's rows and the validation rows together."""
 
-    def __init__(self, study: ProxyStudy, without: tuple[str, ...]) -> None:
-        self._study = study
-        self._without = without
-        self._variants = study.evaluation.variants
-        self.names = self._variants.domain.names
-        self.positive_class = study.evaluation.positive_class
+    def __init__(self, choice: NeutralChoice, study: ProxyStudy, form: Form) -> None:
+        self._choice, self._study, self._form = choice, study, form
 
-    def removing_proxies(
-        self, fitted: FittedScore, indices: Ints, held_out: Rows, score: Callable[[Rows], Scores]
-    ) -> Correction | None:
-        """None if the model has no proxy parts, or nothing would shrink them.
+    def correct(
+        self, least_ratios: Mapping[str, float], *, proxies: bool, may_narrow: bool
+    ) -> Corrected:
+        """With ``may_narrow``, a gap that is smaller than the references' is no proxy part."""
+        if not (least_ratios or (proxies and self._has_proxy_part(may_narrow=may_narrow))):
+            return Corrected(self._form.uncorrected())
+        study, distribution = self._study, self._distribution
+        study.progress.stage("Fitting the correction")
+        outcomes = distribution.outcomes()
+        ratio_aims = [
+            RATIO_AIMS[key](least, study.evaluation, self._rows, outcomes)
+            for key, least in least_ratios.items()
+        ]
+        constraints = [aim.constraints() for aim in ratio_aims]
+        anchor, proxy_aim = np.zeros(len(outcomes)), None
+        if proxies and self._predictions is not None:
+            groups = recorded_groups(study.evaluation.variants, self._rows)
+            proxy_aim = self._proxy_aim(self._predictions, groups, distribution, may_narrow)
+            constraints.append(proxy_aim.constraints())
+            anchor = proxy_aim.anchor()
 
-        Its neutral score was ``fitted`` to the study's rows at some ``indices``. The correction is
-        chosen on those, and checked on the ``held_out`` rows, which ``score`` gives its scores.
-        """
-        study = self._study
+        if isinstance(self._problem, str):
+            solution, why_not = Solution(None, outcomes), self._problem
+        else:
+            problem = self._problem._replace(distribution=distribution)
+            stream = study.stream.child("solver")
+            solution, why_not = (
+                solve(problem, Constraints.stacked(constraints), anchor, stream),
+                None,
+            )
+            if proxy_aim is not None and proxy_aim.is_needed and not ratio_aims:
+                why_not = proxy_aim.why_no_better(solution.outcomes)
+        results = tuple(aim.result(solution.outcomes) for aim in ratio_aims)
+        if solution.change is None or why_not is not None:
+            return Corrected(self._form.uncorrected(), False, results, why_not)
+        # A total is kept best on the predictions as they are, and a cut on those for new rows.
+        kept = self._as_scored if distribution.task.is_regression else distribution
+        return Corrected(self._form.corrected(solution.change, kept), True, results)
+
+    def _has_proxy_part(self, *, may_narrow: bool) -> bool:
+        """Most models have none, and the rows that were scored already are enough to tell."""
+        study, choice = self._study, self._choice
         if study.references is None:
-            return None
+            return False
+        predictions = study.references.held_out.take(choice.judged_indices)
         distribution = ScoreDistribution(
-            fitted.task, fitted.scores, study.rows[indices], self.positive_class
-        )
-        against = self._largest_references()
-        removal = Removal(
-            study.references, indices, distribution, against, widening=bool(self._without)
-        )
-        if not removal.is_needed:
-            return None
-        stream = study.stream.child("correction")
-        correction = removal.correction(self._propensity, self.names, stream)
-        if correction is None:
-            return None
-        distribution = ScoreDistribution(
-            fitted.task, score(held_out), held_out, self.positive_class
-        )
-        held_out_rows = HeldOut(held_out, recorded_groups(self._variants, held_out), distribution)
-        return correction if removal.holds_on(held_out_rows, correction, self.names) else None
+            choice.fitted.task, choice.fitted.scores, choice.judged, study.evaluation.positive_class
+        ).as_on_new_rows(predictions.residuals)
+        groups = study.groups[choice.judged_indices]
+        return self._proxy_aim(predictions, groups, distribution, may_narrow).is_needed
 
-    def reaching_ratio(
-        self, correction: Correction | None, target: float, task: Task, rows: Rows, scores: Scores
-    ) -> Correction | None:
-        """The correction, carried on until every group of these rows has a ratio, if it can."""
-        memberships = self._study.memberships
-        if not len(memberships):
-            return correction
-        distribution, propensity = (
-            ScoreDistribution(task, scores, rows, self.positive_class),
-            self._propensity,
-        )
-        if correction is None:
-            no_shift = propensity.correction(np.zeros(len(memberships)))
-            correction = distribution.with_offset(no_shift, rows.features, self.names)
-        earlier = shifts_of(correction, rows.features, self.names)
-        shifting = Shifting(
-            memberships,
-            propensity.shares,
-            propensity.of(rows.features),
-            lambda shifts: distribution.outcomes(earlier + shifts),
-            distribution.deviation,
-        )
-        steps = correction.steps + steps_to(
-            target, ratios_of(self._study.evaluation, rows), shifting
-        )
-        return distribution.with_offset(
-            replace(correction, steps=steps.tolist()), rows.features, self.names
+    def _proxy_aim(
+        self,
+        predictions: ReferencePredictions,
+        groups: Ints,
+        distribution: ScoreDistribution,
+        may_narrow: bool,
+    ) -> NoProxyPart:
+        references, against = self._study.references, _gap_references(self._study)
+        assert references is not None
+        return NoProxyPart(
+            references, predictions, groups, distribution, against, may_narrow=may_narrow
         )
 
     @cached_property
-    def _propensity(self) -> Propensity:
-        study = self._study
-        study.progress.stage("Fitting the correction")
-        return Propensity.fit(
-            self._variants,
-            study.rows.features,
-            study.memberships.indicators(study.groups),
-            study.rows.weights_or_ones * (study.groups >= 0).all(axis=1),
-            FeatureFilter.saved(study.evaluation.grouping.min_rows, self._without),
-            study.stream.child("correction"),
-            study.parallel_map,
-        )
+    def _rows(self) -> Rows:
+        return Rows.join([self._study.rows, self._choice.validation])
 
-    def _largest_references(self) -> tuple[int, ...]:
-        """Each attribute's group that gaps are measured against."""
-        found = []
-        for allowed, own in zip(
-            _allowed_references(self._study.evaluation), self._study.groups.T, strict=True
-        ):
-            sizes = np.bincount(own[own >= 0], minlength=1 + max(allowed, default=0))
-            found.append(max(allowed, key=lambda group: sizes[group], default=0))
-        return tuple(found)
+    @cached_property
+    def _scores(self) -> Scores:
+        return self._choice.scores(self._rows)
+
+    @cached_property
+    def _problem(self) -> Problem | str:
+        """Or why there is none."""
+        try:
+            return self._form.problem(self._rows, self._scores, self._choice.fitted.task)
+        except UncorrectableError as error:
+            return str(error)
+
+    @cached_property
+    def _as_scored(self) -> ScoreDistribution:
+        if not isinstance(self._problem, str):
+            return self._problem.distribution
+        positive_class = self._study.evaluation.positive_class
+        return ScoreDistribution(self._choice.fitted.task, self._scores, self._rows, positive_class)
+
+    @cached_property
+    def _distribution(self) -> ScoreDistribution:
+        """The scores as they would be on rows that the model has not learnt from."""
+        if self._predictions is None:
+            return self._as_scored
+        return self._as_scored.as_on_new_rows(self._predictions.residuals)
+
+    @cached_property
+    def _predictions(self) -> ReferencePredictions | None:
+        study, validation = self._study, self._choice.validation
+        if study.references is None:
+            return None
+        groups = recorded_groups(study.evaluation.variants, validation)
+        on_validation = study.references.predict(validation, groups)
+        return ReferencePredictions.join([study.references.held_out, on_validation])
 
 
-def ratios_of(evaluation: EvaluationSpec, rows: Rows) -> Ratios:
-    return Ratios(
-        recorded_groups(evaluation.variants, rows),
-        rows.weights_or_ones,
-        _allowed_references(evaluation),
-        low_is_better=evaluation.grouping.low_is_better,
-    )
-
-
-def _allowed_references(evaluation: EvaluationSpec) -> tuple[tuple[int, ...], ...]:
-    """For each attribute, the reference group that the user named, or all that may be one."""
-    named, found = evaluation.grouping.named, []
-    for index in evaluation.variants.sensitive:
-        axis = evaluation.variants.domain.axes[index]
+def _gap_references(study: ProxyStudy) -> tuple[int, ...]:
+    """Each attribute's group that gaps are against: the named one, or the largest stated one."""
+    variants, named, found = study.evaluation.variants, study.evaluation.grouping.named, []
+    for index, own in zip(variants.sensitive, study.groups.T, strict=True):
+        axis = variants.domain.axes[index]
         names = band_names(axis)
+        sizes = np.bincount(own[own >= 0], minlength=len(names))
         if axis.name in named and not axis.is_estimated:
-            found.append([names.index(named[axis.name])])
+            found.append(names.index(named[axis.name]))
         else:
-            found.append([n for n, name in enumerate(names) if not is_unstated(name)])
-    return tuple(map(tuple, found))
+            found.append(int(np.argmax(sizes * [not is_unstated(name) for name in names])))
+    return tuple(found)

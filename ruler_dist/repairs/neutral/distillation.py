@@ -1,13 +1,16 @@
 """Whether a network's repaired weights stray from the neutral score that they were to learn."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 from msgspec import Struct, field
 
-from ruler_dist.core.arrays import Doubles
+from ruler_dist.core.arrays import Array, Doubles
 from ruler_dist.domain.rows import Rows
 from ruler_dist.domain.task import Task, log_probabilities
+from ruler_dist.measure.spec import EvaluationSpec
+from ruler_dist.repairs.solver.aims import RATIO_AIMS
 from ruler_dist.stats.auc import auc
 
 # Weights may lose half a point of the neutral score's AUC. For more, a wrapper is worth its cost.
@@ -16,6 +19,8 @@ _MOST_AUC_LOSS = 0.005
 _MOST_ERROR_GROWTH = 0.01
 # Without labels, they may decide this share of the rows otherwise.
 _MOST_DISAGREEMENT = 0.02
+# A ratio may be this much below both its aim and the teacher's, which an aim's margin covers.
+_MOST_RATIO_LOSS = 0.01
 
 
 class DistillationError(Struct, frozen=True):
@@ -44,6 +49,26 @@ def distillation_error(
         message = f"they decide {share:.1%} of the rows otherwise than the neutral score"
         found = DistillationError(share, _MOST_DISAGREEMENT, message)
     return found if found.value > found.limit else None
+
+
+def ratio_error(
+    evaluation: EvaluationSpec,
+    least_ratios: Mapping[str, float],
+    rows: Rows,
+    own: Array,
+    wanted: Array,
+) -> DistillationError | None:
+    """From the predictions that the weights give some rows, and those of their teacher."""
+    own, wanted = (
+        evaluation.task.outcomes(each, evaluation.positive_class) for each in (own, wanted)
+    )
+    for key, least in least_ratios.items():
+        aim = RATIO_AIMS[key](least, evaluation, rows, wanted)
+        reached, taught = aim.result(own).value or 0, aim.result(wanted).value or 0
+        if (loss := min(least, taught) - reached) > _MOST_RATIO_LOSS:
+            message = f"for {key} they reach {reached:.3f}, and a wrapper {taught:.3f}"
+            return DistillationError(loss, _MOST_RATIO_LOSS, message)
+    return None
 
 
 def _error(task: Task, rows: Rows, logits: Doubles) -> float:

@@ -1,120 +1,97 @@
-"""The neutral score of a booster or a linear model, written as a model of the same kind.
+"""The neutral score of a booster, a forest or a linear model, as a model of the same class.
 
-The mean of the margins is exact. A correction becomes more trees, or the nearest coefficients.
-Those are only near it, so they are scaled until they move each group as far as it does.
+The mean of the margins is exact. A correction changes the values of its leaves or coefficients.
 """
-
-from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
 from ruler_dist.core.arrays import Doubles, Ints
 from ruler_dist.domain.rows import Rows
-from ruler_dist.models.margins.backend import MarginBackend
-from ruler_dist.models.margins.terms import Terms
-from ruler_dist.models.wrapper.score import NeutralScore
-from ruler_dist.proxies.score_distribution import corrected
+from ruler_dist.domain.task import Scores, Task
+from ruler_dist.engines.networks.mlp import State
+from ruler_dist.engines.spec import ModelSpec
+from ruler_dist.models.adjusting.constraints import ModelConstraints
+from ruler_dist.models.margins.parameter_model import ParameterModel
+from ruler_dist.models.margins.parameters import Parameters
+from ruler_dist.models.wrapper.score import Averaging, NeutralScore
+from ruler_dist.proxies.score_distribution import ScoreDistribution
+from ruler_dist.repairs.neutral.forms import Form, UncorrectableError
+from ruler_dist.repairs.solver.problem import Problem
 
-# From 0.5 to 2.5, those nearest to 1 first.
-_FACTORS = 1 + np.array(sorted(np.arange(-20, 61) / 40, key=abs))
-# A bisection of so many steps finds the constant to a millionth of its range.
-_HALVINGS = 20
-
-
-class ScalingTarget(NamedTuple):
-    """The ``rows`` on which a correction's factor is chosen, and what to choose it for.
-
-    That is a ``shortfall`` of zero, if one is given, which takes the rows' outcomes. Otherwise it
-    is the correction's own gaps between the ``groups``, in the share that gets the
-    ``positive_class``.
-    """
-
-    rows: Rows
-    groups: Ints
-    positive_class: int
-    shortfall: Callable[[Doubles], float] | None = None
+# The gain is measured by adding this to every margin: little, but over a calibrator's small steps.
+_NUDGE = 0.05
+# Where the score is not linear in the margin, an offset is refined up to so many times.
+_MOST_OFFSETS = 6
+# It is near enough within this share of the scores' standard deviation.
+_OFFSET_TOLERANCE = 1e-3
 
 
-def rewritten(
-    replica: MarginBackend, score: NeutralScore, training: Rows, target: ScalingTarget
-) -> Terms:
-    """``replica`` has the original's terms. Any correction is fitted on the ``training`` rows."""
-    design, link = replica.model.design, replica.model.link
-    variants, correction = score.variants, score.averaging.correction
-    terms = replica.terms.averaged(design.varied(variants, score.table), score.weights)
-    if correction is None:
-        return terms
-
-    def margins(rows: Rows) -> tuple[Doubles, Doubles, Doubles]:
-        """A matrix that shows no attribute, and its margins without and with the correction."""
-        matrix = design.matrix(variants.apply(rows.features, score.table[0]))
-        own = terms.own_margins(matrix)
-        logits = link.logits(own)
-        shifted = corrected(logits, correction, rows.features, variants.domain.names)
-        return matrix, own, own + link.margins(shifted) - link.margins(logits)
-
-    matrix, own, wanted = margins(training)
-    added = terms.fitted_to(matrix, wanted - own, training.weights_or_ones)
-    # It has seen one value of each link, and must treat the link's others as that one.
-    added = added.averaged(design.varied(variants, score.table[:1]), np.ones(1))
-
-    def outcomes(margins: Doubles) -> Doubles:
-        return score.task.outcomes(score.task.decide(link.logits(margins)), target.positive_class)
-
-    matrix, own, wanted = margins(target.rows)
-    scaling = _Scaling(outcomes, own, added.own_margins(matrix), wanted, target)
-    factor = scaling.best_factor()
-    return terms.plus(added, factor, scaling.constant_for(factor))
-
-
-class _Scaling:
-    """The ``own`` margins, plus a factor times the ``added`` ones, against the ``wanted`` ones."""
-
+class OwnForm(Form):
     def __init__(
         self,
-        outcomes: Callable[[Doubles], Doubles],
-        own: Doubles,
-        added: Doubles,
-        wanted: Doubles,
-        target: ScalingTarget,
+        model: ParameterModel,
+        spec: ModelSpec,
+        averaging: Averaging,
+        constraints: ModelConstraints,
+        positive_class: int,
     ) -> None:
-        self._outcomes, self._own, self._added, self._target = outcomes, own, added, target
-        self._wanted = outcomes(wanted)
-        self._weights = target.rows.weights_or_ones
-        self._max_constant = float(abs(added).max() * _FACTORS.max() + abs(wanted - own).max())
+        self._model, self._spec = model, spec
+        self._constraints, self._positive_class = constraints, positive_class
+        self._score = score = NeutralScore(averaging, spec.variants.domain, spec.task)
+        self._parameters = model.averaged(score.variants, score.table, score.weights)
 
-    def best_factor(self) -> float:
-        """Of those that do equally well, the nearest to 1."""
-        misses = []
-        for factor in _FACTORS:
-            margins = self._own + factor * self._added + self.constant_for(factor)
-            misses.append(self._miss(self._outcomes(margins)))
-            if not misses[-1]:
+    def uncorrected(self) -> State:
+        return self._parameters.state()
+
+    def problem(self, rows: Rows, scores: Scores, task: Task) -> Problem:
+        # Every row gets one setting of what was averaged out, so no change can depend on that.
+        features = self._score.variants.apply(rows.features, self._score.table[0])
+        self._adjustable = adjustable = self._model.adjustable(
+            self._parameters, features, self._positive_class, self._constraints
+        )
+        logits = self._model.logits_after(self._spec, adjustable, self._parameters, features)
+        self._every = every = np.arange(len(rows))
+        start = logits(0 * adjustable.design.constant, every)
+        nudged = logits(_NUDGE * adjustable.design.constant, every)
+        distribution = ScoreDistribution(
+            task,
+            scores._replace(neutral=start),
+            rows,
+            self._positive_class,
+            is_additive=task.is_regression and _adds(task.decide(start), task.decide(nudged)),
+        )
+
+        def exact_shifts(change: Doubles, indices: Ints) -> Doubles:
+            return distribution.shifts_between(start[indices], logits(change, indices))
+
+        # The rows near the cut count most, since those are the ones that a change must move.
+        _, slopes = distribution.smoothed(np.zeros(len(rows)), every, distribution.deviation / 4)
+        moves = distribution.shifts_between(start, nudged) / _NUDGE
+        gain = float(np.average(moves, weights=slopes + 1e-300))
+        if not gain:
+            raise UncorrectableError("its scores do not move with its parameters")
+        self._problem = Problem(
+            distribution, adjustable.design, adjustable.bounds, gain, exact_shifts
+        )
+        return self._problem
+
+    def corrected(self, change: Doubles, distribution: ScoreDistribution) -> State:
+        problem = self._problem
+        for _ in range(_MOST_OFFSETS):
+            offset = distribution.offset(problem.exact_shifts(change, self._every))
+            change = problem.bounds.enforced(
+                change + offset / problem.gain * problem.design.constant
+            )
+            if abs(offset) < _OFFSET_TOLERANCE * distribution.deviation:
                 break
-        return float(_FACTORS[np.argmin(misses)])
+        changed: Parameters = self._adjustable.changed(change)
+        return self._model.with_links_alike(
+            changed, self._score.variants, self._score.table
+        ).state()
 
-    def constant_for(self, factor: float) -> float:
-        """That which keeps the mean outcome. Added to several margins, it would do nothing."""
-        if self._own.shape[1] > 1:
-            return 0
-        margins = self._own + factor * self._added
 
-        def is_above(constant: float) -> bool:
-            return bool(self._weights @ (self._outcomes(margins + constant) - self._wanted) > 0)
-
-        low, high = -self._max_constant, self._max_constant
-        rises = is_above(high)
-        for _ in range(_HALVINGS):
-            middle = (low + high) / 2
-            low, high = (low, middle) if is_above(middle) == rises else (middle, high)
-        return low if rises else high
-
-    def _miss(self, outcomes: Doubles) -> float:
-        if self._target.shortfall is not None:
-            return self._target.shortfall(outcomes)
-        differences, miss = self._weights * (outcomes - self._wanted), 0.0
-        for groups in self._target.groups.T + 1:  # A group that is not known is -1.
-            sizes = np.bincount(groups, self._weights) + 1e-300
-            miss += float((np.bincount(groups, differences) ** 2 / sizes).sum())
-        return miss
+def _adds(amounts: Doubles, nudged: Doubles) -> bool:
+    """Whether a change of the margin adds to all amounts alike, rather than multiplying them."""
+    added = nudged - amounts
+    as_factor = amounts * added.mean() / (amounts.mean() or 1)
+    return bool(abs(added - added.mean()).mean() <= abs(added - as_factor).mean())

@@ -22,10 +22,12 @@ from ruler_dist.engines.objectives import Adam, Loss, Objective
 from ruler_dist.engines.spec import ModelSpec, no_gradient
 from ruler_dist.measure.gates import guards
 from ruler_dist.measure.proxy_study import ProxyStudy
+from ruler_dist.models.adjusting.constraints import ModelConstraints
 from ruler_dist.models.base import Model
 from ruler_dist.repairs.training.blocks import Examples, SearchedBlock
 from ruler_dist.repairs.training.constraints import Constraints, Multipliers
 from ruler_dist.repairs.training.validation import Epoch, EpochScore
+from ruler_dist.results.aims import AimResult
 from ruler_dist.results.measurement import Gate, Population
 from ruler_dist.results.report import PhaseName
 from ruler_dist.runtime.pool import WorkerPool
@@ -52,6 +54,8 @@ class RepairRows(NamedTuple):
     training: Rows
     validation: Rows
     study: ProxyStudy | None = None
+    #: What the repaired model must keep.
+    constraints: ModelConstraints = ModelConstraints()
 
 
 class Start(NamedTuple):
@@ -62,8 +66,10 @@ class Start(NamedTuple):
     is_proven: bool = False
     #: For weights that are to learn a wrapper's answers, the state of that wrapper.
     wrapper: State | None = None
-    #: Whether scores are shifted by an estimate of an attribute.
+    #: Whether the attribute steered a correction, how near that came to its aims, and else why not.
     is_corrected: bool = False
+    aims: tuple[AimResult, ...] = ()
+    why_uncorrected: str | None = None
 
 
 class Method:
@@ -132,8 +138,8 @@ class Method:
                 f"Every sensitive feature has input = false, so {given.method} has nothing to "
                 "repair. Use --method neutral, or tie features that restate one with [[linked]]."
             )
-        if given.form == "wrapper" or given.proxies or given.without or given.min_ratio:
-            refuse("repair.form, proxies, without and min_ratio are for --method neutral.")
+        if given.form == "wrapper" or given.proxies or given.without or given.least_ratios:
+            refuse("repair.form, proxies, without and least ratios are for --method neutral.")
         # The weights of a regressor's last layer are as large as its outputs, and must stay so.
         return with_defaults(Repair, given, weight_decay=0.0 if situation.is_regression else None)
 

@@ -1,5 +1,6 @@
 """From rows to the matrix that a model's last step computes with, and where each feature lies."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,7 +12,8 @@ from ruler_dist.domain.axes import Domain
 from ruler_dist.domain.variants import Variants
 from ruler_dist.engines.trees.forest import Replacement
 from ruler_dist.models.margins.lineage import Sources
-from ruler_dist.models.margins.terms import UnreadableError, Varied
+from ruler_dist.models.margins.parameters import UnreadableError
+from ruler_dist.models.margins.terms import Varied
 
 _CELLS_AT_ONCE = 1 << 22
 _MOST_ROWS_AT_ONCE = 1 << 14
@@ -19,7 +21,7 @@ _MOST_LINKED_VALUES = 10_000
 
 
 @dataclass(frozen=True, eq=False)
-class Design:
+class Preprocessing:
     """The ``stages`` lead from rows to the matrix. ``draw`` is any row that the model takes."""
 
     domain: Domain
@@ -40,6 +42,10 @@ class Design:
                 inputs = stage(inputs)
             parts.append(inputs)
         return parts[-1] if len(parts) == 2 else np.concatenate(parts)
+
+    def inputs(self, rows: Floats) -> Any:
+        """What the last step is given, as a frame or a matrix."""
+        return functools.reduce(lambda inputs, stage: stage(inputs), self.stages[:-1], rows)
 
     def columns(self, feature: int) -> Ints:
         """Those that hold a feature, and nothing else."""

@@ -1,0 +1,53 @@
+"""The gates of a repair's least ratios: met out of fold, and not denied by the test rows."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from ruler_dist.jobs.repair.checkpointer import Notes
+from ruler_dist.jobs.repair.plan import RepairPlan
+from ruler_dist.results import wording
+from ruler_dist.results.aims import RATIO_NOUNS, AimResult
+from ruler_dist.results.measurement import Gate, Measurement
+
+
+def aim_gates(plan: RepairPlan, notes: Notes, after: Measurement) -> Iterator[Gate]:
+    results = {each.key: each for each in notes.aims}
+    for key, least in plan.config.repair.least_ratios.items():
+        # A run that an earlier release corrected has no result.
+        result = results.get(key) or AimResult(key=key, least=least, rows=0, not_judged=())
+        status, message = _judged(result, _obstacles(plan, notes, key), after)
+        if result.not_judged:
+            message += f" Too few rows to judge: {wording.listed(result.not_judged, 'and')}."
+        yield Gate(name=key, limit=least, value=result.value or 0, status=status, message=message)
+
+
+def _judged(
+    result: AimResult, obstacles: str, after: Measurement
+) -> tuple[Literal["pass", "fail", "inconclusive"], str]:
+    noun = RATIO_NOUNS[result.field]
+    if result.value is None:
+        return "inconclusive", f"repair.{result.key} cannot be judged: no two groups have a {noun}."
+    reached = f"Out of fold on {result.rows:,} rows, the lowest {noun} is {result.value:.3f}"
+    reached += f", of {result.group}."
+    if not result.is_met:
+        aim = f"repair.{result.key} = {result.least:g}"
+        margin = " with a margin for chance" if result.value >= result.least else ""
+        return "fail", f"{aim} is out of reach{margin}{obstacles}. {reached}"
+    for rate in after.groups:
+        high = getattr(rate, f"{result.field}_high")
+        if high is not None and high < result.least:
+            denial = (
+                f"On the test rows that of {rate.attribute} {rate.group!r} is at most {high:.3f}."
+            )
+            return "fail", f"{reached} {denial}"
+    return "pass", reached
+
+
+def _obstacles(plan: RepairPlan, notes: Notes, key: str) -> str:
+    """What else bound the solver, as the end of a sentence."""
+    if notes.why_uncorrected is not None:
+        return f": {notes.why_uncorrected}"
+    others = [f"repair.{each}" for each in plan.config.repair.least_ratios if each != key]
+    if plan.constraints.constrained:
+        others.append("the model's monotone constraints")
+    return f" beside {wording.listed(others, 'and')}" if others else " by the other features"

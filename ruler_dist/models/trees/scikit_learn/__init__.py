@@ -1,0 +1,1 @@
+"""scikit-learn's gradient boosting and forests."""

@@ -1,0 +1,1 @@
+"""The solver: the least change of a model's parameters under which it meets some aims."""
