@@ -6,6 +6,7 @@ stay on a device is written for arrays and tensors alike, and is handed to ``run
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 import numpy as np
@@ -86,6 +87,10 @@ class Predictor(ABC):
     def variant_predictions(self, rows: Array, table: Floats) -> Array:
         """Shape (variants, rows), perhaps in a narrow type."""
         return self.decide(self.variant_logits(rows, table))
+
+    def reusing_rows(self) -> AbstractContextManager[None]:
+        """Within it, what is worked out for an array of rows may be kept for the next call."""
+        return nullcontext()
 
     def rows_per_call(self, settings: int) -> int:
         """The rows whose logits under so many settings one call should hold."""

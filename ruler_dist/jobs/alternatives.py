@@ -5,7 +5,9 @@ a least ratio is solved for and written, as that repair would be.
 """
 
 import dataclasses
+import itertools
 import json
+import math
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -52,6 +54,8 @@ from ruler_dist.runtime.resources import Resources
 _FITTED_ROWS = 8000
 # Enough to give a large group's selection rate to within a point.
 _TEST_ROWS = 50_000
+# The sets of one task share the work on the rows, so a wide table's are dealt to so many.
+_MOST_TASKS = 8
 # A set of features grows from the best single one, and each step costs a round of fits.
 _MOST_WITHOUT = 4
 # Only the next best single features are tried as additions, to keep a round short.
@@ -164,7 +168,7 @@ class _Tried(NamedTuple):
 
 @dataclass(frozen=True)
 class _Trial:
-    """A worker's task: to average out some features, and to judge what is left."""
+    """A worker's task: to average out each of some sets of features, and to judge what is left."""
 
     original: Original
     scorer: CandidateScorer
@@ -172,7 +176,11 @@ class _Trial:
     validation: Rows
     test: Rows
 
-    def __call__(self, replica: Predictor, without: tuple[str, ...]) -> _Tried:
+    def __call__(self, replica: Predictor, sets: list[tuple[str, ...]]) -> list[_Tried]:
+        with self.original.on(replica).reusing_rows():
+            return [self._tried(replica, without) for without in sets]
+
+    def _tried(self, replica: Predictor, without: tuple[str, ...]) -> _Tried:
         original = self.original
         try:
             fitted = original.fit(without, replica, self.training)
@@ -232,9 +240,11 @@ class _Search:
         shared = self._pool.cluster.share(trial)
 
         def best_first(sets: list[tuple[str, ...]]) -> list[_Tried]:
-            self._progress.stage("Averaging features out", len(sets))
-            tried = self._progress.counting(self._pool.map(Evaluator.perform, shared, sets))
-            return sorted(tried, key=lambda each: -each.ratio)
+            size = math.ceil(len(sets) / _MOST_TASKS) or 1
+            tasks = [sets[start : start + size] for start in range(0, len(sets), size)]
+            self._progress.stage("Averaging features out", len(tasks))
+            tried = self._progress.counting(self._pool.map(Evaluator.perform, shared, tasks))
+            return sorted(itertools.chain(*tried), key=lambda each: -each.ratio)
 
         singles = best_first([(name,) for name in names])
         yield from (each.candidate for each in singles)

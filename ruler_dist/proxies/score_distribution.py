@@ -42,7 +42,7 @@ class ScoreDistribution:
         *,
         is_additive: bool = False,
     ) -> None:
-        """With ``is_additive``, a shift is added even to predictions that are all positive."""
+        """With ``is_additive``, a shift is added to the probability or the amount itself."""
         self.task = task
         self.weights = rows.weights_or_ones
         self._scores = scores
@@ -50,6 +50,7 @@ class ScoreDistribution:
         self._positive_class = positive_class
         outcomes = task.outcomes(scores.predictions, positive_class)
         self.mean_outcome = float(np.average(outcomes, weights=self.weights))
+        self._are_probabilities = is_additive and not task.is_regression
         self.values = self._values_of(scores.neutral)
         self._direction = [1.0]
         self._cut = 0.0
@@ -58,7 +59,7 @@ class ScoreDistribution:
             self._direction = np.eye(scores.neutral.shape[1])[positive_class].tolist()
         elif not task.is_regression:
             self._direction = [1.0 if positive_class == 1 else -1.0]
-            self._cut = self._direction[0] * task.cut
+            self._cut = float(self._values_of(np.array([[task.cut]]))[0])
         elif not (is_additive or isinstance(task, LogRegression)):
             self._multiplies = bool(self.values.min() >= 0 and self.mean_outcome > 0)
         self._are_factors = self._multiplies or isinstance(task, LogRegression)
@@ -107,11 +108,11 @@ class ScoreDistribution:
         """Some rows' outcomes without an offset, and their derivatives by the shifts.
 
         A decision is smoothed by a sigmoid, over about the ``temperature`` to each side of the cut.
+        A factor is linearised, or a fit would meet its aims by vast factors for a few rows.
         """
         values = self.values[indices]
         if self._are_factors:
-            amounts = values * np.exp(np.minimum(shifts, _LOGIT_LIMIT))
-            return amounts, amounts
+            return values * (1 + shifts), values
         if self.task.is_regression:
             return values + shifts, np.ones(len(values))
         outcomes = Link.LOGIT.mean((values - self._cut + shifts) / temperature)
@@ -151,6 +152,8 @@ class ScoreDistribution:
         if self.task.is_regression:
             return np.asarray(self.task.decide(logits), np.float64)
         logits = np.asarray(logits, np.float64)
+        if self._are_probabilities:
+            return self._means_of(logits)
         return ranks_of(np.clip(logits, -_LOGIT_LIMIT, _LOGIT_LIMIT), self._positive_class)
 
     def _means_of(self, logits: Doubles) -> Doubles:
@@ -173,7 +176,7 @@ class ScoreDistribution:
             return values
         share = followed.sum() / max(residuals @ errors, followed.sum() / _MOST_TAKEN_BACK)
         unmemorised = np.asarray(means - share * errors)
-        if self.task.is_regression:
+        if self.task.is_regression or self._are_probabilities:
             return unmemorised
         before, after = Link.LOGIT.output(np.clip([means, unmemorised], 1e-4, 1 - 1e-4))
         return np.asarray(values + after - before)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+import catboost
 import joblib
 import lightgbm
 import numpy as np
@@ -15,7 +16,14 @@ from safetensors.torch import save_file
 from skl2onnx import convert_sklearn
 from skl2onnx.common.data_types import FloatTensorType, StringTensorType
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
+from sklearn.ensemble import (
+    GradientBoostingClassifier,
+    GradientBoostingRegressor,
+    HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -184,6 +192,37 @@ def linear(table, task, folder):
     return Subject({"model": model}, model.predict, exports=exports)
 
 
+def gradient_boosting(table, task, folder):
+    kind = GradientBoostingRegressor if TASKS[task] is None else GradientBoostingClassifier
+    model = make_pipeline(encoder(), kind(n_estimators=15, random_state=0))
+    model.fit(table[INPUTS], table.y)
+    exports = {"joblib": lambda file, rows: joblib.load(file).predict(rows)}
+    return Subject({"model": model}, model.predict, exports=exports)
+
+
+def hist_gradient_boosting(table, task, folder):
+    kind = HistGradientBoostingRegressor if TASKS[task] is None else HistGradientBoostingClassifier
+    model = kind(max_iter=15, categorical_features=["sex", "job"]).fit(table[INPUTS], table.y)
+
+    def run(model, rows):
+        return model.predict(rows[INPUTS])
+
+    exports = {"pkl": lambda file, rows: run(joblib.load(file), rows)}
+    return Subject({"model": model}, lambda rows: run(model, rows), run, exports)
+
+
+def catboost_estimator(table, task, folder):
+    """It reads the attribute, so it comes back as a wrapper."""
+    kind = catboost.CatBoostRegressor if TASKS[task] is None else catboost.CatBoostClassifier
+    model = kind(15, 0.3, 3, cat_features=["sex", "job"], verbose=0, allow_writing_files=False)
+    model.fit(table[INPUTS], table.y)
+
+    def run(model, rows):
+        return model.predict(rows[INPUTS]).ravel()
+
+    return Subject({"model": model}, lambda rows: run(model, rows), run)
+
+
 def coded(rows):
     """As boosted trees take a frame. An unseen value is missing."""
     types = {name: pd.Index(FEATURES[name]["values"]) for name in ("sex", "job")}
@@ -247,6 +286,9 @@ MAKERS = [
     function,
     onnx_file,
     linear,
+    gradient_boosting,
+    hist_gradient_boosting,
+    catboost_estimator,
     lightgbm_estimator,
     xgboost_file,
 ]

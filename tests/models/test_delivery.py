@@ -12,8 +12,7 @@ from sklearn.svm import LinearSVC
 
 import ruler_dist
 from ruler_dist.jobs.delivery import export
-from ruler_dist.models.margins import model as margin_model
-from ruler_dist.models.margins import shell
+from ruler_dist.models.margins import parameter_model, shell
 from tests.models.loans import DIRECT, QUIET, decided, loans
 
 
@@ -93,7 +92,7 @@ def test_an_export_whose_description_misleads_is_not_written(cli, monkeypatch, t
     booster = lightgbm.LGBMClassifier(n_estimators=15, **QUIET).fit(x, y).booster_
     ruler_dist.repair(x.assign(y=y), model=booster, threshold=0.3, out="run", **DIRECT)
     wrong = {"classes": (0, 1), "threshold": 0.7}
-    monkeypatch.setattr(margin_model, "in_model_order", lambda *_: dict(wrong))
+    monkeypatch.setattr(parameter_model, "in_model_order", lambda *_: dict(wrong))
     refused = cli("export", "run", "--output=fair.txt")
     assert (refused.status, "served by its description" in refused.err) == (2, True)
     assert not list(tmp_path.glob("fair.*"))

@@ -158,14 +158,22 @@ def test_only_the_values_of_a_link_are_averaged(name, coding):
 
 
 @pytest.mark.parametrize("name", ["lightgbm, three classes", "xgboost"])
-def test_more_trees_are_added_to_the_margin(name):
+def test_changed_leaves_move_the_margin_by_the_designs_product(name):
     terms = trained(name)
-    rows = np.nan_to_num(MATRIX)
-    before = library_margins(terms, rows)
-    targets = 1e-3 * (rows[:, [INCOME]] + np.cos(rows[:, [JOB]]) + np.arange(before.shape[1]))
-    more = terms.fitted_to(terms.matrix(rows), targets, np.ones(len(rows)))
-    change = library_margins(terms.plus(more, 1000, 0.5), rows) - before
-    assert np.sqrt(np.mean((change - 1000 * targets - 0.5) ** 2)) < 0.1
+    before = library_margins(terms, MATRIX)
+    adjustable = terms.adjustable([MATRIX], before.shape[1] - 1, [])
+    change = np.random.default_rng(0).normal(0, 0.1, len(adjustable.design.ties))
+    moves = library_margins(adjustable.changed(change), MATRIX) - before
+    np.testing.assert_allclose(moves[:, -1], adjustable.design.times(change), atol=1e-5)
+    np.testing.assert_allclose(moves[:, :-1], 0, atol=1e-5)
+
+
+@pytest.mark.parametrize("columns", [[], [AGE], [RACE, JOB], [5]])
+def test_walking_only_the_trees_that_read_some_columns_gives_the_same(columns):
+    terms, matrix = trained("lightgbm, three classes"), np.column_stack([MATRIX, MATRIX[:, 0]])
+    replacement = np.array(columns, np.int64), matrix[:7, columns]
+    beside = terms.margins_beside(terms.own_margins(matrix), matrix, replacement)
+    np.testing.assert_allclose(beside, terms.margins(matrix, [replacement])[0], atol=1e-12)
 
 
 @pytest.mark.parametrize("terms_of", [LightGBMTerms, XGBoostTerms])
@@ -185,9 +193,10 @@ def test_an_estimator_keeps_its_categories_and_its_best_round(terms_of):
     terms, changed = terms_of(terms_of.content_of(model)), copy.deepcopy(model)
     margins = terms.own_margins(terms.matrix(frame))[:, 0]
     assert np.allclose(1 / (1 + np.exp(-margins)), model.predict_proba(frame)[:, 1], atol=1e-6)
-    terms.plus(terms).put_into(changed)
+    adjustable = terms.adjustable([frame], 0, [])
+    adjustable.changed(adjustable.design.constant).put_into(changed)
     assert np.allclose(
-        1 / (1 + np.exp(-2 * margins)), changed.predict_proba(frame)[:, 1], atol=1e-6
+        1 / (1 + np.exp(-1 - margins)), changed.predict_proba(frame)[:, 1], atol=1e-6
     )
 
 

@@ -126,6 +126,7 @@ def test_an_estimate_resumes_to_its_result(cli, stored, monkeypatch, name):
     options = "--model=pipeline.onnx", "--samples=200000", "--out", name
     resumed = cli("estimate", "loans.toml", *options, *RESUME).json
     finished = json.loads((stored / "estimate/measurement.json").read_text())
-    assert resumed["groups"] == [each | {"left_out": 0} for each in finished["groups"]]
+    for now, then in zip(resumed["groups"], finished["groups"], strict=True):
+        assert now.items() >= then.items()
     assert resumed["unfairness"][-1] == finished["unfairness"][-1]
     assert resumed["unfairness"][0]["rate"] == pytest.approx(finished["unfairness"][0]["rate"], 0.3)

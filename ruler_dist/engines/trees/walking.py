@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +14,7 @@ from ruler_dist.engines.trees import kernels
 from ruler_dist.engines.trees.forest import Branch, Forest, Node, Replacement, Split
 
 _KEPT_PLANS = 64
+_KEPT_WALKERS = 4
 
 
 class Walker:
@@ -21,7 +24,7 @@ class Walker:
     """
 
     def __init__(self, forest: Forest) -> None:
-        self._base = forest.base
+        self._forest, self._base = forest, forest.base
         numbers: dict[Split, int] = {}
         parents, ways = [0], [-1]
         leaves, outputs, starts = [], [], [0]
@@ -56,6 +59,7 @@ class Walker:
         self._values = np.rint(np.array(values) / self._unit).astype(np.int64)
         self._used, self._packed = _packed(self._splits)
         self._plan = lru_cache(_KEPT_PLANS)(self._make_plan)
+        self.of_columns = lru_cache(_KEPT_WALKERS)(self._of_columns)
 
     def margins(
         self, matrix: Doubles, replacements: Sequence[Replacement], *, only_ends: bool = False
@@ -65,11 +69,12 @@ class Walker:
         With ``only_ends``, the least and the greatest margin stand in place of the settings.
         """
         ways = kernels.find_ways(self._packed, np.ascontiguousarray(matrix, np.float64), self._used)
-        found = []
+        found: list[Any] = []
         for columns, values in replacements:
             plan = self._plan(tuple(columns.tolist()), len(values), values.tobytes())
             sums = kernels.walk(plan, ways, len(self._base), only_ends)[..., : len(matrix)]
-            found.append(np.moveaxis(sums, 0, -1) * self._unit + self._base)
+            found.append(np.moveaxis(sums, 0, -1) * self._unit)
+            found[-1] += self._base
         return found
 
     def leaves(self, matrix: Doubles) -> NDArray[np.int32]:
@@ -77,6 +82,14 @@ class Walker:
         ways = kernels.find_ways(self._packed, np.ascontiguousarray(matrix, np.float64), self._used)
         found = kernels.find_leaves(self._parents, self._ways, self._leaves, self._starts, ways)
         return found[:, : len(matrix)]
+
+    def _of_columns(self, columns: frozenset[int]) -> "Walker":
+        """A walker of those trees that split on any of some columns."""
+        splits = [number for number, each in enumerate(self._splits) if each.column in columns]
+        nodes = np.flatnonzero(np.isin(self._ways // 2, splits))
+        roots = np.flatnonzero(self._parents == 0)[1:]
+        numbers = np.unique(np.searchsorted(roots, nodes, "right") - 1)
+        return Walker(replace(self._forest, trees=tuple(self._forest.trees[n] for n in numbers)))
 
     def _make_plan(self, columns: tuple[int, ...], settings: int, content: bytes) -> kernels.Plan:
         values = np.frombuffer(content).reshape(settings, len(columns))

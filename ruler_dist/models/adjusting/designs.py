@@ -16,6 +16,10 @@ from ruler_dist.models.adjusting import kernels
 
 # A change that rested on fewer rows would tell something of those people's groups.
 _LEAST_ROWS = 20
+# So many cells' values fit the processor's fastest cache.
+_MOST_CELLS = 2048
+# With fewer rows to a cell, adding up the cells' leaves would cost more than it saves.
+_ROWS_PER_CELL = 16
 #: Among ``ties``, marks a parameter that stays as it is.
 FIXED = -1
 
@@ -54,28 +58,59 @@ class LeafDesign(Design):
     """
 
     def __init__(self, leaves: NDArray[Any], sizes: Sequence[int]) -> None:
-        self._leaves = np.ascontiguousarray(leaves, np.min_scalar_type(max(sizes) - 1))
-        self._starts = np.cumsum([0, *sizes])
-        self.constant = np.full(self._starts[-1], 1 / len(sizes))
+        self._cells, self._starts, self._leaves_of_cells = _cells(leaves, sizes)
+        self.constant = np.full(sum(sizes), 1 / len(sizes))
         # Every tree can make the same change, which must not make that change any cheaper.
-        self.ridge = np.full(self._starts[-1], float(len(sizes)))
+        self.ridge = np.full(sum(sizes), float(len(sizes)))
         counts = self.transposed_times(np.ones(leaves.shape[1]))
-        is_first = [_runs(own) for own in np.split(counts, self._starts[1:-1])]
+        is_first = [_runs(own) for own in np.split(counts, np.cumsum(sizes)[:-1])]
         self.ties = np.concatenate(is_first).cumsum() - 1
 
     def times(self, change: Doubles) -> Doubles:
-        return kernels.sum_over_trees(self._leaves, self._starts, change)
+        return kernels.sum_over_partitions(
+            self._cells, self._starts, self._leaves_of_cells @ change
+        )
 
     def transposed_times(self, values: Doubles) -> Doubles:
-        return kernels.sum_over_rows(self._leaves, self._starts, values)
+        by_cell = kernels.sum_over_rows(self._cells, self._starts, values)
+        return np.asarray(by_cell @ self._leaves_of_cells)
 
     def sums_of_squares(self, weights: Doubles) -> Doubles:
         return self.transposed_times(weights)
 
     def take(self, rows: Ints) -> Self:
         design = copy.copy(self)
-        design._leaves = np.take(self._leaves, rows, axis=1)
+        design._cells = np.take(self._cells, rows, axis=1)
         return design
+
+
+def _cells(leaves: NDArray[Any], sizes: Sequence[int]) -> tuple[NDArray[Any], Ints, Any]:
+    """A few trees together part the rows into cells, and one lookup then serves them all.
+
+    Returns each row's cell in each partition, where each partition's cells start, and a sparse
+    matrix of each cell's leaves.
+    """
+    from scipy import sparse
+
+    most = min(_MOST_CELLS, leaves.shape[1] // _ROWS_PER_CELL)
+    dtype = np.min_scalar_type(max(most, *sizes))
+    partitions, contents = list[NDArray[Any]](), list[Ints]()
+    for reached, size, first in zip(leaves, sizes, np.cumsum([0, *sizes[:-1]]), strict=True):
+        if partitions and size <= most and len(contents[-1]) <= most:
+            pairs = partitions[-1].astype(np.int64) * size + reached
+            is_held = np.bincount(pairs) > 0
+            if is_held.sum() <= most:
+                partitions[-1] = (is_held.cumsum() - 1).astype(dtype)[pairs]
+                cell, leaf = np.divmod(np.flatnonzero(is_held), size)
+                contents[-1] = np.column_stack([contents[-1][cell], first + leaf])
+                continue
+        partitions.append(reached.astype(dtype))
+        contents.append(first + np.arange(size)[:, None])
+    columns = np.concatenate([each.ravel() for each in contents])
+    widths = np.concatenate([np.full(len(each), each.shape[1]) for each in contents])
+    parts = np.ones(len(columns)), columns, np.append(0, widths.cumsum())
+    starts = np.cumsum([0, *map(len, contents)])
+    return np.array(partitions), starts, sparse.csr_array(parts, (starts[-1], sum(sizes)))
 
 
 def _runs(counts: Doubles) -> list[bool]:

@@ -1,6 +1,6 @@
-"""Products with a design of leaves. ``leaves`` is (trees, rows), numbered within each tree.
+"""Products with a design of leaves. ``cells`` is (partitions, rows), numbered within each.
 
-Tree ``t`` has its parameters from ``starts[t]`` on.
+Partition ``p`` has its cells' values from ``starts[p]`` on.
 """
 
 from typing import Any
@@ -11,41 +11,43 @@ from numpy.typing import NDArray
 from ruler_dist.core.arrays import Doubles, Ints
 from ruler_dist.core.compiling import kernel
 
-# So many rows' sums stay in the fastest cache while all trees pass over them.
-_BLOCK_ROWS = 2048
+# Both kernels take four partitions at a time, and read before they write. A processor may hold
+# each read back until it knows where all earlier writes go.
 
 
 @kernel
-def sum_over_trees(leaves: NDArray[Any], starts: Ints, values: Doubles) -> Doubles:
-    """For each row, the sum of the values of the leaves that it reaches."""
-    sums = np.zeros(leaves.shape[1])
-    for first in range(0, len(sums), _BLOCK_ROWS):
-        block = sums[first : first + _BLOCK_ROWS]
-        for tree in range(len(leaves)):
-            own, reached = values[starts[tree] :], leaves[tree, first : first + _BLOCK_ROWS]
-            for row in range(len(block)):
-                block[row] += own[reached[row]]
+def sum_over_partitions(cells: NDArray[Any], starts: Ints, values: Doubles) -> Doubles:
+    """For each row, the sum of the values of the cells that it lies in."""
+    sums = np.zeros(cells.shape[1])
+    whole = len(cells) // 4 * 4
+    for part in range(0, whole, 4):
+        a, b = values[starts[part] :], values[starts[part + 1] :]
+        c, d = values[starts[part + 2] :], values[starts[part + 3] :]
+        for row in range(len(sums)):
+            first = a[cells[part, row]] + b[cells[part + 1, row]]
+            sums[row] += first + (c[cells[part + 2, row]] + d[cells[part + 3, row]])
+    for part in range(whole, len(cells)):
+        own = values[starts[part] :]
+        for row in range(len(sums)):
+            sums[row] += own[cells[part, row]]
     return sums
 
 
 @kernel
-def sum_over_rows(leaves: NDArray[Any], starts: Ints, values: Doubles) -> Doubles:
-    """For each leaf, the sum of the values of the rows that reach it."""
+def sum_over_rows(cells: NDArray[Any], starts: Ints, values: Doubles) -> Doubles:
+    """For each cell, the sum of the values of the rows that lie in it."""
     sums = np.zeros(starts[-1])
-    # Many rows in turn reach one leaf, and each addition waits for the last. Four trees at a time
-    # fill those waits.
-    whole = len(leaves) // 4 * 4
-    for tree in range(0, whole, 4):
-        a, b = sums[starts[tree] :], sums[starts[tree + 1] :]
-        c, d = sums[starts[tree + 2] :], sums[starts[tree + 3] :]
+    whole = len(cells) // 4 * 4
+    for part in range(0, whole, 4):
+        a, b = sums[starts[part] :], sums[starts[part + 1] :]
+        c, d = sums[starts[part + 2] :], sums[starts[part + 3] :]
         for row in range(len(values)):
             value = values[row]
-            a[leaves[tree, row]] += value
-            b[leaves[tree + 1, row]] += value
-            c[leaves[tree + 2, row]] += value
-            d[leaves[tree + 3, row]] += value
-    for tree in range(whole, len(leaves)):
-        own = sums[starts[tree] :]
+            i, j = cells[part, row], cells[part + 1, row]
+            k, m = cells[part + 2, row], cells[part + 3, row]
+            a[i], b[j], c[k], d[m] = a[i] + value, b[j] + value, c[k] + value, d[m] + value
+    for part in range(whole, len(cells)):
+        own = sums[starts[part] :]
         for row in range(len(values)):
-            own[leaves[tree, row]] += values[row]
+            own[cells[part, row]] += values[row]
     return sums

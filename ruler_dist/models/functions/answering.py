@@ -174,6 +174,8 @@ def described(model: Any) -> BlackBoxModel:
     if (targets := stated_targets(owner)) > 1:
         refuse_targets(targets)
     classes, tags = getattr(owner, "classes_", None), getattr(owner, "__sklearn_tags__", None)
+    if classes is not None and not len(classes):  # As a CatBoostRegressor has them.
+        classes = None
     is_regressor = tags is not None and tags().estimator_type == "regressor"
     return BlackBoxModel(
         call,

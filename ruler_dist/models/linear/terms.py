@@ -1,6 +1,6 @@
 """The terms of scikit-learn's linear models and GLMs: a coefficient for each column."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -104,8 +104,13 @@ class LinearTerms(Terms):
     def monotone(self) -> dict[int, int]:
         return dict.fromkeys(range(len(self.coefficients)), 1) if self.are_positive else {}
 
-    def adjustable(self, inputs: Any, output: int, monotone: Sequence[Directions]) -> Adjustable:
-        design = ColumnDesign(inputs if hasattr(inputs, "toarray") else self.matrix(inputs))
+    def adjustable(
+        self, batches: Iterable[Any], output: int, monotone: Sequence[Directions]
+    ) -> Adjustable:
+        from scipy import sparse
+
+        parts = (each if hasattr(each, "toarray") else self.matrix(each) for each in batches)
+        design = ColumnDesign(sparse.vstack([*map(sparse.csr_array, parts)]))
         own, bounds = self.coefficients[:, output], Bounds.none(len(self.coefficients) + 1)
         for directions in monotone:
             # A feature whose terms are monotone only in their sum may only become more so.

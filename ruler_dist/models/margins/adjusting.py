@@ -63,8 +63,8 @@ def adjustable(
         wanted = {frozenset({each}) for each in member.parameters.monotone().items()}
         for feature, sign in monotone.items():
             wanted.add(frozenset((n, way * sign) for n, way in member.moves(rows, feature)))
-        inputs = member.preprocessing.inputs(rows)
-        parts.append(member.parameters.adjustable(inputs, output, sorted(wanted, key=sorted)))
+        batches = member.preprocessing.batches(rows)
+        parts.append(member.parameters.adjustable(batches, output, sorted(wanted, key=sorted)))
     design = StackedDesign([part.design for part in parts])
 
     def changed(change: Doubles) -> list[AdditiveParameters]:

@@ -6,6 +6,7 @@ itself is asked, so every count is the one that the model's own ``predict`` give
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -58,6 +59,20 @@ class _Part(NamedTuple):
     replacement: Replacement
 
 
+class _Batch(NamedTuple):
+    """One that is kept has its own ``margins``. Its ``rows`` keep others from their address."""
+
+    rows: Floats
+    matrix: Doubles
+    margins: Doubles | None
+
+    def take(self, indices: Ints) -> "_Batch":
+        if len(indices) == len(self.rows):
+            return self
+        margins = None if self.margins is None else self.margins[indices]
+        return _Batch(self.rows[indices], self.matrix[indices], margins)
+
+
 class MarginBackend(Predictor):
     variants_per_call = 1 << 20
 
@@ -69,12 +84,26 @@ class MarginBackend(Predictor):
         self.rule = Task(1 / (1 + math.exp(-model.cut))) if self.has_own_rule else self.task
         self._parts: dict[tuple[object, ...], list[_Part]] = {}
         self._none = self.variants.table([])
+        self._batches: dict[tuple[int, int], _Batch] | None = None
+
+    @contextmanager
+    def reusing_rows(self) -> Iterator[None]:
+        self._batches = {}
+        try:
+            yield
+        finally:
+            self._batches = None
+
+    def rows_per_call(self, settings: int) -> int:
+        return min(super().rows_per_call(settings), self.model.preprocessing.rows_at_once)
 
     def load(self, state: State) -> None:
         terms = self.terms.loaded(state)
         if terms is not self.terms:
             self.terms = terms
             vars(self).pop("library", None)
+            if self._batches is not None:
+                self._batches.clear()
 
     @cached_property
     def library(self) -> Predictor:
@@ -152,17 +181,20 @@ class MarginBackend(Predictor):
         sizes = [2 if only_ends else len(table) for table in tables]
         found = [np.empty((size, len(rows), self.model.outputs)) for size in sizes]
         slack = 0.0
-        for which, matrix, movable in self._alike(variants, rows):
+        for which, (_, matrix, known), movable in self._alike(variants, rows):
             slack = max(slack, self.terms.slack(matrix))
             parts = [self._parts_of(variants, table, movable) for table in tables]
             replacements = [part.replacement for own in parts for part in own]
-            results = iter(self.terms.margins(matrix, replacements, only_ends=only_ends))
+            if known is None or only_ends:
+                results = iter(self.terms.margins(matrix, replacements, only_ends=only_ends))
+            else:
+                results = (self.terms.margins_beside(known, matrix, each) for each in replacements)
             for margins, own in zip(found, parts, strict=True):
                 if only_ends:
                     ends = np.concatenate([next(results) for _ in own])
                     margins[:, which] = ends.min(0), ends.max(0)
-                elif len(own) == 1:
-                    margins[:, which] = next(results)
+                elif len(own) == 1 and len(which) == which[-1] - which[0] + 1:
+                    margins[:, which[0] : which[-1] + 1] = next(results)  # A slice is far quicker.
                 else:
                     for part in own:
                         margins[part.settings[:, None], which] = next(results)
@@ -172,15 +204,22 @@ class MarginBackend(Predictor):
             slack += _ROUNDING / (self.rule.threshold * (1 - self.rule.threshold))
         return found, slack
 
-    def _alike(self, variants: Variants, rows: Floats) -> Iterator[tuple[Ints, Doubles, Mask]]:
-        """Some indices, the matrix of those rows, and the features that may move in all of them."""
+    def _alike(self, variants: Variants, rows: Floats) -> Iterator[tuple[Ints, _Batch, Mask]]:
+        """Some indices, those rows, and the features that may move in all of them."""
         preprocessing = self.model.preprocessing
         for start in range(0, len(rows), preprocessing.rows_at_once):
             some = rows[start : start + preprocessing.rows_at_once]
-            matrix, movable = preprocessing.matrix(some), variants.movable(some)
+            batch, movable = self._batch(some), variants.movable(some)
             for which in _same_rows(movable):
-                own = matrix if len(which) == len(matrix) else matrix[which]
-                yield start + which, own, movable[which[0]]
+                yield start + which, batch.take(which), movable[which[0]]
+
+    def _batch(self, rows: Floats) -> _Batch:
+        if self._batches is None:
+            return _Batch(rows, self.model.preprocessing.matrix(rows), None)
+        if (key := (rows.ctypes.data, len(rows))) not in self._batches:
+            matrix = self.model.preprocessing.matrix(rows)
+            self._batches[key] = _Batch(rows, matrix, self.terms.own_margins(matrix))
+        return self._batches[key]
 
     def _parts_of(self, variants: Variants, table: Floats, movable: Mask) -> list[_Part]:
         key = table.tobytes(), movable.tobytes(), *variants.varying

@@ -92,7 +92,8 @@ class MarginModel(ParameterModel):
         assert isinstance(self.architecture, MarginSpec)
         assert isinstance(parameters, Terms)
         link, design = self.architecture.link, adjustable.design
-        margins = parameters.own_margins(self.preprocessings[0].matrix(rows))
+        batches = self.preprocessings[0].batches(rows)
+        margins = np.vstack([parameters.own_margins(parameters.matrix(each)) for each in batches])
         is_moved = np.arange(margins.shape[1]) == adjustable.output
 
         def logits(change: Doubles, indices: Ints) -> Doubles:

@@ -1,7 +1,7 @@
 """The fitted numbers of a library's model, which a repair may change and put back."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 from ruler_dist.core.arrays import Doubles
@@ -82,5 +82,7 @@ class AdditiveParameters(Parameters):
         """The numbers that the library makes of a frame or a matrix. NaN is a missing one."""
 
     @abstractmethod
-    def adjustable(self, inputs: Any, output: int, monotone: Sequence[Directions]) -> Adjustable:
-        """The parameters of one ``output``, for the rows of a frame or a matrix."""
+    def adjustable(
+        self, batches: Iterable[Any], output: int, monotone: Sequence[Directions]
+    ) -> Adjustable:
+        """The parameters of one ``output``, for the rows of some frames or matrices."""

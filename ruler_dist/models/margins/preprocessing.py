@@ -1,7 +1,6 @@
 """From rows to the matrix that a model's last step computes with, and where each feature lies."""
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,7 +14,7 @@ from ruler_dist.models.margins.lineage import Sources
 from ruler_dist.models.margins.parameters import UnreadableError
 from ruler_dist.models.margins.terms import Varied
 
-_CELLS_AT_ONCE = 1 << 22
+_CELLS_AT_ONCE = 1 << 20
 _MOST_ROWS_AT_ONCE = 1 << 14
 _MOST_LINKED_VALUES = 10_000
 
@@ -35,17 +34,16 @@ class Preprocessing:
         return max(64, min(_MOST_ROWS_AT_ONCE, _CELLS_AT_ONCE // len(self.sources)))
 
     def matrix(self, rows: Floats) -> Doubles:
-        parts = [np.empty((0, len(self.sources)))]
-        for start in range(0, len(rows), self.rows_at_once):
-            inputs = rows[start : start + self.rows_at_once]
-            for stage in self.stages:
-                inputs = stage(inputs)
-            parts.append(inputs)
+        parts = [np.empty((0, len(self.sources))), *map(self.stages[-1], self.batches(rows))]
         return parts[-1] if len(parts) == 2 else np.concatenate(parts)
 
-    def inputs(self, rows: Floats) -> Any:
-        """What the last step is given, as a frame or a matrix."""
-        return functools.reduce(lambda inputs, stage: stage(inputs), self.stages[:-1], rows)
+    def batches(self, rows: Floats) -> Iterator[Any]:
+        """What the last step is given, as a frame or a matrix for some of the rows at a time."""
+        for start in range(0, len(rows), self.rows_at_once):
+            inputs = rows[start : start + self.rows_at_once]
+            for stage in self.stages[:-1]:
+                inputs = stage(inputs)
+            yield inputs
 
     def columns(self, feature: int) -> Ints:
         """Those that hold a feature, and nothing else."""

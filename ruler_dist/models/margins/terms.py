@@ -61,6 +61,10 @@ class Terms(AdditiveParameters):
         """Shape (rows, outputs)."""
         return np.asarray(self.margins(matrix, [UNCHANGED])[0][0])
 
+    def margins_beside(self, own: Doubles, matrix: Doubles, replacement: Replacement) -> Doubles:
+        """As ``margins``, where the matrix's ``own_margins`` are known already."""
+        return self.margins(matrix, [replacement])[0]
+
     @abstractmethod
     def reads(self, columns: Ints) -> bool:
         """Whether any split or coefficient reads one of the columns."""

@@ -1,9 +1,10 @@
 """CatBoost: its estimators, and its ``.cbm`` files."""
 
 import functools
+import io
 import json
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -62,10 +63,15 @@ class CatBoostLeaves(LeafValues):
         return matrix
 
     def put_into(self, estimator: Any) -> None:
+        # A copy reads its trees in place from a buffer, and refuses new values.
+        estimator.load_model(stream=io.BytesIO(_saved(estimator, "cbm")))
         estimator.set_leaf_values(self.values.copy())
 
-    def adjustable(self, inputs: Any, output: int, monotone: Sequence[Directions]) -> Adjustable:
-        design = LeafDesign(self._estimator.calc_leaf_indexes(inputs).T, self._sizes)
+    def adjustable(
+        self, batches: Iterable[Any], output: int, monotone: Sequence[Directions]
+    ) -> Adjustable:
+        leaves = np.vstack([*map(self._estimator.calc_leaf_indexes, batches)])
+        design = LeafDesign(leaves.T, self._sizes)
         scale = self._estimator.get_scale_and_bias()[0]
         own = slice(output, None, len(self.values) // sum(self._sizes))
 

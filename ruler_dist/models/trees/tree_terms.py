@@ -2,7 +2,7 @@
 
 import copy
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
@@ -22,7 +22,7 @@ from ruler_dist.engines.trees.forest import (
 )
 from ruler_dist.models.adjusting.designs import LeafDesign
 from ruler_dist.models.margins.parameters import Adjustable, Directions
-from ruler_dist.models.margins.terms import Terms, Varied
+from ruler_dist.models.margins.terms import UNCHANGED, Terms, Varied
 from ruler_dist.models.trees import averaging, links
 from ruler_dist.models.trees.orderings import monotone_bounds
 
@@ -30,8 +30,6 @@ if TYPE_CHECKING:
     from ruler_dist.engines.trees.walking import Walker
 
 KEY = "booster"
-# The leaves of so many rows are found at once, which bounds the memory.
-_ROWS_AT_ONCE = 8192
 
 
 class TreeTerms(Terms):
@@ -79,6 +77,15 @@ class TreeTerms(Terms):
     ) -> list[Doubles]:
         return self._walker.margins(matrix, replacements, only_ends=only_ends)
 
+    def margins_beside(self, own: Doubles, matrix: Doubles, replacement: Replacement) -> Doubles:
+        """Only the trees that read a replaced column are walked."""
+        columns = frozenset(replacement[0].tolist())
+        if not columns:
+            return np.tile(own, (len(replacement[1]), 1, 1))
+        now, before = self._walker.of_columns(columns).margins(matrix, [replacement, UNCHANGED])
+        now += own - before
+        return now
+
     def reads(self, columns: Ints) -> bool:
         wanted = set(columns.tolist())
         branches = (branch for tree in self.forest.trees for branch in descend(tree.root))
@@ -93,15 +100,17 @@ class TreeTerms(Terms):
     def check_adjustable(self) -> None:
         self._read()
 
-    def adjustable(self, inputs: Any, output: int, monotone: Sequence[Directions]) -> Adjustable:
-        trees, matrix = self.forest.trees, self.matrix(inputs)
+    def adjustable(
+        self, batches: Iterable[Any], output: int, monotone: Sequence[Directions]
+    ) -> Adjustable:
+        trees = self.forest.trees
         own = [number for number, tree in enumerate(trees) if tree.output == output]
         roots = [trees[number].root for number in own]
         values = [leaves_of(root) for root in roots]
-        leaves = np.empty((len(own), len(matrix)), np.min_scalar_type(max(map(len, values))))
-        for start in range(0, len(matrix), _ROWS_AT_ONCE):
-            some = slice(start, start + _ROWS_AT_ONCE)
-            leaves[:, some] = self._walker.leaves(matrix[some])[own]
+        dtype = np.min_scalar_type(max(map(len, values)))
+        leaves = np.hstack(
+            [self._walker.leaves(self.matrix(each)).astype(dtype)[own] for each in batches]
+        )
         flat = np.concatenate(values)
 
         def changed(change: Doubles) -> TreeTerms:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ruler_dist.config.schema import Value
 from ruler_dist.core.arrays import Doubles, Floats, Ints
-from ruler_dist.domain.axes import ABSENT, Axis
+from ruler_dist.domain.axes import ABSENT, Axis, Domain
 from ruler_dist.domain.rows import Rows
 from ruler_dist.domain.task import Scores, Task
 from ruler_dist.domain.variants import Variants
@@ -112,7 +112,9 @@ def representative_settings(variants: Variants, rows: Rows) -> tuple[Floats, Dou
 
     Where the rows hold many, evenly spaced ones are taken from the rows in sorted order.
     """
-    values = variants.domain.snap(rows.features)[:, variants.sensitive]
+    features = {name: variants.domain.features[name] for name in variants.names}
+    attributes = Domain(features, double=variants.domain.is_double)
+    values = attributes.snap(rows.features[:, variants.sensitive])
     for attribute_index, index in enumerate(variants.sensitive):
         if not variants.reach_the_model([index]):
             values[:, attribute_index] = variants.domain.low[index]

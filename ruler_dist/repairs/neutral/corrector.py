@@ -1,5 +1,6 @@
 """Correcting a neutral score: its aims and its form are handed to the solver."""
 
+import dataclasses
 from collections.abc import Mapping
 from functools import cached_property
 from typing import NamedTuple
@@ -109,11 +110,14 @@ class Corrector:
 
     @cached_property
     def _rows(self) -> Rows:
-        return Rows.join([self._study.rows, self._choice.validation])
+        """The user's own cells are not copied, since a model finds them where they are."""
+        parts = self._study.rows, self._choice.validation
+        return Rows.join([dataclasses.replace(each, cells=None) for each in parts])
 
     @cached_property
     def _scores(self) -> Scores:
-        return self._choice.scores(self._rows)
+        parts = map(self._choice.scores, (self._study.rows, self._choice.validation))
+        return Scores(*map(np.concatenate, zip(*parts, strict=True)))
 
     @cached_property
     def _problem(self) -> Problem | str:

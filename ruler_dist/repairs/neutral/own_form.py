@@ -58,7 +58,7 @@ class OwnForm(Form):
             scores._replace(neutral=start),
             rows,
             self._positive_class,
-            is_additive=task.is_regression and _adds(task.decide(start), task.decide(nudged)),
+            is_additive=_adds(task, start, nudged),
         )
 
         def exact_shifts(change: Doubles, indices: Ints) -> Doubles:
@@ -90,8 +90,19 @@ class OwnForm(Form):
         ).state()
 
 
-def _adds(amounts: Doubles, nudged: Doubles) -> bool:
-    """Whether a change of the margin adds to all amounts alike, rather than multiplying them."""
-    added = nudged - amounts
-    as_factor = amounts * added.mean() / (amounts.mean() or 1)
-    return bool(abs(added - added.mean()).mean() <= abs(added - as_factor).mean())
+def _adds(task: Task, logits: Doubles, nudged: Doubles) -> bool:
+    """Whether a change of the margin adds the same to every amount or probability.
+
+    If not, it multiplies the amounts or the odds.
+    """
+    if task.is_regression:
+        values, moved = task.decide(logits), task.decide(nudged)
+        otherwise = values
+    elif logits.shape[1] == 1:
+        values, moved = task.scores(logits)[:, 1], task.scores(nudged)[:, 1]
+        otherwise = values * (1 - values)
+    else:
+        return False
+    added = moved - values
+    otherwise = otherwise * added.mean() / (otherwise.mean() or 1)
+    return bool(abs(added - added.mean()).mean() <= abs(added - otherwise).mean())

@@ -19,8 +19,11 @@ _TEMPERATURE = 0.2
 _PENALTY = 30
 # The same for two leaves that are out of order, for each tree.
 _ORDER_PENALTY = 3
-# Each round starts from the last one's solution, so it needs only a few steps.
-_STEPS = 15
+# One constraint takes about twenty steps of L-BFGS. Several that pull apart would take hundreds.
+_MOST_STEPS = 50
+# A fit ends once so many steps together have lowered the objective by less than this share.
+_PATIENCE = 4
+_LEAST_GAIN = 0.02
 
 
 class Fold:
@@ -68,6 +71,13 @@ class Fold:
         np.minimum.at(lower, self._ties, self._bounds.lower[self._is_free])
         np.maximum.at(upper, self._ties, self._bounds.upper[self._is_free])
         is_bounded = np.isfinite([lower, upper]).any()
+        values: list[float] = []
+
+        def stop_if_flat(intermediate_result: optimize.OptimizeResult) -> None:
+            values.append(intermediate_result.fun)
+            if len(values) > _PATIENCE and values[-1] > (1 - _LEAST_GAIN) * values[-1 - _PATIENCE]:
+                raise StopIteration
+
         self._variables = optimize.minimize(
             self._objective,
             self._variables,
@@ -77,7 +87,8 @@ class Fold:
             bounds=optimize.Bounds(lower / self._scale, upper / self._scale)
             if is_bounded
             else None,
-            options={"maxiter": _STEPS, "ftol": 1e-12, "gtol": 1e-9},
+            callback=stop_if_flat,
+            options={"maxiter": _MOST_STEPS, "ftol": 1e-12, "gtol": 1e-9},
         ).x
         change = self._change_of(self._variables)
         outcomes, _ = self._outcomes(self._gain * self.design.times(change))

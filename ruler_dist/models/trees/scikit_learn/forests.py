@@ -3,7 +3,7 @@
 Their margin is the mean of the leaves: an amount, or the probability of the second class.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -55,9 +55,11 @@ class ForestLeaves(LeafValues):
             if self._classes:
                 tree.value[nodes, 0, 0] = 1 - values
 
-    def adjustable(self, inputs: Any, output: int, monotone: Sequence[Directions]) -> Adjustable:
-        matrix, count = np.ascontiguousarray(self.matrix(inputs), np.float32), len(self._trees)
-        sizes = [*map(len, self._nodes)]
+    def adjustable(
+        self, batches: Iterable[Any], output: int, monotone: Sequence[Directions]
+    ) -> Adjustable:
+        matrix = np.vstack([np.ascontiguousarray(self.matrix(e), np.float32) for e in batches])
+        sizes, count = [*map(len, self._nodes)], len(self._trees)
         leaves = np.empty((count, len(matrix)), np.min_scalar_type(max(sizes)))
         for own, tree, nodes in zip(leaves, self._trees, self._nodes, strict=True):
             numbers = np.zeros(tree.node_count, np.int64)
