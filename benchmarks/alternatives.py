@@ -99,12 +99,24 @@ def fairgbm(train, test):
     """It can only equalise error rates, which narrows the gap as far as that goes."""
     import fairgbm
 
-    sexes = train.sex.cat.codes.to_numpy()
+    def matrix(table):
+        """It cannot convert a frame under NumPy 2."""
+        return (
+            inputs(table)
+            .apply(lambda e: e.cat.codes if e.dtype == "category" else e)
+            .to_numpy("float32")
+        )
+
+    labels, sexes = train.income.to_numpy("float32"), train.sex.cat.codes.to_numpy("int32")
+    categories = np.flatnonzero(inputs(train).dtypes == "category").tolist()
     for kind, rate in [("FPR", 0), ("FNR", 0.1), *(("FPR", each) for each in (0.02, 0.1, 0.5, 2))]:
         settings = {"objective": "constrained_cross_entropy", "constraint_type": kind}
         settings |= {"multiplier_learning_rate": rate, "num_threads": 1, **QUIET}
-        rows = fairgbm.Dataset(inputs(train), train.income, constraint_group=sexes)
-        scores = fairgbm.train(settings, rows, TREES["n_estimators"]).predict(inputs(test))
+        rows = fairgbm.Dataset(matrix(train), labels, constraint_group=sexes)
+        fitted = fairgbm.train(
+            settings, rows, TREES["n_estimators"], categorical_feature=categories
+        )
+        scores = fitted.predict(matrix(test))
         yield scores > 0.5, scores
 
 

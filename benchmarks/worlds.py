@@ -53,6 +53,8 @@ def trial(name, model, seed, settings=None):
         "warned": any(each.code == "proxy_gap" for each in run.report.before.warnings),
         "corrected": any("are shifted" in each for each in run.report.remarks),
         "passed": run.report.passed,
+        "shown": any(g.name == "proxies_removed" and g.status == "pass" for g in run.report.gates),
+        "limit": 100 * run.report.after.proxy_limit / world.unit(was),
         "form": run.report.form,
         "least": float(now.min()),
         "seconds": run.report.seconds,
@@ -116,6 +118,11 @@ def print_repairs(runs):
             f"{(none.warned | none.corrected).sum()} of {len(none)}",
         ],
         ["Repairs that passed", f"{runs.passed.sum()} of {len(runs)}"],
+        ["With a pass of `proxies_removed`", f"{runs.shown.sum()} of {len(runs)}"],
+        [
+            "Of those, with an excess of over a point beyond the limit",
+            f"{(runs.shown & (runs.after.abs() > runs.limit + 1)).sum()}",
+        ],
         ["The lowest rate of claims", f"{claims.least.min():.3f}"],
         [
             "The most that a mean total moved, in percent",

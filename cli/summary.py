@@ -63,6 +63,8 @@ def print_report(report: Report, folder: str) -> None:
     for name, *cells in _group_rows(report.before, report.after):
         table.add_row(name, *cells)
     console = _console()
+    if headlines.changed_nothing(report):
+        console.print("The repair changed no decision on the test rows.")
     console.print(
         f"{report.method} on {report.rows['train']:,} {'synthetic ' if report.synthetic else ''}"
         f"rows: {report.outcome}, in {report.seconds:.0f} s"
@@ -151,9 +153,12 @@ def _group_rows(*measurements: Measurement) -> Iterator[tuple[str, ...]]:
     """The lowest ratio of each attribute, and its largest proxy part, in each."""
     last = measurements[-1]
     for lowest, _, _ in lowest_ratios(last):
-        rates = (each.groups[last.groups.index(lowest)] for each in measurements)
+        index = (last.groups + last.intersections).index(lowest)
+        rates = ((each.groups + each.intersections)[index] for each in measurements)
         yield f"Ratio: {lowest.attribute} {lowest.group}", *map(wording.ratio, rates)
-    small = {(each.attribute, each.group) for each in last.groups if each.small}
+    small = {
+        (each.attribute, each.group) for each in last.groups + last.intersections if each.small
+    }
     gaps = [
         n
         for n, g in enumerate(last.gaps)
@@ -201,5 +206,7 @@ def _print_gates(console: Console, gates: Iterable[Gate]) -> None:
     for gate in gates:
         if gate.status != "pass":
             console.print(f"Gate not met: {gate.message}", style="bold red", soft_wrap=True)
+        elif gate.name == "ratio_drop":  # It is there by default.
+            continue
         elif gate.name in Limits.__struct_fields__ or gate.name.startswith(_PROMISES):
             console.print(f"Gate met: {gate.message}", style="green", soft_wrap=True)

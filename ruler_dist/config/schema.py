@@ -544,6 +544,12 @@ class Limits(Struct, frozen=True, kw_only=True):
     proxy: Annotated[
         NonNegative | None, doc("The largest proxy part of any gap, either way. It needs labels.")
     ] = None
+    ratio_drop: Annotated[
+        Fraction,
+        doc(
+            "The most by which a repair may lower a ratio to below four fifths. 1 allows any fall."
+        ),
+    ] = 0.1
 
 
 class Page(Struct, frozen=True, kw_only=True):

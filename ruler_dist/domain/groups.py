@@ -4,13 +4,15 @@ import numpy as np
 
 from ruler_dist.core.arrays import Doubles, Floats, Ints
 from ruler_dist.domain.axes import Axis
-from ruler_dist.domain.bands import band_starts, needs_bands
+from ruler_dist.domain.bands import band_names, band_starts, needs_bands
 from ruler_dist.domain.fills import gap_of
 from ruler_dist.domain.rows import Rows
 from ruler_dist.domain.variants import Variants
 
 #: In place of a group, for a row that does not say which is its own.
 NOT_KNOWN = -1
+#: There may be thousands of intersections, so only those with this share of the rows are learnt of.
+LEAST_INTERSECTION_SHARE = 0.02
 
 
 def group_of(axis: Axis, values: Floats) -> Ints:
@@ -38,13 +40,39 @@ def groups_of(variants: Variants, index: int, rows: Rows) -> Ints:
     return np.where(unknown, NOT_KNOWN, groups)
 
 
+def recorded(variants: Variants) -> list[int]:
+    """The indices of the attributes that the rows hold themselves, and not as probabilities."""
+    return [index for index in variants.sensitive if not variants.domain.axes[index].is_estimated]
+
+
 def recorded_groups(variants: Variants, rows: Rows) -> Ints:
-    """Shape (rows, attributes). In an attribute that is not recorded, all rows are of one group."""
+    """Shape (rows, attributes). In an attribute that is not recorded, all rows are of one group.
+
+    Where several are recorded, a last column numbers their intersections.
+    """
     groups = np.zeros((len(rows), len(variants.sensitive)), np.int64)
-    for attribute_index, index in enumerate(variants.sensitive):
-        if not variants.domain.axes[index].is_estimated:
-            groups[:, attribute_index] = groups_of(variants, index, rows)
-    return groups
+    cells = np.zeros(len(rows), np.int64)
+    for index in recorded(variants):
+        own = groups[:, variants.sensitive.index(index)] = groups_of(variants, index, rows)
+        cells = cells * len(band_starts(variants.domain.axes[index])) + own
+    if len(recorded(variants)) < 2:
+        return groups
+    return np.column_stack([groups, np.where((groups >= 0).all(axis=1), cells, NOT_KNOWN)])
+
+
+def attribute_name(variants: Variants, column: int) -> str:
+    """That of a column of ``recorded_groups``."""
+    if column < len(variants.sensitive):
+        return variants.names[column]
+    return " + ".join(variants.domain.names[index] for index in recorded(variants))
+
+
+def group_names(variants: Variants, column: int, groups: Ints) -> list[str]:
+    """Those of some known groups in a column of ``recorded_groups``."""
+    indices = variants.sensitive[column : column + 1] or recorded(variants)
+    names = [band_names(variants.domain.axes[index]) for index in indices]
+    places = zip(*np.unravel_index(groups, [*map(len, names)]), strict=True)
+    return [" + ".join(own[n] for own, n in zip(names, each, strict=True)) for each in places]
 
 
 def probabilities_of(variants: Variants, index: int, rows: Rows) -> Doubles:

@@ -13,14 +13,13 @@ from ruler_dist.config.schema import Config
 from ruler_dist.core.arrays import Ints
 from ruler_dist.core.progress import Progress
 from ruler_dist.core.randomness import Stream, seeded
-from ruler_dist.domain.groups import NOT_KNOWN, groups_of
+from ruler_dist.domain.groups import NOT_KNOWN, groups_of, recorded
 from ruler_dist.domain.rows import Rows
 from ruler_dist.engines.networks.mlp import State
 from ruler_dist.measure.attribution.drivers import DriverSearch
 from ruler_dist.measure.attribution.proxy_features import associations
 from ruler_dist.measure.estimation import Sample
 from ruler_dist.measure.evaluator import Evaluator
-from ruler_dist.measure.groups.group_sums import recorded
 from ruler_dist.measure.individual.examples import ExampleSearch, people
 from ruler_dist.measure.outcomes import CountOutcomes, group, groups
 from ruler_dist.measure.spec import EvaluationSpec, default_samples

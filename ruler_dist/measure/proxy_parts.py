@@ -12,19 +12,24 @@ from msgspec.structs import replace
 
 from ruler_dist.core.arrays import Doubles, Ints
 from ruler_dist.domain.bands import band_names
-from ruler_dist.domain.groups import recorded_groups
+from ruler_dist.domain.groups import (
+    LEAST_INTERSECTION_SHARE,
+    attribute_name,
+    group_names,
+    recorded_groups,
+)
 from ruler_dist.domain.rows import Rows
 from ruler_dist.domain.task import Scores
 from ruler_dist.engines.base import Predictor
 from ruler_dist.engines.networks.mlp import State
 from ruler_dist.measure.attribution.proxy_features import ProxyFeatures
 from ruler_dist.measure.evaluator import Evaluator
-from ruler_dist.measure.gates.warnings import proxy_notices, warned_part
+from ruler_dist.measure.gates.warnings import MEMORISED, is_large, proxy_notices, warned_part
 from ruler_dist.measure.groups.reference import is_unstated
 from ruler_dist.measure.proxy_study import ProxyStudy
 from ruler_dist.measure.spec import EvaluationSpec
 from ruler_dist.models.wrapper.weighting import Mean, representative_settings
-from ruler_dist.proxies.gap_estimator import GapEstimator, GroupPair, why_unidentified
+from ruler_dist.proxies.gap_estimator import GapEstimator, GroupPair, proxy_limit, why_unidentified
 from ruler_dist.proxies.references import References
 from ruler_dist.proxies.score_distribution import ScoreDistribution
 from ruler_dist.results.measurement import Gap, Measurement
@@ -58,18 +63,24 @@ def with_gaps(
     own = task.outcomes(scores.predictions, evaluation.positive_class)
     neutral = own if is_neutral else distribution.outcomes()
     groups = recorded_groups(variants, sample)
-    totals = dict(_totals(evaluation, measured))
+    totals = dict(_totals(evaluation, measured, groups))
     gaps = {
         pair: replace(gap, direct=_gap(own - neutral, distribution.weights, groups, pair))
         for pair, gap in totals.items()
         if gap.attribute not in measured.estimated
     }
     references = study.references if study is not None and gaps else None
-    if references is not None:
-        judged = _ProxyParts(evaluation, references, sample, groups)
+    notices = []
+    if study is not None:
+        limit = proxy_limit(own, distribution.weights, is_regression=task.is_regression)
+        measured = replace(measured, proxy_limit=_rounded(limit))
+    if study is not None and references is not None:
+        judged = _ProxyParts(study, references, sample, groups)
         gaps = judged.with_proxy_parts(
             gaps, distribution, neutral, _NOTABLE * warned_part(measured)
         )
+        if judged.memorised > limit:
+            notices.append(MEMORISED)
         aucs = {
             name: references.predictability(attribute_index)
             for attribute_index, name in enumerate(variants.names)
@@ -81,21 +92,30 @@ def with_gaps(
     if is_narrowed:
         gaps = {pair: replace(gap, intended=_narrows(gap)) for pair, gap in gaps.items()}
     unrecorded = {pair: replace(gap, untold=_UNRECORDED) for pair, gap in totals.items()}
-    measured = replace(measured, gaps=tuple((unrecorded | gaps).values()))
-    return replace(measured, warnings=(*measured.warnings, *proxy_notices(measured)))
+    kept = (
+        gap
+        for gap in (unrecorded | gaps).values()
+        if gap.attribute in variants.names or not gap.untold or is_large(measured, gap)
+    )
+    measured = replace(measured, gaps=tuple(kept))
+    return replace(measured, warnings=(*measured.warnings, *proxy_notices(measured), *notices))
 
 
 class _ProxyParts:
     """A sample of the measured rows, and their ``groups``, before the references."""
 
+    #: By how much a row's outcome differs, on average, for the model having learnt from it.
+    memorised: float
+
     def __init__(
-        self, evaluation: EvaluationSpec, references: References, sample: Rows, groups: Ints
+        self, study: ProxyStudy, references: References, sample: Rows, groups: Ints
     ) -> None:
-        self._variants = evaluation.variants
+        self._variants = study.evaluation.variants
+        self._design_effect = study.design_effect(sample)
         self._references = references
         self._sample = sample
         self._groups = groups
-        self._predictions = references.predict(sample, groups)
+        self._predictions = study.predict(sample, groups)
 
     def with_proxy_parts(
         self,
@@ -118,7 +138,8 @@ class _ProxyParts:
             distribution.mean_outcome
         )
         memorised = distribution.outcomes() - on_new_rows.outcomes()
-        parts = estimator.parts(outcomes, memorised)
+        self.memorised = float(abs(memorised).mean())
+        parts = estimator.parts(outcomes, memorised, self._design_effect)
         proxy_features = ProxyFeatures(
             self._variants,
             references.inputs,
@@ -151,24 +172,33 @@ def _narrows(gap: Gap) -> bool:
     return min(abs(gap.proxy_low or 0), abs(gap.proxy_high or 0)) <= 2 * abs(gap.remaining)
 
 
-def _totals(evaluation: EvaluationSpec, measured: Measurement) -> Iterator[tuple[GroupPair, Gap]]:
+def _totals(
+    evaluation: EvaluationSpec, measured: Measurement, groups: Ints
+) -> Iterator[tuple[GroupPair, Gap]]:
     """Each group's gap to the one that the user named, or else to its attribute's largest."""
     variants = evaluation.variants
-    for attribute_index, attribute in enumerate(variants.names):
-        if not (rates := measured.rates(attribute)):
+    for column, own in enumerate(groups.T):
+        attribute = attribute_name(variants, column)
+        rates = measured.rates(attribute)
+        if column < len(variants.sensitive):
+            present = np.arange(len(band_names(variants.domain.axes[variants.sensitive[column]])))
+        else:
+            present, counts = np.unique(own[own >= 0], return_counts=True)
+            # Half of the share that is learnt of, since the training rows have other shares.
+            present = present[counts >= LEAST_INTERSECTION_SHARE / 2 * len(own)]
+        numbers = dict(zip(group_names(variants, column, present), present.tolist(), strict=True))
+        if not (rates := [each for each in rates if each.group in numbers]):
             continue
-        named = evaluation.grouping.named.get(attribute)
+        named = evaluation.grouping.named_in(attribute)
         against = max(
             rates, key=lambda each: (each.group == named, not is_unstated(each.group), each.rows)
         )
-        names = band_names(variants.domain.axes[variants.sensitive[attribute_index]])
-        numbers = {name: number for number, name in enumerate(names)}
         for rate in rates:
             if rate is against:
                 continue
             total = (rate.selected or 0) - (against.selected or 0)
             gap = Gap(attribute=attribute, group=rate.group, against=against.group, total=total)
-            yield GroupPair(attribute_index, numbers[rate.group], numbers[against.group]), gap
+            yield GroupPair(column, numbers[rate.group], numbers[against.group]), gap
 
 
 def _score(state: State, is_neutral: bool, replica: Predictor, sample: Rows) -> Scores:

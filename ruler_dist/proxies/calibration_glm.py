@@ -2,22 +2,24 @@
 
 A regularised network splits an effect between an attribute and whatever is correlated with it. A
 fit of a few columns needs no regularising, so it settles how much is the groups' own effect, and
-gives the standard errors.
+gives the standard errors. Given several learners, it stacks them: the better counts for more.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from ruler_dist.core.arrays import Doubles
+from ruler_dist.core.arrays import Doubles, Mask
 from ruler_dist.stats.glm import Link, Prior, fit_glm
 
 # The score is averaged over the commonest combinations of groups. Rarer ones hardly move it.
 _MOST_COMBINATIONS = 24
 # A standard deviation of 5 on the link's scale, which matters only where the rows say nothing.
 _WEAK_PRECISION = 0.04
-# The coefficients of a network's own outputs are expected within about 1 of their start.
-_NETWORK_PRECISION = 1
+# The coefficients of a learner's own outputs are expected within about 1 of their start.
+_LEARNER_PRECISION = 1
+# The same for what an intersection adds, so that its groups' own effects take all that they can.
+_INTERSECTION_PRECISION = 1
 # The networks' shrinkage may be undone by up to half. More would mostly amplify their noise.
 _MOST_HETEROGENEITY = 1.5
 
@@ -25,12 +27,13 @@ _MOST_HETEROGENEITY = 1.5
 class GlmInputs(NamedTuple):
     """What the fit reads of some rows.
 
-    ``outputs`` are a network's: its neutral one, and then each group's effect.
-    ``control_covariates`` are the columns that predict the groups best, such as their propensities.
-    ``indicators`` is (rows, groups), and has 1 for being in a group, less the group's share.
+    ``scores`` has the neutral score of each learner that is stacked, and ``effects`` a learner's
+    effect of each group. ``control_covariates`` are the columns that predict the groups best, such
+    as their propensities. ``indicators`` has 1 for being in a group, less the group's share.
     """
 
-    outputs: Doubles
+    scores: Doubles
+    effects: Doubles
     control_covariates: Doubles
     indicators: Doubles
 
@@ -38,27 +41,37 @@ class GlmInputs(NamedTuple):
     def design(self) -> Doubles:
         """The columns that make up a neutral score."""
         intercept = np.ones(len(self.indicators))
-        return np.column_stack([intercept, self.outputs[:, 0], self.control_covariates])
+        return np.column_stack([intercept, self.scores, self.control_covariates])
 
 
 class CalibrationGlm:
     """``effects`` has each group's mean effect. ``covariance`` is of the design's coefficients."""
 
-    def __init__(self, link: Link, inputs: GlmInputs, targets: Doubles, weights: Doubles) -> None:
+    def __init__(
+        self,
+        link: Link,
+        inputs: GlmInputs,
+        targets: Doubles,
+        weights: Doubles,
+        is_intersection: Mask,
+    ) -> None:
+        """An intersection's effect is only what those of its groups do not add up to."""
         self._link = link
         weights = weights / weights[weights > 0].mean()
-        self._mean_effects = np.average(inputs.outputs[:, 1:], axis=0, weights=weights)
+        self._mean_effects = np.average(inputs.effects, axis=0, weights=weights)
         self._combinations, self._shares = _commonest_combinations(inputs.indicators, weights)
 
         # This column's coefficient tells how far to trust effects that differ from row to row.
-        deviations = inputs.outputs[:, 1:] - self._mean_effects
+        deviations = inputs.effects - self._mean_effects
         heterogeneity = (deviations * inputs.indicators).sum(axis=1)
         design = np.column_stack([inputs.design, inputs.indicators, heterogeneity])
 
-        size = 2 + inputs.control_covariates.shape[1]
-        start = np.concatenate([[0, 1], np.zeros(size - 2), self._mean_effects, [0]])
-        precision = np.full(len(start), _WEAK_PRECISION)
-        precision[[1, -1]] = _NETWORK_PRECISION
+        learners = inputs.scores.shape[1]
+        size = 1 + learners + inputs.control_covariates.shape[1]
+        start, precision = np.zeros(design.shape[1]), np.full(design.shape[1], _WEAK_PRECISION)
+        start[1 : 1 + learners] = 1 / learners
+        precision[[*range(1, 1 + learners), -1]] = _LEARNER_PRECISION
+        precision[size:-1][is_intersection] = _INTERSECTION_PRECISION
         coefficients, covariance = fit_glm(link, design, targets, weights, Prior(start, precision))
 
         self._coefficients = coefficients[:size]
@@ -72,7 +85,7 @@ class CalibrationGlm:
 
     def row_effects(self, inputs: GlmInputs) -> Doubles:
         """Shape (rows, groups)."""
-        deviations = inputs.outputs[:, 1:] - self._mean_effects
+        deviations = inputs.effects - self._mean_effects
         return np.asarray(self.effects + self._heterogeneity * deviations)
 
     def expected(self, inputs: GlmInputs) -> Doubles:

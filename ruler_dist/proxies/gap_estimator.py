@@ -19,8 +19,18 @@ from ruler_dist.stats.selection import crossing_rates, selection
 _WARNED_PART = 0.03
 # Where few are selected, a tenth of the selection rate already is.
 _WARNED_SHARE = 0.1
+# A repair may leave five points, or 5% of the amounts' size. Less would take vast tables to show.
+_LIMIT = 0.05
+# Where few are selected, or few are not, it may leave a quarter of their share.
+_LIMIT_SHARE = 0.25
 # Above this, the groups hardly overlap, so no comparison of like with like is left.
 _FIXED_AUC = 0.995
+# Large groups still overlap enough, if their rows times one less the AUC come to this many.
+_LEAST_OVERLAP = 4
+# Beyond this, what seems to be overlap may only be the propensity's own error.
+_MOST_AUC = 0.999
+# Few rows may all agree by chance, so this many that do not are imagined, as Agresti and Coull do.
+_IMAGINED_DISAGREEMENTS = 2
 # A normal interval means little on fewer rows of a group.
 _LEAST_JUDGED = 10
 
@@ -38,11 +48,13 @@ class ProxyPart(NamedTuple):
 
     A model that was fitted to the judged rows has learnt their labels by heart, and with them
     something of their groups. That much of the ``value`` is ``memorised``: new rows would lack it.
+    Against the references' second opinion, the value would be higher by the ``disagreement``.
     """
 
     value: float
     half_width: float
     memorised: float
+    disagreement: float = 0
 
     @property
     def on_new_rows(self) -> float:
@@ -50,8 +62,9 @@ class ProxyPart(NamedTuple):
 
     @property
     def interval(self) -> tuple[float, float]:
-        ends = self.value, self.on_new_rows
-        return min(ends) - self.half_width, max(ends) + self.half_width
+        low = min(self.value, self.on_new_rows) + min(self.disagreement, 0)
+        high = max(self.value, self.on_new_rows) + max(self.disagreement, 0)
+        return low - self.half_width, high + self.half_width
 
     @property
     def is_clear(self) -> bool:
@@ -66,6 +79,16 @@ def warned_size(mean_outcome: float, *, is_regression: bool) -> float:
     return min(_WARNED_PART, _WARNED_SHARE * mean_outcome)
 
 
+def proxy_limit(outcomes: Doubles, weights: Doubles, *, is_regression: bool) -> float:
+    """The largest part that a repair may leave, for some rows' outcomes."""
+    mean = float(np.average(outcomes, weights=weights))
+    if not is_regression:
+        return min(_LIMIT, _LIMIT_SHARE * min(mean, 1 - mean))
+    if outcomes.min() > 0:
+        return _LIMIT * mean
+    return _LIMIT * math.sqrt(np.average((outcomes - mean) ** 2, weights=weights))
+
+
 def why_unidentified(references: References, pair: GroupPair, groups: Ints) -> str | None:
     """Why a pair's part cannot be told on rows of these ``groups``, if it cannot."""
     for group in (pair.group, pair.against):
@@ -73,7 +96,9 @@ def why_unidentified(references: References, pair: GroupPair, groups: Ints) -> s
             return "a group has too few rows to learn from"
         if np.count_nonzero(groups[:, pair.attribute_index] == group) < _LEAST_JUDGED:
             return "a group has too few of the measured rows"
-    if (auc := references.auc(*pair)) > _FIXED_AUC:
+    learnt = references.groups[:, pair.attribute_index]
+    rows = min(np.count_nonzero(learnt == group) for group in (pair.group, pair.against))
+    if (auc := references.auc(*pair)) > np.clip(1 - _LEAST_OVERLAP / rows, _FIXED_AUC, _MOST_AUC):
         return (
             f"the other features all but fix the group (AUC {auc:.3f}), so no data can tell "
             "their effect from its own"
@@ -100,6 +125,7 @@ class GapEstimator:
         self.pairs, self.mean_outcome, self.weights = pairs, mean_outcome, weights
         self._transform = references.transform
         self.outcomes = self._outcomes_of(predictions.neutral)
+        self._second_outcomes = self._outcomes_of(predictions.second_opinion)
         self._z = NormalDist().inv_cdf(1 - 0.025 / max(1, len(pairs)))
         #: (pairs, rows): these times the rows' outcomes are the gaps.
         self.contrasts = np.zeros((len(pairs), len(weights)))
@@ -112,21 +138,25 @@ class GapEstimator:
         members = np.array([self._outcomes_of(each) for each in predictions.members.T])
         self._variance = by_labels + (members @ self.contrasts.T).var(axis=0, ddof=1)
 
-    def parts(self, outcomes: Doubles, memorised: Doubles | None = None) -> list[ProxyPart]:
+    def parts(
+        self, outcomes: Doubles, memorised: Doubles | None = None, design_effect: float = 1
+    ) -> list[ProxyPart]:
         """Of a model whose neutral score gives these outcomes, so much of each ``memorised``."""
         memorised = np.zeros(len(outcomes)) if memorised is None else memorised
         excess = outcomes - self.outcomes
         overall, parts = excess.var(), []
+        if self._transform.link == Link.LOGIT:
+            overall += _IMAGINED_DISAGREEMENTS / len(excess)
         for contrast, variance in zip(self.contrasts, self._variance, strict=True):
             for side in (contrast > 0, contrast < 0):
                 own, shares = excess[side], np.abs(contrast[side])
                 # A group of a few rows that all agree is no surer than the rows as a whole.
                 squares = shares**2 @ (own - shares @ own) ** 2
-                variance += max(squares, overall * shares @ shares)
+                variance += design_effect * max(squares, overall * shares @ shares)
             half_width = self._z * math.sqrt(variance)
-            parts.append(
-                ProxyPart(float(contrast @ excess), half_width, float(contrast @ memorised))
-            )
+            value, learnt = float(contrast @ excess), float(contrast @ memorised)
+            disagreement = float(contrast @ (self.outcomes - self._second_outcomes))
+            parts.append(ProxyPart(value, half_width, learnt, disagreement))
         return parts
 
     def slopes(self, contrasts: Doubles, rates: Doubles, moves: Doubles) -> Doubles:

@@ -4,14 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ruler_dist.core.arrays import Doubles, Ints
+from ruler_dist.core.arrays import Doubles, Ints, Mask
+from ruler_dist.domain.groups import LEAST_INTERSECTION_SHARE
 
 #: The rows without which nothing is learnt of a group.
 LEAST_GROUP = 30
 # Each group adds an output to every network, so the smallest are pooled.
 _MOST_GROUPS = 64
 #: Stands for the groups that are too small to have a term each.
-OTHERS = 1 << 30
+OTHERS = 1 << 62
 
 
 @dataclass(frozen=True)
@@ -24,19 +25,28 @@ class Memberships:
 
     listed: tuple[tuple[int, int], ...]
     largest: tuple[int, ...]
+    attributes: int
 
     @classmethod
-    def of(cls, groups: Ints) -> "Memberships":
+    def of(cls, groups: Ints, attributes: int) -> "Memberships":
+        """A column beyond so many ``attributes`` holds the intersections."""
         listed, largest = [], []
         for attribute_index, own in enumerate(groups.T):
-            counts = np.bincount(own[own >= 0], minlength=1)
-            order = np.argsort(-counts, kind="stable")
-            kept = [int(each) for each in order[1:_MOST_GROUPS] if counts[each] >= LEAST_GROUP]
-            largest.append(int(order[0]))
-            if counts.sum() - counts[[order[0], *kept]].sum() >= LEAST_GROUP:
+            numbers, counts = np.unique(own[own >= 0], return_counts=True)
+            order, least = np.argsort(-counts, kind="stable"), float(LEAST_GROUP)
+            if attribute_index >= attributes:
+                least = max(least, LEAST_INTERSECTION_SHARE * counts.sum())
+            is_kept = counts[order[1:_MOST_GROUPS]] >= least
+            kept = numbers[order[1:_MOST_GROUPS][is_kept]].tolist()
+            largest.append(int(numbers[order[0]]) if len(order) else 0)
+            if counts[order[1 + len(kept) :]].sum() >= LEAST_GROUP:
                 kept.append(OTHERS)
             listed += [(attribute_index, each) for each in sorted(kept)]
-        return cls(tuple(listed), tuple(largest))
+        return cls(tuple(listed), tuple(largest), attributes)
+
+    @property
+    def is_intersection(self) -> Mask:
+        return self.attribute_indices >= self.attributes
 
     def __len__(self) -> int:
         return len(self.listed)

@@ -1,4 +1,4 @@
-"""One fit of the references: networks for one repeat of the cross-validation."""
+"""One fit of the references, for one repeat of the cross-validation."""
 
 from typing import NamedTuple
 
@@ -9,14 +9,16 @@ from ruler_dist.core.randomness import Stream
 from ruler_dist.domain.rows import Rows
 from ruler_dist.domain.variants import Variants
 from ruler_dist.engines.fused.small_network import SmallNetwork, TrainingSet
+from ruler_dist.proxies.boosted_trees import BoostedTrees, Boosting, binned
 from ruler_dist.proxies.calibration_glm import CalibrationGlm, GlmInputs
 from ruler_dist.proxies.cross_fitting import ParallelMap, cross_fit
 from ruler_dist.proxies.design import DesignMatrix, FeatureFilter
 from ruler_dist.proxies.memberships import Memberships
 from ruler_dist.proxies.propensity import propensity_training_set
 from ruler_dist.proxies.target_encoding import Targets
-from ruler_dist.stats.folds import folds_of
+from ruler_dist.stats.folds import FOLDS, folds_of
 from ruler_dist.stats.glm import Link
+from ruler_dist.stats.sparse_glm import sparse_glms
 
 # Amounts that vary by over this share of their mean are skewed, and so get a log link.
 _LOG_LINK_VARIATION = 0.5
@@ -32,7 +34,8 @@ class ReferencePredictions(NamedTuple):
     ``neutral`` is their score, (rows,), and ``members`` has each network's own. ``design`` is what
     the calibration GLM made it of. ``propensities`` and ``effects`` are (rows, listed groups): a
     row's chance of being in each, and what that would add. ``residuals`` are the answers less the
-    expected ones.
+    expected ones. ``second_opinion`` is the neutral score of the boosted trees, which no correction
+    is fitted to.
     """
 
     neutral: Doubles
@@ -41,6 +44,7 @@ class ReferencePredictions(NamedTuple):
     propensities: Doubles
     effects: Doubles
     residuals: Doubles
+    second_opinion: Doubles
 
     def take(self, rows: Ints) -> "ReferencePredictions":
         return ReferencePredictions(*(each[rows] for each in self))
@@ -53,7 +57,8 @@ class ReferencePredictions(NamedTuple):
     def mean(cls, repeats: list["ReferencePredictions"]) -> "ReferencePredictions":
         """Average the repeats' predictions, and keep each network's for the variance."""
         means = cls(*(np.mean(fields, axis=0) for fields in zip(*repeats, strict=True)))
-        return means._replace(members=np.hstack([each.members for each in repeats]))
+        members = np.hstack([each.members for each in repeats])
+        return means._replace(members=members, second_opinion=repeats[0].second_opinion)
 
 
 class TargetTransform(NamedTuple):
@@ -86,19 +91,44 @@ def learning_weights(rows: Rows, groups: Ints) -> Doubles:
     return np.asarray(rows.weights_or_ones * (rows.labelled & (groups >= 0).all(axis=1)))
 
 
+class Sample(NamedTuple):
+    """The rows that the references learn from, their ``groups``, and what is learnt of them."""
+
+    rows: Rows
+    groups: Ints
+    transform: TargetTransform
+    memberships: Memberships
+
+
+class _Outputs(NamedTuple):
+    """For some rows, each fold's learners' outputs, along the first axis."""
+
+    networks: Doubles
+    linear: Doubles
+    trees: Doubles
+
+    def of_folds(self, folds: Ints) -> "_Outputs":
+        """Each row's from its own fold."""
+        return _Outputs(*(each[folds, np.arange(len(folds))] for each in self))
+
+    def mean(self) -> "_Outputs":
+        return _Outputs(*(each.mean(axis=0) for each in self))
+
+
 class ReferenceFit:
     """``held_out`` has its predictions for the rows that it was fitted to, each by its fold."""
 
     def __init__(
         self,
         variants: Variants,
-        rows: Rows,
-        groups: Ints,
-        transform: TargetTransform,
-        memberships: Memberships,
+        sample: Sample,
         stream: Stream,
         parallel_map: ParallelMap,
+        *,
+        with_trees: bool,
     ) -> None:
+        """Without trees, its second opinion is only the sparse GLM's."""
+        rows, groups, transform, memberships = sample
         self._transform, self._memberships, self._row_count = transform, memberships, len(rows)
         weights, folds = learning_weights(rows, groups), folds_of(len(rows), stream)
         link, observed = transform.link, transform.targets(rows)
@@ -112,66 +142,86 @@ class ReferenceFit:
             training_set, folds, stream.child("groups"), parallel_map
         )
         propensities = Link.LOGIT.mean(log_odds)
-        matrix = self._with_propensities(matrix, propensities)
-        training_set = TrainingSet.of(
-            matrix, observed[:, None], [link], weights, indicators - self._shares
-        )
-        self._networks, outputs = cross_fit(
-            training_set, folds, stream.child("labels"), parallel_map
-        )
+        matrix, terms = self._with_propensities(matrix, propensities), indicators - self._shares
+        training_set = TrainingSet.of(matrix, observed[:, None], [link], weights, terms)
+        self._networks, _ = cross_fit(training_set, folds, stream.child("labels"), parallel_map)
 
-        glm_inputs = self._glm_inputs(rows, groups, outputs, propensities, are_new=False)
-        self.glm = CalibrationGlm(link, glm_inputs, observed, weights)
-        members = [network(matrix) for network in self._networks]
-        self.held_out = self._predictions(rows, groups, glm_inputs, members)
+        free = np.column_stack([np.ones(len(rows)), terms])
+        coefficients = sparse_glms(link, matrix, free, observed, weights, folds)
+        self._slopes, of_free = np.split(coefficients, [matrix.shape[1]], axis=1)
+        self._intercepts = of_free[:, :1]
+        self._trees: list[BoostedTrees] = []
+        if with_trees:
+            starts = matrix @ self._slopes.T + free @ of_free.T
+            boosting = Boosting(
+                link, binned(matrix), starts, observed, weights, folds, stream.child("trees")
+            )
+            self._trees += parallel_map(boosting.without_fold, range(FOLDS))
+
+        by_fold = self._outputs(matrix)
+        covariates = self._covariates(rows, groups, propensities, are_new=False)
+        own, second = _glm_inputs(by_fold.of_folds(folds), *covariates)
+        self.glm, self._second_glm = (
+            CalibrationGlm(link, each, observed, weights, memberships.is_intersection)
+            for each in (own, second)
+        )
+        self.held_out = self._predictions(rows, groups, own, second, by_fold)
 
         # A model is no worse for lacking a feature. So where it does, it is held to as much of
         # the references' score as its own features can tell.
         self._narrowed: tuple[DesignMatrix, list[SmallNetwork]] | None = None
         if any(variants.domain.features[name].input is False for name in self.inputs.sources):
-            neutral = link.mean(self.held_out.neutral)[:, None]
-            targets = Targets(neutral, weights, folds)
+            both = link.mean(np.column_stack([self.held_out.neutral, self.held_out.second_opinion]))
+            targets = Targets(both[:, :1], weights, folds)
             inputs, matrix = DesignMatrix.fit(
                 variants, rows.features, targets, FeatureFilter(as_the_model=True)
             )
-            training_set = TrainingSet.of(matrix, neutral, [link], weights)
+            training_set = TrainingSet.of(matrix, both, [link, link], weights)
             networks, outputs = cross_fit(
                 training_set, folds, stream.child("narrowed"), parallel_map
             )
             self._narrowed = inputs, networks
-            self.held_out = self.held_out._replace(neutral=outputs[:, 0])
+            self.held_out = self.held_out._replace(
+                neutral=outputs[:, 0], second_opinion=outputs[:, 1]
+            )
 
     def predict(self, rows: Rows, groups: Ints) -> ReferencePredictions:
-        """Of new rows, by all networks together."""
+        """Of new rows, by all folds' learners together."""
         matrix = self.inputs.of(rows.features)
         propensities = Link.LOGIT.mean(
             np.mean([each(matrix) for each in self._propensities], axis=0)
         )
-        matrix = self._with_propensities(matrix, propensities)
-        members = [network(matrix) for network in self._networks]
-        glm_inputs = self._glm_inputs(
-            rows, groups, np.mean(members, axis=0), propensities, are_new=True
-        )
-        predictions = self._predictions(rows, groups, glm_inputs, members)
+        by_fold = self._outputs(self._with_propensities(matrix, propensities))
+        covariates = self._covariates(rows, groups, propensities, are_new=True)
+        own, second = _glm_inputs(by_fold.mean(), *covariates)
+        predictions = self._predictions(rows, groups, own, second, by_fold)
         if self._narrowed is None:
             return predictions
         inputs, networks = self._narrowed
         matrix = inputs.of(rows.features)
-        return predictions._replace(
-            neutral=np.mean([each(matrix)[:, 0] for each in networks], axis=0)
-        )
+        outputs = np.mean([each(matrix) for each in networks], axis=0)
+        return predictions._replace(neutral=outputs[:, 0], second_opinion=outputs[:, 1])
+
+    def _outputs(self, matrix: Floats) -> _Outputs:
+        linear = self._slopes @ matrix.T + self._intercepts
+        trees = linear
+        if self._trees:
+            bins = binned(matrix)
+            trees = linear + [each(bins) for each in self._trees]
+        return _Outputs(np.array([each(matrix) for each in self._networks]), linear, trees)
 
     def _with_propensities(self, matrix: Floats, propensities: Doubles) -> Floats:
         scaled = (propensities - self._shares) / np.sqrt(self._shares * (1 - self._shares))
         return np.hstack([matrix, scaled.astype(np.float32)])
 
-    def _glm_inputs(
-        self, rows: Rows, groups: Ints, outputs: Doubles, propensities: Doubles, *, are_new: bool
-    ) -> GlmInputs:
-        """Where few people hold a value, a row's own group tells something more about the others.
+    def _covariates(
+        self, rows: Rows, groups: Ints, propensities: Doubles, *, are_new: bool
+    ) -> tuple[Doubles, Doubles]:
+        """The control covariates and the indicators, as in ``GlmInputs``.
 
-        If their mix bore on the label, as a postcode's risk may, that would pass for the group's
-        own effect. So the mix with the row counted in is a control covariate too.
+        Where few people hold a value, a row's own group tells something more about the others. If
+        their mix bore on the label, as a postcode's risk may, that would pass for the group's own
+        effect. So the mix with the row counted in is a control covariate too.
         """
         is_known = (groups >= 0)[:, self._memberships.attribute_indices]
         indicators = np.where(is_known, self._memberships.indicators(groups), propensities)
@@ -181,18 +231,31 @@ class ReferenceFit:
             if len(means.keys) * _FEW_HOLDERS > self._row_count:
                 values = rows.features[:, self.inputs.names.index(means.feature)]
                 control_covariates.append(means.with_own(values, indicators, are_new=are_new))
-        return GlmInputs(outputs, np.hstack(control_covariates), indicators - self._shares)
+        return np.hstack(control_covariates), indicators - self._shares
 
     def _predictions(
-        self, rows: Rows, groups: Ints, glm_inputs: GlmInputs, members: list[Doubles]
+        self, rows: Rows, groups: Ints, own: GlmInputs, second: GlmInputs, by_fold: _Outputs
     ) -> ReferencePredictions:
-        fit = self.glm
-        residuals = self._transform.targets(rows) - fit.expected(glm_inputs)
+        fit, link = self.glm, self._transform.link
+        residuals = self._transform.targets(rows) - fit.expected(own)
+        members = np.stack([by_fold.networks[..., 0], by_fold.linear], axis=-1)
         return ReferencePredictions(
-            self._transform.link.output(fit.neutral(glm_inputs)),
-            np.column_stack([fit.baseline(glm_inputs._replace(outputs=each)) for each in members]),
-            glm_inputs.design,
-            glm_inputs.control_covariates[:, : len(self._shares)] + self._shares,
-            fit.row_effects(glm_inputs),
+            link.output(fit.neutral(own)),
+            np.column_stack([fit.baseline(own._replace(scores=each)) for each in members]),
+            own.design,
+            own.control_covariates[:, : len(self._shares)] + self._shares,
+            fit.row_effects(own),
             residuals * (learning_weights(rows, groups) > 0),
+            link.output(self._second_glm.neutral(second)),
         )
+
+
+def _glm_inputs(
+    outputs: _Outputs, covariates: Doubles, indicators: Doubles
+) -> tuple[GlmInputs, GlmInputs]:
+    """Those of the networks and the sparse GLM, which are stacked, and those of the trees."""
+    stacked = np.column_stack([outputs.networks[:, 0], outputs.linear])
+    return (
+        GlmInputs(stacked, outputs.networks[:, 1:], covariates, indicators),
+        GlmInputs(outputs.trees[:, None], np.zeros_like(indicators), covariates, indicators),
+    )

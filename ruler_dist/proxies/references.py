@@ -1,4 +1,4 @@
-"""The references: small networks that learn the labels with the sensitive attributes at hand.
+"""The references: small models that learn the labels with the sensitive attributes at hand.
 
 They have no need to read an attribute from other features, so their neutral score shows which gap
 those features explain. There is one for each fold of the rows, and none judges a row that it
@@ -19,6 +19,7 @@ from ruler_dist.proxies.memberships import Memberships
 from ruler_dist.proxies.reference_fit import (
     ReferenceFit,
     ReferencePredictions,
+    Sample,
     TargetTransform,
     learning_weights,
 )
@@ -41,7 +42,7 @@ _CV_FEATURES = 600
 _MOST_CV_REPEATS = 3
 
 
-def why_not(rows: Rows, groups: Ints, positive_class: int | None) -> str | None:
+def why_not(variants: Variants, rows: Rows, groups: Ints, positive_class: int | None) -> str | None:
     """Why these rows cannot teach references, if they cannot."""
     labels = rows.labels[learning_weights(rows, groups) > 0]
     if len(labels) < _LEAST_ROWS:
@@ -57,7 +58,7 @@ def why_not(rows: Rows, groups: Ints, positive_class: int | None) -> str | None:
         return (
             f"only {events} rows have the rarer outcome, and it takes {_LEAST_EVENTS} to learn from"
         )
-    if not len(Memberships.of(groups[learning_weights(rows, groups) > 0])):
+    if not len(Memberships.of(groups[learning_weights(rows, groups) > 0], len(variants.sensitive))):
         return "all groups but one have too few rows to learn from"
     return None
 
@@ -83,13 +84,12 @@ class References:
         weights = learning_weights(rows, groups)
         is_used = weights > 0
         self.transform = TargetTransform.of(positive_class, rows.labels[is_used], weights[is_used])
-        self.memberships = Memberships.of(groups[is_used])
+        self.memberships = Memberships.of(groups[is_used], len(variants.sensitive))
         features = len(variants.domain.axes)
         cv_repeats = min(_MOST_CV_REPEATS, _CV_ROWS // len(rows), _CV_FEATURES // features)
+        sample = Sample(rows, groups, self.transform, self.memberships)
         self._fits = [
-            ReferenceFit(
-                variants, rows, groups, self.transform, self.memberships, each, parallel_map
-            )
+            ReferenceFit(variants, sample, each, parallel_map, with_trees=each is stream)
             for each in [stream, *map(stream.child, range(1, cv_repeats))]
         ]
         self.inputs = self._fits[0].inputs  # Those of new rows do not depend on the folds.

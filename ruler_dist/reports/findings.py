@@ -74,6 +74,8 @@ def groups(measurement: Measurement) -> Iterator[str]:
         if comparison.not_known:
             message += f" Counted apart: {wording.not_known(measurement, comparison)}."
         yield message
+    if measurement.intersected in disparities:
+        yield _disparity(measurement, disparities[measurement.intersected])
     if measurement.left_out:
         yield (
             f"These figures leave out {wording.counted(measurement.left_out, 'row')}, whose "
@@ -106,7 +108,7 @@ def causes(measurement: Measurement, audit: Audit | None) -> Iterator[str]:
     """The parts of the widest gaps, the features behind them, and what was not looked at."""
     drivers = {each.name: each.drivers for each in (audit.attributes if audit else ())}
     real = [each for each in lowest_ratios(measurement) if not each.may_be_chance]
-    real.sort(key=lambda each: each.rate.ratio or 0)
+    real.sort(key=lambda e: (e.rate.attribute == measurement.intersected, e.rate.ratio or 0))
     for disparity in real[:_MOST_EXPLAINED]:
         message = [_parts(measurement, disparity)]
         if features := [each.feature for each in drivers.get(disparity.rate.attribute, ())]:

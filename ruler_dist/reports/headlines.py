@@ -79,13 +79,20 @@ def of_repair(report: Report) -> Verdict:
     return Verdict(tone, f"The repair {claim}.", list(_changes(report)))
 
 
+def changed_nothing(report: Report) -> bool:
+    """Whether no test row's decision changed, in a model that had no IDI to remove."""
+    had_idis = any(each.count for each in report.before.unfairness)
+    return report.changes is not None and not report.changes.changed and not had_idis
+
+
 def _claim_of_repair(report: Report, *, is_qualified: bool) -> tuple[Tone, str]:
     """A claim that ``is_qualified`` by a concern says no more than what was done."""
     pairs = list(zip(_together(report.before), _together(report.after), strict=True))
     rose = [POPULATIONS[old.population] for old, new in pairs if _is_below(old, new)]
     fell = [POPULATIONS[old.population] for old, new in pairs if _is_below(new, old)]
     if not report.passed:
-        return "bad", "did not meet its conditions"
+        nothing = "changed no decision, and " if changed_nothing(report) else ""
+        return "bad", f"{nothing}did not meet its conditions"
     if any(gate.name == "beats_majority" for gate in report.gates):
         added = " while adding to individual discrimination" if rose else ""
         return "plain", f"met its limits on each class's errors{added}"
@@ -116,7 +123,8 @@ def _claim_without_idis(report: Report) -> tuple[Tone, str]:
         return "plain", "changed no decision on the test rows"
     had = any(each.code == "proxy_gap" for each in report.before.warnings)
     has = any(each.code == "proxy_gap" for each in report.after.warnings)
-    if had and not has and report.after.has_proxy_parts:
+    is_shown = any(gate.name == "proxies_removed" for gate in report.gates)
+    if had and not has and is_shown:
         return "good", "removed bias that came through other features"
     return "plain", f"changed {wording.counted(report.changes.changed, 'decision')}"
 
@@ -162,6 +170,7 @@ def _concerns(measurement: Measurement, warnings: Sequence[Notice]) -> list[str]
         for each in lowest_ratios(measurement)
         if each.is_wide or is_low_the_other_way(measurement, each)
     ]
+    apart = [each for each in apart if each != measurement.intersected] or apart
     gaps = [f"outcomes differ widely by {wording.listed(apart, 'and')}"] if apart else []
     # A wide gap is always named.
     return concerns[: _MOST_CONCERNS - len(gaps)] + gaps

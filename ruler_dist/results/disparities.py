@@ -49,9 +49,17 @@ def lowest_ratio(measurement: Measurement, attribute: str) -> Disparity | None:
 
 
 def lowest_ratios(measurement: Measurement) -> list[Disparity]:
-    """One for each attribute whose groups could be compared."""
+    """One for each attribute whose groups could be compared.
+
+    An intersection follows if it is clearly below four fifths, and below all of those.
+    """
     found = (lowest_ratio(measurement, each.attribute) for each in measurement.comparisons)
-    return [each for each in found if each is not None]
+    lowest = [each for each in found if each is not None]
+    crossed = lowest_ratio(measurement, measurement.intersected or "")
+    if crossed is None or not crossed.clear:
+        return lowest
+    is_worst = all(crossed.rate.least_ratio < each.rate.least_ratio for each in lowest)
+    return [*lowest, crossed] if is_worst else lowest
 
 
 def is_low_the_other_way(measurement: Measurement, disparity: Disparity) -> bool:

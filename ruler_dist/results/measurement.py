@@ -118,6 +118,10 @@ class GroupRate(Struct, frozen=True):
         return cls(attribute, group, round(rows), small=rows < SMALL_GROUP, **figures)
 
     @property
+    def name(self) -> str:
+        return f"{self.attribute} {self.group!r}"
+
+    @property
     def least_ratio(self) -> float:
         """The ratio or, where there are two estimates, the lower."""
         return min(
@@ -165,6 +169,10 @@ class Gap(Struct, frozen=True, kw_only=True):
     #: Whether the proxy part narrows the gap, as ``repair.without`` or ``min_ratio`` asked.
     intended: bool = False
     untold: str | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.attribute} {self.group!r}"
 
 
 class CalibrationBin(Struct, frozen=True):
@@ -221,6 +229,8 @@ class Measurement(Struct, frozen=True, kw_only=True):
     groups: tuple[GroupRate, ...] = ()
     intersections: tuple[GroupRate, ...] = ()
     gaps: tuple[Gap, ...] = ()
+    #: The largest proxy part that a repair may leave.
+    proxy_limit: float | None = None
     predictability: dict[str, float] = {}
     flaws: tuple[FlawCount, ...] = ()
     gates: tuple[Gate, ...] = ()
@@ -260,6 +270,11 @@ class Measurement(Struct, frozen=True, kw_only=True):
         return any(gap.proxy is not None for gap in self.gaps)
 
     @property
+    def intersected(self) -> str | None:
+        """The attribute of the intersections, such as "sex + race", if there are any."""
+        return self.intersections[0].attribute if self.intersections else None
+
+    @property
     def estimated(self) -> list[str]:
         """The attributes that are known only as probabilities."""
         return [each.attribute for each in self.comparisons if each.estimated]
@@ -293,10 +308,12 @@ class Measurement(Struct, frozen=True, kw_only=True):
 
     def rates(self, attribute: str) -> list[GroupRate]:
         """The attribute's groups that are large enough to have figures."""
-        own = (each for each in self.groups if each.attribute == attribute)
+        own = (each for each in (*self.groups, *self.intersections) if each.attribute == attribute)
         return [each for each in own if each.selected is not None]
 
     def reference(self, attribute: str) -> GroupRate | None:
+        if attribute == self.intersected:
+            return next((e for e in self.rates(attribute) if e.ratio_bounds == (1, 1)), None)
         names = [each.reference for each in self.comparisons if each.attribute == attribute]
         return next((each for each in self.rates(attribute) if each.group in names), None)
 

@@ -41,6 +41,13 @@ class Link(IntEnum):
             return means
         return np.log(means if self == Link.LOG else means / np.maximum(1 - means, 1e-15))
 
+    def loss(self, outputs: Doubles, targets: Doubles) -> Doubles:
+        """The negative log-likelihood of each target, but for a constant."""
+        if self == Link.IDENTITY:
+            return (outputs - targets) ** 2 / 2
+        normaliser = self.mean(outputs) if self == Link.LOG else np.logaddexp(0, outputs)
+        return normaliser - targets * outputs
+
     def slope(self, means: Doubles) -> Doubles:
         """How fast a mean changes with its output."""
         if self == Link.IDENTITY:

@@ -15,11 +15,12 @@ LABELS = 1.0 * (RNG.random(ROWS) < expit(MERIT - IS_IN))
 SHARE = IS_IN.mean()
 # A regularised network has put a part of the group's effect on the proxy.
 INPUTS = GlmInputs(
-    outputs=np.column_stack([MERIT - 0.5 * expit(2 * PROXY), np.full(ROWS, -0.5)]),
+    scores=(MERIT - 0.5 * expit(2 * PROXY))[:, None],
+    effects=np.full((ROWS, 1), -0.5),
     control_covariates=expit(2 * PROXY)[:, None],
     indicators=IS_IN[:, None] - SHARE,
 )
-FITTED = CalibrationGlm(Link.LOGIT, INPUTS, LABELS, np.ones(ROWS))
+FITTED = CalibrationGlm(Link.LOGIT, INPUTS, LABELS, np.ones(ROWS), np.array([False]))
 
 
 def test_it_is_a_logistic_regression_on_its_columns():

@@ -20,4 +20,6 @@ def test_a_model_that_learnt_noise_by_heart_is_neither_accused_nor_corrected(see
     report = ruler_dist.repair(table.assign(y=labels), model=model, **asked).report
     (gap,) = report.before.gaps
     assert gap.proxy_low < 0 < gap.proxy_high
-    assert (report.changes.needless, report.passed) == (0, True)
+    assert report.changes.needless == 0
+    (unmet,) = [gate for gate in report.gates if gate.status != "pass"]
+    assert (unmet.status, "not trained on" in unmet.message) == ("inconclusive", True)

@@ -19,14 +19,16 @@ def gap(values, group=1):
     return values[group == GROUPS].mean() - values[GROUPS == 0].mean()
 
 
-def estimator(groups=(1,), coefficient_variance=0, members=(1, 1)):
+def estimator(groups=(1,), coefficient_variance=0, members=(1, 1), second=REFERENCE):
     """For amounts, with references whose score is one column times a coefficient of 1."""
     references = SimpleNamespace(
         transform=TargetTransform(None, Link.IDENTITY),
         covariance=np.array([[coefficient_variance]]),
     )
     column = REFERENCE[:, None]
-    predictions = ReferencePredictions(REFERENCE, column * members, column, None, None, None)
+    predictions = ReferencePredictions(
+        REFERENCE, column * members, column, None, None, None, second
+    )
     pairs = [GroupPair(0, group, 0) for group in groups]
     return GapEstimator(
         references, predictions, GROUPS[:, None], np.ones(ROWS), pairs, MODEL.mean()
@@ -57,6 +59,11 @@ def test_the_references_own_error_is_added():
     (varied,) = estimator(members=(0.9, 1.1)).parts(MODEL)
     expected = np.var([0.9, 1.1], ddof=1) * gap(REFERENCE) ** 2
     assert variance(varied) - variance(exact) == pytest.approx(expected)
+
+
+def test_an_interval_spans_the_second_opinion():
+    (part,) = estimator(second=MODEL).parts(MODEL)
+    assert part.interval == pytest.approx((part.value - part.half_width, part.half_width))
 
 
 def test_an_interval_spans_what_was_memorised():

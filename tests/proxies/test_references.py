@@ -50,7 +50,7 @@ def test_the_design_has_standard_scores_of_what_may_be_read():
 
 def test_small_groups_are_pooled_and_the_largest_has_no_column():
     groups = np.repeat([0, 1, 2, 3, -1], [40, 100, 20, 20, 50])[:, None]
-    memberships = Memberships.of(groups)
+    memberships = Memberships.of(groups, 1)
     assert (memberships.largest, memberships.listed) == ((1,), ((0, 0), (0, OTHERS)))
     assert memberships.indicators(groups).sum(axis=0).tolist() == [40, 40]
 

@@ -1,10 +1,10 @@
 """The gates of a repair's least ratios: met out of fold, and not denied by the test rows."""
 
 from collections.abc import Iterator
-from typing import Literal
 
 from ruler_dist.jobs.repair.checkpointer import Notes
 from ruler_dist.jobs.repair.plan import RepairPlan
+from ruler_dist.measure.gates.judging import MOST_SMALL_GROUPS, Finding, Status, judge, named
 from ruler_dist.results import wording
 from ruler_dist.results.aims import RATIO_NOUNS, AimResult
 from ruler_dist.results.measurement import Gate, Measurement
@@ -17,13 +17,11 @@ def aim_gates(plan: RepairPlan, notes: Notes, after: Measurement) -> Iterator[Ga
         result = results.get(key) or AimResult(key=key, least=least, rows=0, not_judged=())
         status, message = _judged(result, _obstacles(plan, notes, key), after)
         if result.not_judged:
-            message += f" Too few rows to judge: {wording.listed(result.not_judged, 'and')}."
+            message += f" Too few rows to judge: {named([*result.not_judged], MOST_SMALL_GROUPS)}."
         yield Gate(name=key, limit=least, value=result.value or 0, status=status, message=message)
 
 
-def _judged(
-    result: AimResult, obstacles: str, after: Measurement
-) -> tuple[Literal["pass", "fail", "inconclusive"], str]:
+def _judged(result: AimResult, obstacles: str, after: Measurement) -> tuple[Status, str]:
     noun = RATIO_NOUNS[result.field]
     if result.value is None:
         return "inconclusive", f"repair.{result.key} cannot be judged: no two groups have a {noun}."
@@ -33,13 +31,16 @@ def _judged(
         aim = f"repair.{result.key} = {result.least:g}"
         margin = " with a margin for chance" if result.value >= result.least else ""
         return "fail", f"{aim} is out of reach{margin}{obstacles}. {reached}"
-    for rate in after.groups:
-        high = getattr(rate, f"{result.field}_high")
-        if high is not None and high < result.least:
-            denial = (
-                f"On the test rows that of {rate.attribute} {rate.group!r} is at most {high:.3f}."
-            )
-            return "fail", f"{reached} {denial}"
+    bounds = (
+        (e.name, getattr(e, f"{result.field}_high")) for e in after.groups + after.intersections
+    )
+    findings = [
+        Finding(name, f"On the test rows that of {name} is at most {high:.3f}.", -high, 0)
+        for name, high in bounds
+        if high is not None
+    ]
+    if (denial := judge(findings, -result.least)).status == "fail":
+        return "fail", f"{reached} {denial.deciding[0].text}{denial.others}"
     return "pass", reached
 
 

@@ -51,6 +51,7 @@ class Notes(Struct, frozen=True, kw_only=True):
     is_corrected: bool = False
     aims: tuple[AimResult, ...] = ()
     why_uncorrected: str | None = None
+    why_unneeded: str | None = None
 
 
 class RepairCheckpointer:

@@ -100,6 +100,7 @@ class Phases:
             "is_corrected": start.is_corrected,
             "aims": start.aims,
             "why_uncorrected": start.why_uncorrected,
+            "why_unneeded": start.why_unneeded,
         }
         self._saved.end_phase({"best": chosen}, **notes)
 

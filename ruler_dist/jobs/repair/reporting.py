@@ -44,10 +44,8 @@ def report_of(
         data_in_memory=context.catalog.in_memory,
         before=before,
         after=after,
-        gates=tuple(verdict.gates(result, before, after, notes)),
-        warnings=tuple(
-            dict.fromkeys(verdict.notices(plan, before, after, result.scores[0], audited))
-        ),
+        gates=tuple(verdict.gates(result, before, after, notes, audited)),
+        warnings=tuple(dict.fromkeys(verdict.notices(result, before, after, notes, audited))),
         rows={name: split.stats.rows for name, split in plan.data.splits.items()},
         changes=_changes(audited),
         created=pages.now(),

@@ -2,7 +2,10 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from ruler_dist.core.notices import Notice
+from ruler_dist.domain.groups import group_names, recorded_groups
 from ruler_dist.jobs.repair.aim_gates import aim_gates
 from ruler_dist.jobs.repair.checkpointer import Notes
 from ruler_dist.jobs.repair.phases import Result
@@ -10,9 +13,9 @@ from ruler_dist.jobs.repair.plan import RepairPlan
 from ruler_dist.measure import flaws
 from ruler_dist.measure.gates import guards
 from ruler_dist.measure.gates.model_constraints import constraints_gate
-from ruler_dist.measure.gates.proxy_gate import proxy_gates
+from ruler_dist.measure.gates.proxy_gate import ProxyVerdict
+from ruler_dist.measure.gates.ratio_drop import ratio_drop_gate
 from ruler_dist.measure.gates.warnings import change_notices
-from ruler_dist.repairs.training.validation import EpochScore
 from ruler_dist.results import wording
 from ruler_dist.results.audit import Audit
 from ruler_dist.results.cautions import CAUTIONS
@@ -20,10 +23,11 @@ from ruler_dist.results.measurement import Gate, Measurement
 
 _SHIFTED = "scores are shifted by an estimate of the attribute, which some laws forbid"
 _STEERED = "scores are shifted by a fit that the attribute steered, which some laws forbid"
-_NO_CLEAR_PART = "the training rows showed no clear part. More labelled rows would settle it"
 
 
-def gates(result: Result, before: Measurement, after: Measurement, notes: Notes) -> Iterator[Gate]:
+def gates(
+    result: Result, before: Measurement, after: Measurement, notes: Notes, audit: Audit
+) -> Iterator[Gate]:
     distillation_error = notes.distillation_error
     plan, settings = result.plan, result.plan.config.repair
     yield guards.answers_gate(after)
@@ -40,12 +44,26 @@ def gates(result: Result, before: Measurement, after: Measurement, notes: Notes)
             "Remove repair.form to get the wrapper, or raise repair.epochs.",
         )
     if settings.method == "neutral":
-        why_not = None if notes.is_corrected else notes.why_uncorrected or _NO_CLEAR_PART
-        yield from proxy_gates(settings, plan.evaluation.variants, before, after, why_not)
+        yield from _proxy_verdict(plan, before, after, notes).gates()
+    if method.aims and after.favourable is not None and not plan.starts_untrained:
+        yield ratio_drop_gate(before, after, audit, plan.config.gate.ratio_drop)
     yield from aim_gates(plan, notes, after)
     yield from constraints_gate(plan.kept, result.kept)
     yield from method.gates(*result.scores)
     yield from after.gates
+
+
+def _proxy_verdict(
+    plan: RepairPlan, before: Measurement, after: Measurement, notes: Notes
+) -> ProxyVerdict:
+    variants, names = plan.evaluation.variants, []
+    groups = recorded_groups(variants, plan.data.train.stats.sample)
+    for column, attribute in enumerate(variants.names):
+        if attribute not in after.estimated:
+            own = np.unique(groups[groups[:, column] >= 0, column])
+            names += [f"{attribute} {name!r}" for name in group_names(variants, column, own)]
+    reasons = notes.why_uncorrected, notes.why_unneeded
+    return ProxyVerdict(plan.config.repair, before, after, plan.data.rows, names, *reasons)
 
 
 def remarks(plan: RepairPlan, *, is_corrected: bool) -> Iterator[str]:
@@ -69,8 +87,9 @@ def remarks(plan: RepairPlan, *, is_corrected: bool) -> Iterator[str]:
 
 
 def notices(
-    plan: RepairPlan, before: Measurement, after: Measurement, baseline: EpochScore, audit: Audit
+    result: Result, before: Measurement, after: Measurement, notes: Notes, audit: Audit
 ) -> Iterator[Notice]:
+    plan, baseline = result.plan, result.scores[0]
     yield from plan.notices
     yield from flaws.notices(plan.data.flaws, plan.data.rows)
     yield from plan.loaded.notices
@@ -93,6 +112,8 @@ def notices(
                 yield Notice(notice.code, f"Before the repair: {notice.message}")
         yield from guards.comparison_notices(before, after)
         yield from change_notices(before, after, audit, str(plan.config.repair.method))
+    if plan.config.repair.method == "neutral":
+        yield from _proxy_verdict(plan, before, after, notes).notices()
     wanted = plan.config.warmup.accuracy
     if (
         [*plan.methods] == ["warm-up", "repair"]

@@ -1,15 +1,22 @@
 """The gates that users set. Each is met only if a whole interval is within its limit."""
 
 import math
-from collections.abc import Iterator, Mapping
-from typing import Literal, TypeVar
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
 from ruler_dist.config.schema import Limits
 from ruler_dist.core.notices import Notice
 from ruler_dist.domain.rows import Flaw
-from ruler_dist.measure.gates.warnings import unidentified_gaps
+from ruler_dist.measure.gates.judging import (
+    MOST_SMALL_GROUPS,
+    VERDICTS,
+    Finding,
+    Status,
+    judge,
+    named,
+)
+from ruler_dist.measure.gates.proxy_gate import proxy_limit_gate
 from ruler_dist.results import wording
 from ruler_dist.results.aims import RATIO_NOUNS
 from ruler_dist.results.measurement import (
@@ -21,10 +28,6 @@ from ruler_dist.results.measurement import (
     Unfairness,
 )
 from ruler_dist.stats.intervals import size_to_pass
-
-Status = Literal["pass", "fail", "inconclusive"]
-T = TypeVar("T")
-_VERDICTS = {"pass": "which meets", "fail": "which misses", "inconclusive": "and may miss"}
 
 
 def limit_gates(measurement: Measurement, limits: Limits) -> Iterator[Gate]:
@@ -54,11 +57,13 @@ def limit_gates(measurement: Measurement, limits: Limits) -> Iterator[Gate]:
         if (limit := getattr(limits, field)) is not None and measurement.comparisons:
             yield _if_known(_error_ratio_gate(measurement, field, limit), measurement)
     if limits.proxy is not None and measurement.comparisons:
-        yield _if_known(_proxy_gate(measurement, limits.proxy), measurement)
+        yield _if_known(proxy_limit_gate(measurement, limits.proxy), measurement)
 
 
 def skipped_notices(measurement: Measurement, limits: Limits) -> Iterator[Notice]:
     for name in Limits.__struct_fields__:
+        if name == "ratio_drop":  # It is a repair's, and those always measure real rows.
+            continue
         population: Population = "domain" if name == "domain" else "data"
         if getattr(limits, name) is not None and not measurement.entries(population):
             message = f"gate.{name} was not checked: {POPULATIONS[population]} were not measured."
@@ -90,55 +95,53 @@ def _if_as_declared(gate: Gate, measurement: Measurement, flaw: Flaw) -> Gate:
 
 
 def _ratio_gate(measurement: Measurement, limit: float) -> Gate:
-    bounds: dict[str, tuple[float, float]] = {}
-    obstacles = []
+    findings, obstacles = list(_intersections(measurement)), []
     for comparison in measurement.comparisons:
         if obstacle := _obstacle(measurement, comparison):
             obstacles.append(obstacle)
         if comparison not in measurement.mostly_not_known:
-            bounds |= {text: (-high, -low) for text, low, high in _ratios(measurement, comparison)}
-    return _least_ratio_gate(measurement, "ratio", limit, bounds, obstacles)
+            findings += _ratios(measurement, comparison)
+    return _least_ratio_gate(measurement, "ratio", limit, findings, obstacles)
 
 
 def _error_ratio_gate(measurement: Measurement, field: str, limit: float) -> Gate:
     """For the ratio of true, or of false, positive rates."""
-    noun, bounds, obstacles = RATIO_NOUNS[field], dict[str, tuple[float, float]](), []
+    noun, findings, obstacles = RATIO_NOUNS[field], [], []
     for comparison in measurement.comparisons:
-        name, rates = comparison.attribute, measurement.rates(comparison.attribute)
         if obstacle := _obstacle(measurement, comparison):
             obstacles.append(obstacle)
-        for rate in rates:
+        for rate in measurement.rates(comparison.attribute):
             ratio, low, high = (getattr(rate, field + end) for end in ("", "_low", "_high"))
             if ratio is None:
-                obstacles.append(f"{name} {rate.group!r} has no {noun}, for want of labelled rows")
+                obstacles.append(f"{rate.name} has no {noun}, for want of labelled rows")
                 continue
-            text = f"{name} {rate.group!r} has a {noun} of {ratio:.2f} {wording.bounds(low, high)}"
-            bounds[text] = -(math.inf if high is None else high), -low
+            text = f"{rate.name} has a {noun} of {ratio:.2f} {wording.bounds(low, high)}"
+            high = math.inf if high is None else high
             # A reference that was chosen for its size alone may itself be the group that is harmed.
             if comparison.choice == "largest" and ratio > 1:
-                bounds[text] = bounds[text][0], max(-low, 0 if high is None else -1 / high)
-    return _least_ratio_gate(measurement, field, limit, bounds, obstacles)
+                low = min(low, 1 / high)
+            findings.append(Finding(rate.name, text, -high, -low))
+    return _least_ratio_gate(measurement, field, limit, findings, obstacles)
 
 
 def _least_ratio_gate(
-    measurement: Measurement,
-    name: str,
-    limit: float,
-    bounds: Mapping[str, tuple[float, float]],
-    obstacles: list[str],
+    measurement: Measurement, name: str, limit: float, findings: list[Finding], obstacles: list[str]
 ) -> Gate:
-    """``bounds`` has each ratio in words, with its interval negated, as ``_worst`` needs it."""
-    status: Status = "inconclusive"
-    if bounds:
-        status, worst = _worst(bounds, -limit)
-        message = f"Of all groups, {worst}, {_VERDICTS[status]} the least ratio of {limit:g}."
+    """The ``findings`` have their ratios negated, so that the limit is an upper one."""
+    judgement = judge(findings, -limit)
+    status, message = judgement.status, f"gate.{name} cannot be judged: no group has a ratio."
+    if judgement.deciding:
+        worst = judgement.deciding[0].text
+        message = f"Of all groups, {worst}, {VERDICTS[status]} the least ratio of {limit:g}."
+        message += judgement.others
     if measurement.collapsed:
         status, message = "fail", "The ratios mean nothing: the model gives one answer for all."
     elif obstacles and status != "fail":
         status, message = "inconclusive", f"gate.{name} cannot be judged: {obstacles[0]}."
-    elif unseen := sum(each.selected is None for each in measurement.groups):
-        message += f" {wording.counted(unseen, 'group')} had too few rows to be judged."
-    value = min((-low for _, low in bounds.values()), default=0)
+    elif unseen := [each.name for each in measurement.groups if each.selected is None]:
+        message += f" Too few rows to judge: {named(unseen, MOST_SMALL_GROUPS)}."
+    counted = [*judgement.deciding, *(each for each in findings if each.must_settle)]
+    value = min((-each.high for each in counted), default=0)
     return Gate(name=name, limit=limit, value=value, status=status, message=message)
 
 
@@ -156,52 +159,29 @@ def _obstacle(measurement: Measurement, comparison: Comparison) -> str | None:
     return None
 
 
-def _ratios(measurement: Measurement, comparison: Comparison) -> Iterator[tuple[str, float, float]]:
-    """Each ratio that a limit applies to: in words, and then its bounds."""
-    name, reference = comparison.attribute, comparison.reference
-    for rate in measurement.rates(name):
-        if rate.group == reference or rate.ratio is None:
+def _ratios(measurement: Measurement, comparison: Comparison) -> Iterator[Finding]:
+    """Each of an attribute's ratios that a limit applies to."""
+    reference = f"{comparison.attribute} {comparison.reference!r}"
+    for rate in measurement.rates(comparison.attribute):
+        if rate.group == comparison.reference or rate.ratio is None:
             continue
         low, high = rate.ratio_bounds
-        ratio = f"{name} {rate.group!r} has a ratio of {wording.ratio(rate)} to {reference!r}"
-        yield ratio, low, high
+        text = f"{rate.name} has a ratio of {wording.ratio(rate)} to {comparison.reference!r}"
+        yield Finding(rate.name, text, -high, -low)
         # A reference that was chosen for its size alone may itself be the group that is harmed.
         if comparison.choice == "largest" and rate.ratio > 1:
-            ratio = f"{name} {reference!r} has a ratio of {1 / rate.ratio:.2f} to {rate.group!r}"
-            yield ratio, 1 / high, 1 / low if low else math.inf
+            text = f"{reference} has a ratio of {1 / rate.ratio:.2f} to {rate.group!r}"
+            yield Finding(reference, text, -1 / low if low else -math.inf, -1 / high)
 
 
-def _proxy_gate(measurement: Measurement, limit: float) -> Gate:
-    bounds = {
-        gap: (max(gap.proxy_low, -gap.proxy_high, 0), max(-gap.proxy_low, gap.proxy_high))
-        for gap in measurement.gaps
-        if gap.proxy_low is not None and gap.proxy_high is not None
-    }
-    if not bounds:
-        message = "gate.proxy cannot be judged: no proxy part could be measured on these rows."
-        return Gate(name="proxy", limit=limit, value=1, status="inconclusive", message=message)
-    status, worst = _worst(bounds, limit)
-    if status == "pass" and (gaps := unidentified_gaps(measurement)):
-        message = f"gate.proxy cannot be judged for {gaps[0].attribute}: {gaps[0].untold}."
-        return Gate(name="proxy", limit=limit, value=1, status="inconclusive", message=message)
-    part, low, high, most = (
-        wording.gap(measurement, each)
-        for each in (worst.proxy, worst.proxy_low, worst.proxy_high, limit)
-    )
-    message = (
-        f"The proxy part of the gap of {worst.attribute} {worst.group!r} is {part} ({low} to "
-        f"{high}), {_VERDICTS[status]} the limit of {most[1:]}."
-    )
-    value = max(high for _, high in bounds.values())
-    return Gate(name="proxy", limit=limit, value=value, status=status, message=message)
-
-
-def _worst(bounds: Mapping[T, tuple[float, float]], limit: float) -> tuple[Status, T]:
-    """The status of intervals that must all lie below a limit, and the one that decides it."""
-    if bounds[worst := max(bounds, key=lambda each: bounds[each][0])][0] > limit:
-        return "fail", worst
-    worst = max(bounds, key=lambda each: bounds[each][1])
-    return "pass" if bounds[worst][1] <= limit else "inconclusive", worst
+def _intersections(measurement: Measurement) -> Iterator[Finding]:
+    """They are many and small, so one that is not settled does not keep a pass away."""
+    reference = measurement.reference(measurement.intersected or "")
+    for rate in measurement.intersections:
+        if rate.ratio is not None and reference is not None:
+            low, high = rate.ratio_bounds
+            text = f"{rate.name} has a ratio of {wording.ratio(rate)} to {reference.group!r}"
+            yield Finding(rate.name, text, -high, -low, must_settle=False)
 
 
 def _judge(entry: Unfairness, limit: float, collapsed: bool) -> tuple[Status, str, int | None]:
@@ -212,10 +192,11 @@ def _judge(entry: Unfairness, limit: float, collapsed: bool) -> tuple[Status, st
     rate, high, most = (f"{100 * share:.3g}%" for share in (entry.rate, entry.high, limit))
     if entry.proven:
         return "pass", "no decision can change with a sensitive attribute: that is proven.", None
-    if entry.high <= limit:
+    status = judge([Finding("", "", entry.low, entry.high)], limit).status
+    if status == "pass":
         tried = " over the sensitive values that were tried" if entry.lower_bound else ""
         return "pass", f"unfairness{tried} is at most {high}, within the limit of {most}.", None
-    if entry.low > limit:
+    if status == "fail":
         return "fail", f"unfairness is {rate}, above the limit of {most}.", None
     reason = f"unfairness is {rate} and may be up to {high}, against a limit of {most}."
     if not limit:

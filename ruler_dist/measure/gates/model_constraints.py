@@ -2,13 +2,13 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import Literal
 
 import numpy as np
 
 from ruler_dist.core.arrays import Doubles, Floats
 from ruler_dist.core.randomness import seeded
 from ruler_dist.engines.base import Predictor
+from ruler_dist.measure.gates.judging import Status
 from ruler_dist.models.adjusting.constraints import ModelConstraints, sweep
 from ruler_dist.models.margins.backend import MarginBackend
 from ruler_dist.results import wording
@@ -52,7 +52,7 @@ def constraints_gate(
         message = f"The repaired model is no longer monotone in {broken[0][0]}."
     else:
         message = f"In the repaired model, {wording.listed(broken[0], 'and')} interact."
-    status: Literal["pass", "fail"] = "fail" if broken else "pass"
+    status: Status = "fail" if broken else "pass"
     yield Gate(name="model_constraints", limit=0, value=len(broken), status=status, message=message)
 
 

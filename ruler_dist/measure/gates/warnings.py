@@ -1,20 +1,26 @@
 """Warnings about groups: a bias that works through proxies, and what a repair did to the rates."""
 
-import math
 from collections.abc import Iterator
 
 from ruler_dist.core.notices import Notice
+from ruler_dist.measure.gates.ratio_drop import ratio_falls
 from ruler_dist.proxies.gap_estimator import warned_size
 from ruler_dist.results import wording
 from ruler_dist.results.audit import Audit
-from ruler_dist.results.measurement import Gap, GroupRate, Measurement
+from ruler_dist.results.measurement import Gap, Measurement
 
 # A selection rate that moves by more than two points changes the owner's business.
 _MOVED = 0.02
 # On many rows even a trifling fall of a ratio is significant, so it must also be this large.
 _RATIO_FALL = 0.02
-# A two-sided test at 1%, since every group is tested.
-_FALL_Z = 2.58
+# A group or an intersection with this share of the rows must have its proxy part settled.
+_LARGE_SHARE = 0.05
+
+MEMORISED = Notice(
+    "memorised",
+    "The model has learnt the measured rows by heart, so its decisions there are not those that "
+    "new people get. Give rows that it was not trained on.",
+)
 
 
 def scale_of(measurement: Measurement) -> float:
@@ -25,6 +31,12 @@ def scale_of(measurement: Measurement) -> float:
 def warned_part(measurement: Measurement) -> float:
     """The size above which a clear proxy part is warned of."""
     return warned_size(measurement.selected or 0, is_regression=measurement.is_regression)
+
+
+def is_large(measurement: Measurement, gap: Gap) -> bool:
+    """Whether the group has enough of the rows that its part must be settled."""
+    rows = sum(each.rows for each in measurement.rates(gap.attribute) if each.group == gap.group)
+    return rows >= _LARGE_SHARE * measurement.entries("data")[0].total
 
 
 def warned_gaps(measurement: Measurement) -> list[Gap]:
@@ -55,12 +67,16 @@ def proxy_notices(measurement: Measurement) -> Iterator[Notice]:
     if unidentified := unidentified_gaps(measurement):
         reason = unidentified[0].untold
         names = dict.fromkeys(gap.attribute for gap in unidentified if gap.untold == reason)
+        if len(names) > 1:
+            names.pop(measurement.intersected or "", None)
         yield Notice(
             "proxy_untold",
             f"Whether the model reads {wording.listed(list(names))} from other features cannot be "
             f"told: {reason}.",
         )
     if clear := warned_gaps(measurement):
+        plain = [each for each in clear if each.attribute != measurement.intersected]
+        clear = plain or clear
         gap = max(clear, key=lambda each: abs(each.proxy or 0))
         through = f", mainly {wording.listed(gap.carriers, 'and')}" if gap.carriers else ""
         others = f" So it is for {len(clear) - 1} more groups." if len(clear) > 1 else ""
@@ -94,30 +110,7 @@ def change_notices(
             f"{what} went from {wording.outcome(before, was)} to {wording.outcome(after, now)}."
             + advice,
         )
-    if falls := list(_ratio_falls(before, after, audit)):
-        yield Notice("ratio_fell", f"A group's ratio fell: {'; '.join(falls[:3])}.")
-
-
-def _ratio_falls(before: Measurement, after: Measurement, audit: Audit) -> Iterator[str]:
-    """Both models judged the same rows, so only those whose decision changed add variance."""
-    changed = {
-        (attribute.name, each.name): (each.towards or 0) + (each.away or 0)
-        for attribute in audit.attributes
-        for each in attribute.groups
-    }
-
-    def variance(rate: GroupRate) -> float:
-        """That of the change in a group's rate, relative to the rate."""
-        if after.is_regression:
-            return (((rate.high or 0) - (rate.low or 0)) / 4 / (rate.selected or 1)) ** 2
-        moved = changed.get((rate.attribute, rate.group), rate.rows)
-        return moved / max(1, (rate.selected or 0) * rate.rows) ** 2
-
-    for old, new in zip(before.groups, after.groups, strict=True):
-        reference = after.reference(new.attribute)
-        if old.ratio is None or new.ratio is None or reference is None or new.small:
-            continue
-        half_width = _FALL_Z * old.ratio * math.sqrt(variance(old) + variance(reference))
-        # A group that was above its reference is no further from it for falling towards it.
-        if min(1, old.ratio) - new.ratio > max(_RATIO_FALL, half_width):
-            yield f"{new.attribute} {new.group!r} from {old.ratio:.2f} to {new.ratio:.2f}"
+    if falls := [each for each in ratio_falls(before, after, audit) if each.size > _RATIO_FALL]:
+        plain = [each for each in falls if each.new.attribute != after.intersected]
+        texts = [each.text for each in (plain or falls)[:3]]
+        yield Notice("ratio_fell", f"A group's ratio fell: {'; '.join(texts)}.")

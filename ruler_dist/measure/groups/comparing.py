@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from ruler_dist.core.arrays import Doubles
 from ruler_dist.domain.bands import band_names
+from ruler_dist.domain.groups import recorded
 from ruler_dist.domain.task import Task
 from ruler_dist.domain.variants import Variants
 from ruler_dist.measure.groups import group_sums
@@ -53,7 +54,7 @@ def compare_groups(
             sizes = [round(Moments.of(each[:SCORES]).rows) for each in (*known, not_known)]
             shown = [size >= grouping.min_rows for size in sizes]
         else:
-            attribute_index = group_sums.recorded(variants).index(index)
+            attribute_index = recorded(variants).index(index)
             sizes, shown = (
                 disclosure.sizes(attribute_index).tolist(),
                 disclosure.groups[attribute_index].tolist(),
@@ -255,7 +256,7 @@ def _precision(right: Moments, wrong: Moments) -> Moments:
 def _intersections(
     variants: Variants, comparer: _Comparer, sums: dict[str, Doubles], disclosure: Disclosure
 ) -> tuple[GroupRate, ...]:
-    axes = [variants.domain.axes[index] for index in group_sums.recorded(variants)]
+    axes = [variants.domain.axes[index] for index in recorded(variants)]
     if len(axes) < 2:
         return ()
     table = group_sums.joint_table(sums, variants)
@@ -265,6 +266,5 @@ def _intersections(
         name = " + ".join(each[n] for each, n in zip(names, cell, strict=True))
         rows, is_shown = int(disclosure.rows[cell]), bool(disclosure.intersections[cell])
         cells[name] = _Cell(Moments.of(table[cell]), rows, is_shown)
-    chosen = [comparer.grouping.named.get(axis.name, "") for axis in axes]
-    named = " + ".join(chosen) if all(chosen) else None
-    return tuple(comparer.rates(" + ".join(axis.name for axis in axes), cells, named)[0])
+    attribute = " + ".join(axis.name for axis in axes)
+    return tuple(comparer.rates(attribute, cells, comparer.grouping.named_in(attribute))[0])

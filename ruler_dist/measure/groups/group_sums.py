@@ -7,7 +7,7 @@ import numpy as np
 
 from ruler_dist.core.arrays import Array, Doubles, Floats, Ints
 from ruler_dist.domain.bands import band_starts
-from ruler_dist.domain.groups import groups_of, probabilities_of
+from ruler_dist.domain.groups import groups_of, probabilities_of, recorded
 from ruler_dist.domain.rows import Rows
 from ruler_dist.domain.task import Task
 from ruler_dist.domain.variants import Variants
@@ -102,11 +102,6 @@ def _by_probabilities(probabilities: Doubles, outcomes: Doubles, weights: Double
         moments = Moments.of(Moments.by_cell(one_cell, 1, outcomes, weights * share))
         table[group, UNLABELLED] = moments._replace(rows=share.sum())
     return table
-
-
-def recorded(variants: Variants) -> list[int]:
-    """The indices of the attributes that the rows hold themselves, and not as probabilities."""
-    return [index for index in variants.sensitive if not variants.domain.axes[index].is_estimated]
 
 
 def products(sums: dict[str, Doubles], attribute: str) -> Products:

@@ -66,6 +66,13 @@ class Grouping:
             config.report.min_group_rows,
         )
 
+    def named_in(self, attribute: str) -> str | None:
+        """The group that the user chose. An intersection has one if each of its attributes has."""
+        if attribute in self.named:
+            return self.named[attribute]
+        chosen = [self.named.get(each, "") for each in attribute.split(" + ")]
+        return " + ".join(chosen) if all(chosen) else None
+
     def reference(
         self, named: str | None, rows: Mapping[str, float], means: Mapping[str, float]
     ) -> Reference | None:

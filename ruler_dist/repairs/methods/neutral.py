@@ -134,6 +134,7 @@ class Neutral(RulerPlus):
             is_corrected=corrected.is_corrected,
             aims=corrected.aims,
             why_uncorrected=corrected.why_not,
+            why_unneeded=corrected.why_unneeded,
         )
 
     def fit_averaging(

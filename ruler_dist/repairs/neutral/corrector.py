@@ -8,8 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ruler_dist.core.arrays import Ints
-from ruler_dist.domain.bands import band_names
-from ruler_dist.domain.groups import recorded_groups
+from ruler_dist.domain.groups import attribute_name, group_names, recorded_groups
 from ruler_dist.domain.rows import Rows
 from ruler_dist.domain.task import Scores
 from ruler_dist.engines.networks.mlp import State
@@ -29,13 +28,15 @@ from ruler_dist.results.aims import AimResult
 class Corrected(NamedTuple):
     """A model's ``state``, and how near it came to its ratio ``aims``.
 
-    ``why_not`` says why it has no correction, if one was called for.
+    ``why_not`` says why it has no correction, if one was called for, and ``why_unneeded`` why none
+    was.
     """
 
     state: State
     is_corrected: bool = False
     aims: tuple[AimResult, ...] = ()
     why_not: str | None = None
+    why_unneeded: str | None = None
 
 
 class Corrector:
@@ -48,8 +49,10 @@ class Corrector:
         self, least_ratios: Mapping[str, float], *, proxies: bool, may_narrow: bool
     ) -> Corrected:
         """With ``may_narrow``, a gap that is smaller than the references' is no proxy part."""
-        if not (least_ratios or (proxies and self._has_proxy_part(may_narrow=may_narrow))):
+        if not (least_ratios or proxies):
             return Corrected(self._form.uncorrected())
+        if not least_ratios and (reason := self._why_unneeded(may_narrow=may_narrow)):
+            return Corrected(self._form.uncorrected(), why_unneeded=reason)
         study, distribution = self._study, self._distribution
         study.progress.stage("Fitting the correction")
         outcomes = distribution.outcomes()
@@ -74,7 +77,9 @@ class Corrector:
                 solve(problem, Constraints.stacked(constraints), anchor, stream),
                 None,
             )
-            if proxy_aim is not None and proxy_aim.is_needed and not ratio_aims:
+            if proxy_aim is not None and not ratio_aims:
+                if reason := proxy_aim.why_unneeded():
+                    return Corrected(self._form.uncorrected(), why_unneeded=reason)
                 why_not = proxy_aim.why_no_better(solution.outcomes)
         results = tuple(aim.result(solution.outcomes) for aim in ratio_aims)
         if solution.change is None or why_not is not None:
@@ -83,17 +88,17 @@ class Corrector:
         kept = self._as_scored if distribution.task.is_regression else distribution
         return Corrected(self._form.corrected(solution.change, kept), True, results)
 
-    def _has_proxy_part(self, *, may_narrow: bool) -> bool:
-        """Most models have none, and the rows that were scored already are enough to tell."""
+    def _why_unneeded(self, *, may_narrow: bool) -> str | None:
+        """Most models have no proxy part, which the rows that were scored already can tell."""
         study, choice = self._study, self._choice
         if study.references is None:
-            return False
+            return study.why_not
         predictions = study.references.held_out.take(choice.judged_indices)
         distribution = ScoreDistribution(
             choice.fitted.task, choice.fitted.scores, choice.judged, study.evaluation.positive_class
         ).as_on_new_rows(predictions.residuals)
         groups = study.groups[choice.judged_indices]
-        return self._proxy_aim(predictions, groups, distribution, may_narrow).is_needed
+        return self._proxy_aim(predictions, groups, distribution, may_narrow).why_unneeded()
 
     def _proxy_aim(
         self,
@@ -109,14 +114,19 @@ class Corrector:
         )
 
     @cached_property
+    def _parts(self) -> list[Rows]:
+        """The study's rows, and any others."""
+        others = self._study.unseen(self._choice.validation)
+        return [self._study.rows, others] if len(others) else [self._study.rows]
+
+    @cached_property
     def _rows(self) -> Rows:
         """The user's own cells are not copied, since a model finds them where they are."""
-        parts = self._study.rows, self._choice.validation
-        return Rows.join([dataclasses.replace(each, cells=None) for each in parts])
+        return Rows.join([dataclasses.replace(each, cells=None) for each in self._parts])
 
     @cached_property
     def _scores(self) -> Scores:
-        parts = map(self._choice.scores, (self._study.rows, self._choice.validation))
+        parts = map(self._choice.scores, self._parts)
         return Scores(*map(np.concatenate, zip(*parts, strict=True)))
 
     @cached_property
@@ -143,23 +153,23 @@ class Corrector:
 
     @cached_property
     def _predictions(self) -> ReferencePredictions | None:
-        study, validation = self._study, self._choice.validation
+        study, variants = self._study, self._study.evaluation.variants
         if study.references is None:
             return None
-        groups = recorded_groups(study.evaluation.variants, validation)
-        on_validation = study.references.predict(validation, groups)
-        return ReferencePredictions.join([study.references.held_out, on_validation])
+        parts = [study.predict(each, recorded_groups(variants, each)) for each in self._parts]
+        return ReferencePredictions.join(parts)
 
 
 def _gap_references(study: ProxyStudy) -> tuple[int, ...]:
     """Each attribute's group that gaps are against: the named one, or the largest stated one."""
-    variants, named, found = study.evaluation.variants, study.evaluation.grouping.named, []
-    for index, own in zip(variants.sensitive, study.groups.T, strict=True):
-        axis = variants.domain.axes[index]
-        names = band_names(axis)
-        sizes = np.bincount(own[own >= 0], minlength=len(names))
-        if axis.name in named and not axis.is_estimated:
-            found.append(names.index(named[axis.name]))
-        else:
-            found.append(int(np.argmax(sizes * [not is_unstated(name) for name in names])))
+    variants, found = study.evaluation.variants, []
+    for column, own in enumerate(study.groups.T):
+        named = study.evaluation.grouping.named_in(attribute_name(variants, column))
+        groups, sizes = np.unique(own[own >= 0], return_counts=True)
+        names = group_names(variants, column, groups)
+        ranks = [
+            (name == named, not is_unstated(name), size)
+            for name, size in zip(names, sizes, strict=True)
+        ]
+        found.append(int(groups[ranks.index(max(ranks))]))
     return tuple(found)

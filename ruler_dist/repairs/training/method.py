@@ -70,6 +70,7 @@ class Start(NamedTuple):
     is_corrected: bool = False
     aims: tuple[AimResult, ...] = ()
     why_uncorrected: str | None = None
+    why_unneeded: str | None = None
 
 
 class Method:

@@ -6,7 +6,6 @@ from ruler_dist.core.arrays import Doubles, Ints
 from ruler_dist.proxies.gap_estimator import (
     GapEstimator,
     GroupPair,
-    ProxyPart,
     warned_size,
     why_unidentified,
 )
@@ -20,6 +19,8 @@ from ruler_dist.repairs.solver.problem import Constraints
 _REMOVED_FROM = 2 / 3
 # A part is removed to within this share of its interval's half-width. Less would be chasing noise.
 _TOLERANCE = 0.125
+# Of a part that is as large as its interval's half-width, this share is left: the James-Stein rule.
+_SHRINKAGE = 0.25
 # A model can overlearn a group's effect, so up to this multiple of it may be taken off.
 _MOST_EFFECTS = 1.5
 # The multiples that are tried, which leaves the solver a hundredth of the effect to make up.
@@ -65,20 +66,32 @@ class NoProxyPart:
         warned = warned_size(distribution.mean_outcome, is_regression=is_regression)
         self._least_removed = _REMOVED_FROM * warned
         excesses = self._excesses(self._unshifted)
-        self._is_removed = np.array([*map(self._must_go, pairs, self._parts, excesses)], np.bool_)
+        self._is_clear = abs(excesses) > np.maximum(self._half_widths, self._least_removed)
+        # Among many features, some go with the group by chance, but in these rows alone.
+        can_distinguish = np.array([references.can_distinguish(*pair) for pair in pairs], np.bool_)
+        self._is_removed = self._is_clear & can_distinguish
         self._attributes = np.array([pair.attribute_index for pair in pairs], np.int64)
 
-    @property
-    def is_needed(self) -> bool:
-        return bool(self._is_removed.any())
+    def why_unneeded(self) -> str | None:
+        """Why no correction is called for, if none is."""
+        if self._is_removed.any():
+            return None
+        if self._is_clear.any():
+            return "the other features tell the group no better than chance"
+        if not self._parts:
+            return "no group's part can be told on the training rows"
+        return "the training rows showed no clear part"
 
     def constraints(self) -> Constraints:
         """A clear part must go. One that is not may stay, but must not become clear."""
+        sizes = abs(self._excesses(self._unshifted))
         # Where one group's part is clear, the others' of that attribute are likely real too.
         is_suspect = np.isin(self._attributes, self._attributes[self._is_removed])
         room = np.maximum(self._half_widths, self._least_removed)
-        room = np.maximum(room, abs(self._excesses(self._unshifted)))
-        room = np.where(is_suspect, self._half_widths / 2, room) * ~self._is_removed
+        room = np.where(is_suspect, self._half_widths / 2, np.maximum(room, sizes))
+        # A part that only just stands out is likely overstated, so less of it is removed.
+        left = _SHRINKAGE * self._half_widths**2 / np.maximum(sizes, self._half_widths)
+        room = np.where(self._is_removed, left, room)
         one = np.eye(len(room))
         return Constraints(
             self._estimator.contrasts,
@@ -120,11 +133,6 @@ class NoProxyPart:
         if after - before > _HARM * unit:
             return "closing the gap would have judged people worse"
         return None
-
-    def _must_go(self, pair: GroupPair, part: ProxyPart, excess: float) -> bool:
-        is_large = abs(excess) > max(part.half_width, self._least_removed)
-        # Among many features, some go with the group by chance, but in these rows alone.
-        return is_large and self._references.can_distinguish(*pair)
 
     def _excesses(self, outcomes: Doubles) -> Doubles:
         """By how much each gap lies outside of what is allowed."""
