@@ -51,7 +51,7 @@ def gate_status(world: World, seed: int, limit: float = 0.8) -> str:
     entry = Unfairness(
         attributes=("group",), population="data", total=len(rows), lower_bound=False, **counted
     )
-    disclosure = Disclosure.of(summed_cell_sizes(variants, sums), Grouping().min_rows)
+    disclosure = Disclosure.of(summed_cell_sizes(variants, sums)[0], Grouping().min_rows)
     measurement = Measurement(
         version="",
         seed=seed,

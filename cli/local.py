@@ -41,6 +41,12 @@ def init(
     data: Annotated[str, typer.Argument(metavar="DATA", help="CSV, Parquet or Arrow IPC rows.")],
     sensitive: Annotated[str, options.names("The columns that must not change a decision.")],
     label: Annotated[str | None, typer.Option(help="The column with the right answer.")] = None,
+    decision: Annotated[
+        str | None, typer.Option(help="For a log: the column with what was decided.")
+    ] = None,
+    score: Annotated[
+        str | None, typer.Option(help="For a log: the column with the second class's probability.")
+    ] = None,
     favourable: Annotated[
         str | None,
         typer.Option(help="The label that a person wants. For an amount: high or low."),
@@ -66,6 +72,8 @@ def init(
     settings = {
         "data.train": data,
         "data.label": label,
+        "data.decision": decision,
+        "data.score": score,
         "data.favourable": favourable,
         "data.sample_weight": sample_weight,
         "data.sensitive": options.listed(sensitive),

@@ -6,9 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
-Source = Annotated[
-    str, typer.Argument(metavar="SOURCE", help="A run folder, or a config with a model.")
-]
+Source = Annotated[str, typer.Argument(metavar="SOURCE", help="A run folder, or a config.")]
 Weights = Annotated[
     str | None,
     typer.Option(

@@ -128,6 +128,10 @@ def estimate(
     proxies: Annotated[
         bool, typer.Option("--proxies", help="Also measure what comes through other features.")
     ] = False,
+    by: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN", help="Also compare groups for each value, or date's month."),
+    ] = None,
     report: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write a report, as one HTML file.")
     ] = None,
@@ -148,7 +152,7 @@ def estimate(
     assignments: options.Assignments = None,
     as_json: options.Json = False,
 ) -> None:
-    """Measure a model's unfairness, with intervals, and its accuracy."""
+    """Measure a model's unfairness and accuracy, or the groups in a log of decisions."""
     from ruler_dist.jobs.estimate import run as job
     from ruler_dist.jobs.estimate.store import open_store
     from ruler_dist.jobs.inputs.context import JobContext
@@ -174,6 +178,7 @@ def estimate(
         fail_above=fail_above,
         robust=robust,
         proxies=proxies,
+        by=by,
         report=report,
     )
     resources = Resources(workers, device, address=address, wait=wait, threads=threads)

@@ -12,16 +12,19 @@ from rich.table import Table
 
 from ruler_dist.config.schema import Limits
 from ruler_dist.core.notices import Notice
+from ruler_dist.core.spelling import spell
 from ruler_dist.data.inference.features import InferredConfig
 from ruler_dist.reports import findings, headlines, trade_offs
 from ruler_dist.results import wording
 from ruler_dist.results.alternatives import Alternatives
-from ruler_dist.results.disparities import lowest_ratios
+from ruler_dist.results.disparities import lowest_ratio, lowest_ratios
 from ruler_dist.results.measurement import Gate, Measurement
 from ruler_dist.results.report import Report
 
 # How the names begin of the gates on aims and on constraints.
 _PROMISES = "min_", "class_constraints", "model_constraints"
+# The lines of a table that fit a screen.
+_MOST_LINES = 36
 
 
 def print_measurement(measurement: Measurement) -> None:
@@ -35,15 +38,43 @@ def print_measurement(measurement: Measurement) -> None:
     table.add_section()
     for name, score in wording.scores(measurement).items():
         table.add_row(name, wording.score(name, score))
-    for name, cell in _group_rows(measurement):
+    for name, cell in () if measurement.is_log else _group_rows(measurement):
         table.add_row(name, cell)
     console = _console()
     console.print(table)
+    if measurement.is_log:
+        console.print(_groups_table(measurement))
+    if measurement.slices:
+        console.print(_slices_table(measurement))
     for line in (*wording.proof(measurement), *wording.links(measurement)):
         console.print(line, soft_wrap=True)
     _print_warnings(console, measurement.warnings)
     _print_gates(console, measurement.gates)
     _print_verdict(console, headlines.of_measurement(measurement), measurement, None)
+
+
+def _groups_table(measurement: Measurement) -> Table:
+    outcome = "Mean" if measurement.is_regression else "Selected"
+    table = _table("Group", "Rows", outcome, "Ratio (95% interval)")
+    largest = sorted(measurement.groups, key=lambda each: -each.rows)[:_MOST_LINES]
+    for rate in (each for each in measurement.groups if each in largest):
+        figures = wording.outcome(measurement, rate.selected), wording.ratio(rate)
+        shown = ("too few rows", "") if rate.selected is None else figures
+        table.add_row(f"{rate.attribute} {rate.group}", f"{rate.rows:,}", *shown)
+    if len(largest) < len(measurement.groups):
+        table.caption = f"The {len(largest)} largest groups. --json has all."
+    return table
+
+
+def _slices_table(measurement: Measurement) -> Table:
+    table = _table(str(measurement.by), "Rows", *(f"Lowest by {a}" for a in measurement.attributes))
+    for part in measurement.slices[-_MOST_LINES:]:
+        found = (lowest_ratio(measurement.of_slice(part), a) for a in measurement.attributes)
+        cells = (f"{e.rate.group} {wording.ratio(e.rate)}" if e else "too few rows" for e in found)
+        table.add_row(spell(part.value), f"{part.rows:,}", *cells)
+    if len(measurement.slices) > _MOST_LINES:
+        table.caption = f"The last {_MOST_LINES} slices. --json and --report have all."
+    return table
 
 
 def print_report(report: Report, folder: str) -> None:
@@ -131,6 +162,11 @@ def print_alternatives(result: Alternatives) -> None:
 
 def print_inferred(inferred: InferredConfig, path: Path) -> None:
     console, config = _console(), inferred.config
+    if config.data.is_log:
+        _print_warnings(console, inferred.warnings)
+        command = f"ruler-dist estimate {shlex.quote(str(path))}"
+        console.print(f"Wrote {path}, for a log. Read it, then run: {command}", soft_wrap=True)
+        return
     categories = sum(feature.type == "category" for feature in config.features.values())
     console.print(
         f"Wrote {path}. Numbers: {len(config.features) - categories}. Categories: {categories}. "
@@ -197,7 +233,8 @@ def _print_verdict(
     warnings = report.warnings if report else measurement.warnings
     method = report.method if report else None
     groups = findings.groups(measurement) if measurement.comparisons else ()
-    for line in (*groups, *findings.remedies(measurement, warnings, method)):
+    limits = verdict.sentences if measurement.is_log else ()
+    for line in (*groups, *limits, *findings.remedies(measurement, warnings, method)):
         console.print(line, soft_wrap=True)
 
 

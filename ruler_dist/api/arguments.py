@@ -60,7 +60,7 @@ def context_of(
     for key in _NAME_LISTS:
         if isinstance(names := overrides.get(key), list):
             overrides[key] = [str(name) if isinstance(name, int) else name for name in names]
-    for key in ("data.label", "data.sample_weight", "data.exposure"):
+    for key in ("data.label", "data.sample_weight", "data.exposure", "data.decision", "data.score"):
         if isinstance(overrides.get(key), int):
             overrides[key] = str(overrides[key])
     config = (

@@ -117,6 +117,7 @@ def estimate(
     fail_above: float | None = None,
     robust: bool = False,
     proxies: bool = False,
+    by: str | None = None,
     report: PathOrUri | None = None,
     seed: int = 0,
     workers: int | None = None,
@@ -130,7 +131,8 @@ def estimate(
 ) -> Measurement:
     """Measure how often a model's decision changes with the sensitive attributes alone.
 
-    A low rate says nothing of group fairness, or of proxies that are not linked.
+    A low rate says nothing of group fairness, or of proxies that are not linked. With
+    ``decision=`` or ``score=`` and no model, the rows are a log, and only groups are measured.
 
     Args:
         data: The rows, all of which are measured. Default: the config's test split.
@@ -145,6 +147,7 @@ def estimate(
         fail_above: A limit on each upper bound. ``result.passed`` says whether it was met.
         robust: Also attack each row, for the robust errors in ``result.classes``.
         proxies: Also split each gap in ``result.gaps`` into its parts. Needs labels.
+        by: A column. ``result.slices`` then has the groups for each of its values, or months.
         report: An HTML file to write.
         seed: Seeds the draws.
 
@@ -164,6 +167,7 @@ def estimate(
         fail_above=fail_above,
         robust=robust,
         proxies=proxies,
+        by=None if by is None else str(by),
         report=None if report is None else Path(report),
     )
     with callers_settings():

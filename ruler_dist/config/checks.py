@@ -6,10 +6,14 @@ from collections.abc import Sequence
 from ruler_dist.config.probabilities import check_probabilities
 from ruler_dist.config.schema import Config, Data, Feature, Limits, Link, Value
 from ruler_dist.core.errors import InputError, refuse, suggest
-from ruler_dist.core.spelling import spell
+from ruler_dist.core.spelling import fold, spell
 
 MAX_FEATURES = 5_000
 MAX_VALUES = 10_000
+LOG_LIMIT = (
+    "A log cannot show what would have been decided for the same person in another group, or "
+    "whether other features stand in for an attribute."
+)
 
 
 def check_config(config: Config) -> None:
@@ -19,7 +23,9 @@ def check_config(config: Config) -> None:
     check_probabilities(config)
     if config.gate != Limits():
         check_sensitive(config.data)
-    if config.features:
+    if config.data.is_log:
+        _check_log(config)
+    elif config.features:
         _check_features(config)
 
 
@@ -69,11 +75,29 @@ def check_feature_count(count: int) -> None:
         )
 
 
-def _check_features(config: Config) -> None:
+def _check_log(config: Config) -> None:
+    data = config.data
+    _check_each_feature(config)
+    named = (*data.sensitive, data.label, data.decision, data.score, data.sample_weight)
+    for key, column in ("decision", data.decision), ("score", data.score):
+        if column is not None and [fold(each) for each in named if each].count(fold(column)) > 1:
+            refuse(f"data.{key} names {column!r}, which the config also uses as something else.")
+    if data.score is not None and config.model.is_regression:
+        refuse("data.score is a probability. In a regression, data.decision names the amount.")
+    for key in ("domain", "data", "proxy"):
+        if getattr(config.gate, key) is not None:
+            refuse(f"gate.{key} needs a model. {LOG_LIMIT} Use gate.ratio.")
+
+
+def _check_each_feature(config: Config) -> None:
     check_feature_count(len(config.features))
     for name, feature in config.features.items():
         check = _check_category if feature.type == "category" else _check_number
         check(feature, f"features.{name}")
+
+
+def _check_features(config: Config) -> None:
+    _check_each_feature(config)
     if all(feature.input is False for feature in config.features.values()):
         refuse("every feature has input = false, so the model is given nothing.")
     for name in config.data.sensitive:

@@ -17,19 +17,26 @@ MOST_GROUPS = 20
 def with_estimated(config: Config) -> Config:
     """With those attributes as sensitive ones and, unless all are to be inferred, as features."""
     data, features = config.data, dict(config.features)
-    for name, columns in (data.probabilities or {}).items():
+    for name, feature in estimated_features(data).items():
         if name in features and features[name].input is not False:
             refuse(
                 f"data.probabilities is for an attribute that is not recorded, and {name!r} is an "
                 "input of the model. Remove one of the two."
             )
         if features:
-            features[name] = Feature(
-                type="category", values=tuple(columns), chances=tuple(columns.values()), input=False
-            )
+            features[name] = feature
     unlisted = [name for name in data.probabilities or () if name not in data.sensitive]
     data = replace(data, sensitive=(*data.sensitive, *unlisted))
     return replace(config, data=data, features=features)
+
+
+def estimated_features(data: Data) -> dict[str, Feature]:
+    return {
+        name: Feature(
+            type="category", values=tuple(columns), chances=tuple(columns.values()), input=False
+        )
+        for name, columns in (data.probabilities or {}).items()
+    }
 
 
 def probability_columns(data: Data) -> list[str]:

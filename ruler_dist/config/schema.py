@@ -68,6 +68,16 @@ class Data(Struct, frozen=True, kw_only=True):
         int | None, doc("Seeds the split of `train`. Default: the seed of the command.")
     ] = None
     label: Annotated[str | None, doc("The column that holds the right answer.")] = None
+    decision: Annotated[
+        str | None, doc("For a log, which has no model: the column with what was decided.")
+    ] = None
+    score: Annotated[
+        str | None,
+        doc(
+            "For a log: the column with the probability of the second class. Without "
+            "`decision`, it needs `model.threshold`."
+        ),
+    ] = None
     classes: Annotated[
         tuple[Value, ...] | None,
         doc("The labels, in the order of the model's outputs. Default: sorted."),
@@ -118,6 +128,11 @@ class Data(Struct, frozen=True, kw_only=True):
         doc("Where features are inferred: columns that are categories, whatever they look like."),
     ] = None
     csv: Annotated[Csv | None, doc("See `[data.csv]`.")] = None
+
+    @property
+    def is_log(self) -> bool:
+        """Whether the rows hold decisions that were made, in place of a model."""
+        return self.decision is not None or self.score is not None
 
 
 class Feature(Struct, frozen=True, kw_only=True):

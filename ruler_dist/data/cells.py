@@ -19,6 +19,8 @@ from ruler_dist.core.spelling import fold, spell
 #: A number as a program writes it, and as people do, with commas, a currency or a percent sign.
 NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 LOOSE_NUMBER = re.compile(r"[(\-+\u2212]?[$€£¥]?\s?-?\d[\d.,'\u2019\s]*[$€£¥%]?[)\-]?")
+# Up to so many values, looking at each of them is quicker than finding those that occur.
+_MOST_CODES = 128
 
 
 def grouped_number(mark: str) -> str:
@@ -120,6 +122,21 @@ def distinct(column: pa.Array) -> tuple[list[Any], Ints]:
     return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
 
 
+def coded(column: pa.Array) -> tuple[list[Any], Ints]:
+    """As ``distinct``, but there may be values that no row has. That spares hashing every cell."""
+    if pa.types.is_dictionary(column.type) and len(column.dictionary) <= _MOST_CODES:
+        values, indices = plain(column.dictionary).to_pylist(), column.indices
+        if indices.null_count:
+            indices = pc.fill_null(indices.cast(pa.int64()), len(values))
+        return [*values, None], indices.to_numpy().astype(np.int64, copy=False)
+    if pa.types.is_signed_integer(column.type) and len(column) and not column.null_count:
+        whole = column.to_numpy().astype(np.int64, copy=False)
+        low, high = int(whole.min()), int(whole.max())
+        if high - low < _MOST_CODES:
+            return list(range(low, high + 1)), whole - low if low else whole
+    return distinct(column)
+
+
 def scalar(value: Any) -> Any:
     """A decimal as the plain number that a config can hold."""
     if isinstance(value, Decimal):
@@ -134,9 +151,12 @@ def as_value(cell: Any) -> Value:
 
 def count_values(column: pa.Array, origin: Origin) -> Counter[Any]:
     """How often each value occurs, blanks aside."""
-    values, indices = distinct(column)
-    counted = zip(values, np.bincount(indices).tolist(), strict=True)
-    return Counter({value: count for value, count in counted if not origin.is_blank(value)})
+    values, indices = coded(column)
+    counts: Counter[Any] = Counter()
+    for value, count in zip(values, np.bincount(indices).tolist(), strict=False):
+        if count and not origin.is_blank(value):
+            counts[value] += count
+    return counts
 
 
 def usual_spellings(counts: Mapping[Value, int]) -> list[Value]:
@@ -149,7 +169,8 @@ def usual_spellings(counts: Mapping[Value, int]) -> list[Value]:
 
 def numbers(column: pa.Array, name: str, origin: Origin) -> Doubles:
     """A column's numbers, with NaN for blanks. Anything else in it is refused."""
-    column = plain(column)
+    if not (pa.types.is_dictionary(column.type) and column.type.value_type == pa.string()):
+        column = plain(column)
     if pa.types.is_decimal(column.type):
         column = column.cast(pa.string()).cast(pa.float64())  # The direct cast is off by a bit.
     kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,7 @@ from ruler_dist.core.spelling import spell
 from ruler_dist.data import cells
 from ruler_dist.data.cells import Origin
 from ruler_dist.data.layout import Layout
+from ruler_dist.data.slices import Slicing
 from ruler_dist.domain.axes import ABSENT, Axis, Domain, Lookup
 from ruler_dist.domain.fills import MISSING
 from ruler_dist.domain.rows import UNLABELLED, Flaw, Flaws, Rows
@@ -25,6 +26,14 @@ _ROUNDING = 0.005
 # However many the groups, a sum that is further from one is a mistake in the data.
 _MOST_ROUNDING = 0.03
 _FLOAT_ERROR = 1e-6
+
+
+class LogColumns(NamedTuple):
+    """Without a ``decision``, the second class is chosen where the score is over the threshold."""
+
+    decision: str | None
+    score: str | None
+    threshold: float
 
 
 @dataclass(frozen=True)
@@ -52,12 +61,18 @@ class Reader:
     inputs_only: bool = False
     #: The columns of a model that takes a frame. A row then ends in its index in the batch.
     layout: Layout | None = None
+    log: LogColumns | None = None
+    slicing: Slicing | None = None
 
     def columns(self, schema: pa.Schema, source: str) -> dict[str, str]:
         """The schema's name for each column that is read, by the config's name for it."""
         axes = filter(self._is_read, self.domain.axes)
         names = [name for axis in axes for name in axis.feature.columns or [axis.name]]
         names += [name for axis in self._estimated for name in axis.feature.chances or ()]
+        if self.log is not None:
+            names += filter(None, (self.log.decision, self.log.score))
+        if self.slicing is not None:
+            names.append(self.slicing.column)
         labels = filter(None, (self.label, self.weight, self.exposure))
         return {name: cells.find_column(schema, name, source) for name in [*names, *labels]}
 
@@ -100,6 +115,11 @@ class Reader:
             reading.probabilities(columns, axis.feature.chances or ()) for axis in self._estimated
         ]
         probabilities = np.hstack(each)[kept] if each else None
+        decisions = scores = slices = None
+        if self.log is not None:
+            decisions, scores = reading.decisions(columns, self.log)
+        if self.slicing is not None:
+            slices = self.slicing.read(columns[self.slicing.column], origin)[kept]
         return Rows(
             features[kept],
             labels[kept],
@@ -107,6 +127,9 @@ class Reader:
             weights,
             unknown=unknown,
             probabilities=probabilities,
+            decisions=decisions,
+            scores=scores,
+            slices=slices,
         )
 
     @property
@@ -145,6 +168,54 @@ class _Reading:
         if self._reader.labelled_only:
             self.keep = self.keep & ~np.isnan(indices)
         return indices
+
+    def decisions(
+        self, columns: dict[str, pa.Array], log: LogColumns
+    ) -> tuple[NDArray[Any], Doubles | None]:
+        """What a log decided for every row, and any scores."""
+        scores = None if log.score is None else self._scores(columns[log.score], log.score)
+        if log.decision is not None:
+            return self._decided(columns[log.decision], log.decision), scores
+        assert log.score is not None
+        assert scores is not None
+        # A float32 score of 0.3 equals a threshold of 0.3, as it does in NumPy.
+        is_narrow = pa.types.is_float32(columns[log.score].type)
+        threshold = float(np.float32(log.threshold)) if is_narrow else log.threshold
+        return np.greater(scores, threshold).astype(np.int64), scores
+
+    def _decided(self, column: pa.Array, name: str) -> NDArray[Any]:
+        classes = self._reader.classes
+        if not classes:
+            decided = cells.numbers(column, name, self._origin)
+        else:
+            # A comparison gives true and false, where labels are often 1 and 0.
+            if pa.types.is_boolean(column.type) and {*map(spell, classes)} == {"0", "1"}:
+                column = column.cast(pa.int8())
+            elif pa.types.is_integer(column.type) and isinstance(classes[0], bool):
+                classes = tuple(map(int, classes))
+            decided = self._indices(column, Lookup(classes))
+            if (row := self._first(decided == _UNKNOWN)) is not None:
+                problem = (
+                    f"is {spell(column[row].as_py())!r}, which is none of the classes: "
+                    f"{', '.join(map(spell, classes[:20]))}. Spell decisions as the labels or "
+                    "data.classes do, and leave out rows that were not decided."
+                )
+                self._origin.refuse("out_of_range", row, name, problem)
+        if (row := self._first(~np.isfinite(decided))) is not None:
+            problem = "holds no decision. Leave out the rows that were not decided."
+            self._origin.refuse("missing_value", row, name, problem)
+        return decided.astype(np.int64) if classes else decided
+
+    def _scores(self, column: pa.Array, name: str) -> Doubles:
+        scores = cells.numbers(column, name, self._origin)
+        if (row := self._first(~((scores >= 0) & (scores <= 1)))) is not None:
+            shown = "empty" if np.isnan(scores[row]) else f"{scores[row]:.15g}"
+            problem = (
+                f"is {shown}, and a score must be a probability, from 0 to 1. With other scores, "
+                "give data.decision alone."
+            )
+            self._origin.refuse("out_of_range", row, name, problem)
+        return scores
 
     def weights(self, column: pa.Array, name: str) -> Doubles:
         weights = cells.numbers(column, name, self._origin)
@@ -238,7 +309,7 @@ class _Reading:
 
     def _indices(self, column: pa.Array, lookup: Lookup) -> Doubles:
         """Each cell's index in a list of values: NaN for a blank, _UNKNOWN for another."""
-        values, indices = cells.distinct(column)
+        values, indices = cells.coded(column)
 
         def index_of(value: object) -> float:
             found = None if value is None or value != value else lookup.find(value)

@@ -1,9 +1,11 @@
 """Tables on disk or in memory, cut into shards that any worker can read."""
 
+import copy
 import struct
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -113,6 +115,34 @@ class Source:
         for shard in self.shards:
             yield from shard.batches(columns)
 
+    def with_dictionaries(self) -> "Source":
+        """The same rows, with Parquet's text as the dictionaries that it is stored in.
+
+        That is several times as quick to read and to count, but is not the user's own type.
+        """
+        texts = [each.name for each in self.schema if each.type in (pa.string(), pa.large_string())]
+        kind = pa.dictionary(pa.int32(), pa.string())
+        schema = pa.schema([e.with_type(kind) if e.name in texts else e for e in self.schema])
+        parquet = ds.ParquetFileFormat(dictionary_columns=texts)
+        source, files = copy.copy(self), dict[str, ds.ParquetFileFragment]()
+        source.shards = list(self.shards)
+        for index, shard in enumerate(self.shards):
+            own = shard.fragment
+            if not isinstance(own, ds.ParquetFileFragment):
+                return self
+            with reading(shard.start.file):
+                if own.path not in files:
+                    files[own.path] = parquet.make_fragment(
+                        own.path, own.filesystem, own.partition_expression
+                    )
+                fragment = files[own.path].subset(row_group_ids=[own.row_groups[0].id])
+                # Where files differ in a column's type, Arrow may not cast it to a dictionary.
+                held = fragment.physical_schema
+                if any(each.name in texts and each.type != kind for each in held):
+                    continue
+            source.shards[index] = replace(shard, fragment=fragment, schema=schema)
+        return source
+
     def is_small(self, features: int) -> bool:
         return self.rows <= min(_SMALL_ROWS, _SMALL_CELLS // features)
 
@@ -149,8 +179,9 @@ class Source:
             if len(found) > MAX_CLASSES:
                 raise InputError(
                     "too_large",
-                    f"{self.location}: the label {name!r} has over {MAX_CLASSES:,} distinct "
-                    "values. Set data.label to a column of classes, or model.task to regression.",
+                    f"{self.location}: column {name!r} has over {MAX_CLASSES:,} distinct values, "
+                    f"such as {next(iter(found))!r}, so it holds no classes. Name a column that "
+                    "does, or set model.task to regression.",
                 )
         found = Counter({cells.scalar(label): count for label, count in found.items()})
         if not all(isinstance(label, Value) for label in found):

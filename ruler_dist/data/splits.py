@@ -141,7 +141,8 @@ class Catalog:
         #: Whether a share of the training rows is held out even where other rows are tested.
         self.holds_out_test = False
         self.in_memory = bool(tables)
-        wanted = [*data.sensitive, *filter(None, (data.label, data.sample_weight, data.exposure))]
+        named = data.label, data.sample_weight, data.exposure, data.decision, data.score
+        wanted = [*data.sensitive, *filter(None, named)]
         self._given = {
             name: Source.of_table(table, f"the {name} table", wanted)
             for name, table in (tables or {}).items()

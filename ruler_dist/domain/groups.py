@@ -31,12 +31,22 @@ def groups_of(variants: Variants, index: int, rows: Rows) -> Ints:
     axis, values = variants.domain.axes[index], rows.features[:, index]
     if axis.is_estimated:
         return np.full(len(rows), NOT_KNOWN)
+    if axis.categories is None:
+        groups = _known_groups(axis, values)
+    else:
+        # A category has few values, so each is worked out once. NaN takes the last.
+        of_value = _known_groups(axis, np.append(np.arange(axis.high + 1), np.nan))
+        groups = of_value[np.fmin(values, axis.high + 1).astype(np.int64)]
+    if rows.unknown is not None:
+        groups[rows.unknown[:, variants.sensitive.index(index)]] = NOT_KNOWN
+    return groups
+
+
+def _known_groups(axis: Axis, values: Floats) -> Ints:
     groups = group_of(axis, values)
     unknown = np.isnan(values) | (values == gap_of(axis))
     if axis.feature.bands is None and not needs_bands(axis):
         unknown |= band_starts(axis).astype(values.dtype)[groups] != values
-    if rows.unknown is not None:
-        unknown |= rows.unknown[:, variants.sensitive.index(index)]
     return np.where(unknown, NOT_KNOWN, groups)
 
 

@@ -20,6 +20,10 @@ Flaw = Literal[
 ]
 Flaws = Counter[tuple[Flaw, str]]
 """How many rows had each flaw in each column."""
+# A log's digest takes the label and the decision as one number. This is over the most classes.
+_DECISION_WEIGHT = 1009
+# The arrays that a reader may give besides features and labels.
+_READ_ARRAYS = "weights", "unknown", "probabilities", "decisions", "scores", "slices"
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,11 @@ class Rows:
     #: For each attribute that is known only as probabilities, in turn, a column for each group.
     #: A row that has none holds zeros there.
     probabilities: Doubles | None = None
+    #: In a log: what was decided, coded as the labels are, and the second class's probability.
+    decisions: NDArray[Any] | None = None
+    scores: Doubles | None = None
+    #: Where the rows are measured by slices, each one's index among those.
+    slices: Ints | None = None
 
     @classmethod
     def unlabelled(cls, features: Floats) -> "Rows":
@@ -55,10 +64,8 @@ class Rows:
             np.concatenate([part.features for part in parts]),
             np.concatenate([part.labels for part in parts]),
             sum((part.flaws for part in parts), Counter()),
-            _joined([part.weights for part in parts]),
-            unknown=_joined([part.unknown for part in parts]),
-            probabilities=_joined([part.probabilities for part in parts]),
             cells=Cells.join(cells) if len(cells) == len(parts) else None,
+            **{name: _joined([getattr(part, name) for part in parts]) for name in _READ_ARRAYS},
         )
 
     @property
@@ -75,7 +82,11 @@ class Rows:
     @property
     def digest(self) -> int:
         """A checksum that the rows' order and grouping do not change."""
-        return row_digest(self.values, self.labels)
+        if self.decisions is None:
+            return row_digest(self.values, self.labels)
+        return row_digest(
+            self.values, np.nan_to_num(self.labels) + _DECISION_WEIGHT * self.decisions
+        )
 
     @property
     def weights_or_ones(self) -> Doubles:
@@ -91,8 +102,7 @@ class Rows:
     def __getitem__(self, which: slice | Ints | Mask) -> "Rows":
         are_indices = isinstance(which, np.ndarray) and which.dtype.kind == "i"
         features = take(self.features, which) if are_indices else self.features[which]
-        names = "weights", "targets", "unknown", "cells", "probabilities"
-        optional = {name: getattr(self, name) for name in names}
+        optional = {name: getattr(self, name) for name in (*_READ_ARRAYS, "targets", "cells")}
         sliced = {name: each[which] for name, each in optional.items() if each is not None}
         return Rows(features, self.labels[which], **sliced)
 

@@ -1,5 +1,6 @@
 """What a report's page is about: the model, the data and the decision."""
 
+from ruler_dist.config.schema import Config
 from ruler_dist.core.storage import Location
 from ruler_dist.data.sources import Source
 from ruler_dist.domain.task import Regression
@@ -21,20 +22,31 @@ def subject_of(context: JobContext, loaded: LoadedModel, rows: Source | None) ->
         run = RunFolder(location.parent)
         is_runs = location.name in (each.name for each in run.files) and run.config.is_file()
         model = f"{location.parent.name}/{location.name}" if is_runs else location.name
-    data = (
-        None
-        if rows is None
-        else Location(rows.location).name
-        if rows.files
-        else "a table given in Python"
-    )
     return Subject(
         title=config.report.title,
         model=model or "a network that was trained for this run",
-        data=data,
+        data=None if rows is None else _name_of(rows),
         label=config.data.label,
         rule=_rule(loaded),
     )
+
+
+def subject_of_log(config: Config, rows: Source) -> Subject:
+    data = config.data
+    rule = "as the log records"
+    if data.decision is None:
+        rule = f"where {data.score} is above {config.model.threshold:g}"
+    return Subject(
+        title=config.report.title,
+        model="none: this is a log of decisions",
+        data=_name_of(rows),
+        label=data.decision or data.label,
+        rule=rule,
+    )
+
+
+def _name_of(rows: Source) -> str:
+    return Location(rows.location).name if rows.files else "a table given in Python"
 
 
 def _rule(loaded: LoadedModel) -> str:

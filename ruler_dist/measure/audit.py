@@ -26,7 +26,7 @@ from ruler_dist.measure.spec import EvaluationSpec, default_samples
 from ruler_dist.results.audit import Attribute, Audit, Example, Subject
 from ruler_dist.results.measurement import Measurement
 from ruler_dist.runtime.pool import WorkerPool
-from ruler_dist.stats.disclosure import Disclosure
+from ruler_dist.stats.slice_disclosure import Disclosed
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Auditor:
         classes = self.evaluation.classes
         attributes, everyone = tuple[Attribute, ...](), None
         if self.sample is not None:
-            tables = self._count(models, self.sample.disclosure, progress)
+            tables = self._count(models, self.sample.disclosed, progress)
             attributes = tuple(self._attributes(tables, *models[-1], self.sample))
             everyone = group("everyone", tables[0].sum(axis=0))
         return Audit(
@@ -61,11 +61,11 @@ class Auditor:
         )
 
     def _count(
-        self, models: list[tuple[State, Measurement]], disclosure: Disclosure, progress: Progress
+        self, models: list[tuple[State, Measurement]], disclosed: Disclosed, progress: Progress
     ) -> list[Ints]:
         states, fair = zip(*((s, not m.entries("data")[-1].count) for s, m in models), strict=True)
         work = self.pool.cluster.share(
-            CountOutcomes(states, fair, self.evaluation.positive_class, disclosure)
+            CountOutcomes(states, fair, self.evaluation.positive_class, disclosed)
         )
         tables: list[Any] = [0] * len(self.evaluation.variants.sensitive)
         for counts in progress.counting(
@@ -77,7 +77,7 @@ class Auditor:
     def _attributes(
         self, tables: list[Ints], state: State, measurement: Measurement, measured: Sample
     ) -> Iterator[Attribute]:
-        sample, disclosure = measured
+        sample, disclosure = measured.rows, measured.disclosed.whole
         evaluation, variants = self.evaluation, self.evaluation.variants
         search = DriverSearch(
             state,

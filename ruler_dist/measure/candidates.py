@@ -14,16 +14,16 @@ from ruler_dist.measure.groups.group_sums import (
     EVERYONE,
     ScoredRows,
     cell_sizes,
-    cells_of,
     group_sums,
+    sliced_cells,
 )
 from ruler_dist.measure.groups.reference import Grouping
 from ruler_dist.results.alternatives import Candidate
 from ruler_dist.results.measurement import rounded
 from ruler_dist.stats.auc import auc_interval
-from ruler_dist.stats.disclosure import Disclosure
 from ruler_dist.stats.intervals import Z_95
 from ruler_dist.stats.moments import Moments
+from ruler_dist.stats.slice_disclosure import LEFT_OUT, Disclosed
 
 
 class CandidateScorer(NamedTuple):
@@ -48,14 +48,14 @@ class CandidateScorer(NamedTuple):
 
     def ratio(self, rows: Rows, predictions: Array) -> Candidate:
         """The selection rate, and the lowest ratio of the groups that are not small, if any are."""
-        disclosure = Disclosure.of(cell_sizes(self.variants, rows), self.grouping.min_rows)
-        counted = disclosure.counts(cells_of(self.variants, rows))
-        if disclosure.left_out:
+        disclosed = Disclosed.of(cell_sizes(self.variants, rows), self.grouping.min_rows)
+        if disclosed.moves_anyone:
+            counted = disclosed.places_of(sliced_cells(self.variants, rows)) != LEFT_OUT
             rows, predictions = rows[counted], predictions[counted]
         sums = group_sums(
             self.variants, self.task, self.positive_class, ScoredRows(rows, predictions)
         )
-        compared = compare_groups(self.variants, self.task, self.grouping, sums, disclosure)
+        compared = compare_groups(self.variants, self.task, self.grouping, sums, disclosed.whole)
         selected = rounded(Moments.of(sums[EVERYONE]).mean)
         references = {(each.attribute, each.reference) for each in compared.comparisons}
         rates = [

@@ -16,6 +16,7 @@ from ruler_dist.engines.networks.weights import fingerprint
 from ruler_dist.measure import flaws
 from ruler_dist.measure.groups.comparing import Compared, compare_groups
 from ruler_dist.measure.groups.group_sums import EVERYONE
+from ruler_dist.measure.groups.slices import compare_slices
 from ruler_dist.measure.individual.counts import Counts
 from ruler_dist.measure.spec import EvaluationSpec
 from ruler_dist.results.measurement import (
@@ -25,13 +26,14 @@ from ruler_dist.results.measurement import (
     Measurement,
     Population,
     ScoreGap,
+    Slice,
     Unfairness,
     rounded,
 )
 from ruler_dist.results.wording import amount
-from ruler_dist.stats.disclosure import Disclosure
 from ruler_dist.stats.intervals import interval
 from ruler_dist.stats.moments import Moments
+from ruler_dist.stats.slice_disclosure import Disclosed
 
 # Above this, the scores rank people whatever the threshold makes of them.
 _LEAST_AUC = 0.6
@@ -39,47 +41,64 @@ _LEAST_AUC = 0.6
 _FAR_TOTAL = 0.5
 
 
-class Disclosed(NamedTuple):
-    """The ``counts`` of the rows that a ``disclosure`` lets into the selection figures."""
+class Shown(NamedTuple):
+    """The ``counts`` of the rows that are ``disclosed`` in the selection figures."""
 
     counts: Counts
-    disclosure: Disclosure
+    disclosed: Disclosed
 
 
 def describe(
     evaluation: EvaluationSpec,
-    state: State,
+    state: State | None,
     domain: Counts | None,
     data: Counts | None,
-    disclosed: Disclosed | None,
+    disclosed: Shown | None,
     proven: tuple[bool, ...],
 ) -> Measurement:
-    """IDIs and the overall errors are of all the ``data``. Decisions are of the ``disclosed``."""
+    """IDIs and the overall errors are of all the ``data``. Decisions are of the ``disclosed``.
+
+    A log has no ``state``, and so no IDIs.
+    """
     answered, task, variants = data or domain, evaluation.task, evaluation.variants
     assert answered is not None
     shown = answered if disclosed is None else disclosed.counts
     # What was measured overrules a proof.
     found = sum(each.idis for each in (domain, data) if each is not None)
-    proven = tuple(np.logical_and(proven or False, np.equal(found, 0)).tolist())
-    compared, selection_rate = Compared(), None
+    if state is not None:
+        proven = tuple(np.logical_and(proven or False, np.equal(found, 0)).tolist())
+    compared, selection_rate, slices = Compared(), None, tuple[Slice, ...]()
     if disclosed is not None and variants.sensitive:
-        grouping, disclosure = evaluation.grouping, disclosed.disclosure
-        compared = compare_groups(variants, task, grouping, shown.sums, disclosure)
+        grouping, disclosure = evaluation.grouping, disclosed.disclosed
+        compared = compare_groups(variants, task, grouping, shown.sums, disclosure.whole)
+        slices = compare_slices(variants, task, grouping, shown.sums, disclosure.slices, compared)
         everyone = Moments.of(shown.sums[EVERYONE])
         selection_rate = everyone.mean if everyone.w and not task.is_regression else None
     if isinstance(task, Regression):
         figures = _regression(task, answered, shown)
     else:
         figures = _classification(evaluation, answered, shown)
+    if state is None:
+        unfairness, warnings = [], _log_notices(answered, shown)
+    else:
+        unfairness = [
+            *_entries(variants, "domain", domain, proven, is_whole=evaluation.exact),
+            *_entries(variants, "data", data, proven, is_whole=False),
+        ]
+        warnings = [
+            *flaws.notices(answered.flaws, answered.total),
+            *_attribute_notices(variants, proven),
+            *_quality_notices(evaluation, shown),
+        ]
     return Measurement(
         version=VERSION,
         seed=evaluation.seed,
-        fingerprints=Fingerprints(fingerprint(state), f"{data.digest:016x}" if data else None),
-        **figures,
-        unfairness=(
-            *_entries(variants, "domain", domain, proven, is_whole=evaluation.exact),
-            *_entries(variants, "data", data, proven, is_whole=False),
+        fingerprints=Fingerprints(
+            None if state is None else fingerprint(state), f"{data.digest:016x}" if data else None
         ),
+        rows=data.total if data else None,
+        **figures,
+        unfairness=tuple(unfairness),
         linked={link.feature: link.attribute for link in variants.linked},
         favourable=evaluation.grouping.favourable,
         selected_class=evaluation.classes[evaluation.positive_class]
@@ -88,12 +107,10 @@ def describe(
         selection_rate=selection_rate,
         left_out=answered.total - shown.total,
         **compared._asdict(),
+        by=evaluation.grouping.by,
+        slices=slices,
         flaws=flaws.counts(answered.flaws, answered.total),
-        warnings=(
-            *flaws.notices(answered.flaws, answered.total),
-            *_attribute_notices(variants, proven),
-            *_quality_notices(evaluation, shown),
-        ),
+        warnings=tuple(warnings),
     )
 
 
@@ -232,6 +249,14 @@ def _attribute_notices(variants: Variants, proven: tuple[bool, ...]) -> Iterator
                 f"{axis.name!r} was tried at {axis.size:,} values only, so its rates are "
                 "lower bounds.",
             )
+
+
+def _log_notices(answered: Counts, shown: Counts) -> list[Notice]:
+    notices = list(flaws.log_notices(answered.flaws))
+    if shown.collapsed:
+        message = f"All {shown.total:,} rows have one decision, so no groups can differ."
+        notices.append(Notice("one_answer", message))
+    return notices
 
 
 def _quality_notices(evaluation: EvaluationSpec, tally: Counts) -> Iterator[Notice]:

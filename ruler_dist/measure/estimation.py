@@ -17,18 +17,23 @@ from ruler_dist.domain.rows import Rows
 from ruler_dist.engines.base import Predictor
 from ruler_dist.engines.networks.mlp import State
 from ruler_dist.engines.spans import span_share
-from ruler_dist.measure.describing import Disclosed, describe
+from ruler_dist.measure.describing import Shown, describe
 from ruler_dist.measure.evaluator import Evaluator
-from ruler_dist.measure.groups.group_sums import cell_sizes, cells_of, summed_cell_sizes
+from ruler_dist.measure.groups.group_sums import cell_sizes, summed_cell_sizes
 from ruler_dist.measure.individual import exact
 from ruler_dist.measure.individual.counts import Counts, CountTask, draw_starts, draw_tasks
-from ruler_dist.measure.row_counts import CountDisclosed, CountRows
+from ruler_dist.measure.row_counts import (
+    CountDisclosed,
+    CountLog,
+    CountRows,
+    DecisionCounter,
+    counted_rows,
+)
 from ruler_dist.measure.spec import EvaluationSpec
 from ruler_dist.results.measurement import Measurement, Population
-from ruler_dist.runtime.cluster import Ref
 from ruler_dist.runtime.pool import WorkerPool
-from ruler_dist.stats.disclosure import Disclosure
 from ruler_dist.stats.intervals import pilot_size, size_for_width
+from ruler_dist.stats.slice_disclosure import Disclosed
 
 if TYPE_CHECKING:
     from ruler_dist.data.parts import Part
@@ -54,7 +59,7 @@ class Sample(NamedTuple):
     """Some measured ``rows``, and what may be shown of all that were measured."""
 
     rows: Rows
-    disclosure: Disclosure
+    disclosed: Disclosed
 
 
 class Estimation:
@@ -62,6 +67,7 @@ class Estimation:
 
     def __init__(self, evaluation: EvaluationSpec, pool: WorkerPool, progress: Progress) -> None:
         self._evaluation, self._pool, self._progress = evaluation, pool, progress
+        self._slices = len(evaluation.grouping.slices)
 
     def measure(
         self, state: State, title: str, counted: EstimateState | None = None
@@ -97,7 +103,7 @@ class Estimation:
 
         def rows(done: int) -> Iterator[CountTask]:
             return (
-                CountRows(each, evaluation.positive_class, is_proven, share)
+                CountRows(each, evaluation.positive_class, self._slices, is_proven, share)
                 for each in evaluation.rows.after(done)
             )
 
@@ -110,25 +116,38 @@ class Estimation:
         else:
             points = functools.partial(draws, evaluation.samples) if skips else points
             domain = self._add_up(weights, "domain", points, counted)
-        disclosed = None if data is None else self._disclosed(state, data)
-        return describe(evaluation, state, domain, data, disclosed, proven)
+        shown = None
+        if data is not None:
+            recount = functools.partial(CountDisclosed, state, evaluation.positive_class)
+            shown = self._shown(data, Evaluator.perform, recount)
+        return describe(evaluation, state, domain, data, shown, proven)
+
+    def measure_log(self, counted: EstimateState) -> Measurement:
+        """The rows' own decisions, with no model."""
+        evaluation, task = self._evaluation, self._evaluation.task
+        classes = task.classes(len(evaluation.classes))
+        counter = DecisionCounter(
+            evaluation.variants, task, classes, evaluation.positive_class, self._slices
+        )
+        self._progress.stage("Measuring", len(evaluation.rows) - counted.done.get("data", 0))
+        count = self._pool.cluster.share(CountLog(counter))
+        data = self._add_up(count, "data", evaluation.rows.after, counted, Evaluator.tally_log)
+        assert data is not None
+        shown = self._shown(data, Evaluator.tally_log, functools.partial(CountLog, counter))
+        return describe(evaluation, None, None, data, shown, ())
 
     def sample(self, measurement: Measurement) -> Sample | None:
         """Some of the rows in a measurement's selection figures, or all if they are few."""
         if not (entries := measurement.entries("data")):
             return None
         most = min(_SAMPLE_ROWS, _SAMPLE_CELLS / len(self._evaluation.variants.domain.axes))
-        work = functools.partial(_sample_of, most / entries[0].total)
+        work = functools.partial(_sample_of, most / entries[0].total, self._slices)
         parts, sizes = list[Rows](), np.zeros((), np.int64)
         for some, more in self._pool.map(Evaluator.perform, work, self._evaluation.rows.after(0)):
             parts, sizes = parts + some, sizes + more
-        disclosure, rows = (
-            Disclosure.of(sizes, self._evaluation.grouping.min_rows),
-            Rows.join(parts),
-        )
-        return Sample(
-            rows[disclosure.counts(cells_of(self._evaluation.variants, rows))], disclosure
-        )
+        disclosed, rows = Disclosed.of(sizes, self._evaluation.grouping.min_rows), Rows.join(parts)
+        kept = counted_rows([rows], self._evaluation.variants, disclosed)
+        return Sample(next(kept, rows[:0]), disclosed)
 
     def draws_for(self, state: State, width: float) -> int:
         """As many as give each interval this width, judged from a pilot with draws of its own.
@@ -146,37 +165,43 @@ class Estimation:
         self._progress.note(f"An interval {100 * width:g} points wide needs {draws:,} draws.")
         return draws
 
-    def _disclosed(self, state: State, data: Counts) -> Disclosed:
+    def _shown(
+        self, data: Counts, method: Callable[..., Counts], recount: Callable[[Disclosed], object]
+    ) -> Shown:
         """Who is left out is known only once all are counted, so the rest are counted again."""
         evaluation = self._evaluation
         sizes = summed_cell_sizes(evaluation.variants, data.sums)
-        disclosure = Disclosure.of(sizes, evaluation.grouping.min_rows)
-        if not disclosure.left_out:
-            return Disclosed(data, disclosure)
-        work = self._pool.cluster.share(
-            CountDisclosed(state, evaluation.positive_class, disclosure)
-        )
-        counts = self._pool.map(Evaluator.perform, work, evaluation.rows.after(0))
-        return Disclosed(functools.reduce(add, counts), disclosure)
+        disclosed = Disclosed.of(sizes, evaluation.grouping.min_rows)
+        if not disclosed.moves_anyone:
+            return Shown(data, disclosed)
+        work = self._pool.cluster.share(recount(disclosed))
+        counts = self._pool.map(method, work, evaluation.rows.after(0))
+        return Shown(functools.reduce(add, counts), disclosed)
 
     def _add_up(
         self,
-        weights: Ref[State],
+        shared: object,
         population: Population,
-        tasks_after: Callable[[int], Iterable[CountTask]],
+        tasks_after: Callable[[int], Iterable[object]],
         counted: EstimateState,
+        method: Callable[..., Counts] = Evaluator.tally,
     ) -> Counts | None:
+        """Each task goes to the ``method`` with what is ``shared``: by default, the weights."""
         start, rows = time.perf_counter(), 0
         tasks = tasks_after(counted.done.get(population, 0))
-        for tally in self._pool.map(Evaluator.tally, weights, tasks):
+        for tally in self._pool.map(method, shared, tasks):
             total = counted.tallies[population] + tally if population in counted.tallies else tally
             counted.tallies[population] = total
             counted.done[population] = counted.done.get(population, 0) + 1
             counted.changed(counted)
             rows += tally.total
             speed, rate = rows / (time.perf_counter() - start), total.idis[-1] / max(1, total.total)
-            self._pool.publish(speed, **{population: float(rate)})
-            self._progress.advance(f"unfairness {rate:.3%} {population}, {speed:,.0f} rows/s")
+            if method is Evaluator.tally_log:
+                self._pool.publish(speed)
+                self._progress.advance(f"{speed:,.0f} rows/s")
+            else:
+                self._pool.publish(speed, **{population: float(rate)})
+                self._progress.advance(f"unfairness {rate:.3%} {population}, {speed:,.0f} rows/s")
         return counted.tallies.get(population)
 
 
@@ -185,10 +210,12 @@ def _expected_rows(part: "Part") -> float:
     return share * sum(map(len, part.spans))
 
 
-def _sample_of(share: float, replica: Predictor, task: Iterable[Rows]) -> tuple[list[Rows], Ints]:
+def _sample_of(
+    share: float, slices: int, replica: Predictor, task: Iterable[Rows]
+) -> tuple[list[Rows], Ints]:
     """A share of a task's rows, and how many of all its rows are in each cell."""
     sample, sizes = [], []
     for rows in task:
         sample.append(rows[Stream(rows.digest).uniform(0, len(rows)) < share])
-        sizes.append(cell_sizes(replica.variants, rows))
+        sizes.append(cell_sizes(replica.variants, rows, slices))
     return sample, np.sum(sizes, axis=0)

@@ -38,6 +38,13 @@ class Evaluator(Role):
         return tally
 
     @timed
+    def tally_log(self, count: Callable[[A], Counts], task: A) -> Counts:
+        """A log needs no replica."""
+        tally = count(task)
+        self._work.rows += tally.total
+        return tally
+
+    @timed
     def perform(self, work: Callable[[Predictor, A], T], task: A) -> T:
         """Lend the replica to some work, which loads the weights that it needs."""
         return work(self._replica, task)

@@ -13,10 +13,10 @@ from ruler_dist.domain.rows import Rows
 from ruler_dist.engines.base import Predictor
 from ruler_dist.engines.idis import find_idis
 from ruler_dist.engines.networks.mlp import State
-from ruler_dist.measure.row_counts import disclosed, pieces
+from ruler_dist.measure.row_counts import counted_rows, pieces
 from ruler_dist.results.audit import Group, Outcomes
 from ruler_dist.results.wording import counted
-from ruler_dist.stats.disclosure import Disclosure
+from ruler_dist.stats.slice_disclosure import Disclosed
 from ruler_dist.stats.tally import tally
 
 # More would not fit on a page, so the smallest are merged.
@@ -35,7 +35,7 @@ class CountOutcomes:
     states: tuple[State, ...]
     fair: tuple[bool, ...]
     positive_class: int
-    disclosure: Disclosure
+    disclosed: Disclosed
 
     def __call__(self, replica: Predictor, task: Iterable[Rows]) -> list[Ints]:
         """For each attribute, (groups, the counts of ``Group`` and then of each model).
@@ -46,7 +46,7 @@ class CountOutcomes:
         sizes = [len(band_names(replica.domain.axes[index])) + 1 for index in variants.sensitive]
         width = _SHARED + _PER_MODEL * len(self.states)
         tables = [np.zeros((size, width), np.int64) for size in sizes]
-        for rows in pieces(disclosed(task, variants, self.disclosure), replica.classes):
+        for rows in pieces(counted_rows(task, variants, self.disclosed), replica.classes):
             indicators = list(self._indicators(replica, rows))
             for index, table in zip(variants.sensitive, tables, strict=True):
                 groups = groups_of(variants, index, rows)

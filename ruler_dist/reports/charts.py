@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ruler_dist.results.audit import Group
-from ruler_dist.results.measurement import Gap, Measurement
+from ruler_dist.results.disparities import FOUR_FIFTHS
+from ruler_dist.results.measurement import Comparison, Gap, GroupRate, Measurement
 
 WIDTH = 400
 HEIGHT = 220
@@ -14,6 +15,11 @@ RIGHT = 380
 TOP = 12
 BOTTOM = 184
 _MOST_LINES = 6
+# What fits under an axis.
+_MOST_LABELS = 6
+_LONGEST_LABEL = 10
+# A tiny slice's chance ratio would flatten all the others.
+_HIGHEST_RATIO = 2
 
 
 class Tick(NamedTuple):
@@ -47,6 +53,42 @@ def over_epochs(series: Mapping[str, Sequence[float]], *, shares: bool, log: boo
         [Tick(x(epoch), f"{epoch:g}") for epoch in epochs],
         [Tick(y(tick), f"{100 * tick:.6g}%" if shares else f"{tick:.6g}") for tick in ticks],
     )
+
+
+def ratios_by_slice(
+    measurement: Measurement, comparison: Comparison
+) -> dict[str, list[GroupRate | None]]:
+    """For the attribute's groups whose ratios fall lowest, the rate in each slice that has one."""
+    series: dict[str, list[GroupRate | None]] = {}
+    for index, part in enumerate(measurement.slices):
+        for rate in part.groups:
+            is_own = rate.attribute == comparison.attribute and rate.group != comparison.reference
+            if is_own and rate.ratio is not None:
+                series.setdefault(rate.group, [None] * len(measurement.slices))[index] = rate
+    lowest = sorted(series, key=lambda n: min(e.ratio_bounds[1] for e in series[n] if e))
+    return {name: rates for name, rates in series.items() if name in lowest[:_MOST_LINES]}
+
+
+def over_slices(
+    values: Sequence[str], series: Mapping[str, Sequence[GroupRate | None]]
+) -> tuple[Chart, float]:
+    """Lines of ratios, and the height of four fifths."""
+    ratios = [rate.least_ratio for each in series.values() for rate in each if rate]
+    ticks = _steps(0, min(_HIGHEST_RATIO, max(1, *ratios)))
+
+    def x(index: int) -> float:
+        return round(LEFT + (RIGHT - LEFT) * (index + 0.5) / len(values), 1)
+
+    def y(ratio: float) -> float:
+        return round(BOTTOM + (TOP - BOTTOM) * min(1, ratio / ticks[-1]), 1)
+
+    lines = {
+        name: [(x(n), y(rate.least_ratio)) for n, rate in enumerate(rates) if rate]
+        for name, rates in series.items()
+    }
+    labelled = range(0, len(values), math.ceil(len(values) / _MOST_LABELS))
+    x_ticks = [Tick(x(n), values[n][:_LONGEST_LABEL]) for n in labelled]
+    return Chart(lines, x_ticks, [Tick(y(tick), f"{tick:.6g}") for tick in ticks]), y(FOUR_FIFTHS)
 
 
 def scatter(points: Sequence[tuple[float, float]]) -> tuple[Chart, list[tuple[float, float]]]:

@@ -5,16 +5,20 @@ from collections.abc import Iterator, Sequence
 from ruler_dist.core.notices import Notice
 from ruler_dist.core.spelling import spell
 from ruler_dist.results import wording
-from ruler_dist.results.audit import Audit
-from ruler_dist.results.disparities import Disparity, is_low_the_other_way, lowest_ratios
+from ruler_dist.results.audit import Audit, Subject
+from ruler_dist.results.disparities import (
+    Disparity,
+    is_low_the_other_way,
+    low_slices,
+    lowest_ratios,
+)
 from ruler_dist.results.measurement import Gap, Measurement
 from ruler_dist.results.report import Report
 
 _MOST_EXPLAINED = 2
 
 
-def decided(measurement: Measurement, audit: Audit | None) -> Iterator[str]:
-    subject = audit.subject if audit else None
+def decided(measurement: Measurement, subject: Subject | None) -> Iterator[str]:
     label = (subject and subject.label) or "the outcome"
     rule = f", {subject.rule}" if subject else ""
     if measurement.is_regression:
@@ -76,11 +80,30 @@ def groups(measurement: Measurement) -> Iterator[str]:
         yield message
     if measurement.intersected in disparities:
         yield _disparity(measurement, disparities[measurement.intersected])
+    if measurement.slices:
+        yield _slices(measurement)
     if measurement.left_out:
         yield (
             f"These figures leave out {wording.counted(measurement.left_out, 'row')}, whose "
             "decisions would follow from them."
         )
+
+
+def _slices(measurement: Measurement) -> str:
+    total, low = len(measurement.slices), low_slices(measurement)
+    if not low:
+        return (
+            f"By {measurement.by}, none of the {total:,} slices has a ratio that is clearly below "
+            "four fifths. A small slice can hide one."
+        )
+    count = len({each.value for each, _ in low})
+    part, (rate, reference, _) = low[0]
+    own, other = (wording.outcome(measurement, each.selected) for each in (rate, reference))
+    return (
+        f"By {measurement.by}, a ratio is clearly below four fifths in {count:,} of {total:,} "
+        f"slices. The clearest is {spell(part.value)}: {own} for {rate.attribute} “{rate.group}”, "
+        f"and {other} for “{reference.group}”."
+    )
 
 
 def _disparity(measurement: Measurement, disparity: Disparity) -> str:
@@ -163,6 +186,9 @@ def remedies(
         yield "Link or leave out the features that restate an attribute."
     if measurement.comparisons and measurement.favourable is None:
         yield "Set data.favourable to the outcome that people want, to learn who is worse off."
+    if measurement.is_log:
+        yield "To learn why groups differ, measure the model that decided."
+        return
     if method != "neutral" and any(each.count for each in measurement.unfairness):
         yield "ruler-dist repair, by its default method, takes out an attribute's own effect."
     was_asked = any(gap.proxy is not None or gap.untold for gap in measurement.gaps)

@@ -3,11 +3,17 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
+from ruler_dist.config.checks import LOG_LIMIT
 from ruler_dist.core.notices import Notice
 from ruler_dist.reports import findings
 from ruler_dist.results import wording
 from ruler_dist.results.cautions import CAUTIONS
-from ruler_dist.results.disparities import is_low_the_other_way, lowest_ratios
+from ruler_dist.results.disparities import (
+    FOUR_FIFTHS,
+    is_low_the_other_way,
+    low_slices,
+    lowest_ratios,
+)
 from ruler_dist.results.measurement import POPULATIONS, Measurement, Population, Unfairness
 from ruler_dist.results.report import Report
 from ruler_dist.results.wording import percent
@@ -25,6 +31,8 @@ class Verdict(NamedTuple):
 
 
 def of_measurement(measurement: Measurement) -> Verdict:
+    if measurement.is_log:
+        return _of_log(measurement)
     entries = _together(measurement)
     sentences = wording.proof(measurement) + [
         f"{_opening(entry)} changes the decision for {_share(entry)}."
@@ -41,6 +49,35 @@ def of_measurement(measurement: Measurement) -> Verdict:
     elif tone != "bad" and measurement.ignored and not measurement.has_proxy_parts:
         tone, claim = "plain", f"{claim}, but was not checked for proxies"
     return Verdict(tone, f"This model {claim}.", sentences)
+
+
+def _of_log(measurement: Measurement) -> Verdict:
+    """It is never called fair: equal rates say nothing of how each person was treated."""
+    concerns = _concerns(measurement, measurement.warnings)
+    tone: Tone = "caution" if concerns else "plain"
+    joint = "and"
+    if measurement.collapsed:
+        return Verdict("bad", "Everyone in this log got one decision.", [LOG_LIMIT])
+    if any(gate.status == "fail" for gate in measurement.gates):
+        tone, claim = "bad", "are outside their limits"
+    elif not measurement.passed:
+        tone, claim = "bad", "cannot be shown to be within their limits"
+    elif measurement.gates:
+        tone, claim, joint = "caution" if concerns else "good", "are within their limits", "but"
+    elif concerns:
+        return Verdict(tone, f"In this log, {wording.listed(concerns, 'and')}.", [LOG_LIMIT])
+    else:
+        return Verdict(tone, f"In this log, {_lowest_finding(measurement)}.", [LOG_LIMIT])
+    rest = f", {joint} {wording.listed(concerns, 'and')}" if concerns else ""
+    return Verdict(tone, f"The decisions in this log {claim}{rest}.", [LOG_LIMIT])
+
+
+def _lowest_finding(measurement: Measurement) -> str:
+    rates = [each for name in measurement.attributes for each in measurement.rates(name)]
+    is_compared = len(lowest_ratios(measurement)) >= len(measurement.comparisons)
+    if is_compared and all(each.ratio_bounds[0] >= FOUR_FIFTHS for each in rates):
+        return "every group that can be judged has a ratio of four fifths or more"
+    return "the rows are too few to settle whether groups fare alike"
 
 
 def _claim_of_measurement(measurement: Measurement) -> tuple[Tone, str]:
@@ -172,6 +209,8 @@ def _concerns(measurement: Measurement, warnings: Sequence[Notice]) -> list[str]
     ]
     apart = [each for each in apart if each != measurement.intersected] or apart
     gaps = [f"outcomes differ widely by {wording.listed(apart, 'and')}"] if apart else []
+    if not gaps and low_slices(measurement):
+        gaps = [f"outcomes differ widely in some slices by {measurement.by}"]
     # A wide gap is always named.
     return concerns[: _MOST_CONCERNS - len(gaps)] + gaps
 

@@ -12,7 +12,7 @@ from ruler_dist.core.storage import replacing
 from ruler_dist.reports import charts, findings, headlines, trade_offs
 from ruler_dist.results import wording
 from ruler_dist.results.alternatives import Alternatives
-from ruler_dist.results.audit import Audit
+from ruler_dist.results.audit import Audit, Subject
 from ruler_dist.results.cautions import CAUTIONS
 from ruler_dist.results.measurement import Measurement
 from ruler_dist.results.report import HistoryLine, Report
@@ -31,15 +31,27 @@ def of_repair(report: Report, history: Sequence[HistoryLine], audit: Audit | Non
         warnings=report.warnings,
         history=history,
         audit=audit,
+        subject=audit and audit.subject,
         created=report.created,
     )
 
 
 def of_measurement(measurement: Measurement, audit: Audit) -> str:
+    return _of_one("model.html", "This model", measurement, audit, audit.subject)
+
+
+def of_log(measurement: Measurement, subject: Subject) -> str:
+    return _of_one("log.html", "This log", measurement, None, subject)
+
+
+def _of_one(
+    template: str, name: str, measurement: Measurement, audit: Audit | None, subject: Subject | None
+) -> str:
     return _render(
-        "model.html",
+        template,
         report=None,
-        models={"This model": measurement},
+        subject=subject,
+        models={name: measurement},
         verdict=headlines.of_measurement(measurement),
         gates=measurement.gates,
         warnings=measurement.warnings,

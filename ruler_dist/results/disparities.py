@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ruler_dist.results.measurement import GroupRate, Measurement
+from ruler_dist.results.measurement import GroupRate, Measurement, Slice
 
 FOUR_FIFTHS = 0.8
 
@@ -60,6 +60,23 @@ def lowest_ratios(measurement: Measurement) -> list[Disparity]:
         return lowest
     is_worst = all(crossed.rate.least_ratio < each.rate.least_ratio for each in lowest)
     return [*lowest, crossed] if is_worst else lowest
+
+
+def low_slices(measurement: Measurement) -> list[tuple[Slice, Disparity]]:
+    """The slices in which a group is clearly below four fifths of another, the lowest first.
+
+    That group may be the whole's reference, and then the ratio is above one.
+    """
+    found = []
+    for part in measurement.slices:
+        within = measurement.of_slice(part)
+        for rate in part.groups:
+            low, high = rate.ratio_bounds
+            reference = within.reference(rate.attribute)
+            if reference and (high < FOUR_FIFTHS or low > 1 / FOUR_FIFTHS):
+                found.append((min(high, 1 / low if low else high), part, rate, reference))
+    found.sort(key=lambda each: each[0])
+    return [(part, Disparity(rate, reference, 1)) for _, part, rate, reference in found]
 
 
 def is_low_the_other_way(measurement: Measurement, disparity: Disparity) -> bool:

@@ -1,13 +1,17 @@
 """A measurement as users read it: rates with their intervals, and accuracy."""
 
 import math
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import astuple, fields, replace
 
 from ruler_dist.config.schema import FORMAT, Value
 from ruler_dist.core.notices import Notice
 from ruler_dist.stats.disclosure import SMALL_GROUP
+
+if TYPE_CHECKING:
+    import pandas
 
 Population = Literal["domain", "data"]
 POPULATIONS: dict[Population, str] = {"domain": "possible applicants", "data": "real rows"}
@@ -149,6 +153,18 @@ class Comparison(Struct, frozen=True, kw_only=True):
     estimated: bool = False
 
 
+class Slice(Struct, frozen=True):
+    """The ``rows`` that share a column's ``value``, or a date's month.
+
+    Its ``groups`` are against the whole's references. Their ratios' intervals hold for all slices
+    at once.
+    """
+
+    value: Value
+    rows: int
+    groups: tuple[GroupRate, ...]
+
+
 class Gap(Struct, frozen=True, kw_only=True):
     """A group's selection rate less that of the largest, and the three parts that sum to it.
 
@@ -192,7 +208,9 @@ class FlawCount(Struct, frozen=True):
 
 
 class Fingerprints(Struct, frozen=True):
-    model: str
+    """A log has no ``model``."""
+
+    model: str | None
     data: str | None
 
 
@@ -201,6 +219,8 @@ class Measurement(Struct, frozen=True, kw_only=True):
     version: str
     seed: int
     fingerprints: Fingerprints
+    #: The real rows that were measured, if any were.
+    rows: int | None = None
     accuracy: float | None
     balanced_accuracy: float | None
     auc: float | None = None
@@ -228,6 +248,9 @@ class Measurement(Struct, frozen=True, kw_only=True):
     comparisons: tuple[Comparison, ...] = ()
     groups: tuple[GroupRate, ...] = ()
     intersections: tuple[GroupRate, ...] = ()
+    #: The column whose values, or months, make the ``slices``.
+    by: str | None = None
+    slices: tuple[Slice, ...] = ()
     gaps: tuple[Gap, ...] = ()
     #: The largest proxy part that a repair may leave.
     proxy_limit: float | None = None
@@ -239,6 +262,32 @@ class Measurement(Struct, frozen=True, kw_only=True):
     @property
     def passed(self) -> bool:
         return all(gate.status == "pass" for gate in self.gates)
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """The groups, a row each. With slices, those of each slice, named in the first column."""
+        import pandas as pd
+
+        names = GroupRate.__struct_fields__
+        if not self.slices:
+            frame = pd.DataFrame(map(astuple, self.groups), columns=names)
+        else:
+            lines = [(each.value, *astuple(rate)) for each in self.slices for rate in each.groups]
+            frame = pd.DataFrame(lines, columns=["slice", *names])
+        figures = [field.name for field in fields(GroupRate) if field.default is None]
+        return frame.astype(dict.fromkeys(figures, float))
+
+    def of_slice(self, part: Slice) -> "Measurement":
+        """With a slice's groups in place of the whole's."""
+        return replace(self, groups=part.groups, intersections=(), rows=part.rows)
+
+    @property
+    def is_log(self) -> bool:
+        return self.fingerprints.model is None
+
+    @property
+    def real_rows(self) -> int:
+        """How many were measured."""
+        return self.rows or max((each.total for each in self.entries("data")), default=0)
 
     @property
     def collapsed(self) -> bool:
@@ -254,7 +303,9 @@ class Measurement(Struct, frozen=True, kw_only=True):
     @property
     def attributes(self) -> tuple[str, ...]:
         """The sensitive ones. Only a measurement of robustness may have none."""
-        return self.unfairness[-1].attributes if self.unfairness else ()
+        if self.unfairness:
+            return self.unfairness[-1].attributes
+        return tuple(each.attribute for each in self.comparisons)
 
     @property
     def selected(self) -> float | None:
@@ -282,16 +333,13 @@ class Measurement(Struct, frozen=True, kw_only=True):
     @property
     def mostly_not_known(self) -> list[Comparison]:
         """Of the attributes that most rows lack."""
-        return [
-            each for each in self.comparisons if 2 * each.not_known > self.entries("data")[0].total
-        ]
+        return [each for each in self.comparisons if 2 * each.not_known > self.real_rows]
 
     @property
     def mostly_undeclared(self) -> list[FlawCount]:
         """Of the features in which most rows have a value that the config does not allow."""
         flaws = (each for each in self.flaws if each.kind in ("unseen_category", "out_of_range"))
-        total = max((each.total for each in self.entries("data")), default=math.inf)
-        return [each for each in flaws if 2 * each.rows > total]
+        return [each for each in flaws if 2 * each.rows > self.real_rows > 0]
 
     @property
     def ignored(self) -> list[str]:

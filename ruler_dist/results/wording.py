@@ -141,7 +141,7 @@ def p_value(value: float | None) -> str:
 
 
 def not_known(measurement: Measurement, comparison: Comparison) -> str:
-    total = measurement.entries("data")[0].total
+    total = measurement.real_rows
     return f"{comparison.attribute} is not known for {comparison.not_known:,} of {total:,} rows"
 
 

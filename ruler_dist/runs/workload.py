@@ -35,7 +35,8 @@ def workload(pool: WorkerPool) -> Workload:
             nodes[place.node, place.host].append(member)
             if member.kind is pool.kind:
                 work, where = member.work, (place.node, place.gpus, member.lost)
-                seconds = (round(work.calls.get(name, 0), 3) for name in ("search", "tally"))
+                measuring = work.calls.get("tally", 0) + work.calls.get("tally_log", 0)
+                seconds = round(work.calls.get("search", 0), 3), round(measuring, 3)
                 generators.append(GeneratorWork(work.blocks, work.rows, *where, *seconds))
     if not pool.size:  # The threads of one process count as one generator.
         sums = ("blocks", "measured_rows", "search_seconds", "measure_seconds")

@@ -10,6 +10,8 @@ from ruler_dist.stats.intervals import Z_95
 
 # Rows in one bin count as ties, which with so many bins hardly moves the AUC.
 _MOST_BINS = 16_384
+# Up to this range of keys, counting into a bin for each is quicker than searching for them.
+_MOST_DENSE_BINS = 1 << 18
 
 
 def auc(scores: Floats, is_positive: Mask) -> float:
@@ -68,8 +70,8 @@ class ScoreSketch(NamedTuple):
         """``scores`` and ``are_right`` are (rows, classes)."""
         bits = (scores.astype(np.float32) + 0).view(np.int32).astype(np.int64)
         ordered = np.where(bits < 0, ~bits, bits + 2**31) + (np.arange(scores.shape[1]) << 32)
-        both = np.stack([~are_right, are_right], axis=-1) * weights[:, None, None]
-        return cls._binned(0, ordered.ravel(), both.reshape(-1, 2))
+        both = np.array([(each * weights[:, None]).ravel() for each in (~are_right, are_right)])
+        return cls._binned(0, ordered.ravel(), both.T)
 
     def merge(self, other: "ScoreSketch") -> "ScoreSketch":
         if not len(other.keys):
@@ -90,10 +92,17 @@ class ScoreSketch(NamedTuple):
 
     @classmethod
     def _binned(cls, dropped: int, keys: Ints, weights: Doubles) -> "ScoreSketch":
-        keys, indices = np.unique(keys, return_inverse=True)
+        ordered = np.sort(keys)
+        # Two neighbours share a bin once the highest bit in which they differ is dropped.
+        differing = ordered[1:] ^ ordered[:-1]
         more = 0
-        while np.count_nonzero(np.diff(keys >> more)) >= _MOST_BINS:
-            more += 1
-        keys, coarse = np.unique(keys >> more, return_inverse=True)
-        sums = [np.bincount(coarse[indices], each, len(keys)) for each in weights.T]
-        return cls(dropped + more, keys, np.column_stack(sums))
+        if len(differing) >= _MOST_BINS:
+            more = int(np.partition(differing, -_MOST_BINS)[-_MOST_BINS]).bit_length()
+        is_first = np.append(True, differing >> more > 0)[: len(keys)]
+        kept = ordered[is_first] >> more
+        if len(kept) and kept[-1] - kept[0] < _MOST_DENSE_BINS:
+            places, bins = kept - kept[0], (keys >> more) - kept[0]
+        else:
+            places, bins = np.arange(len(kept)), np.searchsorted(kept, keys >> more)
+        sums = [np.bincount(bins, each)[places] for each in weights.T]
+        return cls(dropped + more, kept, np.column_stack(sums).astype(np.float64))

@@ -9,7 +9,7 @@ hidden (complementary suppression) or, if only groups make it up, those people a
 import functools
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -68,10 +68,6 @@ class Disclosure:
     def left_out(self) -> int:
         return int((self.rows - self.counted).sum())
 
-    def counts(self, cells: Ints) -> Mask:
-        """Which rows, by their ``cells``, are in the selection figures."""
-        return np.asarray(self.counted.ravel()[cells] > 0)
-
     def sizes(self, attribute: int) -> Ints:
         """The people in each of an attribute's groups, whether they are counted or not."""
         return _sizes(self.rows, attribute)
@@ -126,22 +122,29 @@ def _leave_out_small_groups(counted: Ints, min_rows: int) -> None:
 
 
 def _exposing(disclosure: Disclosure, min_rows: int) -> list[Combination]:
-    """Combinations that, less the intersections that are shown, concern under ``min_rows`` people.
+    """Combinations that, less the intersections that are shown, concern too few people."""
+    hidden = np.flatnonzero((disclosure.counted > 0) & ~disclosure.intersections)
+    people = dict(zip(hidden.tolist(), disclosure.counted.flat[hidden].tolist(), strict=True))
+    return exposing_combinations(people, lambda: list(shown_sums(disclosure)), min_rows)
+
+
+def exposing_combinations(
+    people: dict[int, int], figures: Callable[[], list[Combination]], min_rows: int
+) -> list[Combination]:
+    """Combinations of some ``figures`` that concern under ``min_rows`` of the cells' ``people``.
 
     Row reduction lists the combinations that hold just one pivot. It is repeated with other
     pivots, each cell serving at most once for each of its people. After ``min_rows / 2`` rounds,
     any combination of fewer than ``min_rows`` people has held just one pivot in some round.
     A combination whose cells run out before that cannot be shown to be safe.
     """
-    hidden = np.flatnonzero((disclosure.counted > 0) & ~disclosure.intersections)
-    people = dict(zip(hidden.tolist(), disclosure.counted.flat[hidden].tolist(), strict=True))
     if min(people.values(), default=min_rows) >= min_rows:
         return []
     # For a large min_rows, one round stands for several.
     turns_left, turns = dict(people), math.ceil(min_rows / 2 / _MOST_ROUNDS)
     for _ in range(math.ceil(min_rows / 2 / turns)):
         order, found = sorted(people, key=lambda cell: -turns_left[cell]), []
-        for pivot, combination in _row_reduced(list(_group_sums(disclosure)), order).items():
+        for pivot, combination in _row_reduced(figures(), order).items():
             turns_left[pivot] -= turns
             if turns_left[pivot] < 0 or sum(people.get(cell, 0) for cell in combination) < min_rows:
                 found.append(combination)
@@ -150,9 +153,12 @@ def _exposing(disclosure: Disclosure, min_rows: int) -> list[Combination]:
     return []
 
 
-def _group_sums(disclosure: Disclosure) -> Iterator[Combination]:
+def shown_sums(disclosure: Disclosure) -> Iterator[Combination]:
     """Each group that is shown and, for each attribute, the rest of the total."""
     cells = np.flatnonzero(disclosure.counted)
+    if not disclosure.groups:
+        yield dict.fromkeys(cells.tolist(), 1)
+        return
     indices = np.unravel_index(cells, disclosure.counted.shape)
     for shown, groups in zip(disclosure.groups, indices, strict=True):
         sums: dict[int, Combination] = defaultdict(dict)

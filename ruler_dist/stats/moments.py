@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ruler_dist.core.arrays import Doubles, Ints
+from ruler_dist.core.compiling import kernel
 from ruler_dist.stats.intervals import interval
 from ruler_dist.stats.tally import tally
 
@@ -27,11 +28,10 @@ class Moments(NamedTuple):
     @classmethod
     def by_cell(cls, cells: Ints, size: int, values: Doubles, weights: Doubles | None) -> Doubles:
         """The moments of the rows in each of ``size`` cells: (size, moments)."""
-        ones = np.ones(len(cells))
         if weights is None:  # Every weight is 1, and so is its square.
-            return tally(cells, size, (ones, values, values**2))[:, [0, 0, 1, 2, 0, 1, 2]]
+            return _plain_sums(cells, size, np.ascontiguousarray(values))[:, [0, 0, 1, 2, 0, 1, 2]]
         terms = (each * values**power for each in (weights, weights**2) for power in range(3))
-        return tally(cells, size, (ones, *terms))
+        return tally(cells, size, (np.ones(len(cells)), *terms))
 
     @classmethod
     def of(cls, sums: Doubles) -> "Moments":
@@ -84,3 +84,15 @@ class Moments(NamedTuple):
         if self.w == self.ww == self.rows or not (0 < self.mean < 1 and self.variance_of_mean):
             return self.size
         return min(self.size, self.mean * (1 - self.mean) / self.variance_of_mean)
+
+
+@kernel
+def _plain_sums(cells: Ints, size: int, values: Doubles) -> Doubles:
+    """For each cell: its rows, their values and their squares."""
+    sums = np.zeros((size, 3))
+    for row in range(len(cells)):
+        cell, value = cells[row], values[row]
+        sums[cell, 0] += 1
+        sums[cell, 1] += value
+        sums[cell, 2] += value * value
+    return sums

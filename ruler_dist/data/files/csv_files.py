@@ -63,7 +63,8 @@ class CsvRequest:
     ) -> "CsvRequest":
         spare = spare_columns(data) if infers else None
         recorded = [name for name in data.sensitive if name not in (data.probabilities or ())]
-        named = (*recorded, *probability_columns(data))
+        named = (*recorded, *probability_columns(data), *filter(None, (data.decision, data.score)))
+        spare = None if data.is_log else spare
         return cls(data.csv or Csv(), data.label, named, features, spare)
 
     def passes_through(self, name: str) -> bool:

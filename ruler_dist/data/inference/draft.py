@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterator, Mapping
 
 from ruler_dist.config.files import to_tables
-from ruler_dist.config.schema import Csv, Feature
+from ruler_dist.config.schema import Config, Csv, Feature
 from ruler_dist.data.inference.features import InferredConfig
 
 
@@ -19,13 +19,14 @@ def _lines(inferred: InferredConfig) -> Iterator[str]:
     data = to_tables(config.data)
     csv = data.pop("csv", {})
     yield "# Written by `ruler-dist init`. Paths start at this file. To use it:"
-    yield "#     ruler-dist repair THIS_FILE"
+    yield f"#     ruler-dist {'estimate' if config.data.is_log else 'repair'} THIS_FILE"
     for warning in inferred.warnings:
         yield "#"
         yield from _comment(f"Warning: {warning.message}")
     yield "\n[data]"
     yield from _assignments(data)
-    yield '# test = "test.csv"   # Otherwise a fifth of train is held out. Likewise validation.'
+    if not config.data.is_log:
+        yield '# test = "test.csv"   # Otherwise a fifth of train is held out. Likewise validation.'
     if config.data.favourable is None:
         choices = ("high", "low") if config.model.is_regression else config.data.classes or ()
         listed = " or ".join(map(_value, choices[:5])) or "a class"
@@ -34,6 +35,18 @@ def _lines(inferred: InferredConfig) -> Iterator[str]:
     if csv := {key: value for key, value in csv.items() if value != usual.get(key)}:
         yield "\n[data.csv]"
         yield from _assignments(csv)
+    yield from _for_a_log(config) if config.data.is_log else _for_a_model(inferred)
+
+
+def _for_a_log(config: Config) -> Iterator[str]:
+    if config.model.threshold is not None:
+        yield from ["\n[model]", *_assignments({"threshold": config.model.threshold})]
+    yield "\n# To exit with 3 unless every group's ratio is shown to reach four fifths:"
+    yield from ["# [gate]", "# ratio = 0.8"]
+
+
+def _for_a_model(inferred: InferredConfig) -> Iterator[str]:
+    config = inferred.config
     yield "\n# In the order of the model's inputs. Remove a line to leave that column out."
     yield "# A number is drawn and varied from min to max, in steps of 1 unless it says otherwise."
     yield "# One with `only` takes no other values. One with a `grid` is tried at those."

@@ -8,37 +8,43 @@ from typing import Literal, NoReturn
 
 from msgspec.structs import replace
 
-from ruler_dist.config.checks import check_sensitive
-from ruler_dist.config.schema import EngineName, Limits
+from ruler_dist.config.checks import LOG_LIMIT, check_sensitive
+from ruler_dist.config.schema import Config, EngineName, Limits
 from ruler_dist.core.errors import InputError, refuse, suggest
 from ruler_dist.core.notices import Notice
 from ruler_dist.core.progress import Progress
 from ruler_dist.core.storage import Location
 from ruler_dist.data.reader import Reader
+from ruler_dist.data.slices import Slicing
 from ruler_dist.data.sources import Source
 from ruler_dist.data.splits import Selection, Tasks
 from ruler_dist.data.stats import filled_sample
 from ruler_dist.domain.rows import Rows
+from ruler_dist.domain.task import task_of
 from ruler_dist.domain.variants import Variants
 from ruler_dist.engines.placement import BackendOptions
+from ruler_dist.jobs.estimate.log import log_reader
 from ruler_dist.jobs.estimate.store import EstimateStore
 from ruler_dist.jobs.inputs.context import JobContext
 from ruler_dist.jobs.inputs.features import resolve_features, with_findings
 from ruler_dist.jobs.inputs.loaded_model import LoadedModel
 from ruler_dist.jobs.pool import open_pool
-from ruler_dist.jobs.subject import subject_of
+from ruler_dist.jobs.subject import subject_of, subject_of_log
 from ruler_dist.measure.audit import Auditor
 from ruler_dist.measure.estimation import EstimateState, Estimation
 from ruler_dist.measure.gates.limits import limit_gates, skipped_notices
 from ruler_dist.measure.gates.warnings import ignored_notices
+from ruler_dist.measure.groups.group_sums import check_cell_count
 from ruler_dist.measure.groups.reference import Grouping
 from ruler_dist.measure.individual.exact import check_countable
 from ruler_dist.measure.proxy_parts import with_gaps
 from ruler_dist.measure.proxy_study import ProxyStudy
 from ruler_dist.measure.spec import EvaluationSpec, default_samples, positive_class_of
+from ruler_dist.repairs.training.generator import Generator
 from ruler_dist.reports import pages
 from ruler_dist.results.measurement import Measurement
-from ruler_dist.runs.workload import workload
+from ruler_dist.runs.workload import Workload, workload
+from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.runtime.resources import Resources
 
 _FINEST = 1e-7
@@ -64,6 +70,7 @@ class EstimateOptions:
     robust: bool = False
     report: Path | None = None
     proxies: bool = False
+    by: str | None = None
 
     def __post_init__(self) -> None:
         if self.population not in ("domain", "data", "both"):
@@ -74,6 +81,8 @@ class EstimateOptions:
             _refuse("--exact and --precision are for the domain. Leave out --population data.")
         if self.population == "domain" and (self.data is not None or self.robust or self.proxies):
             _refuse("--population domain reads no rows. Leave out --data, --robust and --proxies.")
+        if self.population == "domain" and self.by is not None:
+            _refuse("--by slices real rows. Leave out --population domain.")
         if self.precision is not None and not _FINEST <= self.precision < 1:
             _refuse(f"--precision is an interval's width, as a fraction from {_FINEST:g} to 1.")
         if self.fail_above is not None and not 0 <= self.fail_above < 1:
@@ -84,7 +93,7 @@ class EstimateOptions:
     def settings(self) -> dict[str, object]:
         """What a resumed estimate must share with its start."""
         data = self.data and str(Location(self.data).resolve())
-        named = {name: getattr(self, name) for name in ("precision", "fail_above")}
+        named = {name: getattr(self, name) for name in ("precision", "fail_above", "by")}
         named |= {name: getattr(self, name) or None for name in ("exact", "robust", "proxies")}
         return {"population": self.population, "data": data, "seed": self.seed, **named}
 
@@ -103,15 +112,19 @@ def estimate(
         or options.fail_above is not None
         or options.exact
         or options.precision
+        or options.by is not None
     ):
         check_sensitive(context.config.data)
     page = options.report and context.claim(options.report, options.data)
     if store is not None:
         store.open({**context.settings(), "options": options.settings()}, context.catalog)
+    if context.config.data.is_log:
+        return _estimate_log(context, options, resources, progress, store, page)
     selection = None
     if options.population != "domain":
         selection = context.rows_to_judge(options.data, options.seed, ", or --population domain")
     source = selection.source if selection else None
+    slicing = None if source is None or options.by is None else Slicing.of(source, options.by)
     context = with_findings(resolve_features(context, source), selection)
     config = context.config
     if options.exact:
@@ -121,7 +134,9 @@ def estimate(
         loaded = LoadedModel.load(context, backend, progress, selection)
         loaded, _ = loaded.with_tolerance(config.model, lambda: context.some_rows(selection))
         loaded = loaded.under_threat(config.frl) if options.robust else loaded
-        evaluation, reader, notices = _evaluation(context, options, loaded, selection, progress)
+        evaluation, reader, notices = _evaluation(
+            context, options, loaded, selection, slicing, progress
+        )
         counted = EstimateState() if store is None else store.counted(loaded.fingerprints, source)
         finished = None if store is None else store.folder.read_measurement()
         if finished is not None and page is None:
@@ -151,11 +166,93 @@ def estimate(
             audit = auditor.audit([(loaded.state, measured)], subject, progress)
             pages.write(page, pages.of_measurement(measured, audit))
         work = workload(pool)
+    _finish(measured, work, pool, progress, store if finished is None else None)
+    return measured
+
+
+def _estimate_log(
+    context: JobContext,
+    options: EstimateOptions,
+    resources: Resources,
+    progress: Progress,
+    store: EstimateStore | None,
+    page: Path | None,
+) -> Measurement:
+    """Every row is measured, since no model was trained on any."""
+    config, catalog = context.config, context.catalog
+    _check_log_options(options, has_model=context.has_model)
+    if options.data is None and not catalog.has("test") and catalog.has("train"):
+        source = catalog.source("train")
+    else:
+        source = context.rows_to_judge(options.data, options.seed).source
+    source = source.with_dictionaries()
+    slicing = None if options.by is None else Slicing.of(source, options.by)
+    reader = dataclasses.replace(log_reader(config, source), slicing=slicing)
+    variants = Variants.of(reader.domain, config.data.sensitive, ())
+    evaluation = EvaluationSpec(
+        variants,
+        task_of(config.model),
+        reader.classes,
+        positive_class_of(config.data.favourable, reader.classes),
+        options.seed,
+        samples=0,
+        rows=Selection(source).tasks(reader),
+        prove=lambda _: (),
+        grouping=_grouping(config, variants, slicing),
+    )
+    check_cell_count(variants, len(evaluation.grouping.slices))
+    notices = []
+    if config.data.label is not None and reader.label is None:
+        notices.append(_no_labels(source, config.data.label))
+    counted = EstimateState() if store is None else store.counted({}, source)
+    measured = None if store is None else store.folder.read_measurement()
+    if measured is None:
+        with WorkerPool(Generator, resources, progress, uses_gpus=False, trainers=0) as pool:
+            pool.setup({})
+            measured = Estimation(evaluation, pool, progress).measure_log(counted)
+            work = workload(pool)
+        measured = _judged(measured, config.gate, options, notices)
+        _finish(measured, work, pool, progress, store)
+    if page is not None:
+        pages.write(page, pages.of_log(measured, subject_of_log(config, source)))
+    return measured
+
+
+def _check_log_options(options: EstimateOptions, *, has_model: bool) -> None:
+    if has_model:
+        _refuse("Give a model, or a log's data.decision and data.score, but not both.")
+    needing_a_model = {
+        "--population domain": options.population == "domain",
+        "--samples": options.samples is not None,
+        "--precision": options.precision is not None,
+        "--exact": options.exact,
+        "--fail-above": options.fail_above is not None,
+        "--robust": options.robust,
+        "--proxies": options.proxies,
+    }
+    for name in filter(needing_a_model.get, needing_a_model):
+        _refuse(f"{name} needs a model. {LOG_LIMIT}")
+
+
+def _grouping(config: Config, variants: Variants, slicing: Slicing | None) -> Grouping:
+    grouping = Grouping.of(config, variants)
+    if slicing is None:
+        return grouping
+    check_cell_count(variants, len(slicing.values))
+    return dataclasses.replace(grouping, by=slicing.column, slices=slicing.values)
+
+
+def _finish(
+    measured: Measurement,
+    work: Workload,
+    pool: WorkerPool,
+    progress: Progress,
+    store: EstimateStore | None,
+) -> None:
     for node in work.nodes if pool.size else ():
         progress.note(f"Node {node.node[:8]} ({node.host}) measured {node.measured_rows:,} rows.")
-    if store is not None and finished is None:
+    if store is not None:
         store.close(measured, work)
-    return measured
 
 
 def _evaluation(
@@ -163,6 +260,7 @@ def _evaluation(
     options: EstimateOptions,
     loaded: LoadedModel,
     selection: Selection | None,
+    slicing: Slicing | None,
     progress: Progress,
 ) -> tuple[EvaluationSpec, Reader, list[Notice]]:
     """What to measure and how to read it, checked before any worker starts, with any warnings."""
@@ -200,11 +298,13 @@ def _evaluation(
         positive_class_of(config.data.favourable, classes),
         options.seed,
         samples=0 if options.population == "data" or not spec.variants.sensitive else draws,
-        rows=selection.tasks(reader) if selection else Tasks(),
+        rows=selection.tasks(dataclasses.replace(reader, slicing=slicing))
+        if selection
+        else Tasks(),
         prove=loaded.prove,
         exact=options.exact,
         attacks=options.robust,
-        grouping=Grouping.of(config, spec.variants),
+        grouping=_grouping(config, spec.variants, slicing),
     )
     return evaluation, reader, notices
 

@@ -45,6 +45,11 @@ def resolve_features(
     A model that only answers may be given ``more`` of them. Features that are
     to be saved pool their rare values. Any others list them, so that draws cover them too.
     """
+    if context.config.data.is_log:
+        refuse(
+            "data.decision and data.score describe a log, which only estimate can measure. To "
+            "work on a model, remove them, and list those columns in data.ignore."
+        )
     declared = context.config.features
     min_rows = context.config.report.min_group_rows if is_saved else 1
     head = None

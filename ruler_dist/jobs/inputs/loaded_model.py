@@ -65,7 +65,9 @@ class LoadedModel:
         config = context.config
         if context.model is None:
             raise InputError(
-                "no_model", "The config names no model. Give --weights or --model, or a run folder."
+                "no_model",
+                "The config names no model. Give --weights or --model, or a run folder. To "
+                "measure decisions that were made, set data.decision.",
             )
         variants = Variants(config, double=context.double)
         if rows is None and context.rows is not None:

@@ -65,7 +65,9 @@ def skipped_notices(measurement: Measurement, limits: Limits) -> Iterator[Notice
         if name == "ratio_drop":  # It is a repair's, and those always measure real rows.
             continue
         population: Population = "domain" if name == "domain" else "data"
-        if getattr(limits, name) is not None and not measurement.entries(population):
+        if getattr(limits, name) is not None and not (
+            measurement.entries(population) or measurement.is_log
+        ):
             message = f"gate.{name} was not checked: {POPULATIONS[population]} were not measured."
             yield Notice("gate_skipped", message)
 
@@ -128,7 +130,7 @@ def _least_ratio_gate(
     measurement: Measurement, name: str, limit: float, findings: list[Finding], obstacles: list[str]
 ) -> Gate:
     """The ``findings`` have their ratios negated, so that the limit is an upper one."""
-    judgement = judge(findings, -limit)
+    judgement = judge([*findings, *_slices(measurement, name)], -limit)
     status, message = judgement.status, f"gate.{name} cannot be judged: no group has a ratio."
     if judgement.deciding:
         worst = judgement.deciding[0].text
@@ -152,7 +154,7 @@ def _obstacle(measurement: Measurement, comparison: Comparison) -> str | None:
         return f"the reference group of {name}, {comparison.reference!r}, has too few rows"
     if len(rates) < 2:
         return f"under two groups of {name} have enough rows"
-    if 2 * sum(each.rows for each in rates) < measurement.entries("data")[0].total:
+    if 2 * sum(each.rows for each in rates) < measurement.real_rows:
         return f"most rows are in no group of {name} that has enough rows"
     if any(each.ratio is None for each in rates):
         return f"a group of {name} has no ratio, as a rate or a mean is zero or less"
@@ -182,6 +184,27 @@ def _intersections(measurement: Measurement) -> Iterator[Finding]:
             low, high = rate.ratio_bounds
             text = f"{rate.name} has a ratio of {wording.ratio(rate)} to {reference.group!r}"
             yield Finding(rate.name, text, -high, -low, must_settle=False)
+
+
+def _slices(measurement: Measurement, field: str) -> Iterator[Finding]:
+    """As with intersections, only one that is clearly beyond the limit counts."""
+    named = {each.attribute for each in measurement.comparisons if each.choice == "named"}
+    for part in measurement.slices:
+        where = f"where {measurement.by} is {part.value!r}"
+        for rate in part.groups:
+            ratio, low, high = (getattr(rate, field + end) for end in ("", "_low", "_high"))
+            if ratio is None:
+                continue
+            name = f"{rate.name} {where}"
+            text = f"{rate.name} has a {RATIO_NOUNS[field]} of {ratio:.2f} "
+            text += f"{wording.bounds(low, high)} {where}"
+            if high is not None:
+                yield Finding(name, text, -high, -low, must_settle=False)
+            # The whole's best group may be the one that is harmed in a slice.
+            if low > 1 and rate.attribute not in named:
+                text += f", and so the reference has {1 / ratio:.2f}"
+                least = 0 if high is None else 1 / high
+                yield Finding(name, text, -1 / low, -least, must_settle=False)
 
 
 def _judge(entry: Unfairness, limit: float, collapsed: bool) -> tuple[Status, str, int | None]:

@@ -36,7 +36,7 @@ def warned_part(measurement: Measurement) -> float:
 def is_large(measurement: Measurement, gap: Gap) -> bool:
     """Whether the group has enough of the rows that its part must be settled."""
     rows = sum(each.rows for each in measurement.rates(gap.attribute) if each.group == gap.group)
-    return rows >= _LARGE_SHARE * measurement.entries("data")[0].total
+    return rows >= _LARGE_SHARE * measurement.real_rows
 
 
 def warned_gaps(measurement: Measurement) -> list[Gap]:

@@ -60,7 +60,7 @@ def compare_groups(
                 disclosure.groups[attribute_index].tolist(),
             )
         cells = dict(zip(outcomes, map(_Cell, outcomes.values(), sizes, shown), strict=True))
-        rates, reference = comparer.rates(attribute, cells, grouping.named.get(attribute))
+        rates, reference = comparer.rates(attribute, cells)
         if axis.is_estimated:
             both = _BothEstimates(comparer, outcomes, group_sums.products(sums, attribute))
             groups += [both.spanned(rate, reference) for rate in rates]
@@ -100,13 +100,13 @@ class _Comparer(NamedTuple):
     variance: float
 
     def rates(
-        self, attribute: str, cells: dict[str, _Cell], named: str | None
+        self, attribute: str, cells: dict[str, _Cell]
     ) -> tuple[list[GroupRate], Reference | None]:
         """Of the groups that have rows. One that is hidden has nothing but its count."""
         rows = {name: each.rows for name, each in cells.items() if each.rows}
         outcomes = {name: each.outcomes for name, each in cells.items() if each.is_shown}
         means = {name: each.mean for name, each in outcomes.items() if each.w}
-        reference, rates = self.grouping.reference(named, rows, means), []
+        reference, rates = self.grouping.reference(attribute, rows, means), []
         for name, count in rows.items():
             figures = self._own(outcomes[name]) if name in means else {}
             if figures and reference is not None:
@@ -231,7 +231,7 @@ def _with_ratios(
     if not means:
         return rates
     rows = {each.group: each.rows for each in rates}
-    reference = grouping.reference(grouping.named.get(rates[0].attribute), rows, means)
+    reference = grouping.reference(rates[0].attribute, rows, means, field)
     if reference is None:
         return rates
 
@@ -257,7 +257,7 @@ def _intersections(
     variants: Variants, comparer: _Comparer, sums: dict[str, Doubles], disclosure: Disclosure
 ) -> tuple[GroupRate, ...]:
     axes = [variants.domain.axes[index] for index in recorded(variants)]
-    if len(axes) < 2:
+    if len(axes) < 2 or comparer.grouping.references is not None:  # Slices have none.
         return ()
     table = group_sums.joint_table(sums, variants)
     names = [band_names(axis) for axis in axes]
@@ -267,4 +267,4 @@ def _intersections(
         rows, is_shown = int(disclosure.rows[cell]), bool(disclosure.intersections[cell])
         cells[name] = _Cell(Moments.of(table[cell]), rows, is_shown)
     attribute = " + ".join(axis.name for axis in axes)
-    return tuple(comparer.rates(attribute, cells, comparer.grouping.named_in(attribute))[0])
+    return tuple(comparer.rates(attribute, cells)[0])

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ruler_dist.core.arrays import Array, Doubles, Floats, Ints
+from ruler_dist.core.arrays import Array, Doubles, Ints
+from ruler_dist.core.errors import InputError
 from ruler_dist.domain.bands import band_starts
-from ruler_dist.domain.groups import groups_of, probabilities_of, recorded
+from ruler_dist.domain.groups import NOT_KNOWN, groups_of, probabilities_of, recorded
 from ruler_dist.domain.rows import Rows
 from ruler_dist.domain.task import Task
 from ruler_dist.domain.variants import Variants
@@ -21,76 +22,108 @@ DESERVING, UNDESERVING, UNLABELLED, SCORES, LABELLED_SCORES = range(5)
 _COLUMNS = 5
 EVERYONE = "everyone"
 _CELLS = "cells"
+_BY_SLICE = "by slice: "
+# Each takes 280 bytes, in every task.
+_MOST_CELLS = 250_000
 
 
 class ScoredRows(NamedTuple):
-    """Some rows with a model's ``predictions`` and, if it has scores, its ``logits``."""
+    """Some rows with their ``predictions`` and, if there are any, the positive class's scores."""
 
     rows: Rows
     predictions: Array
-    logits: Floats | None = None
+    scores: Doubles | None = None
 
 
 def group_sums(
-    variants: Variants, task: Task, positive_class: int, judged: ScoredRows
+    variants: Variants, task: Task, positive_class: int, judged: ScoredRows, slices: int = 0
 ) -> dict[str, Doubles]:
-    """Flat arrays, which add up key by key."""
-    rows, shape = judged.rows, _shape(variants)
+    """Flat arrays, which add up key by key.
+
+    With so many ``slices``, each sum is also kept by slice. One more holds the rows that count
+    for the whole alone.
+    """
+    rows, shape = judged.rows, (slices + 1, *_shape(variants))
     weights = None if rows.weights is None else rows.weights_or_ones
     outcomes = task.outcomes(judged.predictions, positive_class)
-    cells = cells_of(variants, rows)
+    cells, count = sliced_cells(variants, rows), math.prod(shape)
     columns = np.full(len(rows), UNLABELLED)
     if not task.is_regression:
-        columns[rows.labelled] = UNDESERVING
-        columns[rows.labels == positive_class] = DESERVING
-    count = math.prod(shape)
+        columns = np.where(rows.labelled, UNDESERVING, UNLABELLED)
+        columns = np.where(rows.labels == positive_class, DESERVING, columns)
     table = Moments.by_cell(
         _COLUMNS * cells + columns, _COLUMNS * count, outcomes, weights
     ).reshape(count, _COLUMNS, -1)
     if task.is_regression:
         table[:, SCORES] = table[:, UNLABELLED]
-    elif judged.logits is not None:
-        scores = task.scores(judged.logits)[:, positive_class]
+    elif judged.scores is not None:
         # A row's cell is doubled, and then one more if it has a label.
-        by_label = Moments.by_cell(2 * cells + rows.labelled, 2 * count, scores, weights)
+        by_label = Moments.by_cell(2 * cells + rows.labelled, 2 * count, judged.scores, weights)
         table[:, SCORES] = by_label[::2] + by_label[1::2]
         table[:, LABELLED_SCORES] = by_label[1::2]
-    joint = table[:, :SCORES].sum(axis=1)
-    sums = {EVERYONE: joint.sum(axis=0), _CELLS: joint.ravel()}
-    for attribute_index, index in enumerate(recorded(variants)):
-        others = tuple(each for each in range(len(shape)) if each != attribute_index)
+    joint = table[:, :SCORES].sum(axis=1).reshape(slices + 1, -1, len(Moments._fields))
+    by_slice = {EVERYONE: joint.sum(axis=1), _CELLS: joint}
+    for axis, index in enumerate(recorded(variants), 1):
+        others = tuple(each for each in range(1, len(shape)) if each != axis)
         name = variants.domain.names[index]
-        sums[f"groups of {name}"] = table.reshape(*shape, -1).sum(axis=others).ravel()
+        by_slice[f"groups of {name}"] = table.reshape(*shape, -1).sum(axis=others)
     for index, name in zip(variants.sensitive, variants.names, strict=True):
         if variants.domain.axes[index].is_estimated:
-            probabilities = probabilities_of(variants, index, rows)
-            sums[f"groups of {name}"] = _by_probabilities(
-                probabilities, outcomes, rows.weights_or_ones
-            ).ravel()
-            sums[f"chances of {name}"] = probability_products(
-                probabilities, outcomes, rows.weights_or_ones
-            )
+            arrays = probabilities_of(variants, index, rows), outcomes, rows.weights_or_ones
+            parts = [[each[own] for each in arrays] for own in _rows_by_slice(rows, slices)]
+            by_slice[f"groups of {name}"] = np.array([_by_probabilities(*each) for each in parts])
+            by_slice[f"chances of {name}"] = np.array([probability_products(*e) for e in parts])
+    sums = {key: each.sum(axis=0).ravel() for key, each in by_slice.items()}
+    if slices:
+        sums |= {_BY_SLICE + key: each.ravel() for key, each in by_slice.items()}
     return sums
 
 
-def cells_of(variants: Variants, rows: Rows) -> Ints:
-    """Each row's index in the flattened table of all the recorded attributes' groups."""
-    cells = np.zeros(len(rows), np.int64)
+def sums_of_slice(sums: dict[str, Doubles], index: int, slices: int) -> dict[str, Doubles]:
+    """What ``group_sums`` would give for the rows of one slice."""
+    return {
+        key.removeprefix(_BY_SLICE): each.reshape(slices + 1, -1)[index]
+        for key, each in sums.items()
+        if key.startswith(_BY_SLICE)
+    }
+
+
+def _rows_by_slice(rows: Rows, slices: int) -> list[Ints]:
+    if rows.slices is None:
+        return [np.arange(len(rows))]
+    ends = np.cumsum(np.bincount(rows.slices, minlength=slices + 1))
+    return np.split(np.argsort(rows.slices, kind="stable"), ends[:-1])
+
+
+def sliced_cells(variants: Variants, rows: Rows) -> Ints:
+    """Each row's index in the flattened table of the slices and the recorded attributes' groups."""
+    cells = np.zeros(len(rows), np.int64) if rows.slices is None else rows.slices
     for index, size in zip(recorded(variants), _shape(variants), strict=True):
-        # NOT_KNOWN is -1, so it takes the last index.
-        cells = cells * size + groups_of(variants, index, rows) % size
+        groups = groups_of(variants, index, rows)
+        cells = cells * size + np.where(groups == NOT_KNOWN, size - 1, groups)
     return cells
 
 
-def cell_sizes(variants: Variants, rows: Rows) -> Ints:
+def cell_sizes(variants: Variants, rows: Rows, slices: int = 0) -> Ints:
     """The number of rows in each cell of that table."""
-    shape = _shape(variants)
-    return np.bincount(cells_of(variants, rows), minlength=math.prod(shape)).reshape(shape)
+    shape = (slices + 1, *_shape(variants))
+    return np.bincount(sliced_cells(variants, rows), minlength=math.prod(shape)).reshape(shape)
 
 
 def summed_cell_sizes(variants: Variants, sums: dict[str, Doubles]) -> Ints:
     """The same, from the sums of some rows."""
-    return np.asarray(joint_table(sums, variants)[..., 0].round().astype(np.int64))
+    table = sums.get(_BY_SLICE + _CELLS, sums[_CELLS])
+    sizes = table.reshape(-1, *_shape(variants), len(Moments._fields))[..., 0]
+    return np.asarray(sizes.round().astype(np.int64))
+
+
+def check_cell_count(variants: Variants, slices: int) -> None:
+    if (cells := (slices + 1) * math.prod(_shape(variants))) > _MOST_CELLS:
+        raise InputError(
+            "too_large",
+            f"The groups{' and slices' if slices else ''} make {cells:,} combinations; the limit "
+            f"is {_MOST_CELLS:,}. Take fewer attributes at a time, or bin their values.",
+        )
 
 
 def _by_probabilities(probabilities: Doubles, outcomes: Doubles, weights: Doubles) -> Doubles:

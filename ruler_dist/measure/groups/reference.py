@@ -46,12 +46,19 @@ class Reference(NamedTuple):
 
 @dataclass(frozen=True)
 class Grouping:
-    """``named`` has, by attribute, the name of the reference group that the user chose."""
+    """``named`` has, by attribute, the name of the reference group that the user chose.
+
+    The rows may also be measured in ``slices``, which are the values of the column ``by``. Within
+    one, the ``references`` are those of the whole, by the name of a ratio and the attribute.
+    """
 
     favourable: Value | None = None
     low_is_better: bool = False
     named: Mapping[str, str] = field(default_factory=dict)
     min_rows: int = Page().min_group_rows
+    by: str | None = None
+    slices: tuple[Value, ...] = ()
+    references: Mapping[tuple[str, str], str] | None = None
 
     @classmethod
     def of(cls, config: Config, variants: Variants) -> "Grouping":
@@ -74,13 +81,23 @@ class Grouping:
         return " + ".join(chosen) if all(chosen) else None
 
     def reference(
-        self, named: str | None, rows: Mapping[str, float], means: Mapping[str, float]
+        self,
+        attribute: str,
+        rows: Mapping[str, float],
+        means: Mapping[str, float],
+        ratio: str = "ratio",
     ) -> Reference | None:
         """``rows`` has every group, and ``means`` those that are large enough to be shown.
 
         Intervals must hold for all groups at once, whichever candidate luck makes the reference.
-        So the 5% is shared among every pair that has a candidate in it (Bonferroni).
+        So the 5% is shared among every pair that has a candidate in it (Bonferroni), and among
+        all slices.
         """
+        if self.references is not None:
+            shared = self.references.get((ratio, attribute), "")
+            pairs = max(1, len(means) - 1) * len(self.slices)
+            return Reference(shared, "named", 0.025 / pairs) if shared in means else None
+        named = self.named_in(attribute)
         least = max(_LEAST_ROWS, LEAST_REFERENCE_SHARE * sum(rows.values()))
         stated = [name for name in means if not is_unstated(name)]
         choice: Choice

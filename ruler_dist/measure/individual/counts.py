@@ -10,6 +10,7 @@ import numpy as np
 from ruler_dist.core.arrays import Array, Doubles, Ints, Mask
 from ruler_dist.core.randomness import Stream
 from ruler_dist.domain.rows import Flaws, Rows
+from ruler_dist.domain.task import Task
 from ruler_dist.domain.variants import Variants
 from ruler_dist.engines.attack import attack
 from ruler_dist.engines.base import Differentiable, Predictor, require
@@ -132,7 +133,7 @@ class Draws:
         for start in range(self.start, self.stop, step):
             rows = replica.draw(self.stream, start, min(start + step, self.stop))
             own, found = find_idis(replica, rows, proven=self.proven, drawn=True)
-            total += count_predictions(replica, own, found.sum(axis=1))
+            total += count_predictions(replica.task, replica.classes, own, found.sum(axis=1))
         return total
 
 
@@ -158,11 +159,10 @@ def draw_tasks(
         yield Draws(stream, start, min(start + starts.step, count), proven)
 
 
-def count_predictions(replica: Predictor, own: Array, idis: Ints) -> Counts:
-    counts = replace(
-        Counts.zero(replica), idis=idis, predicted=replica.task.count(own, replica.classes)
-    )
-    if replica.task.is_regression and own.size:
+def count_predictions(task: Task, classes: int, own: Array, idis: Ints) -> Counts:
+    by_class = np.zeros(classes, np.int64)
+    counts = Counts(idis, task.count(own, classes), by_class, by_class, 0)
+    if task.is_regression and own.size:
         counts.sums["max_prediction"] = np.array([own.max(), -own.min()], np.float64)
         counts.sums["predictions"] = np.array([own.size, own.sum(dtype=np.float64)])
     return counts
@@ -174,30 +174,41 @@ def count_rows(replica: Predictor, rows: Rows, *, proven: bool = False) -> Count
 
 def count_found(replica: Predictor, rows: Rows, own: Array, found: Mask) -> Counts:
     """The counts of rows that have these predictions, and of which these are IDIs."""
-    digest, labelled = rows.digest, rows.labelled
-    tally = replace(
-        count_predictions(replica, own, found.sum(axis=1)), digest=digest, flaws=rows.flaws
-    )
-    if replica.task.is_regression:
-        weights, errors = rows.weights_or_ones, abs(own - rows.labels)[labelled]
-        tally.sums["errors"] = weights[labelled] @ errors[:, None] ** np.arange(3)
-        tally.sums["predictions"] = np.array([weights.sum(), weights @ own])
-        tally.sums["deviance"] = _deviance(own[labelled], rows.labels[labelled], weights[labelled])
-        return tally
-
-    def by_class(which: Mask) -> Ints:
-        return np.bincount(rows.labels[labelled & which], minlength=replica.classes)
-
-    tally = replace(tally, labelled=by_class(labelled), correct=by_class(own == rows.labels))
-    if (threat := replica.spec.threat) is None:
+    tally = count_answers(replica.task, replica.classes, rows, own, found.sum(axis=1))
+    if (threat := replica.spec.threat) is None or replica.task.is_regression:
         return tally
     radii = np.full(len(rows), threat.epsilon, np.float32)
     _, crossed = attack(
         require(replica, Differentiable), rows.features, own, radii, threat.attack_steps
     )
     return replace(
-        tally, crossed=by_class(crossed), broken=by_class(crossed | (own != rows.labels))
+        tally,
+        crossed=_by_label(rows, replica.classes, crossed)[1],
+        broken=_by_label(rows, replica.classes, crossed | (own != rows.labels))[1],
     )
+
+
+def count_answers(task: Task, classes: int, rows: Rows, own: Array, idis: Ints) -> Counts:
+    """The counts that need no model: of the rows' ``own`` predictions, against their labels."""
+    tally = replace(
+        count_predictions(task, classes, own, idis), digest=rows.digest, flaws=rows.flaws
+    )
+    if not task.is_regression:
+        wrong, correct = _by_label(rows, classes, own == rows.labels)
+        return replace(tally, labelled=wrong + correct, correct=correct)
+    labelled, weights = rows.labelled, rows.weights_or_ones
+    errors = abs(own - rows.labels)[labelled]
+    tally.sums["errors"] = weights[labelled] @ errors[:, None] ** np.arange(3)
+    tally.sums["predictions"] = np.array([weights.sum(), weights @ own])
+    tally.sums["deviance"] = _deviance(own[labelled], rows.labels[labelled], weights[labelled])
+    return tally
+
+
+def _by_label(rows: Rows, classes: int, marked: Mask) -> Ints:
+    """(2, classes): the labelled rows that are not marked, and those that are."""
+    # UNLABELLED is -1, so those rows are counted first, and dropped.
+    counts = np.bincount(2 * (rows.labels + 1) + marked, minlength=2 * (classes + 1))
+    return np.asarray(counts.reshape(-1, 2)[1:].T.copy())
 
 
 def _deviance(predictions: Array, labels: Array, weights: Doubles) -> Doubles:

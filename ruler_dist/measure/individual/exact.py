@@ -77,7 +77,7 @@ class Slab:
                 found.append(replica.task.differ(predictions, extremes[:, group_of]))
             found[-1] = functools.reduce(np.logical_or, found)
             idis = np.array([np.count_nonzero(each) for each in found])
-            total += count_predictions(replica, predictions, idis)
+            total += count_predictions(replica.task, replica.classes, predictions, idis)
         return total
 
 
