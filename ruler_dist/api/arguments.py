@@ -41,7 +41,7 @@ def context_of(
     overrides = dict(_dotted(settings))
     tables: dict[SplitName, object] = {}
     for name in get_args(SplitName):
-        if not isinstance(overrides.get(f"data.{name}", ""), str):
+        if not are_paths(overrides.get(f"data.{name}", "")):
             tables[name], overrides[f"data.{name}"] = overrides[f"data.{name}"], None
     module, described = None, getattr(model, DESCRIPTION, None)
     prepare = model.prepare if isinstance(model, NeutralEstimator) else None
@@ -71,6 +71,12 @@ def context_of(
     if described is not None:
         config = inherit(config, parse_config(migrate_config(described)))
     return JobContext.of(config, tables, module, prepare)
+
+
+def are_paths(data: object) -> bool:
+    """Whether it is a path or a list of them, and so no table."""
+    items = data if isinstance(data, list | tuple) else [data]
+    return all(isinstance(each, str | os.PathLike) for each in items)
 
 
 def _dotted(settings: Mapping[str, object]) -> Iterator[tuple[str, object]]:

@@ -28,10 +28,12 @@ from ruler_dist.runtime.resources import DeviceName, Resources
 if TYPE_CHECKING:
     import pandas
     import pyarrow.dataset
+    import ray.data
     from torch import nn
 
 PathOrUri: TypeAlias = str | os.PathLike[str]
-Data: TypeAlias = "pandas.DataFrame | pyarrow.Table | pyarrow.dataset.Dataset | PathOrUri"
+Table: TypeAlias = "pandas.DataFrame | pyarrow.Table | pyarrow.dataset.Dataset | ray.data.Dataset"
+Data: TypeAlias = "Table | PathOrUri | Sequence[PathOrUri]"
 AnyModel: TypeAlias = "nn.Module | Callable[[pandas.DataFrame], Any] | PathOrUri"
 
 

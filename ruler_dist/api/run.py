@@ -8,10 +8,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from ruler_dist.api.arguments import DESCRIPTION
+from ruler_dist.api.arguments import DESCRIPTION, are_paths
 from ruler_dist.core.progress import Log
 from ruler_dist.core.scratch import ScratchFolder
 from ruler_dist.core.storage import Location
+from ruler_dist.data.files.ray_datasets import is_ray_dataset
 from ruler_dist.data.sources import Source
 from ruler_dist.engines.placement import BackendOptions
 from ruler_dist.engines.torch_settings import callers_settings
@@ -25,6 +26,7 @@ from ruler_dist.results.report import HistoryLine, Report
 from ruler_dist.runs.estimator import NeutralEstimator
 from ruler_dist.runs.folder import RunFolder
 from ruler_dist.runs.ownership import claim_run
+from ruler_dist.runtime.shipping import WithCode
 
 
 class Run:
@@ -76,14 +78,21 @@ class Run:
             setattr(model, DESCRIPTION, described(context.config))
         return model
 
-    def predict(self, data: Any) -> pa.Table:
+    def predict(self, data: Any) -> Any:
         """``data``, with ``prediction`` and a ``probability_<label>`` for each class added.
 
-        It may be a pandas frame, an Arrow table or dataset, or a path. Warnings are logged.
+        It takes any data that ``repair`` does, and returns an Arrow table. For a Ray Dataset it
+        returns another, which Ray's workers compute when it is consumed. Warnings are logged.
         """
         context, log = self._context(), Log()
-        if isinstance(data, str | os.PathLike):
-            source = context.rows_to_predict(os.fspath(data))
+        if is_ray_dataset(data):
+            predictor = _ShippedRun(self)
+            return data.map_batches(
+                predictor.predict, batch_format="pyarrow", batch_size=None, zero_copy_batch=True
+            )
+        if are_paths(data):
+            paths = data if isinstance(data, list | tuple) else [data]
+            source = context.rows_to_predict(tuple(map(os.fspath, paths)))
         else:
             averaging = getattr(context.model, "averaging", None)
             notation = averaging and frame_notation(context.config, averaging)
@@ -115,3 +124,20 @@ class Run:
         if isinstance(module, os.PathLike):
             module = os.fspath(module)
         return JobContext.of(open_source(self.path, {}), module=module, prepare=self._prepare)
+
+
+class _ShippedRun:
+    """A run's files and objects, for workers that may not see its folder."""
+
+    def __init__(self, run: Run) -> None:
+        folder = run._folder.location
+        names = [info.base_name for info in folder.listing() if info.is_file]
+        self._files = {name: (folder / name).read() for name in names}
+        # It arrives as the pair itself.
+        self._objects: Any = WithCode((run._template, run._prepare))
+
+    def predict(self, batch: pa.Table) -> pa.Table:
+        scratch = ScratchFolder()
+        for name, content in self._files.items():
+            (scratch.path / name).write_bytes(content)
+        return Run(scratch.path, *self._objects).predict(batch)

@@ -103,13 +103,18 @@ def _override(tables: dict[str, Any], key: str, value: object) -> None:
     table[last] = value
 
 
-def _paths(tables: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str]]:
+def _paths(tables: dict[str, Any]) -> Iterator[tuple[Any, str | int]]:
+    """Each one's table and key, or its list and index."""
     for dotted in _PATH_KEYS:
         section, key = dotted.split(".")
         table = tables.get(section)
-        if not isinstance(table, dict) or not isinstance(table.get(key), str):
-            continue
-        if key not in ("model", "prepare") or not names_an_import(table[key]):
+        value = table.get(key) if isinstance(table, dict) else None
+        if section == "data" and isinstance(value, list | tuple):
+            paths = tables[section][key] = list(value)
+            yield from ((paths, n) for n, each in enumerate(paths) if isinstance(each, str))
+        elif isinstance(value, str) and not (
+            key in ("model", "prepare") and names_an_import(value)
+        ):
             yield table, key
 
 

@@ -21,6 +21,11 @@ Number = Annotated[float, Meta(ge=-1e38, le=1e38)]
 Positive = Annotated[float, Meta(ge=1e-30, le=1e38)]
 NonNegative = Annotated[float, Meta(ge=0, le=1e38)]
 Fraction = Annotated[float, Meta(ge=0, le=1)]
+Paths = str | Annotated[tuple[str, ...], Meta(min_length=1)]
+
+
+def each_path(paths: Paths) -> tuple[str, ...]:
+    return (paths,) if isinstance(paths, str) else paths
 
 
 def doc(text: str) -> Meta:
@@ -55,14 +60,17 @@ class Data(Struct, frozen=True, kw_only=True):
     """Where the rows are, and what their columns mean."""
 
     train: Annotated[
-        str | None,
-        doc("The training rows: a file, folder, glob or URI of CSV, Parquet or Arrow IPC."),
+        Paths | None,
+        doc(
+            "The training rows: a file, folder, glob or URI of CSV, Parquet or Arrow IPC, a list "
+            "of those, or a Delta table."
+        ),
     ] = None
     validation: Annotated[
-        str | None, doc("The rows that choose an epoch. Default: a share of `train`.")
+        Paths | None, doc("The rows that choose an epoch. Default: a share of `train`.")
     ] = None
     test: Annotated[
-        str | None, doc("The rows that the report measures. Default: a share of `train`.")
+        Paths | None, doc("The rows that the report measures. Default: a share of `train`.")
     ] = None
     split_seed: Annotated[
         int | None, doc("Seeds the split of `train`. Default: the seed of the command.")

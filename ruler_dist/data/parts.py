@@ -1,11 +1,14 @@
 """The parts of shards that a worker reads by itself."""
 
+import pickle
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import pyarrow as pa
 
 from ruler_dist.core.randomness import Stream
+from ruler_dist.data.files.ray_datasets import Block
 from ruler_dist.data.layout import CellReader
 from ruler_dist.data.reader import Reader
 from ruler_dist.data.shards import Shard
@@ -44,6 +47,14 @@ class Part:
                     yield self._read(batch.slice(start - first, stop - start), start)
             if first + len(batch) >= self.spans[-1].stop:
                 return
+
+    def pickled(self) -> bytes:
+        if not isinstance(self.shard.fragment, Block):
+            return pickle.dumps(self)
+        import ray.cloudpickle
+
+        # Only Ray's own pickler tells another process where a block is kept.
+        return bytes(cast(Any, ray.cloudpickle).dumps(self))
 
     def _read(self, batch: pa.RecordBatch, start: int) -> Rows:
         origin, keep = self.shard.start, None

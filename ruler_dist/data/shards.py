@@ -5,6 +5,7 @@ import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.dataset as ds
@@ -22,9 +23,12 @@ LONG_SHARD = 1 << 18
 
 @dataclass(frozen=True)
 class Shard:
-    """One row group of a Parquet file, or one Arrow IPC file. ``start`` locates its first row."""
+    """A row group of a Parquet file, an Arrow IPC file, or a block of a Ray Dataset.
 
-    fragment: ds.Fragment
+    ``start`` locates its first row.
+    """
+
+    fragment: Any
     schema: pa.Schema
     start: Origin
     first_in_source: int
@@ -59,6 +63,22 @@ class Shard:
             ):
                 yield batch, origin
                 origin = replace(origin, first_row=origin.first_row + len(batch))
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Some ``columns`` of neighbouring shards: a worker's share of a pass over a whole table."""
+
+    shards: tuple[Shard, ...]
+    columns: list[str]
+
+    @property
+    def first_row(self) -> int:
+        return self.shards[0].first_in_source
+
+    def __iter__(self) -> Iterator[tuple[pa.RecordBatch, Origin]]:
+        for shard in self.shards:
+            yield from shard.batches(self.columns)
 
 
 @contextmanager

@@ -18,6 +18,7 @@ from ruler_dist.core.errors import InputError
 from ruler_dist.core.spelling import fold, spell
 from ruler_dist.data import cells
 from ruler_dist.data.cells import Origin
+from ruler_dist.data.shards import Stretch
 from ruler_dist.domain.fills import MISSING
 
 if TYPE_CHECKING:
@@ -53,12 +54,11 @@ class Slicing:
     @classmethod
     def of(cls, source: "Source", name: str) -> "Slicing":
         column = cells.find_column(source.schema, name, source.location)
-        found, has_blanks = Counter[Any](), False
-        for batch, origin in source.batches([column]):
-            counts = cells.count_values(_without_times(batch.column(0)), origin)
+        found = Counter[Any]()
+        for counts in source.parallel_map(_count_values, source.stretches([column])):
             found.update(counts)
-            has_blanks |= counts.total() < len(batch)
             _check_count(column, len(found), _MOST_DATES)
+        has_blanks = found.total() < source.rows
         usual = cells.usual_spellings(
             {cells.as_value(cells.scalar(v)): n for v, n in found.items()}
         )
@@ -85,6 +85,14 @@ class Slicing:
     def _seen(self) -> dict[object, int]:
         """Each batch has much the same values, and folding them all again would be slow."""
         return {}
+
+
+def _count_values(stretch: Stretch) -> Counter[Any]:
+    found = Counter[Any]()
+    for batch, origin in stretch:
+        found.update(cells.count_values(_without_times(batch.column(0)), origin))
+        _check_count(stretch.columns[0], len(found), _MOST_DATES)
+    return found
 
 
 def _without_times(column: pa.Array) -> pa.Array:

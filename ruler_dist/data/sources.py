@@ -1,9 +1,10 @@
 """Tables on disk or in memory, cut into shards that any worker can read."""
 
 import copy
+import itertools
 import struct
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -14,19 +15,21 @@ import pyarrow.dataset as ds
 import pyarrow.fs
 import pyarrow.parquet as pq
 
-from ruler_dist.config.schema import Value
+from ruler_dist.config.schema import Paths, Value, each_path
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.retrying import patiently
 from ruler_dist.core.scratch import ScratchFolder, filling_scratch, is_disk_full
 from ruler_dist.core.storage import Location
 from ruler_dist.data import cells
 from ruler_dist.data.cells import Notation, Origin
-from ruler_dist.data.files import csv_files, formats, schemas
+from ruler_dist.data.files import csv_files, delta, formats, ray_datasets, schemas
 from ruler_dist.data.files.csv_files import CsvRequest
-from ruler_dist.data.files.listing import File, list_files, restrict
-from ruler_dist.data.shards import BATCH_ROWS, Shard, reading
+from ruler_dist.data.files.listing import File, FileList, list_all, restrict
+from ruler_dist.data.shards import BATCH_ROWS, Shard, Stretch, reading
 
 MAX_CLASSES = 1000
+ParallelMap = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
+"""As ``map``, but perhaps side by side on workers."""
 
 # Up to here, a table is held in memory, and travels through Ray's object store.
 _SMALL_ROWS = 1_000_000
@@ -39,21 +42,34 @@ class Source:
     The rows of one that ``is_private`` lie in this process's temporary folder.
     """
 
+    #: How a pass over the whole table is done, unless it ``is_for_workers`` and there are some.
+    parallel_map: ParallelMap = map
+    #: The frame or array that the rows were given as, if they were.
+    original: Any = None
+    #: The columns that were taken from that frame's index.
+    from_index: Sequence[str] = ()
+    #: The files that are there, and that ``only`` leaves out.
+    passed_over: Sequence[File] = ()
+    is_ray_dataset = False
+
     @patiently
     def __init__(
-        self, location: str, csv: CsvRequest | None = None, only: list[File] | None = None
+        self, location: Paths, csv: CsvRequest | None = None, only: list[File] | None = None
     ) -> None:
-        """A file, a folder, a glob or a URI."""
-        place = Location(location)
-        present = list_files(place)
+        """A file, a folder, a glob or a URI, a list of those, or a Delta table."""
+        places = [*map(Location, each_path(location))]
+        table = None
+        if len(places) == 1 and delta.is_delta_table(places[0]):
+            table = delta.open_delta_table(places[0])
+        present = list_all(places) if table is None else table.listing
         listing = present if only is None else restrict(present, only)
-        self.location, self.files, self._is_remote = str(place), listing.files, place.is_remote
-        #: The files that are there, and that ``only`` leaves out.
-        self.passed_over = [] if only is None else sorted({*present.files} - {*only}, key=str)
-        #: The frame or array that the rows were given as, if they were.
-        self.original: Any = None
-        #: The columns that were taken from that frame's index.
-        self.from_index: list[str] = []
+        self.location, self.files = name_of(location), listing.files
+        self._is_remote = places[0].is_remote
+        if only is not None:
+            self.passed_over = sorted({*present.files} - {*only}, key=str)
+        if table is not None:
+            self._index_delta(table, listing)
+            return
         paths = [file.path for file in self.files]
         with reading(paths[0]):
             kind = formats.format_of(listing.filesystem, paths)
@@ -82,17 +98,23 @@ class Source:
     def of_table(
         cls, table: Any, name: str, wanted: Collection[str] = (), notation: Notation | None = None
     ) -> "Source":
-        """A frame, a NumPy matrix, or an Arrow table or dataset. Messages call it ``name``.
+        """A frame, a NumPy matrix, an Arrow table or a dataset. Messages call it ``name``.
 
         A ``wanted`` column that a frame holds only in its index is taken from there.
         """
         source = cls.__new__(cls)
+        source.location, source.files = name, []
+        if ray_datasets.is_ray_dataset(table):
+            source.is_ray_dataset, source.is_private, source._is_remote = True, False, True
+            blocks, schema = ray_datasets.blocks_of(table, name)
+            source.notation, source.index_columns = notation or Notation(), []
+            source._cut(schema, [(name, [(each, each.rows) for each in blocks])])
+            return source
         if hasattr(table, "collect_schema") and not hasattr(table, "to_arrow"):
             table = table.collect()  # A polars LazyFrame.
         table, source.from_index = schemas.with_index_levels(table, wanted)
         source.is_private, source._is_remote, source._scratch = True, False, ScratchFolder()
-        source.location, source.files, source.original = name, [], table
-        source.passed_over = []
+        source.original = table
         file = source._scratch.path / "rows.parquet"
         try:
             if hasattr(table := schemas.as_frame(table), "iloc"):
@@ -106,7 +128,7 @@ class Source:
             raise InputError(
                 "bad_file",
                 f"Cannot read {name}: give a polars or pandas frame, a NumPy matrix, an Arrow "
-                f"table or dataset, or a path, with one type in each column. {error}",
+                f"table, a dataset of Arrow or Ray, or a path, with one type to a column. {error}",
             ) from error
         source._index({str(file): name}, "parquet", None, None, notation or Notation())
         return source
@@ -114,6 +136,16 @@ class Source:
     def batches(self, columns: list[str] | None) -> Iterator[tuple[pa.RecordBatch, Origin]]:
         for shard in self.shards:
             yield from shard.batches(columns)
+
+    def stretches(self, columns: list[str]) -> list[Stretch]:
+        """All the rows, for ``parallel_map``. How they are cut does not depend on the workers."""
+        runs = itertools.groupby(self.shards, lambda shard: shard.first_in_source // _SMALL_ROWS)
+        return [Stretch(tuple(shards), columns) for _, shards in runs]
+
+    @property
+    def is_for_workers(self) -> bool:
+        """Whether even a look at its columns is left to them."""
+        return self.is_ray_dataset or (self.rows > _SMALL_ROWS and not self.is_private)
 
     def with_dictionaries(self) -> "Source":
         """The same rows, with Parquet's text as the dictionaries that it is stored in.
@@ -174,8 +206,8 @@ class Source:
     def _read_labels(self, name: str) -> tuple[Value, ...]:
         column = cells.find_column(self.schema, name, self.location)
         found: Counter[Value] = Counter()
-        for batch, origin in self.batches([column]):
-            found += cells.count_values(batch.column(0), origin)
+        for counts in self.parallel_map(_count_labels, self.stretches([column])):
+            found += counts
             if len(found) > MAX_CLASSES:
                 raise InputError(
                     "too_large",
@@ -202,7 +234,6 @@ class Source:
     ) -> None:
         """``names`` gives the files to read, and what messages call each."""
         self.notation, paths = notation, list(names)
-        self._labels: dict[str, tuple[Value, ...]] = {}
         with reading(names[paths[0]]):
             keys = pa.schema([])
             if folder:
@@ -227,7 +258,7 @@ class Source:
             with reading(names[file.path]):
                 if kind == "ipc":
                     return [(file, file.count_rows())]
-                return [(each, each.row_groups[0].num_rows) for each in file.split_by_row_group()]
+                return _row_groups(file)
 
         files = list(dataset.get_fragments())
         # A store's latency would add up over thousands of files.
@@ -239,21 +270,62 @@ class Source:
         held = schemas.without_index_note(schemas.common_schema(distinct, self.location))
         # A key that the files hold too is read from them, in their own type.
         only_keys = [key for key in keys if key.name not in held.names]
-        self.schema: pa.Schema = pa.schema([*held, *only_keys], held.metadata)
+        schema = pa.schema([*held, *only_keys], held.metadata)
         if len(only_keys) < len(keys):
             partitioning = ds.partitioning(pa.schema(only_keys), flavor="hive")
             options = {"partitioning": partitioning, "partition_base_dir": folder}
-            dataset = ds.dataset(paths, self.schema, kind, filesystem, **options)
+            dataset = ds.dataset(paths, schema, kind, filesystem, **options)
             listed = list(map(pieces, dataset.get_fragments()))
+        self._cut(schema, zip(names.values(), listed, strict=True))
+
+    def _index_delta(self, table: delta.DeltaRows, listing: FileList) -> None:
+        self.is_private = table.batches is not None
+        if table.batches is not None:
+            self._scratch = ScratchFolder()
+            file = self._scratch.path / "rows.parquet"
+            with filling_scratch(), reading(self.location):
+                _write_parquet(file, table.batches.schema, table.batches, self.location)
+            self._index({str(file): self.location}, "parquet", None, None, Notation())
+            return
+        self.notation, self.index_columns = Notation(), []
+        by_path = {f"{listing.folder}/{each.path}": each for each in table.dataset.get_fragments()}
+        with reading(self.location), ThreadPoolExecutor(16 if self._is_remote else 1) as pool:
+            paths = [file.path for file in listing.files]
+            listed = list(pool.map(_row_groups, (by_path[path] for path in paths)))
+        schema = schemas.common_schema([table.dataset.schema], self.location)
+        self._cut(schema, zip(paths, listed, strict=True))
+
+    def _cut(self, schema: pa.Schema, files: Iterable[tuple[str, list[tuple[Any, int]]]]) -> None:
+        """``files`` has each one's name, and its fragments with their rows."""
+        self.schema: pa.Schema = schema
+        self._labels: dict[str, tuple[Value, ...]] = {}
         self.shards: list[Shard] = []
         self.rows = 0
-        for own, name in zip(listed, names.values(), strict=True):
+        for name, own in files:
             first_of_file = self.rows
             for fragment, rows in own:
                 if rows:
-                    start = Origin(name, self.rows - first_of_file, notation)
+                    start = Origin(name, self.rows - first_of_file, self.notation)
                     self.shards.append(Shard(fragment, self.schema, start, self.rows, rows))
                     self.rows += rows
+
+
+def name_of(location: Paths) -> str:
+    """What messages and checkpoints call it."""
+    return ", ".join(str(Location(each)) for each in each_path(location))
+
+
+def _row_groups(file: ds.ParquetFileFragment) -> list[tuple[ds.Fragment, int]]:
+    return [(each, each.row_groups[0].num_rows) for each in file.split_by_row_group()]
+
+
+def _count_labels(stretch: Stretch) -> Counter[Value]:
+    found: Counter[Value] = Counter()
+    for batch, origin in stretch:
+        found += cells.count_values(batch.column(0), origin)
+        if len(found) > MAX_CLASSES:
+            break
+    return found
 
 
 def _distinct_schemas(files: Sequence[ds.Fragment], names: dict[str, str]) -> list[pa.Schema]:

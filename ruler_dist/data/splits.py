@@ -6,16 +6,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
-from ruler_dist.config.schema import Data
+from ruler_dist.config.schema import Data, Paths
 from ruler_dist.core.errors import InputError, refuse
 from ruler_dist.core.randomness import seeded
-from ruler_dist.core.storage import without_keys
 from ruler_dist.data.files.csv_files import CsvRequest
 from ruler_dist.data.files.listing import File
 from ruler_dist.data.parts import Part, Share
 from ruler_dist.data.reader import Reader
 from ruler_dist.data.shards import LONG_SHARD
-from ruler_dist.data.sources import Source
+from ruler_dist.data.sources import ParallelMap, Source, name_of
 from ruler_dist.domain.rows import Rows
 
 SplitName = Literal["train", "validation", "test"]
@@ -137,7 +136,8 @@ class Catalog:
         self._data, self._csv = data, CsvRequest.of(data, infers=infers)
         #: By location, the files that work which is being resumed had started with.
         self.pinned: dict[str, list[File]] = {}
-        self._opened: dict[str, Source] = {}
+        self._opened: dict[Paths, Source] = {}
+        self._parallel_map: ParallelMap = map
         #: Whether a share of the training rows is held out even where other rows are tested.
         self.holds_out_test = False
         self.in_memory = bool(tables)
@@ -148,11 +148,23 @@ class Catalog:
             for name, table in (tables or {}).items()
         }
 
-    def open(self, location: str) -> Source:
+    @property
+    def has_ray_dataset(self) -> bool:
+        return any(each.is_ray_dataset for each in self._given.values())
+
+    def open(self, location: Paths) -> Source:
         if location not in self._opened:
-            only = self.pinned.get(without_keys(location))
+            only = self.pinned.get(name_of(location))
             self._opened[location] = Source(location, self._csv, only)
+            self.read_with(self._parallel_map)
         return self._opened[location]
+
+    def read_with(self, parallel_map: ParallelMap) -> None:
+        """From now on, leave the passes over large tables to this."""
+        self._parallel_map = parallel_map
+        for source in (*self._given.values(), *self._opened.values()):
+            if source.is_for_workers:
+                source.parallel_map = parallel_map
 
     def has(self, name: SplitName) -> bool:
         """Whether a split has a source of its own."""

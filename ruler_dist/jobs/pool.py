@@ -1,6 +1,7 @@
 """The pool that suits a job's model."""
 
 import dataclasses
+import functools
 import importlib
 
 from ruler_dist.core.progress import Progress
@@ -16,12 +17,21 @@ from ruler_dist.runtime.resources import Resources
 def open_pool(
     context: JobContext, resources: Resources, progress: Progress, engine: str, trainers: int = 0
 ) -> WorkerPool:
-    """A function or an estimator may not be safe to call from several threads, unless asked."""
+    """A function or an estimator may not be safe to call from several threads, unless asked.
+
+    While the pool is open, its workers also make the passes over the job's large tables.
+    """
     model = context.model
     if model is not None and not model.is_thread_safe and resources.threads is None:
         resources = dataclasses.replace(resources, threads=1)
-    uses_gpus = engine != "fused" and (model is None or model.uses_gpus)
-    return WorkerPool(Generator, resources, progress, uses_gpus=uses_gpus, trainers=trainers)
+    if context.catalog.has_ray_dataset:
+        resources = dataclasses.replace(resources, has_ray_dataset=True)
+    needs_gpus = not context.config.data.is_log if model is None else model.uses_gpus
+    uses_gpus = engine != "fused" and needs_gpus
+    pool = WorkerPool(Generator, resources, progress, uses_gpus=uses_gpus, trainers=trainers)
+    context.catalog.read_with(functools.partial(pool.map, Generator.apply))
+    pool.callback(context.catalog.read_with, map)
+    return pool
 
 
 def start_actors(pool: WorkerPool, trainers: int, *, on_gpu: bool = False) -> None:

@@ -1,18 +1,14 @@
 """The worker that measures: it holds a replica, and counts what it is handed."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
-from ruler_dist.data.stats import SplitStats, scan_part
 from ruler_dist.engines.base import Predictor
 from ruler_dist.engines.networks.mlp import State
 from ruler_dist.engines.placement import BUILDING, build_replica
 from ruler_dist.engines.spec import ModelSpec
 from ruler_dist.measure.individual.counts import Counts, CountTask
 from ruler_dist.runtime.role import Role, timed
-
-if TYPE_CHECKING:  # Arrow is slow to import, and most workers need none.
-    from ruler_dist.data.parts import Part
 
 A = TypeVar("A")
 T = TypeVar("T")
@@ -21,8 +17,10 @@ T = TypeVar("T")
 class Evaluator(Role):
     """Each call brings its own weights, so its result never depends on the calls before it."""
 
-    def scan(self, share: float, part: "Part") -> SplitStats:
-        return scan_part(share, part)
+    @timed
+    def apply(self, work: Callable[[A], T], task: A) -> T:
+        """Do some work that needs no replica."""
+        return work(task)
 
     def setup(self, spec: ModelSpec) -> str:
         """Build the replica, and return its device."""

@@ -1,6 +1,5 @@
 """A job's study of proxies: one set of references, for its audit and for its repair."""
 
-import functools
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any
@@ -12,7 +11,6 @@ from ruler_dist.core.progress import Progress
 from ruler_dist.core.randomness import seeded
 from ruler_dist.domain.groups import recorded_groups
 from ruler_dist.domain.rows import Rows
-from ruler_dist.engines.base import Predictor
 from ruler_dist.measure.evaluator import Evaluator
 from ruler_dist.measure.spec import EvaluationSpec
 from ruler_dist.proxies import copies
@@ -94,9 +92,4 @@ class ProxyStudy:
 
     def parallel_map(self, work: Callable[[int], Any], numbers: Iterable[int]) -> Iterable[Any]:
         """As ``map``, side by side on the workers."""
-        shared = self._pool.cluster.share(functools.partial(_without_replica, work))
-        return self._pool.map(Evaluator.perform, shared, numbers)
-
-
-def _without_replica(work: Callable[[int], Any], replica: Predictor, number: int) -> Any:
-    return work(number)
+        return self._pool.map(Evaluator.apply, self._pool.cluster.share(work), numbers)

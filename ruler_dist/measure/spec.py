@@ -1,18 +1,20 @@
 """What an estimate is to measure."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from ruler_dist.config.schema import Value
+from ruler_dist.config.schema import Config, Value
 from ruler_dist.core.errors import refuse
 from ruler_dist.domain.axes import Lookup
 from ruler_dist.domain.task import Task
 from ruler_dist.domain.variants import Variants
 from ruler_dist.engines.networks.mlp import State
+from ruler_dist.measure.groups.group_sums import check_cell_count
 from ruler_dist.measure.groups.reference import Grouping
 
 if TYPE_CHECKING:  # Arrow is slow to import, and most workers need none.
+    from ruler_dist.data.slices import Slicing
     from ruler_dist.data.splits import Tasks
 
 
@@ -36,6 +38,15 @@ class EvaluationSpec:
     attacks: bool = False
     supplied: bool = True
     grouping: Grouping = field(default_factory=Grouping)
+
+
+def grouping_of(config: Config, variants: Variants, slicing: "Slicing | None") -> Grouping:
+    grouping = Grouping.of(config, variants)
+    if slicing is not None or config.data.is_log:
+        check_cell_count(variants, 0 if slicing is None else len(slicing.values))
+    if slicing is None:
+        return grouping
+    return replace(grouping, by=slicing.column, slices=slicing.values)
 
 
 def default_samples(variants: Variants) -> int:

@@ -57,6 +57,9 @@ class Board(Protocol):
 
 
 class Cluster(Protocol):
+    #: Whether it is only a share of a cluster, which cannot grow.
+    is_reservation: bool
+
     def spawn(self, kind: type, needs: Needs) -> Actor:
         """Start ``kind()``, once there is room for it."""
 
@@ -81,6 +84,8 @@ class Cluster(Protocol):
 
 class InProcess:
     """Actors are plain objects, and each call runs at once."""
+
+    is_reservation = False
 
     def spawn(self, kind: type, needs: Needs) -> Actor:
         return _Object(kind())

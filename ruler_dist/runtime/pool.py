@@ -87,8 +87,9 @@ class WorkerPool(ExitStack):
         patience = self.resources.wait if joined else _LOCAL_PATIENCE
         self.supervisor = ActorSupervisor(self.cluster, patience, self.kind)
         self.callback(self.supervisor.stop)
-        # A program's own Ray is often its one machine, whose cores the workers then share.
-        shares_cores = joined and self.resources.cluster_address is None
+        # A program's own Ray is often its one machine, or a reservation. Workers share its cores.
+        is_own = self.resources.cluster_address is None or self.cluster.is_reservation
+        shares_cores = joined and is_own
         cores = share_of(self.cluster.resources().cpus, self.size) if shares_cores else 1
         self._needs = Needs(cores, self._gpu_shares()[0])
         for _ in range(self.size or threads):

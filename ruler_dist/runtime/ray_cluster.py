@@ -12,6 +12,7 @@ import ray
 from ray import exceptions
 from ray.experimental import internal_kv
 from ray.util import metrics
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from ruler_dist.core.errors import RulerError, RunError
 from ruler_dist.runtime.cluster import Actor, ActorPlace, Board, LostError, Needs, Ref
@@ -33,11 +34,17 @@ class RayCluster:
 
     def __init__(self) -> None:
         self._gauges: dict[str, metrics.Gauge] = {}
+        # A Tune trial, for one, is to start its actors within its own placement group.
+        is_captured = ray.get_runtime_context().should_capture_child_tasks_in_placement_group
+        self._group = ray.util.get_current_placement_group() if is_captured else None
+        self.is_reservation = self._group is not None
 
     def spawn(self, kind: type, needs: Needs) -> Actor:
         options = {"num_cpus": needs.cpus, "num_gpus": needs.gpus}
         # Generators spread, so that a lost node takes few.
-        strategy = "SPREAD" if needs.cpus else "DEFAULT"
+        strategy: Any = "SPREAD" if needs.cpus else "DEFAULT"
+        if self._group is not None:
+            strategy = PlacementGroupSchedulingStrategy(self._group)
         return _RayActor(_remote(kind).options(**options, scheduling_strategy=strategy).remote())
 
     def share(self, value: T) -> Ref[T]:
@@ -66,6 +73,13 @@ class RayCluster:
         return _RayBoard(f"ruler-dist/{uuid.uuid4().hex}/")
 
     def resources(self, *, free: bool = False) -> Needs:
+        if self._group is not None:
+            own = _assigned()
+            cpus, gpus = (
+                sum(bundle.get(name, 0) for bundle in self._group.bundle_specs) - own.get(name, 0)
+                for name in ("CPU", "GPU")
+            )
+            return Needs(cpus, gpus)
         read: Any = ray.available_resources if free else ray.cluster_resources
         amounts = read()
         return Needs(amounts.get("CPU", 0), amounts.get("GPU", 0))
@@ -74,6 +88,11 @@ class RayCluster:
         if name not in self._gauges:
             self._gauges[name] = metrics.Gauge(f"ruler_dist_{name}", meaning)
         self._gauges[name].set(value)
+
+
+def _assigned() -> dict[str, float]:
+    """What the task or the actor that called us holds itself."""
+    return dict(cast(Any, ray.get_runtime_context()).get_assigned_resources())
 
 
 def _translated(error: BaseException) -> Exception:

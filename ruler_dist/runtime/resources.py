@@ -29,6 +29,8 @@ class Resources:
     address: str | None = None
     wait: float = 30
     threads: int | None = None
+    #: Whether the rows are on the caller's Ray, so that workers go there without being asked for.
+    has_ray_dataset: bool = False
 
     def __post_init__(self) -> None:
         for device in (self.device, self.trainer_device):
@@ -54,7 +56,8 @@ class Resources:
     def joins_a_cluster(self) -> bool:
         if self.workers == 0:
             return False
-        return self.cluster_address is not None or (bool(self.workers) and caller_has_ray())
+        wants_workers = bool(self.workers) or self.has_ray_dataset
+        return self.cluster_address is not None or (wants_workers and caller_has_ray())
 
 
 def share_of(units: float, actors: int) -> float:

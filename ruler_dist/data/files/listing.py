@@ -2,7 +2,10 @@
 
 import fnmatch
 import glob
+import posixpath
 import re
+from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -37,6 +40,22 @@ class FileList:
     filesystem: Any
     files: list[File]
     folder: str | None
+
+
+def list_all(locations: Sequence[Location]) -> FileList:
+    """The files of several locations, in their order."""
+    first, *others = listings = [*map(list_files, locations)]
+    if not others:
+        return first
+    if any(not each.filesystem.equals(first.filesystem) for each in others):
+        raise InputError("bad_file", "The paths in a list must all be in one store, or all local.")
+    files = [file for each in listings for file in each.files]
+    for path, count in Counter(file.path for file in files).items():
+        if count > 1:
+            raise InputError("bad_file", f"The list of paths covers {path} twice.")
+    # The folder above them all, so that a path such as year=2026 still gives its column.
+    folders = [each.folder or posixpath.dirname(each.files[0].path) for each in listings]
+    return FileList(first.filesystem, files, posixpath.commonpath(folders) or None)
 
 
 @patiently
@@ -120,10 +139,12 @@ def _is_log(folder: str, name: str) -> bool:
 
 
 def _refuse_table(folder: str, log: str) -> NoReturn:
+    advice = "Read it with its own library or with Ray Data, and give the result."
+    if log == "_delta_log":
+        advice = "Give the table's own path, and no other."
     raise InputError(
         "bad_file",
-        f"{folder} is {_TABLE_LOGS[log]} table, whose files include deleted rows. Read it with its "
-        "own library, and give the frame or a Parquet copy.",
+        f"{folder} is {_TABLE_LOGS[log]} table, whose files include deleted rows. {advice}",
     )
 
 

@@ -1,6 +1,7 @@
 """The types and values of the user's own columns, of which variants and draws are made."""
 
 import ast
+import functools
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
 from contextlib import suppress
@@ -22,6 +23,7 @@ from ruler_dist.data import cells
 from ruler_dist.data.cells import Origin
 from ruler_dist.data.layout import held_frame
 from ruler_dist.data.pooling import Pooling
+from ruler_dist.data.shards import Stretch
 from ruler_dist.data.sources import Source
 from ruler_dist.domain.axes import ABSENT, Lookup
 from ruler_dist.domain.fills import MISSING, OTHER, with_missing_value, with_other_value
@@ -118,28 +120,53 @@ def _scan(
 
     Each of those keeps a cell or two, from which pandas finds the column's type.
     """
-    found: dict[str, list[pa.Array]] = {name: [] for name in names}
-    seen: dict[str, set[str]] = {name: set() for name in listed}
-    counts: dict[str, Counter[Any]] = {name: Counter() for name in listed}
-    gappy = set()
-    for batch, origin in source.batches(names):
-        for name, column in zip(names, batch.columns, strict=True):
+    whole = _Scan(names, listed)
+    for scan in source.parallel_map(functools.partial(_scanned, listed), source.stretches(names)):
+        for name in names:
+            whole.take(name, scan.found[name], scan.counts.get(name), has_gap=name in scan.gappy)
+    return whole.found, whole.counts, whole.gappy
+
+
+class _Scan:
+    def __init__(self, names: list[str], listed: set[str]) -> None:
+        self.found: dict[str, list[pa.Array]] = {name: [] for name in names}
+        self.counts: dict[str, Counter[Any]] = {name: Counter() for name in listed}
+        self.gappy = set[str]()
+        self._seen: dict[str, set[str]] = {name: set() for name in listed}
+
+    def take(
+        self, name: str, arrays: list[pa.Array], counts: Counter[Any] | None, *, has_gap: bool
+    ) -> None:
+        """What some further rows hold. Only a listed column has ``counts``."""
+        if counts is None:
+            if name not in self.gappy and (has_gap or not self.found[name]):
+                self.found[name] += arrays
+            if has_gap:
+                self.gappy.add(name)
+            return
+        self.counts[name].update(counts)
+        for distinct in arrays:
+            if new := {*map(repr, distinct.to_pylist())} - self._seen[name]:
+                self._seen[name] |= new
+                self.found[name].append(distinct)
+        if len(self._seen[name]) > 2 * MAX_VALUES:
+            raise InputError(
+                "too_large", f"Column {name!r} has over {MAX_VALUES:,} values. Bin them."
+            )
+
+
+def _scanned(listed: set[str], stretch: Stretch) -> _Scan:
+    scan = _Scan(stretch.columns, listed)
+    for batch, origin in stretch:
+        for name, column in zip(stretch.columns, batch.columns, strict=True):
             if name in listed:
                 distinct, rows = pc.value_counts(column).flatten()
-                values = distinct.to_pylist()
-                counts[name].update(dict(zip(map(spell, values), rows.to_pylist(), strict=True)))
-                if new := {*map(repr, values)} - seen[name]:
-                    seen[name] |= new
-                    found[name].append(distinct)
-                if len(seen[name]) > 2 * MAX_VALUES:
-                    raise InputError(
-                        "too_large", f"Column {name!r} has over {MAX_VALUES:,} values. Bin them."
-                    )
-            elif name not in gappy:
+                counted = zip(map(spell, distinct.to_pylist()), rows.to_pylist(), strict=True)
+                scan.take(name, [distinct], Counter(dict(counted)), has_gap=False)
+            elif name not in scan.gappy:
                 gaps = np.flatnonzero(np.isnan(cells.numbers(column, name, origin)))[:1]
-                gappy |= {name} if len(gaps) else set()
-                found[name] += [column.take(gaps if found[name] else np.append(gaps, 0))]
-    return found, counts, gappy
+                scan.take(name, [column.take(np.append(gaps, 0))], None, has_gap=bool(len(gaps)))
+    return scan
 
 
 def _as_pandas(

@@ -1,5 +1,6 @@
 """One pass over a table, which sums up each column in bounded memory."""
 
+import functools
 import math
 from collections import Counter
 from dataclasses import dataclass, field, replace
@@ -14,6 +15,7 @@ from ruler_dist.core.randomness import seeded
 from ruler_dist.core.spelling import fold, spell
 from ruler_dist.data import cells
 from ruler_dist.data.cells import Origin
+from ruler_dist.data.shards import Stretch
 from ruler_dist.data.sources import Source
 
 #: The distinct numbers that are counted for a column, which bounds the memory.
@@ -48,6 +50,9 @@ class Column:
     whole: bool = True
     numbers: Counter[float] = field(default_factory=Counter)
     sampled_numbers: list[float] = field(default_factory=list)
+    #: Whether ``counts``, and ``numbers``, have stopped growing.
+    has_too_many_values: bool = False
+    has_too_many_numbers: bool = False
 
     @property
     def is_binary(self) -> bool:
@@ -63,15 +68,43 @@ class Column:
         """Which of the sampled rows are 1."""
         return [fold(spell(value)) in ("1", "true") for value in self.sample]
 
+    def continued(self) -> "Column":
+        """An empty one for further rows, which leaves out what this one needs no more of."""
+        return Column(
+            self.name,
+            self.kind,
+            self.categorical,
+            not_a_number=self.not_a_number,
+            has_too_many_values=self.has_too_many_values,
+            has_too_many_numbers=self.has_too_many_numbers,
+        )
+
+    def extend(self, more: "Column") -> None:
+        """Take in what one that was ``continued`` has found."""
+        self.rows += more.rows
+        self.sample += more.sample
+        if not self.has_too_many_values:
+            self.counts.update(more.counts)
+            self.blanks += more.blanks
+            self.has_too_many_values = len(self.counts) > MAX_VALUES
+        if not self.has_too_many_numbers:
+            self.numbers.update(more.numbers)
+            self.has_too_many_numbers = len(self.numbers) > MOST_NUMBERS
+        self.not_a_number = self.not_a_number or more.not_a_number
+        self.sampled_numbers += more.sampled_numbers
+        self.low, self.high = min(self.low, more.low), max(self.high, more.high)
+        self.whole &= more.whole
+
     def add(self, column: pa.Array, origin: Origin, sampled: np.ndarray) -> None:
         self.rows += len(column)
         values, indices = cells.distinct(column.take(sampled))
         values = [None if origin.is_blank(value) else value for value in values]
         self.sample += [values[index] for index in indices.tolist()]
-        if len(self.counts) <= MAX_VALUES:
+        if not self.has_too_many_values:
             counts = cells.count_values(column, origin)
             self.counts.update(counts)
             self.blanks += len(column) - counts.total()
+            self.has_too_many_values = len(self.counts) > MAX_VALUES
         if self.not_a_number is None:
             try:
                 numbers = cells.numbers(column, self.name, origin)
@@ -83,12 +116,13 @@ class Column:
                 origin.refuse("out_of_range", int(endless.argmax()), self.name, problem)
             self.sampled_numbers += numbers[sampled][~np.isnan(numbers[sampled])].tolist()
             if len(numbers := numbers[~np.isnan(numbers)]):
-                if len(self.numbers) <= MOST_NUMBERS:
+                if not self.has_too_many_numbers:
                     distinct, rows = np.unique(numbers, return_counts=True)
                     counted = zip(
                         distinct[: MOST_NUMBERS + 1].tolist(), rows.tolist(), strict=False
                     )
                     self.numbers.update(dict(counted))
+                    self.has_too_many_numbers = len(self.numbers) > MOST_NUMBERS
                 self.low, self.high = min(self.low, numbers.min()), max(self.high, numbers.max())
                 self.whole &= bool((numbers == np.floor(numbers)).all())
 
@@ -104,16 +138,31 @@ def profile(source: Source, names: list[str], label: str | None) -> dict[str, Co
         for kind in [source.schema.field(name).type]
     }
     share = min(_SAMPLE_ROWS, _SAMPLE_CELLS / len(names)) / source.rows
-    stream, first = seeded(0, "profile"), 0
-    for batch, origin in source.batches(names):
+    # The first stretch shows which columns have too many values to count, which spares the rest.
+    stretches = source.stretches(names)
+    for some in stretches[:1], stretches[1:]:
+        blank = [each.continued() for each in columns.values()]
+        for found in source.parallel_map(functools.partial(_profile, blank, label, share), some):
+            for column, more in zip(columns.values(), found, strict=True):
+                column.extend(more)
+    if not columns[names[0]].rows:
+        raise InputError("no_rows", f"No row of {source.location} has a label in {label!r}.")
+    return columns
+
+
+def _profile(
+    blank: list[Column], label: str | None, share: float, stretch: Stretch
+) -> list[Column]:
+    columns = [each.continued() for each in blank]
+    stream, first = seeded(0, "profile"), stretch.first_row
+    for batch, origin in stretch:
         if label is not None:
-            values, indices = cells.distinct(batch.column(label))
+            values, indices = cells.coded(batch.column(label))
             kept = np.flatnonzero(~np.array([*map(origin.is_blank, values)], np.bool_)[indices])
-            batch, origin = batch.take(kept), replace(origin, kept=kept)
+            if len(kept) < len(batch):
+                batch, origin = batch.take(kept), replace(origin, kept=kept)
         sampled = np.flatnonzero(stream.uniform(first, first + len(batch)) < share)
-        for column, array in zip(columns.values(), batch.columns, strict=True):
+        for column, array in zip(columns, batch.columns, strict=True):
             column.add(array, origin, sampled)
         first += len(batch)
-    if not first:
-        raise InputError("no_rows", f"No row of {source.location} has a label in {label!r}.")
     return columns

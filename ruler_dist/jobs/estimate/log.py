@@ -1,5 +1,6 @@
 """What is to be measured of a log: a table of decisions that were made, with no model."""
 
+import dataclasses
 from collections.abc import Mapping
 
 import numpy as np
@@ -13,9 +14,32 @@ from ruler_dist.data.cells import find_column
 from ruler_dist.data.inference import kinds
 from ruler_dist.data.inference.profile import Column, profile
 from ruler_dist.data.reader import LogColumns, Reader
+from ruler_dist.data.slices import Slicing
 from ruler_dist.data.sources import Source
+from ruler_dist.data.splits import Selection
 from ruler_dist.domain.axes import Axis, Domain
 from ruler_dist.domain.bands import cut_bands, needs_bands
+from ruler_dist.domain.task import task_of
+from ruler_dist.domain.variants import Variants
+from ruler_dist.measure.spec import EvaluationSpec, grouping_of, positive_class_of
+
+
+def log_evaluation(config: Config, source: Source, by: str | None) -> EvaluationSpec:
+    source = source.with_dictionaries()
+    slicing = None if by is None else Slicing.of(source, by)
+    reader = dataclasses.replace(log_reader(config, source), slicing=slicing)
+    variants = Variants.of(reader.domain, config.data.sensitive, ())
+    return EvaluationSpec(
+        variants,
+        task_of(config.model),
+        reader.classes,
+        positive_class_of(config.data.favourable, reader.classes),
+        seed=0,
+        samples=0,
+        rows=Selection(source).tasks(reader),
+        prove=lambda _: (),
+        grouping=grouping_of(config, variants, slicing),
+    )
 
 
 def log_reader(config: Config, source: Source) -> Reader:

@@ -9,7 +9,7 @@ from typing import Literal, NoReturn
 from msgspec.structs import replace
 
 from ruler_dist.config.checks import LOG_LIMIT, check_sensitive
-from ruler_dist.config.schema import Config, EngineName, Limits
+from ruler_dist.config.schema import EngineName, Limits
 from ruler_dist.core.errors import InputError, refuse, suggest
 from ruler_dist.core.notices import Notice
 from ruler_dist.core.progress import Progress
@@ -20,10 +20,9 @@ from ruler_dist.data.sources import Source
 from ruler_dist.data.splits import Selection, Tasks
 from ruler_dist.data.stats import filled_sample
 from ruler_dist.domain.rows import Rows
-from ruler_dist.domain.task import task_of
 from ruler_dist.domain.variants import Variants
 from ruler_dist.engines.placement import BackendOptions
-from ruler_dist.jobs.estimate.log import log_reader
+from ruler_dist.jobs.estimate.log import log_evaluation
 from ruler_dist.jobs.estimate.store import EstimateStore
 from ruler_dist.jobs.inputs.context import JobContext
 from ruler_dist.jobs.inputs.features import resolve_features, with_findings
@@ -34,13 +33,10 @@ from ruler_dist.measure.audit import Auditor
 from ruler_dist.measure.estimation import EstimateState, Estimation
 from ruler_dist.measure.gates.limits import limit_gates, skipped_notices
 from ruler_dist.measure.gates.warnings import ignored_notices
-from ruler_dist.measure.groups.group_sums import check_cell_count
-from ruler_dist.measure.groups.reference import Grouping
 from ruler_dist.measure.individual.exact import check_countable
 from ruler_dist.measure.proxy_parts import with_gaps
 from ruler_dist.measure.proxy_study import ProxyStudy
-from ruler_dist.measure.spec import EvaluationSpec, default_samples, positive_class_of
-from ruler_dist.repairs.training.generator import Generator
+from ruler_dist.measure.spec import EvaluationSpec, default_samples, grouping_of, positive_class_of
 from ruler_dist.reports import pages
 from ruler_dist.results.measurement import Measurement
 from ruler_dist.runs.workload import Workload, workload
@@ -124,12 +120,12 @@ def estimate(
     if options.population != "domain":
         selection = context.rows_to_judge(options.data, options.seed, ", or --population domain")
     source = selection.source if selection else None
-    slicing = None if source is None or options.by is None else Slicing.of(source, options.by)
-    context = with_findings(resolve_features(context, source), selection)
-    config = context.config
-    if options.exact:
-        check_countable(Variants(config), config.estimate.exact_limit)
     with open_pool(context, resources, progress, options.engine) as pool:
+        slicing = None if source is None or options.by is None else Slicing.of(source, options.by)
+        context = with_findings(resolve_features(context, source), selection)
+        config = context.config
+        if options.exact:
+            check_countable(Variants(config), config.estimate.exact_limit)
         backend = BackendOptions(options.engine, resources.device, pool.gpus)
         loaded = LoadedModel.load(context, backend, progress, selection)
         loaded, _ = loaded.with_tolerance(config.model, lambda: context.some_rows(selection))
@@ -185,32 +181,16 @@ def _estimate_log(
         source = catalog.source("train")
     else:
         source = context.rows_to_judge(options.data, options.seed).source
-    source = source.with_dictionaries()
-    slicing = None if options.by is None else Slicing.of(source, options.by)
-    reader = dataclasses.replace(log_reader(config, source), slicing=slicing)
-    variants = Variants.of(reader.domain, config.data.sensitive, ())
-    evaluation = EvaluationSpec(
-        variants,
-        task_of(config.model),
-        reader.classes,
-        positive_class_of(config.data.favourable, reader.classes),
-        options.seed,
-        samples=0,
-        rows=Selection(source).tasks(reader),
-        prove=lambda _: (),
-        grouping=_grouping(config, variants, slicing),
-    )
-    check_cell_count(variants, len(evaluation.grouping.slices))
-    notices = []
-    if config.data.label is not None and reader.label is None:
-        notices.append(_no_labels(source, config.data.label))
     counted = EstimateState() if store is None else store.counted({}, source)
     measured = None if store is None else store.folder.read_measurement()
     if measured is None:
-        with WorkerPool(Generator, resources, progress, uses_gpus=False, trainers=0) as pool:
+        with open_pool(context, resources, progress, options.engine) as pool:
+            evaluation = log_evaluation(config, source, options.by)
             pool.setup({})
             measured = Estimation(evaluation, pool, progress).measure_log(counted)
             work = workload(pool)
+        label = config.data.label
+        notices = [] if label is None or source.has_column(label) else [_no_labels(source, label)]
         measured = _judged(measured, config.gate, options, notices)
         _finish(measured, work, pool, progress, store)
     if page is not None:
@@ -232,14 +212,6 @@ def _check_log_options(options: EstimateOptions, *, has_model: bool) -> None:
     }
     for name in filter(needing_a_model.get, needing_a_model):
         _refuse(f"{name} needs a model. {LOG_LIMIT}")
-
-
-def _grouping(config: Config, variants: Variants, slicing: Slicing | None) -> Grouping:
-    grouping = Grouping.of(config, variants)
-    if slicing is None:
-        return grouping
-    check_cell_count(variants, len(slicing.values))
-    return dataclasses.replace(grouping, by=slicing.column, slices=slicing.values)
 
 
 def _finish(
@@ -304,7 +276,7 @@ def _evaluation(
         prove=loaded.prove,
         exact=options.exact,
         attacks=options.robust,
-        grouping=_grouping(config, spec.variants, slicing),
+        grouping=grouping_of(config, spec.variants, slicing),
     )
     return evaluation, reader, notices
 

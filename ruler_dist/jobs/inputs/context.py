@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from ruler_dist.config.files import to_tables
 from ruler_dist.config.parsing import SECTIONS
-from ruler_dist.config.schema import IN_PYTHON, Config, Data, Value
+from ruler_dist.config.schema import IN_PYTHON, Config, Data, Paths, Value, each_path
 from ruler_dist.core.errors import InputError, refuse
 from ruler_dist.core.notices import Notice
 from ruler_dist.core.storage import Location, without_keys
@@ -121,7 +121,7 @@ class JobContext:
         tables, usual = to_tables(config), to_tables(Config(data=Data()))
         for name in SECTIONS:
             tables[name] = {
-                key: without_keys(value) if isinstance(value, str) else value
+                key: _without_keys(value)
                 for key, value in tables[name].items()
                 if value != usual[name].get(key) and key != "chunk_rows"
             }
@@ -132,13 +132,14 @@ class JobContext:
         data, model = self.config.data, self.config.model
         inputs = [(model.model or "").rpartition(":")[0], model.model or "", model.weights or ""]
         inputs.append((model.prepare or "").rpartition(":")[0])
-        for location in filter(None, (data.train, data.validation, data.test, *others)):
+        named = filter(None, (data.train, data.validation, data.test, *others))
+        for location in (path for each in named for path in each_path(each)):
             with suppress(InputError):
                 if not (place := Location(location)).is_remote or location.startswith("file:"):
                     inputs += [file.path for file in list_files(place).files]
         return claim_file(output, filter(None, inputs))
 
-    def rows_to_predict(self, location: str) -> Source:
+    def rows_to_predict(self, location: Paths) -> Source:
         """The columns of a CSV file that are no features keep their text."""
         features = self.config.features.items()
         used = [name for key, feature in features for name in feature.columns or [key]]
@@ -217,6 +218,12 @@ class JobContext:
             return self.catalog.select("test", seed)
         except InputError as error:
             raise InputError(error.code, f"{error} Or give --data PATH{or_else}.") from error
+
+
+def _without_keys(value: object) -> object:
+    if isinstance(value, tuple):
+        return tuple(map(_without_keys, value))
+    return without_keys(value) if isinstance(value, str) else value
 
 
 def _opened(given: Given) -> Model:

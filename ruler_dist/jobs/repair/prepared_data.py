@@ -1,7 +1,7 @@
 """The first pass of a repair: every row is checked, and the features get their fills."""
 
+import functools
 import math
-import pickle
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -71,7 +71,7 @@ class PreparedData:
         stream, width = seeded(settings.seed, "lanes"), len(self.features)
         dtype = self.train.reader.domain.dtype
         cut = self.train.selection.stripes(self.train.reader, count)
-        pickled = enumerate(tuple(map(pickle.dumps, parts)) for parts in cut)
+        pickled = enumerate(tuple(each.pickled() for each in parts) for parts in cut)
         return [
             Partition(n, count, blocks, own, width, dtype, stream.child(n)) for n, own in pickled
         ]
@@ -92,7 +92,7 @@ def prepare_data(
         if source.travels(width):
             counted = (scan_part(share, part) for part in parts)
         else:
-            counted = pool.map(Evaluator.scan, share, parts)
+            counted = pool.map(Evaluator.apply, functools.partial(scan_part, share), parts)
         progress.stage(f"Checking the {name} rows", len(parts))
         stats = SplitStats.join(progress.counting(counted))
         selection.check_count(stats.rows)
