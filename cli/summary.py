@@ -96,8 +96,10 @@ def print_report(report: Report, folder: str) -> None:
     console = _console()
     if headlines.changed_nothing(report):
         console.print("The repair changed no decision on the test rows.")
+    train, fitted = report.rows["train"], report.rows.get("fitted") or report.rows["train"]
+    rows = f"a sample of {fitted:,} of {train:,}" if fitted < train else f"{fitted:,}"
     console.print(
-        f"{report.method} on {report.rows['train']:,} {'synthetic ' if report.synthetic else ''}"
+        f"{report.method} on {rows} {'synthetic ' if report.synthetic else ''}"
         f"rows: {report.outcome}, in {report.seconds:.0f} s"
     )
     console.print(table)

@@ -261,7 +261,9 @@ def stats_of(counts):
 def counted(measurement):
     """What two files of one model must agree on, though they round their scores differently."""
     entries = [{**each, "score_gap": None} for each in measurement["unfairness"]]
-    groups = [{**each, "score_difference": None} for each in measurement["groups"]]
+    groups = [
+        each | {"score_difference": None, "mean_score": None} for each in measurement["groups"]
+    ]
     return entries, measurement["accuracy"], groups
 
 
@@ -271,5 +273,6 @@ def unsplit(measurement):
     return measurement | {
         "gaps": [gap | parts | {"carriers": []} for gap in measurement["gaps"]],
         "predictability": {},
+        "proxy_limit": None,
         "warnings": [],
     }

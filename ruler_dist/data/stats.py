@@ -1,6 +1,7 @@
 """The first pass over a split: it checks every row, and keeps counts and a sample."""
 
 import dataclasses
+import functools
 import hashlib
 from collections.abc import Iterable
 from contextlib import suppress
@@ -11,10 +12,11 @@ import numpy as np
 
 from ruler_dist.core.arrays import Ints
 from ruler_dist.core.errors import InputError
-from ruler_dist.core.randomness import seeded
+from ruler_dist.core.randomness import Stream, seeded
 from ruler_dist.domain.axes import Domain
 from ruler_dist.domain.fills import fill_gaps, fit_fills
 from ruler_dist.domain.rows import Flaws, Rows
+from ruler_dist.domain.sampling import Sampling
 
 if TYPE_CHECKING:  # Arrow is slow to import, and most workers need none.
     from ruler_dist.data.parts import Part
@@ -88,6 +90,23 @@ def sample_rows(selection: "Selection", reader: "Reader", *, streams: bool = Fal
     stride = -(-len(parts) // _MOST_PARTS)
     share = stride * sample_share(selection, len(reader.domain.axes), streams=streams)
     return Rows.join([scan_part(share, each).sample for each in parts[::stride]])
+
+
+def sample_by_group(
+    selection: "Selection", reader: "Reader", sampling: Sampling, stream: Stream
+) -> Rows:
+    """Weighted rows from the whole of a selection. Workers draw those of a large one."""
+    parts = selection.parts(reader)
+    drawn = selection.source.parallel_map(functools.partial(_draw, sampling, stream), parts)
+    return sampling.weighted(Rows.join(list(drawn)))
+
+
+def _draw(sampling: Sampling, stream: Stream, part: "Part") -> Rows:
+    stream, count, drawn = stream.child(part.shard.first_in_source, part.spans[0].start), 0, []
+    for rows in part:
+        drawn.append(sampling.draw(rows, stream.uniform(count, count + len(rows))))
+        count += len(rows)
+    return Rows.join(drawn)
 
 
 def filled_sample(selection: "Selection", reader: "Reader") -> Rows:

@@ -22,8 +22,8 @@ Flaws = Counter[tuple[Flaw, str]]
 """How many rows had each flaw in each column."""
 # A log's digest takes the label and the decision as one number. This is over the most classes.
 _DECISION_WEIGHT = 1009
-# The arrays that a reader may give besides features and labels.
-_READ_ARRAYS = "weights", "unknown", "probabilities", "decisions", "scores", "slices"
+# The optional arrays that are kept when rows are joined.
+_ARRAYS = "weights", "unknown", "probabilities", "decisions", "scores", "slices"
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,8 @@ class Rows:
     scores: Doubles | None = None
     #: Where the rows are measured by slices, each one's index among those.
     slices: Ints | None = None
+    #: In a sample by group, how many people each row stands for. ``weights`` include that.
+    sampling_weights: Doubles | None = None
 
     @classmethod
     def unlabelled(cls, features: Floats) -> "Rows":
@@ -60,12 +62,16 @@ class Rows:
     @classmethod
     def join(cls, parts: Sequence["Rows"]) -> "Rows":
         cells = [part.cells for part in parts if part.cells is not None]
+        arrays = {name: _joined([getattr(part, name) for part in parts]) for name in _ARRAYS}
+        if any(part.sampling_weights is not None for part in parts):
+            arrays["weights"] = np.concatenate([part.weights_or_ones for part in parts])
+            arrays["sampling_weights"] = np.concatenate([part.people for part in parts])
         return cls(
             np.concatenate([part.features for part in parts]),
             np.concatenate([part.labels for part in parts]),
             sum((part.flaws for part in parts), Counter()),
             cells=Cells.join(cells) if len(cells) == len(parts) else None,
-            **{name: _joined([getattr(part, name) for part in parts]) for name in _READ_ARRAYS},
+            **arrays,
         )
 
     @property
@@ -92,6 +98,11 @@ class Rows:
     def weights_or_ones(self) -> Doubles:
         return np.ones(len(self)) if self.weights is None else self.weights.astype(np.float64)
 
+    @property
+    def people(self) -> Doubles:
+        """The sampling weights, or ones."""
+        return np.ones(len(self)) if self.sampling_weights is None else self.sampling_weights
+
     def sample(self, most: int, stream: Stream) -> "Rows":
         """All of the rows, or a random ``most`` of them."""
         return self if len(self) <= most else self[np.sort(stream.shuffled(len(self), 0, most))]
@@ -102,7 +113,8 @@ class Rows:
     def __getitem__(self, which: slice | Ints | Mask) -> "Rows":
         are_indices = isinstance(which, np.ndarray) and which.dtype.kind == "i"
         features = take(self.features, which) if are_indices else self.features[which]
-        optional = {name: getattr(self, name) for name in (*_READ_ARRAYS, "targets", "cells")}
+        others = "targets", "cells", "sampling_weights"
+        optional = {name: getattr(self, name) for name in (*_ARRAYS, *others)}
         sliced = {name: each[which] for name, each in optional.items() if each is not None}
         return Rows(features, self.labels[which], **sliced)
 

@@ -210,7 +210,7 @@ class _Search:
             _TEST_ROWS, self._stream
         )
         training, validation = data.train.stats.sample, data.validation.stats.sample
-        study = ProxyStudy(evaluation, training, pool, progress)
+        study = ProxyStudy(evaluation, plan.rows_by_group(progress), pool, progress)
         rows = RepairRows(training, validation, study, plan.constraints)
         method, loaded = cast(Neutral, plan.methods["repair"]), plan.loaded
         self.choice = method.fit_averaging(loaded.model, loaded.state, rows, pool)

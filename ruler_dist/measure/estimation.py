@@ -9,17 +9,19 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from ruler_dist.core.arrays import Ints
+from ruler_dist.core.arrays import Doubles, Ints, Mask
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.progress import Progress
 from ruler_dist.core.randomness import Stream, seeded
+from ruler_dist.domain.bands import band_names
+from ruler_dist.domain.groups import recorded
 from ruler_dist.domain.rows import Rows
-from ruler_dist.engines.base import Predictor
+from ruler_dist.domain.sampling import Sampling
 from ruler_dist.engines.networks.mlp import State
 from ruler_dist.engines.spans import span_share
 from ruler_dist.measure.describing import Shown, describe
 from ruler_dist.measure.evaluator import Evaluator
-from ruler_dist.measure.groups.group_sums import cell_sizes, summed_cell_sizes
+from ruler_dist.measure.groups.group_sums import cell_sizes, sliced_cells, summed_cell_sizes
 from ruler_dist.measure.individual import exact
 from ruler_dist.measure.individual.counts import Counts, CountTask, draw_starts, draw_tasks
 from ruler_dist.measure.row_counts import (
@@ -27,13 +29,12 @@ from ruler_dist.measure.row_counts import (
     CountLog,
     CountRows,
     DecisionCounter,
-    counted_rows,
 )
 from ruler_dist.measure.spec import EvaluationSpec
 from ruler_dist.results.measurement import Measurement, Population
 from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.stats.intervals import pilot_size, size_for_width
-from ruler_dist.stats.slice_disclosure import Disclosed
+from ruler_dist.stats.slice_disclosure import LEFT_OUT, Disclosed
 
 if TYPE_CHECKING:
     from ruler_dist.data.parts import Part
@@ -56,9 +57,14 @@ class EstimateState:
 
 
 class Sample(NamedTuple):
-    """Some measured ``rows``, and what may be shown of all that were measured."""
+    """Some measured ``rows``, and what may be shown of all that were measured.
+
+    ``by_group`` has more rows of the small groups, and weights. It ``is_whole`` if it has all rows.
+    """
 
     rows: Rows
+    by_group: Rows
+    is_whole: bool
     disclosed: Disclosed
 
 
@@ -140,14 +146,21 @@ class Estimation:
         """Some of the rows in a measurement's selection figures, or all if they are few."""
         if not (entries := measurement.entries("data")):
             return None
-        most = min(_SAMPLE_ROWS, _SAMPLE_CELLS / len(self._evaluation.variants.domain.axes))
-        work = functools.partial(_sample_of, most / entries[0].total, self._slices)
-        parts, sizes = list[Rows](), np.zeros((), np.int64)
-        for some, more in self._pool.map(Evaluator.perform, work, self._evaluation.rows.after(0)):
-            parts, sizes = parts + some, sizes + more
-        disclosed, rows = Disclosed.of(sizes, self._evaluation.grouping.min_rows), Rows.join(parts)
-        kept = counted_rows([rows], self._evaluation.variants, disclosed)
-        return Sample(next(kept, rows[:0]), disclosed)
+        evaluation, variants = self._evaluation, self._evaluation.variants
+        most = min(_SAMPLE_ROWS, _SAMPLE_CELLS / len(variants.domain.axes))
+        sampling = Sampling.of(
+            variants, _stratum_sizes(evaluation, measurement), entries[0].total, most
+        )
+        work = self._pool.cluster.share(functools.partial(_sample_of, sampling, self._slices))
+        parts, are_uniform, sizes = list[Rows](), list[Mask](), np.zeros((), np.int64)
+        for some, marks, more in self._pool.map(Evaluator.apply, work, evaluation.rows.after(0)):
+            parts, are_uniform, sizes = parts + some, are_uniform + marks, sizes + more
+        disclosed, rows = Disclosed.of(sizes, evaluation.grouping.min_rows), Rows.join(parts)
+        is_counted = disclosed.places_of(sliced_cells(variants, rows)) != LEFT_OUT
+        by_group = sampling.weighted(rows[is_counted])
+        if by_group.sampling_weights is None:
+            return Sample(by_group, by_group, sampling.base == 1, disclosed)
+        return Sample(rows[is_counted & np.concatenate(are_uniform)], by_group, False, disclosed)
 
     def draws_for(self, state: State, width: float) -> int:
         """As many as give each interval this width, judged from a pilot with draws of its own.
@@ -210,12 +223,25 @@ def _expected_rows(part: "Part") -> float:
     return share * sum(map(len, part.spans))
 
 
+def _stratum_sizes(evaluation: EvaluationSpec, measurement: Measurement) -> list[Doubles]:
+    """The rows of each recorded attribute's groups. Labels need no more rows of their own."""
+    variants = evaluation.variants
+    known = {(each.attribute, each.group): each.rows for each in measurement.groups}
+    axes = [variants.domain.axes[index] for index in recorded(variants)]
+    sizes = [[known.get((axis.name, name), 0) for name in band_names(axis)] for axis in axes]
+    by_label = np.full(len(evaluation.classes), float(measurement.real_rows))
+    return [*(np.array(each, np.float64) for each in sizes), by_label]
+
+
 def _sample_of(
-    share: float, slices: int, replica: Predictor, task: Iterable[Rows]
-) -> tuple[list[Rows], Ints]:
-    """A share of a task's rows, and how many of all its rows are in each cell."""
-    sample, sizes = [], []
+    sampling: Sampling, slices: int, task: Iterable[Rows]
+) -> tuple[list[Rows], list[Mask], Ints]:
+    """Some of a task's rows, those of them that a uniform sample has, and each cell's size."""
+    sample, are_uniform, sizes = [], [], []
     for rows in task:
-        sample.append(rows[Stream(rows.digest).uniform(0, len(rows)) < share])
-        sizes.append(cell_sizes(replica.variants, rows, slices))
-    return sample, np.sum(sizes, axis=0)
+        uniforms = Stream(rows.digest).uniform(0, len(rows))
+        is_drawn = uniforms < sampling.probability_of(rows)
+        sample.append(rows[is_drawn])
+        are_uniform.append(uniforms[is_drawn] < sampling.base)
+        sizes.append(cell_sizes(sampling.variants, rows, slices))
+    return sample, are_uniform, np.sum(sizes, axis=0)

@@ -1,27 +1,34 @@
 """A job's study of proxies: one set of references, for its audit and for its repair."""
 
+import dataclasses
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ruler_dist.core.arrays import Ints
 from ruler_dist.core.progress import Progress
 from ruler_dist.core.randomness import seeded
 from ruler_dist.domain.groups import recorded_groups
 from ruler_dist.domain.rows import Rows
+from ruler_dist.domain.sampling import Sampling, scaled
 from ruler_dist.measure.evaluator import Evaluator
 from ruler_dist.measure.spec import EvaluationSpec
 from ruler_dist.proxies import copies
 from ruler_dist.proxies.memberships import Memberships
 from ruler_dist.proxies.reference_fit import ReferencePredictions, learning_weights
-from ruler_dist.proxies.references import TRAINING_ROWS, References, why_not
+from ruler_dist.proxies.references import TRAINING_ROWS, ReferencePredictor, References, why_not
 from ruler_dist.runtime.pool import WorkerPool
+
+# The rows of one task for a worker.
+_PREDICTED_AT_ONCE = 16_384
 
 
 class ProxyStudy:
-    """The references learn from ``rows``, a sample of distinct training rows, when asked for."""
+    """The references learn from ``rows``, a sample of distinct training rows, when asked for.
+
+    The rest of the training rows that it is given are its ``others``.
+    """
 
     def __init__(
         self,
@@ -31,14 +38,20 @@ class ProxyStudy:
         progress: Progress,
     ) -> None:
         self.evaluation = evaluation
-        self._pool = pool
+        self.pool = pool
         self.progress = progress
         self.stream = seeded(evaluation.seed, "references")
-        self.rows = training.sample(TRAINING_ROWS, self.stream)
-        self._has_copies = copies.has_copies(evaluation.variants, self.rows)
+        variants, total = evaluation.variants, len(training)
+        self._sampling = Sampling.like(
+            variants, training, len(evaluation.classes), total, TRAINING_ROWS
+        )
+        is_drawn = self.stream.uniform(0, total) < self._sampling.probability_of(training)
+        self.rows = training if is_drawn.all() else self._sampling.weighted(training[is_drawn])
+        self.others = training[~is_drawn]
+        self._has_copies = copies.has_copies(variants, self.rows)
         if self._has_copies:
-            self.rows = copies.without_copies(evaluation.variants, self.rows)
-        self.groups = recorded_groups(self.evaluation.variants, self.rows)
+            self.rows = copies.without_copies(variants, self.rows)
+        self.groups = recorded_groups(variants, self.rows)
         self.is_regression = evaluation.task.is_regression
         self._positive_class = None if self.is_regression else evaluation.positive_class
         #: Why there are no references, if there are none.
@@ -70,18 +83,25 @@ class ProxyStudy:
         rows = copies.without_copies(self.evaluation.variants, rows)
         return rows[~np.isin(self._keys(rows), self._keys(self.rows))]
 
-    def predict(self, rows: Rows, groups: Ints) -> ReferencePredictions:
-        """By the references. A copy of one of their own rows is predicted out of fold."""
+    def beside_others(self) -> Rows:
+        """Its rows, with the weights that they had before the ``others`` were left behind."""
+        return scaled(self.rows, self._sampling.probability_of(self.rows) / self._sampling.base)
+
+    @cached_property
+    def predictor(self) -> ReferencePredictor:
         assert self.references is not None
-        predictions = self.references.predict(rows, groups)
-        if self._has_copies and rows is not self.rows:
-            own, keys = self._keys(self.rows), self._keys(rows)
-            order = np.argsort(own)
-            nearest = order[np.minimum(np.searchsorted(own[order], keys), len(own) - 1)]
-            is_copy = own[nearest] == keys
-            for field, held_out in zip(predictions, self.references.held_out, strict=True):
-                field[is_copy] = held_out[nearest[is_copy]]
-        return predictions
+        variants = self.evaluation.variants
+        return ReferencePredictor(variants, self.references, has_copies=self._has_copies)
+
+    def predict(self, rows: Rows) -> ReferencePredictions:
+        """Its own ``rows`` fold by fold, and any others by all the references together."""
+        assert self.references is not None
+        if rows is self.rows:
+            return self.references.held_out
+        rows = dataclasses.replace(rows, cells=None)
+        starts = range(0, len(rows), _PREDICTED_AT_ONCE)
+        parts = (rows[start : start + _PREDICTED_AT_ONCE] for start in starts)
+        return ReferencePredictions.join(list(self.parallel_map(self.predictor, parts)))
 
     def design_effect(self, rows: Rows) -> float:
         """By how much copies among some rows raise the variance of a mean."""
@@ -90,6 +110,6 @@ class ProxyStudy:
     def _keys(self, rows: Rows) -> copies.Keys:
         return copies.keys_of(self.evaluation.variants, rows)
 
-    def parallel_map(self, work: Callable[[int], Any], numbers: Iterable[int]) -> Iterable[Any]:
+    def parallel_map(self, work: Callable[[Any], Any], tasks: Iterable[Any]) -> Iterable[Any]:
         """As ``map``, side by side on the workers."""
-        return self._pool.map(Evaluator.apply, self._pool.cluster.share(work), numbers)
+        return self.pool.map(Evaluator.apply, self.pool.cluster.share(work), tasks)

@@ -12,8 +12,10 @@ import numpy as np
 from ruler_dist.core.arrays import Doubles, Ints
 from ruler_dist.proxies.reference_fit import ReferencePredictions
 from ruler_dist.proxies.references import References
+from ruler_dist.proxies.score_distribution import OutcomeRule, Rescaling
 from ruler_dist.stats.glm import Link
-from ruler_dist.stats.selection import crossing_rates, selection
+from ruler_dist.stats.moments import Moments
+from ruler_dist.stats.selection import Cut, crossing_rates
 
 # A proxy part of three points, or 3% of the mean amount, is large enough to act on.
 _WARNED_PART = 0.03
@@ -41,6 +43,38 @@ class GroupPair(NamedTuple):
     attribute_index: int
     group: int
     against: int
+
+
+class GroupMoments(dict[tuple[int, int], Doubles]):
+    """Those of some differences in outcome, by an attribute's index and a group. They add up."""
+
+    @classmethod
+    def of(cls, differences: Doubles, groups: Ints, weights: Doubles) -> "GroupMoments":
+        found = cls()
+        for attribute_index, own in enumerate(groups.T):
+            numbers, cells = np.unique(own, return_inverse=True)
+            sums = Moments.by_cell(cells, len(numbers), differences, weights)
+            found |= {(attribute_index, n): s for n, s in zip(numbers.tolist(), sums, strict=True)}
+        return found
+
+    def __add__(self, other: "GroupMoments") -> "GroupMoments":
+        both = {key: self[key] + other[key] for key in self.keys() & other.keys()}
+        return GroupMoments({**self, **other, **both})
+
+    @property
+    def everyone(self) -> Moments:
+        return Moments.of(np.array([self[key] for key in sorted(self) if key[0] == 0]))
+
+    def sides(self, pair: GroupPair) -> list[Moments]:
+        """Those of its two groups that have any weight."""
+        keys = ((pair.attribute_index, each) for each in (pair.group, pair.against))
+        sides = (Moments.of(self[key]) for key in keys if key in self)
+        return [each for each in sides if each.w]
+
+    def gap(self, pair: GroupPair) -> float:
+        """The difference of two groups' means, or 0 if the rows lack one of them."""
+        sides = self.sides(pair)
+        return sides[0].mean - sides[1].mean if len(sides) == 2 else 0
 
 
 class ProxyPart(NamedTuple):
@@ -124,8 +158,11 @@ class GapEstimator:
     ) -> None:
         self.pairs, self.mean_outcome, self.weights = pairs, mean_outcome, weights
         self._transform = references.transform
+        self._groups = groups
         self.outcomes = self._outcomes_of(predictions.neutral)
         self._second_outcomes = self._outcomes_of(predictions.second_opinion)
+        #: For any other rows: those of the references' neutral score, and of their second opinion.
+        self.rules = self._rule(predictions.neutral), self._rule(predictions.second_opinion)
         self._z = NormalDist().inv_cdf(1 - 0.025 / max(1, len(pairs)))
         #: (pairs, rows): these times the rows' outcomes are the gaps.
         self.contrasts = np.zeros((len(pairs), len(weights)))
@@ -142,21 +179,36 @@ class GapEstimator:
         self, outcomes: Doubles, memorised: Doubles | None = None, design_effect: float = 1
     ) -> list[ProxyPart]:
         """Of a model whose neutral score gives these outcomes, so much of each ``memorised``."""
-        memorised = np.zeros(len(outcomes)) if memorised is None else memorised
-        excess = outcomes - self.outcomes
-        overall, parts = excess.var(), []
+        excess, disagreement = (
+            GroupMoments.of(each, self._groups, self.weights)
+            for each in (outcomes - self.outcomes, self.outcomes - self._second_outcomes)
+        )
+        return self.parts_of_sums(excess, disagreement, memorised, design_effect)
+
+    def parts_of_sums(
+        self,
+        excess: GroupMoments,
+        disagreement: GroupMoments,
+        memorised: Doubles | None,
+        design_effect: float,
+    ) -> list[ProxyPart]:
+        """The same from sums, which may be over all the rows of which its own are a sample.
+
+        ``excess`` is of the model's outcomes less the references'. ``disagreement`` is of theirs
+        less those of their second opinion.
+        """
+        overall, parts = excess.everyone.variance, []
         if self._transform.link == Link.LOGIT:
-            overall += _IMAGINED_DISAGREEMENTS / len(excess)
-        for contrast, variance in zip(self.contrasts, self._variance, strict=True):
-            for side in (contrast > 0, contrast < 0):
-                own, shares = excess[side], np.abs(contrast[side])
+            overall += _IMAGINED_DISAGREEMENTS / excess.everyone.rows
+        for pair, contrast, variance in zip(
+            self.pairs, self.contrasts, self._variance, strict=True
+        ):
+            for side in excess.sides(pair):
                 # A group of a few rows that all agree is no surer than the rows as a whole.
-                squares = shares**2 @ (own - shares @ own) ** 2
-                variance += design_effect * max(squares, overall * shares @ shares)
+                variance += design_effect * max(side.variance_of_mean, overall / side.size)
+            learnt = 0 if memorised is None else float(contrast @ memorised)
             half_width = self._z * math.sqrt(variance)
-            value, learnt = float(contrast @ excess), float(contrast @ memorised)
-            disagreement = float(contrast @ (self.outcomes - self._second_outcomes))
-            parts.append(ProxyPart(value, half_width, learnt, disagreement))
+            parts.append(ProxyPart(excess.gap(pair), half_width, learnt, disagreement.gap(pair)))
         return parts
 
     def slopes(self, contrasts: Doubles, rates: Doubles, moves: Doubles) -> Doubles:
@@ -168,20 +220,20 @@ class GapEstimator:
         return np.asarray((contrasts * rates) @ centred)
 
     def _outcomes_of(self, scores: Doubles) -> Doubles:
-        link = self._transform.link
+        return self._rule(scores)(self._transform.values(scores))
+
+    def _rule(self, scores: Doubles) -> OutcomeRule:
+        link, values = self._transform.link, self._transform.values(scores)
         if link == Link.LOGIT:
-            return selection(scores, self.mean_outcome, self.weights)
-        amounts = link.mean(scores) * self._transform.unit
-        mean = np.average(amounts, weights=self.weights)
-        return np.asarray(
-            amounts * self.mean_outcome / mean
-            if link == Link.LOG
-            else amounts + self.mean_outcome - mean
-        )
+            return Cut.of(values, self.mean_outcome, self.weights)
+        mean = float(np.average(values, weights=self.weights))
+        if link == Link.LOG:
+            return Rescaling(factor=self.mean_outcome / mean)
+        return Rescaling(shift=self.mean_outcome - mean)
 
     def _rates(self, scores: Doubles) -> Doubles:
         if self._transform.link == Link.LOGIT:
-            return crossing_rates(scores, self.mean_outcome)
+            return crossing_rates(scores, self.mean_outcome, self.weights)
         if self._transform.link == Link.LOG:
             return np.abs(self.outcomes)
         return np.full(len(scores), self._transform.unit)

@@ -79,6 +79,10 @@ class TargetTransform(NamedTuple):
             return cls(None, Link.LOG, 0, mean)
         return cls(None, Link.IDENTITY, mean, deviation or 1)
 
+    def values(self, scores: Doubles) -> Doubles:
+        """What some scores rank people by, or their amounts but for the centre."""
+        return scores if self.link == Link.LOGIT else self.link.mean(scores) * self.unit
+
     def targets(self, rows: Rows) -> Doubles:
         """A row without a label has 0."""
         if self.positive_class is not None:

@@ -6,14 +6,17 @@ learnt from. They learn whether a row has the class that counts as selected or, 
 its amount.
 """
 
+import copy
 import math
 
 import numpy as np
 
 from ruler_dist.core.arrays import Ints
 from ruler_dist.core.randomness import Stream
+from ruler_dist.domain.groups import recorded_groups
 from ruler_dist.domain.rows import Rows
 from ruler_dist.domain.variants import Variants
+from ruler_dist.proxies import copies
 from ruler_dist.proxies.cross_fitting import ParallelMap
 from ruler_dist.proxies.memberships import Memberships
 from ruler_dist.proxies.reference_fit import (
@@ -88,20 +91,14 @@ class References:
         features = len(variants.domain.axes)
         cv_repeats = min(_MOST_CV_REPEATS, _CV_ROWS // len(rows), _CV_FEATURES // features)
         sample = Sample(rows, groups, self.transform, self.memberships)
-        self._fits = [
+        self.fits = [
             ReferenceFit(variants, sample, each, parallel_map, with_trees=each is stream)
             for each in [stream, *map(stream.child, range(1, cv_repeats))]
         ]
-        self.inputs = self._fits[0].inputs  # Those of new rows do not depend on the folds.
-        self.held_out = ReferencePredictions.mean([each.held_out for each in self._fits])
-        self.effects = np.mean([each.glm.effects for each in self._fits], axis=0)
-        self.covariance = np.mean([each.glm.covariance for each in self._fits], axis=0)
-
-    def predict(self, rows: Rows, groups: Ints) -> ReferencePredictions:
-        """Of their own ``rows``, fold by fold. Of any others, by all networks together."""
-        if rows is self.rows:
-            return self.held_out
-        return ReferencePredictions.mean([each.predict(rows, groups) for each in self._fits])
+        self.inputs = self.fits[0].inputs  # Those of new rows do not depend on the folds.
+        self.held_out = ReferencePredictions.mean([each.held_out for each in self.fits])
+        self.effects = np.mean([each.glm.effects for each in self.fits], axis=0)
+        self.covariance = np.mean([each.glm.covariance for each in self.fits], axis=0)
 
     def auc(self, attribute_index: int, group: int, against: int | None = None) -> float:
         """How well the other features tell a group from another, or from everyone else."""
@@ -138,3 +135,33 @@ class References:
         )
         is_either = (own == group) | (own == against)
         return auc(scores[is_either], own[is_either] == group)
+
+
+class ReferencePredictor:
+    """The references without their rows, as workers get them to predict other rows with.
+
+    If the table ``has_copies``, a copy of one of their own rows is predicted out of fold.
+    """
+
+    def __init__(self, variants: Variants, references: References, *, has_copies: bool) -> None:
+        self.transform = references.transform
+        self._variants = variants
+        self._fits = [*map(copy.copy, references.fits)]
+        for fit in self._fits:
+            del fit.held_out
+        self._own = None
+        if has_copies:
+            keys = copies.keys_of(variants, references.rows)
+            order = np.argsort(keys)
+            self._own = keys[order], references.held_out.take(order)
+
+    def __call__(self, rows: Rows) -> ReferencePredictions:
+        groups = recorded_groups(self._variants, rows)
+        predictions = ReferencePredictions.mean([each.predict(rows, groups) for each in self._fits])
+        if self._own is not None:
+            (own, held_out), keys = self._own, copies.keys_of(self._variants, rows)
+            nearest = np.minimum(np.searchsorted(own, keys), len(own) - 1)
+            is_copy = own[nearest] == keys
+            for field, out_of_fold in zip(predictions, held_out, strict=True):
+                field[is_copy] = out_of_fold[nearest[is_copy]]
+        return predictions

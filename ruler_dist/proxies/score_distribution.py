@@ -2,6 +2,7 @@
 
 import copy
 import math
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -11,7 +12,7 @@ from ruler_dist.domain.correction import Correction
 from ruler_dist.domain.rows import Rows
 from ruler_dist.domain.task import LogRegression, Scores, Task, per_class
 from ruler_dist.stats.glm import Link
-from ruler_dist.stats.selection import cut_for, selection
+from ruler_dist.stats.selection import Cut, cut_for, selection
 
 # A tree's probabilities of 0 and 1 have logits of hundreds, which would outweigh all others.
 _LOGIT_LIMIT = 30.0
@@ -21,8 +22,45 @@ _TYPICAL_LIMIT = 8.0
 _MEMORISED_Z = 3
 # At most so many times its errors are taken back, since that share is a ratio of two noisy sums.
 _MOST_TAKEN_BACK = 3
+# Scores that keep under this share of their standard deviation are in effect one constant.
+_LEAST_SPREAD = 0.1
 _TINY = 1e-300
 _CELLS_AT_ONCE = 1 << 18
+
+
+class Rescaling(NamedTuple):
+    """What gives some amounts another mean."""
+
+    factor: float = 1
+    shift: float = 0
+
+    def __call__(self, amounts: Doubles) -> Doubles:
+        return amounts * self.factor + self.shift
+
+
+#: From a score to an outcome. It is settled on a sample, and then serves any rows.
+OutcomeRule = Cut | Rescaling
+
+
+class Smoothing(NamedTuple):
+    """From some rows' shifts to their outcomes without an offset, and those outcomes' derivatives.
+
+    With a ``temperature``, the ``values`` are distances from the cut, and a decision is smoothed by
+    a sigmoid, over about so much to each side. A factor is linearised, or a fit would meet its aims
+    by vast factors for a few rows.
+    """
+
+    values: Doubles
+    temperature: float | None
+    are_factors: bool
+
+    def __call__(self, shifts: Doubles) -> tuple[Doubles, Doubles]:
+        if self.are_factors:
+            return self.values * (1 + shifts), self.values
+        if self.temperature is None:
+            return self.values + shifts, np.ones(len(shifts))
+        outcomes = Link.LOGIT.mean((self.values + shifts) / self.temperature)
+        return outcomes, Link.LOGIT.slope(outcomes) / self.temperature
 
 
 class ScoreDistribution:
@@ -102,21 +140,23 @@ class ScoreDistribution:
         shifts = shifts + self.offset(shifts)
         return self.values * np.exp(shifts) if self._are_factors else self.values + shifts
 
-    def smoothed(
-        self, shifts: Doubles, indices: Ints, temperature: float
-    ) -> tuple[Doubles, Doubles]:
-        """Some rows' outcomes without an offset, and their derivatives by the shifts.
+    def outcome_rule(self) -> OutcomeRule:
+        """What ``outcomes`` does to the ``values``, without shifts."""
+        if not self.task.is_regression:
+            return Cut.of(self.values, self.mean_outcome, self.weights)
+        offset = self.offset(0)
+        return Rescaling(factor=math.exp(offset)) if self._are_factors else Rescaling(shift=offset)
 
-        A decision is smoothed by a sigmoid, over about the ``temperature`` to each side of the cut.
-        A factor is linearised, or a fit would meet its aims by vast factors for a few rows.
-        """
-        values = self.values[indices]
-        if self._are_factors:
-            return values * (1 + shifts), values
+    def smoothing(self, indices: Ints | slice, temperature: float) -> Smoothing:
         if self.task.is_regression:
-            return values + shifts, np.ones(len(values))
-        outcomes = Link.LOGIT.mean((values - self._cut + shifts) / temperature)
-        return outcomes, Link.LOGIT.slope(outcomes) / temperature
+            return Smoothing(self.values[indices], None, self._are_factors)
+        return Smoothing(self.values[indices] - self._cut, temperature, False)
+
+    def is_flattened(self, shifts: Doubles) -> bool:
+        """Whether the shifts all but cancel the scores, which leaves no cut to decide by."""
+        if self.task.is_regression:
+            return False
+        return bool((self.values + shifts).std() < _LEAST_SPREAD * self.deviation)
 
     def shifts_between(self, old_logits: Doubles, new_logits: Doubles) -> Doubles:
         old, new = self._values_of(old_logits), self._values_of(new_logits)
@@ -148,13 +188,9 @@ class ScoreDistribution:
         return replace(correction, offset=float(f"{offset:.9g}"))
 
     def _values_of(self, logits: Doubles) -> Doubles:
-        """Each row's prediction, or by how much the positive class leads."""
-        if self.task.is_regression:
-            return np.asarray(self.task.decide(logits), np.float64)
-        logits = np.asarray(logits, np.float64)
         if self._are_probabilities:
-            return self._means_of(logits)
-        return ranks_of(np.clip(logits, -_LOGIT_LIMIT, _LOGIT_LIMIT), self._positive_class)
+            return self._means_of(np.asarray(logits, np.float64))
+        return values_of(self.task, logits, self._positive_class)
 
     def _means_of(self, logits: Doubles) -> Doubles:
         """Each row's prediction, or its probability of the positive class."""
@@ -180,6 +216,14 @@ class ScoreDistribution:
             return unmemorised
         before, after = Link.LOGIT.output(np.clip([means, unmemorised], 1e-4, 1 - 1e-4))
         return np.asarray(values + after - before)
+
+
+def values_of(task: Task, logits: Doubles, positive_class: int) -> Doubles:
+    """Each row's prediction, or by how much the positive class leads."""
+    if task.is_regression:
+        return np.asarray(task.decide(logits), np.float64)
+    logits = np.clip(np.asarray(logits, np.float64), -_LOGIT_LIMIT, _LOGIT_LIMIT)
+    return ranks_of(logits, positive_class)
 
 
 def shifts_of(correction: Correction, rows: Floats, names: tuple[str, ...]) -> Doubles:

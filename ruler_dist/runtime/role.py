@@ -2,7 +2,7 @@
 
 import functools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar, cast
 
@@ -22,22 +22,11 @@ class Work:
         return sum(self.calls.values())
 
 
-class Role:
-    def __init__(self) -> None:
-        self._work = Work()
-
-    def work(self) -> Work:
-        return replace(self._work, calls=dict(self._work.calls))
-
-    def close(self) -> None:
-        """Let go of what others may wait on, as the end of an actor's process would."""
-
-
 def timed(method: F) -> F:
     """Count a method's time as work."""
 
     @functools.wraps(method)
-    def run(self: Role, *args: object) -> object:
+    def run(self: "Role", *args: object) -> object:
         start = time.perf_counter()
         try:
             return method(self, *args)
@@ -46,3 +35,24 @@ def timed(method: F) -> F:
             calls[name] = calls.get(name, 0) + time.perf_counter() - start
 
     return cast(F, run)
+
+
+class Role:
+    def __init__(self) -> None:
+        self._work = Work()
+        self._kept: dict[int, Sequence[object]] = {}
+
+    def work(self) -> Work:
+        return replace(self._work, calls=dict(self._work.calls))
+
+    def keep(self, key: int, shards: Sequence[object]) -> None:
+        self._kept[key] = shards
+
+    @timed
+    def on_kept(
+        self, key: int, method: Callable[..., Any], arguments: Sequence[object]
+    ) -> list[Any]:
+        return [method(shard, *arguments) for shard in self._kept[key]]
+
+    def close(self) -> None:
+        """Let go of what others may wait on, as the end of an actor's process would."""

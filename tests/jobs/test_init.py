@@ -165,7 +165,7 @@ GERMAN = ",".join(f"c{number}" for number in range(1, 22))
 def test_each_published_file_goes_all_the_way(cli, raw, file, rows, options):
     assert cli("init", raw / file, *options, *["--delimiter= "] * (rows == 1000)).status == 0
     report = cli("repair", *QUICK, "--set=warmup.max_epochs=3", "--out=a", "--json").json
-    assert sum(report["rows"].values()) == rows
+    assert sum(report["rows"][each] for each in ("train", "validation", "test")) == rows
     assert cli("predict", "a", "--input", raw / file, "--output=o.csv").status == 0
     assert pyarrow.csv.read_csv("o.csv").num_rows == rows
 

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import torch
 import xgboost
+from msgspec.structs import asdict
 
 import ruler_dist
 from tests.runs.stored import copy_of, unpickled
@@ -47,7 +48,10 @@ def test_a_run_predicts_as_it_did(stored, name):
 def test_a_run_measures_as_it_did_and_has_a_page(cli, stored, name):
     run = opened(stored, name)
     then, now = run.report.after, ruler_dist.estimate(model=run, config=run.path)
-    assert (now.accuracy, now.groups) == (then.accuracy, then.groups)
+    assert now.accuracy == then.accuracy
+    for old, new in zip(then.groups, now.groups, strict=True):
+        saved = {name: value for name, value in asdict(old).items() if value is not None}
+        assert saved.items() <= asdict(new).items()
     assert [each.proven for each in now.unfairness] == [each.proven for each in then.unfairness]
     assert cli("report", run.path, "--output=page.html").status == 0
 

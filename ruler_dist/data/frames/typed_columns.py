@@ -15,12 +15,12 @@ import pyarrow.compute as pc
 from msgspec.structs import replace
 
 from ruler_dist.config.checks import MAX_VALUES
-from ruler_dist.config.schema import Feature, Value
+from ruler_dist.config.schema import Csv, Feature, Value
 from ruler_dist.core.arrays import Floats
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.spelling import fold, spell
 from ruler_dist.data import cells
-from ruler_dist.data.cells import Origin
+from ruler_dist.data.cells import Notation, Origin
 from ruler_dist.data.layout import held_frame
 from ruler_dist.data.pooling import Pooling
 from ruler_dist.data.shards import Stretch
@@ -102,7 +102,9 @@ def adopt(
             columns[key] = _number(adopted[key], *_as_number(source, own, found[own]))
         else:
             rare = pooling.rare(key, counts[own])
-            adopted[key], columns[key] = _category(feature, source, own, found[own], rare, respell)
+            adopted[key], columns[key] = _category(
+                feature, source, own, found[own], rare, pooling.declared.get(key, ()), respell
+            )
     return adopted, columns
 
 
@@ -220,6 +222,7 @@ def _category(
     name: str,
     found: list[pa.Array],
     rare: set[str],
+    declared_by_model: Iterable[Any],
     respell: bool,
 ) -> tuple[Feature, TypedColumn]:
     label, own, _ = _as_pandas(source, name, found)
@@ -259,8 +262,12 @@ def _category(
     # A variant or a draw that lacks the value gets the first of the user's own marks for that.
     if source.notation.is_csv:
         gap = next(filter(is_gap, held), None)
-    else:
-        gap = next(iter(own[own.isna()]), None) if own.dtype == object else None
+    elif own.isna().any():
+        gap = next(iter(own[own.isna()])) if own.dtype == object else None
+    else:  # The value comes from a CSV file, whose mark the model may have learnt as a category.
+        marks = Notation.with_blanks(Csv().missing).blanks
+        known = (each for each in (*declared_by_model, *held) if isinstance(each, str))
+        gap = next((each for each in known if fold(each) in marks), None)
     items = _items(feature, natives, gap, held)
     array = _array(items, own.dtype)
     texts: tuple[str, ...] = ()

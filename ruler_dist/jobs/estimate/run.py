@@ -13,13 +13,17 @@ from ruler_dist.config.schema import EngineName, Limits
 from ruler_dist.core.errors import InputError, refuse, suggest
 from ruler_dist.core.notices import Notice
 from ruler_dist.core.progress import Progress
+from ruler_dist.core.randomness import seeded
 from ruler_dist.core.storage import Location
 from ruler_dist.data.reader import Reader
 from ruler_dist.data.slices import Slicing
 from ruler_dist.data.sources import Source
 from ruler_dist.data.splits import Selection, Tasks
-from ruler_dist.data.stats import filled_sample
+from ruler_dist.data.stats import filled_sample, sample_by_group
+from ruler_dist.domain.axes import Domain
+from ruler_dist.domain.fills import fit_fills
 from ruler_dist.domain.rows import Rows
+from ruler_dist.domain.sampling import Sampling
 from ruler_dist.domain.variants import Variants
 from ruler_dist.engines.placement import BackendOptions
 from ruler_dist.jobs.estimate.log import log_evaluation
@@ -34,9 +38,10 @@ from ruler_dist.measure.estimation import EstimateState, Estimation
 from ruler_dist.measure.gates.limits import limit_gates, skipped_notices
 from ruler_dist.measure.gates.warnings import ignored_notices
 from ruler_dist.measure.individual.exact import check_countable
-from ruler_dist.measure.proxy_parts import with_gaps
+from ruler_dist.measure.proxy_parts import MeasuredModel, with_gaps
 from ruler_dist.measure.proxy_study import ProxyStudy
 from ruler_dist.measure.spec import EvaluationSpec, default_samples, grouping_of, positive_class_of
+from ruler_dist.proxies.references import TRAINING_ROWS
 from ruler_dist.reports import pages
 from ruler_dist.results.measurement import Measurement
 from ruler_dist.runs.workload import Workload, workload
@@ -150,10 +155,12 @@ def estimate(
             _training_rows(context, options, reader) if rows and (wants_proxies or page) else None
         )
         if finished is None:
-            if rows and wants_proxies:
-                study = ProxyStudy(evaluation, training or rows, pool, progress)
-            if rows:
-                measured = with_gaps(evaluation, loaded.state, measured, rows, study, pool)
+            if sample and rows and wants_proxies:
+                learnt = _rows_to_learn_from(context, options, evaluation, reader, training)
+                study = ProxyStudy(evaluation, learnt or sample.by_group, pool, progress)
+            if sample and rows:
+                model = MeasuredModel(loaded.state, measured)
+                (measured,) = with_gaps(evaluation, [model], sample, study, pool)
             notices += () if study else ignored_notices(measured)
             measured = _judged(measured, config.gate, options, notices)
         if page is not None:
@@ -288,6 +295,25 @@ def _training_rows(context: JobContext, options: EstimateOptions, reader: Reader
     with suppress(InputError):
         return filled_sample(context.catalog.select("train", options.seed), reader)
     return None
+
+
+def _rows_to_learn_from(
+    context: JobContext,
+    options: EstimateOptions,
+    evaluation: EvaluationSpec,
+    reader: Reader,
+    uniform: Rows | None,
+) -> Rows | None:
+    """The training rows by group, where a ``uniform`` sample of them leaves many out."""
+    if not uniform or len(uniform) < TRAINING_ROWS:
+        return uniform
+    selection = context.catalog.select("train", options.seed)
+    sampling = Sampling.like(
+        evaluation.variants, uniform, len(reader.classes), selection.expected_rows, TRAINING_ROWS
+    )
+    filled = Domain(fit_fills(reader.domain.features, uniform.features), double=context.double)
+    reader = dataclasses.replace(reader, domain=filled)
+    return sample_by_group(selection, reader, sampling, seeded(options.seed, "by group"))
 
 
 def _judged(

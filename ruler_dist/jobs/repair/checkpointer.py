@@ -52,6 +52,7 @@ class Notes(Struct, frozen=True, kw_only=True):
     aims: tuple[AimResult, ...] = ()
     why_uncorrected: str | None = None
     why_unneeded: str | None = None
+    fitted_rows: int = 0
 
 
 class RepairCheckpointer:

@@ -98,6 +98,7 @@ class Phases:
             "best_epoch": number,
             "distillation_error": error,
             "is_corrected": start.is_corrected,
+            "fitted_rows": start.fitted_rows,
             "aims": start.aims,
             "why_uncorrected": start.why_uncorrected,
             "why_unneeded": start.why_unneeded,

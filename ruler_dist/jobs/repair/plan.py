@@ -15,7 +15,9 @@ from ruler_dist.core.notices import Notice
 from ruler_dist.core.progress import Progress
 from ruler_dist.core.randomness import seeded
 from ruler_dist.data.splits import SplitName
+from ruler_dist.data.stats import sample_by_group
 from ruler_dist.domain.rows import Rows
+from ruler_dist.domain.sampling import Sampling
 from ruler_dist.domain.variants import Variants
 from ruler_dist.engines.networks.mlp import State
 from ruler_dist.engines.placement import BackendOptions, place_trainer
@@ -32,6 +34,7 @@ from ruler_dist.measure.spec import EvaluationSpec, default_samples, positive_cl
 from ruler_dist.models.adjusting.constraints import ModelConstraints
 from ruler_dist.models.base import Model
 from ruler_dist.models.new_network import new_network
+from ruler_dist.proxies.references import TRAINING_ROWS
 from ruler_dist.repairs.methods import DEFAULT_METHOD, METHODS
 from ruler_dist.repairs.methods.warm_up import WarmUp
 from ruler_dist.repairs.training.method import Method, Situation
@@ -39,6 +42,10 @@ from ruler_dist.repairs.training.validation import ValidationSet
 from ruler_dist.runtime.pool import WorkerPool
 
 _TOLERANCE_ROWS = 100_000
+# On so many rows, a ratio of large groups has a standard error of about 0.005.
+_FITTED_ROWS = 1 << 18
+# A wide table gets fewer rows, which bounds the memory.
+_FITTED_CELLS = 1 << 23
 # Below so many rows of a batch for each trainer, or so many weights, adding up the gradients takes
 # about as long as the sharing saves.
 _LEAST_SLICE = 128
@@ -87,8 +94,22 @@ class RepairPlan:
         has_references = is_wanted and config.data.label is not None
         if not (config.data.sensitive and (has_references or settings.least_ratios)):
             return None
-        training = self.data.train.stats.sample
-        return ProxyStudy(self.evaluation, training, pool, progress)
+        return ProxyStudy(self.evaluation, self.rows_by_group(progress), pool, progress)
+
+    def rows_by_group(self, progress: Progress) -> Rows:
+        """The training rows that references and a correction are fitted to."""
+        train, settings = self.data.train, self.config.repair
+        variants, total = self.evaluation.variants, train.stats.rows
+        wanted = max(TRAINING_ROWS, min(_FITTED_ROWS, _FITTED_CELLS // len(variants.domain.axes)))
+        wanted = min(wanted, settings.sample_rows or wanted)
+        uniform, stream = train.stats.sample, seeded(settings.seed, "by group")
+        sampling = Sampling.like(variants, uniform, len(self.data.classes), total, wanted)
+        if len(uniform) < total:
+            progress.stage("Drawing rows by group")
+            return sample_by_group(train.selection, train.reader, sampling, stream)
+        if total <= wanted:
+            return uniform
+        return sampling.weighted(sampling.draw(uniform, stream.uniform(0, total)))
 
     @property
     def wraps(self) -> bool:
@@ -147,7 +168,7 @@ def plan_repair(
     # first, so that a fault in it costs no start-up.
     if not (pool.gpus or source.is_small(len(given.features))):
         start_actors(pool, trainers)
-    data = prepare_data(context, classes, pool, progress)
+    data = prepare_data(context, classes, pool, progress, trains=trains)
     given, training = replace(given, features=data.features), data.train.stats
     if is_network and classes:  # These would overrule another model's own decision.
         given = replace(

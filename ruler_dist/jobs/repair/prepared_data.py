@@ -78,8 +78,14 @@ class PreparedData:
 
 
 def prepare_data(
-    context: JobContext, classes: tuple[Value, ...], pool: WorkerPool, progress: Progress
+    context: JobContext,
+    classes: tuple[Value, ...],
+    pool: WorkerPool,
+    progress: Progress,
+    *,
+    trains: bool,
 ) -> PreparedData:
+    """Unless a network ``trains`` on them, a small sample of the training rows is enough."""
     config, catalog = context.config, context.catalog
     label, seed = config.data.label, config.repair.seed
     train, most = catalog.select("train", seed), config.repair.sample_rows
@@ -110,7 +116,8 @@ def prepare_data(
     reader = replace(reader, strict=not is_own)
     train.parts(reader)  # Refuses a source without rows or columns.
     share = 1.0 if most is None else min(most, _SAMPLE_CELLS / width) / train.expected_rows
-    share = sample_share(train, width, streams=True) if streams else share
+    if streams or not (trains or train.source.is_small(width)):
+        share = min(share, sample_share(train, width, streams=True))
     training = count("train", train, replace(reader, gaps=not is_own), share)
     if label is not None and classes and np.count_nonzero(training.classes) < 2:
         raise InputError(

@@ -30,6 +30,8 @@ def report_of(
     engine, device = spec.placement.engine, pool.supervisor.replies[Generator]
     if engine == "triton" and device == "cpu":  # The workers' GPUs were only in Ray's books.
         engine = "torch"
+    rows = {name: split.stats.rows for name, split in plan.data.splits.items()}
+    rows["fitted"] = max(notes.fitted_rows, plan.data.training_rows if plan.learns else 0)
     return Report(
         version=VERSION,
         method=str(plan.config.repair.method),
@@ -46,7 +48,7 @@ def report_of(
         after=after,
         gates=tuple(verdict.gates(result, before, after, notes, audited)),
         warnings=tuple(dict.fromkeys(verdict.notices(result, before, after, notes, audited))),
-        rows={name: split.stats.rows for name, split in plan.data.splits.items()},
+        rows=rows,
         changes=_changes(audited),
         created=pages.now(),
         flaws=flaws.counts(plan.data.flaws, plan.data.rows),

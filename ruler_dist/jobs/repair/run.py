@@ -22,7 +22,7 @@ from ruler_dist.jobs.repair.saving import save_models, save_run_config
 from ruler_dist.jobs.subject import subject_of
 from ruler_dist.measure.audit import Auditor
 from ruler_dist.measure.estimation import Estimation, Sample
-from ruler_dist.measure.proxy_parts import with_gaps
+from ruler_dist.measure.proxy_parts import MeasuredModel, with_gaps
 from ruler_dist.measure.proxy_study import ProxyStudy
 from ruler_dist.reports import pages
 from ruler_dist.results.audit import Audit
@@ -136,12 +136,12 @@ def _audit(
     plan, models = result.plan, result.models
     config, evaluation, data = plan.config, plan.evaluation, plan.data
     training = data.train.stats.sample
-    if sample and (rows := sample.rows):
+    if sample and sample.rows:
         study = None if config.data.label is None else study
         is_narrowed = bool(config.repair.without or config.repair.least_ratios)
         (start, before), (repaired, after) = models
-        before = with_gaps(evaluation, start, before, rows, study, pool)
-        after = with_gaps(evaluation, repaired, after, rows, study, pool, is_narrowed=is_narrowed)
+        both = MeasuredModel(start, before), MeasuredModel(repaired, after, is_narrowed)
+        before, after = with_gaps(evaluation, both, sample, study, pool)
         models = [(start, before), (repaired, after)]
     auditor = Auditor(config, evaluation, sample, [training, data.validation.stats.sample], pool)
     subject = subject_of(context, plan.loaded, data.test.selection.source)

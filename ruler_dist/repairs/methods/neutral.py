@@ -119,19 +119,22 @@ class Neutral(RulerPlus):
         form = self.form_of(model, spec, choice, data)
         # 3. Change that as little as will remove its proxy parts and reach the least ratios.
         if data.study is None:
-            corrected = Corrected(form.uncorrected())
+            corrected, fitted_rows = Corrected(form.uncorrected()), len(choice.judged)
         else:
-            corrected = Corrector(choice, data.study, form).correct(
+            corrector = Corrector(choice, data.study, form)
+            corrected = corrector.correct(
                 settings.least_ratios,
                 proxies=bool(settings.proxies),
                 may_narrow=bool(settings.without or settings.least_ratios),
             )
+            fitted_rows = corrector.fitted_rows
         # 4. A network is then taught to answer as that wrapper does.
         start = Start(corrected.state, Adam(0))
         if settings.form == "weights" and model.is_trainable:
             start = self._start_distillation(model, spec, choice, corrected.state, data.training)
         return start._replace(
             is_corrected=corrected.is_corrected,
+            fitted_rows=fitted_rows,
             aims=corrected.aims,
             why_uncorrected=corrected.why_not,
             why_unneeded=corrected.why_unneeded,

@@ -24,6 +24,9 @@ from ruler_dist.models.wrapper.weighting import (
 from ruler_dist.repairs.training.method import RepairRows
 from ruler_dist.runtime.pool import WorkerPool
 
+# The rows of one task for a worker.
+_SCORED_AT_ONCE = 32_768
+
 
 @dataclass(frozen=True)
 class Original:
@@ -71,7 +74,10 @@ class NeutralChoice:
         self.validation = data.validation.sample(SAMPLE_ROWS, stream.child("checked"))
         # The total of an amount is much less sure than a share, so more rows go to keep it.
         is_amount = self.training.labels.dtype.kind == "f" and data.study is not None
-        count = len(self.training) if is_amount else min(SAMPLE_ROWS, len(self.training))
+        count = len(self.training)
+        # A smaller sample would also lose the rows that were drawn for small groups.
+        if not is_amount and self.training.sampling_weights is None:
+            count = min(SAMPLE_ROWS, count)
         self.judged_indices = np.sort(stream.child("judged").shuffled(len(self.training), 0, count))
         self.judged = self.training[self.judged_indices]
         work = functools.partial(original.fit, without)
@@ -79,5 +85,6 @@ class NeutralChoice:
 
     def scores(self, rows: Rows) -> Scores:
         work = functools.partial(self.original.scores, self.fitted.averaging)
-        scores: Scores = next(self._pool.map(Evaluator.perform, work, [rows]))
-        return scores
+        parts = (rows[at : at + _SCORED_AT_ONCE] for at in range(0, len(rows), _SCORED_AT_ONCE))
+        scored = self._pool.map(Evaluator.perform, self._pool.cluster.share(work), parts)
+        return Scores(*map(np.concatenate, zip(*scored, strict=True)))

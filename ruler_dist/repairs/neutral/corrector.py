@@ -40,7 +40,7 @@ class Corrected(NamedTuple):
 
 
 class Corrector:
-    """It solves on the study's rows and the validation rows together."""
+    """It solves on the study's rows and its others, and on the validation rows of a small table."""
 
     def __init__(self, choice: NeutralChoice, study: ProxyStudy, form: Form) -> None:
         self._choice, self._study, self._form = choice, study, form
@@ -74,7 +74,7 @@ class Corrector:
             problem = self._problem._replace(distribution=distribution)
             stream = study.stream.child("solver")
             solution, why_not = (
-                solve(problem, Constraints.stacked(constraints), anchor, stream),
+                solve(problem, Constraints.stacked(constraints), anchor, stream, study.pool),
                 None,
             )
             if proxy_aim is not None and not ratio_aims:
@@ -113,16 +113,27 @@ class Corrector:
             references, predictions, groups, distribution, against, may_narrow=may_narrow
         )
 
+    @property
+    def fitted_rows(self) -> int:
+        """Those that it has solved on, if it had to, and else those of the study."""
+        return len(self._rows) if "_rows" in vars(self) else len(self._study.rows)
+
     @cached_property
     def _parts(self) -> list[Rows]:
         """The study's rows, and any others."""
-        others = self._study.unseen(self._choice.validation)
-        return [self._study.rows, others] if len(others) else [self._study.rows]
+        study = self._study
+        parts = [study.others] if len(study.others) else []
+        # Beside a small group's many light rows, its few validation rows would only add noise.
+        if study.others.sampling_weights is None:
+            parts.append(self._choice.validation)
+        others = study.unseen(Rows.join(parts))
+        return [study.rows, others] if len(others) else [study.rows]
 
     @cached_property
     def _rows(self) -> Rows:
         """The user's own cells are not copied, since a model finds them where they are."""
-        return Rows.join([dataclasses.replace(each, cells=None) for each in self._parts])
+        parts = [self._study.beside_others(), *self._parts[1:]]
+        return Rows.join([dataclasses.replace(each, cells=None) for each in parts])
 
     @cached_property
     def _scores(self) -> Scores:
@@ -153,11 +164,9 @@ class Corrector:
 
     @cached_property
     def _predictions(self) -> ReferencePredictions | None:
-        study, variants = self._study, self._study.evaluation.variants
-        if study.references is None:
+        if self._study.references is None:
             return None
-        parts = [study.predict(each, recorded_groups(variants, each)) for each in self._parts]
-        return ReferencePredictions.join(parts)
+        return ReferencePredictions.join([*map(self._study.predict, self._parts)])
 
 
 def _gap_references(study: ProxyStudy) -> tuple[int, ...]:

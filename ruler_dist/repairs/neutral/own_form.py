@@ -65,7 +65,7 @@ class OwnForm(Form):
             return distribution.shifts_between(start[indices], logits(change, indices))
 
         # The rows near the cut count most, since those are the ones that a change must move.
-        _, slopes = distribution.smoothed(np.zeros(len(rows)), every, distribution.deviation / 4)
+        _, slopes = distribution.smoothing(every, distribution.deviation / 4)(np.zeros(len(rows)))
         moves = distribution.shifts_between(start, nudged) / _NUDGE
         gain = float(np.average(moves, weights=slopes + 1e-300))
         if not gain:

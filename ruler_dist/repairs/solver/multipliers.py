@@ -5,14 +5,16 @@ of its own, and is judged by the other half's, with hard decisions. What is stil
 to what the fits are asked for, until nothing is. The result is the mean of the two fits.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from ruler_dist.core.arrays import Doubles, Mask
 from ruler_dist.core.randomness import Stream
-from ruler_dist.repairs.solver.fold import Fold, smoothed
+from ruler_dist.repairs.solver.fold import Fold, smoothing
 from ruler_dist.repairs.solver.problem import Constraints, Problem
+from ruler_dist.runtime.pool import WorkerPool
 
 # Aims that are within reach take one to five rounds. Those that conflict would go on for ever.
 _MOST_ROUNDS = 12
@@ -44,7 +46,13 @@ class _Round(NamedTuple):
     violations: Doubles
 
 
-def solve(problem: Problem, constraints: Constraints, anchor: Doubles, stream: Stream) -> Solution:
+def solve(
+    problem: Problem,
+    constraints: Constraints,
+    anchor: Doubles,
+    stream: Stream,
+    pool: WorkerPool | None = None,
+) -> Solution:
     """The change nearest to the ``anchor``'s shifts that best meets the constraints."""
     distribution, rows = problem.distribution, len(anchor)
     outcomes = distribution.outcomes()
@@ -53,7 +61,8 @@ def solve(problem: Problem, constraints: Constraints, anchor: Doubles, stream: S
         return Solution(None, outcomes)
 
     order = stream.shuffled(rows, 0, rows)
-    folds = [Fold(problem, constraints, anchor, np.sort(half)) for half in np.array_split(order, 2)]
+    halves = map(np.sort, np.array_split(order, 2))
+    folds = [Fold(problem, constraints, anchor, half, pool) for half in halves]
 
     def judged(changes: list[Doubles]) -> _Round:
         shifts = np.empty(rows)
@@ -62,21 +71,23 @@ def solve(problem: Problem, constraints: Constraints, anchor: Doubles, stream: S
         outcomes = distribution.outcomes(shifts)
         return _Round(changes, shifts, outcomes, constraints.violations(outcomes))
 
-    _, slopes = smoothed(distribution, np.zeros(rows), np.arange(rows))
-    slope = float(np.average(slopes, weights=distribution.weights))
+    _, slopes = smoothing(distribution, slice(None))(np.zeros(rows))
+    slope = distribution.deviation * float(np.average(slopes, weights=distribution.weights))
     targets = _Targets(rounds[0].violations / slope)
     for _ in range(_MOST_ROUNDS):
         for fold in folds:
             fold.fit(targets.wanted, slope)
-        size = _size(problem, folds)
+        size = math.sqrt(np.mean([fold.mean_squared_shift() for fold in folds]))
         fitted = judged([fold.change * min(1, _LARGEST_SHIFT / (size or 1)) for fold in folds])
+        if distribution.is_flattened(fitted.shifts):  # One score for all meets any ratio.
+            break
         achieved = np.mean([fold.achieved for fold in folds], axis=0)[:-1]
         is_active = targets.wanted[:-1] > achieved
 
         # Another round would move the fits by chance too, so the last bit is made up by scaling.
         scale = _best_scale(problem, constraints, fitted.shifts, is_active)
         scaled = judged([problem.bounds.enforced(scale * each) for each in fitted.changes])
-        rounds += [fitted, scaled]
+        rounds += [each for each in (fitted, scaled) if not distribution.is_flattened(each.shifts)]
         has_overshot = (is_active & (scaled.violations < -constraints.tolerances)).any()
         if size > _LARGEST_SHIFT or not (
             _shortfall(constraints, scaled.violations) or has_overshot
@@ -84,6 +95,8 @@ def solve(problem: Problem, constraints: Constraints, anchor: Doubles, stream: S
             break
         offset = distribution.offset(fitted.shifts) / distribution.deviation
         targets.update(achieved, fitted.violations / slope, offset)
+    for fold in folds:
+        fold.shards.close()
     best = min(
         rounds, key=lambda each: (_shortfall(constraints, each.violations), each.shifts.std())
     )
@@ -131,9 +144,3 @@ def _best_scale(
 def _shortfall(constraints: Constraints, violations: Doubles) -> float:
     """How far the constraints are from being met, in squared tolerances."""
     return float((np.maximum(0, violations / constraints.tolerances - 1) ** 2).sum())
-
-
-def _size(problem: Problem, folds: list[Fold]) -> float:
-    """The root mean square of the fits' shifts, in standard deviations of the scores."""
-    shifts = np.concatenate([fold.design.times(fold.change) for fold in folds])
-    return float(abs(problem.gain) * np.sqrt(np.mean(shifts**2)) / problem.distribution.deviation)

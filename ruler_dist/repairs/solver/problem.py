@@ -51,10 +51,6 @@ class Constraints(NamedTuple):
     def values(self, outcomes: Doubles) -> Doubles:
         return np.asarray(np.einsum("cm,m->c", self.combinations, self.means @ outcomes))
 
-    def row_weights(self, multipliers: Doubles) -> Doubles:
-        """The derivative, by each row's outcome, of the values times these multipliers."""
-        return np.asarray(np.einsum("c,cm->m", multipliers, self.combinations) @ self.means)
-
     def violations(self, outcomes: Doubles) -> Doubles:
         """By how much each is missed. It is negative where there is room."""
         return self.bounds - self.values(outcomes)

@@ -71,6 +71,8 @@ class Start(NamedTuple):
     aims: tuple[AimResult, ...] = ()
     why_uncorrected: str | None = None
     why_unneeded: str | None = None
+    #: The rows that anything was fitted to before the training, if there is any.
+    fitted_rows: int = 0
 
 
 class Method:

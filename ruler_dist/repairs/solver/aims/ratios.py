@@ -148,7 +148,8 @@ class RatioAim(ABC):
             squares = float((weights**2).sum())
             error = self._variation * math.sqrt(squares) if squares else math.inf
             is_judged = error <= _MOST_RELATIVE_ERROR and squares <= 1 / _LEAST_ROWS
-            is_usual = member.mean() >= LEAST_REFERENCE_SHARE and not is_unstated(name)
+            share = np.average(member, weights=self._rows.people)
+            is_usual = share >= LEAST_REFERENCE_SHARE and not is_unstated(name)
             may_be_reference = is_usual if named is None else name == named
             mean = sparse.csr_array(weights[None])
             yield _Group(attribute, name, mean, error, is_judged, may_be_reference, is_intersection)
