@@ -54,12 +54,18 @@ class CalibrationGlm:
         targets: Doubles,
         weights: Doubles,
         is_intersection: Mask,
+        population: Doubles | None = None,
     ) -> None:
-        """An intersection's effect is only what those of its groups do not add up to."""
+        """An intersection's effect is only what those of its groups do not add up to.
+
+        Scores are averaged over the groups by the ``population``'s weights, if it has others.
+        """
         self._link = link
         weights = weights / weights[weights > 0].mean()
         self._mean_effects = np.average(inputs.effects, axis=0, weights=weights)
-        self._combinations, self._shares = _commonest_combinations(inputs.indicators, weights)
+        self._combinations, self._shares = _commonest_combinations(
+            inputs.indicators, weights if population is None else population
+        )
 
         # This column's coefficient tells how far to trust effects that differ from row to row.
         deviations = inputs.effects - self._mean_effects

@@ -95,6 +95,19 @@ def learning_weights(rows: Rows, groups: Ints) -> Doubles:
     return np.asarray(rows.weights_or_ones * (rows.labelled & (groups >= 0).all(axis=1)))
 
 
+def _balanced(rows: Rows, groups: Ints, weights: Doubles) -> Doubles:
+    """The weights with which labels are learnt: a group's sampling weights average one.
+
+    A label's dependence on features and groups is the same however groups are sampled. Weighted
+    back, a small group would count for so little that its effect would pass for a feature's.
+    """
+    if rows.sampling_weights is None:
+        return weights
+    _, cells = np.unique(groups, axis=0, return_inverse=True)
+    means = np.bincount(cells, rows.sampling_weights) / np.bincount(cells)
+    return np.asarray(weights / means[cells])
+
+
 class Sample(NamedTuple):
     """The rows that the references learn from, their ``groups``, and what is learnt of them."""
 
@@ -147,18 +160,19 @@ class ReferenceFit:
         )
         propensities = Link.LOGIT.mean(log_odds)
         matrix, terms = self._with_propensities(matrix, propensities), indicators - self._shares
-        training_set = TrainingSet.of(matrix, observed[:, None], [link], weights, terms)
+        balanced = _balanced(rows, groups, weights)
+        training_set = TrainingSet.of(matrix, observed[:, None], [link], balanced, terms)
         self._networks, _ = cross_fit(training_set, folds, stream.child("labels"), parallel_map)
 
         free = np.column_stack([np.ones(len(rows)), terms])
-        coefficients = sparse_glms(link, matrix, free, observed, weights, folds)
+        coefficients = sparse_glms(link, matrix, free, observed, balanced, folds)
         self._slopes, of_free = np.split(coefficients, [matrix.shape[1]], axis=1)
         self._intercepts = of_free[:, :1]
         self._trees: list[BoostedTrees] = []
         if with_trees:
             starts = matrix @ self._slopes.T + free @ of_free.T
             boosting = Boosting(
-                link, binned(matrix), starts, observed, weights, folds, stream.child("trees")
+                link, binned(matrix), starts, observed, balanced, folds, stream.child("trees")
             )
             self._trees += parallel_map(boosting.without_fold, range(FOLDS))
 
@@ -166,7 +180,7 @@ class ReferenceFit:
         covariates = self._covariates(rows, groups, propensities, are_new=False)
         own, second = _glm_inputs(by_fold.of_folds(folds), *covariates)
         self.glm, self._second_glm = (
-            CalibrationGlm(link, each, observed, weights, memberships.is_intersection)
+            CalibrationGlm(link, each, observed, balanced, memberships.is_intersection, weights)
             for each in (own, second)
         )
         self.held_out = self._predictions(rows, groups, own, second, by_fold)

@@ -92,7 +92,7 @@ def test_from_file_to_file_with_a_threshold(cli, table, tmp_path, rows):
     boosted(table).booster_.save_model("m.txt")
     cli("init", rows, "--label=y", "--sensitive=sex,age")
     options = "--model=m.txt", "--set=model.threshold=0.3", "--samples=500"
-    outcome = cli("repair", *options, "--out=run")
+    outcome = cli("repair", *options, "--set=repair.proxies=false", "--out=run")
     assert (outcome.status, "rewritten in its own form" in outcome.out) == (0, True), outcome.err
     (tmp_path / "m.txt").unlink()
     assert cli("export", "run", "--output=fair.txt").status == 0

@@ -124,7 +124,8 @@ def test_a_wrapped_onnx_pipeline_exports_as_one_file_with_its_inputs(cli, frame,
     )
     repair = "repair", "--model=theirs.onnx", "--samples=2000", "--out=run"
     outcome = cli(*repair, link if aware else "--set=features.sex.input=false")
-    assert outcome.status == 0, outcome.err
+    # So few rows cannot show that a model without the attribute has no proxy for it.
+    assert outcome.status == (0 if aware else 3), outcome.err
     (tmp_path / "theirs.onnx").unlink()
     assert cli("export", "run", "--output=fair.onnx").status == 0
     feeds = {name: column.to_numpy()[:, None] for name, column in inputs.items()}

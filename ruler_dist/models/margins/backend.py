@@ -83,6 +83,7 @@ class MarginBackend(Predictor):
         #: It turns logits into the model's answers.
         self.rule = Task(1 / (1 + math.exp(-model.cut))) if self.has_own_rule else self.task
         self._parts: dict[tuple[object, ...], list[_Part]] = {}
+        self._recent: list[tuple[State, Terms]] = []
         self._none = self.variants.table([])
         self._batches: dict[tuple[int, int], _Batch] | None = None
 
@@ -98,7 +99,11 @@ class MarginBackend(Predictor):
         return min(super().rows_per_call(settings), self.model.preprocessing.rows_at_once)
 
     def load(self, state: State) -> None:
-        terms = self.terms.loaded(state)
+        # An audit goes back and forth between two states, and reading trees again would be slow.
+        terms = next((each for own, each in self._recent if own is state), None)
+        if terms is None:
+            terms = self.terms.loaded(state)
+            self._recent = [*self._recent[-1:], (state, terms)]
         if terms is not self.terms:
             self.terms = terms
             vars(self).pop("library", None)
