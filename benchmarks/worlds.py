@@ -106,11 +106,13 @@ def print_repairs(runs):
         runs,
         lambda r: f"{r.agrees.mean():.1f} ({r.gained.mean():+.1f})",
     )
+    print_grid("Passes of `proxies_removed`", runs, lambda r: f"{r.shown.sum()} of {len(r)}")
     held = (runs.low <= runs.truth) & (runs.truth <= runs.high)
     # A part is taken for none where that is its mean over the seeds.
     is_none = runs.groupby(["world", "model"]).truth.transform("mean").abs() < 1
     none = runs[is_none | (runs.world == "Claims, no factor")]
     claims = runs[runs.world.str.startswith("Claims")]
+    classes = runs.drop(claims.index)
     lines = [
         ["The interval holds the truth", f"{held.sum()} of {len(runs)}"],
         [
@@ -119,6 +121,7 @@ def print_repairs(runs):
         ],
         ["Repairs that passed", f"{runs.passed.sum()} of {len(runs)}"],
         ["With a pass of `proxies_removed`", f"{runs.shown.sum()} of {len(runs)}"],
+        ["The same, outside the claims", f"{classes.shown.sum()} of {len(classes)}"],
         [
             "Of those, with an excess of over a point beyond the limit",
             f"{(runs.shown & (runs.after.abs() > runs.limit + 1)).sum()}",

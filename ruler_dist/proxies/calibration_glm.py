@@ -101,8 +101,21 @@ class CalibrationGlm:
 
     def neutral(self, inputs: GlmInputs) -> Doubles:
         """Each row's mean target, averaged over the groups as a model's score is."""
+        return self._varied_means(inputs) @ self._shares
+
+    def derivatives(self, inputs: GlmInputs) -> Doubles:
+        """Those of the neutral score, on the link's scale, by the design's coefficients.
+
+        A mean over groups whose effects differ is flatter than each group's own curve.
+        """
+        link, means = self._link, self._varied_means(inputs)
+        slopes = link.slope(means) @ self._shares / (link.slope(means @ self._shares) + 1e-300)
+        return np.asarray(inputs.design * slopes[:, None])
+
+    def _varied_means(self, inputs: GlmInputs) -> Doubles:
+        """Each row's mean target in each combination of groups."""
         varied = self.baseline(inputs)[:, None] + self.row_effects(inputs) @ self._combinations.T
-        return self._link.mean(varied) @ self._shares
+        return self._link.mean(varied)
 
 
 def _commonest_combinations(indicators: Doubles, weights: Doubles) -> tuple[Doubles, Doubles]:

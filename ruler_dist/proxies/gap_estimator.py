@@ -170,7 +170,9 @@ class GapEstimator:
             for group, sign in zip(both, (1, -1), strict=True):
                 own = weights * (groups[:, attribute_index] == group)
                 self.contrasts[index] += sign * own / (own.sum() or 1)
-        slopes = self.slopes(self.contrasts, self._rates(predictions.neutral), predictions.design)
+        slopes = self.slopes(
+            self.contrasts, self._rates(predictions.neutral), predictions.derivatives
+        )
         by_labels = ((slopes @ references.covariance) * slopes).sum(axis=1)
         members = np.array([self._outcomes_of(each) for each in predictions.members.T])
         self._variance = by_labels + (members @ self.contrasts.T).var(axis=0, ddof=1)

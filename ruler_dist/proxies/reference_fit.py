@@ -31,8 +31,8 @@ _FEW_HOLDERS = 200
 class ReferencePredictions(NamedTuple):
     """What the references make of some rows, in the units of their ``Link``.
 
-    ``neutral`` is their score, (rows,), and ``members`` has each network's own. ``design`` is what
-    the calibration GLM made it of. ``propensities`` and ``effects`` are (rows, listed groups): a
+    ``neutral`` is their score, (rows,), and ``members`` has each network's own. ``derivatives`` are
+    the score's, by the calibration GLM's coefficients. ``propensities`` and ``effects`` are (rows, listed groups): a
     row's chance of being in each, and what that would add. ``residuals`` are the answers less the
     expected ones. ``second_opinion`` is the neutral score of the boosted trees, which no correction
     is fitted to.
@@ -40,7 +40,7 @@ class ReferencePredictions(NamedTuple):
 
     neutral: Doubles
     members: Doubles
-    design: Doubles
+    derivatives: Doubles
     propensities: Doubles
     effects: Doubles
     residuals: Doubles
@@ -169,20 +169,26 @@ class ReferenceFit:
         self._slopes, of_free = np.split(coefficients, [matrix.shape[1]], axis=1)
         self._intercepts = of_free[:, :1]
         self._trees: list[BoostedTrees] = []
+        by_fold = self._outputs(matrix)
+        covariates = self._covariates(rows, groups, propensities, are_new=False)
+        own, second = _glm_inputs(by_fold.of_folds(folds), *covariates)
+
+        def calibrated(inputs: GlmInputs) -> CalibrationGlm:
+            is_intersection = memberships.is_intersection
+            return CalibrationGlm(link, inputs, observed, balanced, is_intersection, weights)
+
+        self.glm = calibrated(own)
         if with_trees:
-            starts = matrix @ self._slopes.T + free @ of_free.T
+            # Trees that are not told how an effect differs between rows would read it from proxies.
+            heterogeneity = ((self.glm.row_effects(own) - self.glm.effects) * terms).sum(axis=1)
+            starts = matrix @ self._slopes.T + free @ of_free.T + heterogeneity[:, None]
             boosting = Boosting(
                 link, binned(matrix), starts, observed, balanced, folds, stream.child("trees")
             )
             self._trees += parallel_map(boosting.without_fold, range(FOLDS))
-
-        by_fold = self._outputs(matrix)
-        covariates = self._covariates(rows, groups, propensities, are_new=False)
-        own, second = _glm_inputs(by_fold.of_folds(folds), *covariates)
-        self.glm, self._second_glm = (
-            CalibrationGlm(link, each, observed, balanced, memberships.is_intersection, weights)
-            for each in (own, second)
-        )
+            trees = self._with_trees(by_fold.linear, matrix)
+            second = second._replace(scores=trees[folds, np.arange(len(folds)), None])
+        self._second_glm = calibrated(second)
         self.held_out = self._predictions(rows, groups, own, second, by_fold)
 
         # A model is no worse for lacking a feature. So where it does, it is held to as much of
@@ -222,11 +228,14 @@ class ReferenceFit:
 
     def _outputs(self, matrix: Floats) -> _Outputs:
         linear = self._slopes @ matrix.T + self._intercepts
-        trees = linear
-        if self._trees:
-            bins = binned(matrix)
-            trees = linear + [each(bins) for each in self._trees]
-        return _Outputs(np.array([each(matrix) for each in self._networks]), linear, trees)
+        networks = np.array([each(matrix) for each in self._networks])
+        return _Outputs(networks, linear, self._with_trees(linear, matrix))
+
+    def _with_trees(self, linear: Doubles, matrix: Floats) -> Doubles:
+        if not self._trees:
+            return linear
+        bins = binned(matrix)
+        return np.asarray(linear + [each(bins) for each in self._trees])
 
     def _with_propensities(self, matrix: Floats, propensities: Doubles) -> Floats:
         scaled = (propensities - self._shares) / np.sqrt(self._shares * (1 - self._shares))
@@ -260,7 +269,7 @@ class ReferenceFit:
         return ReferencePredictions(
             link.output(fit.neutral(own)),
             np.column_stack([fit.baseline(own._replace(scores=each)) for each in members]),
-            own.design,
+            fit.derivatives(own),
             own.control_covariates[:, : len(self._shares)] + self._shares,
             fit.row_effects(own),
             residuals * (learning_weights(rows, groups) > 0),
@@ -275,5 +284,5 @@ def _glm_inputs(
     stacked = np.column_stack([outputs.networks[:, 0], outputs.linear])
     return (
         GlmInputs(stacked, outputs.networks[:, 1:], covariates, indicators),
-        GlmInputs(outputs.trees[:, None], np.zeros_like(indicators), covariates, indicators),
+        GlmInputs(outputs.trees[:, None], outputs.networks[:, 1:], covariates, indicators),
     )

@@ -35,3 +35,13 @@ def test_it_gives_the_group_its_effect_back():
     assert FITTED.effects == pytest.approx([-1], abs=0.1)
     truth = SHARE * expit(MERIT - 1) + (1 - SHARE) * expit(MERIT)
     assert FITTED.neutral(INPUTS) == pytest.approx(truth, abs=0.02)
+
+
+def test_the_derivatives_are_those_of_the_neutral_score():
+    targets = 1.0 * (np.random.default_rng(1).normal(3 * INPUTS.indicators[:, 0]) > 0)
+    fit = CalibrationGlm(Link.LOGIT, INPUTS, targets, np.ones(len(targets)), np.zeros(1, bool))
+    before, derivatives = Link.LOGIT.output(fit.neutral(INPUTS)), fit.derivatives(INPUTS)
+    fit._coefficients[1] += 1e-6
+    moved = Link.LOGIT.output(fit.neutral(INPUTS)) - before
+    np.testing.assert_allclose(derivatives[:, 1], moved / 1e-6, atol=1e-4)
+    assert derivatives[:, 0].mean() < 0.8

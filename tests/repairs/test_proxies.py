@@ -33,10 +33,13 @@ def test_a_part_is_told_and_removed(world, model, settings):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("world", ["Risky postcodes", "Claims, no factor"])
-def test_a_model_without_a_part_is_left_alone(world):
+@pytest.mark.parametrize(
+    ("world", "is_settled"), [("Risky postcodes", True), ("Claims, no factor", False)]
+)
+def test_a_model_without_a_part_is_left_alone(world, is_settled):
+    """So few claims leave an interval of about 10% of their mean, which is no evidence."""
     found = trial(world, "LightGBM without", 100)
-    assert (found["warned"], found["corrected"], found["passed"]) == (False, False, True)
+    assert (found["warned"], found["corrected"], found["passed"]) == (False, False, is_settled)
     assert found["after"] == pytest.approx(found["before"])
 
 
