@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from ruler_dist.core.arrays import Floats, Ints
-from ruler_dist.engines.networks.mlp import State
+
+if TYPE_CHECKING:  # It would load Numba, which the fusion actor has no use for.
+    from ruler_dist.engines.networks.mlp import State
 
 
 class Loss(IntEnum):
@@ -79,4 +81,4 @@ class Adam:
     """
 
     weight_decay: float
-    scales: State = field(default_factory=dict)
+    scales: "State" = field(default_factory=dict)

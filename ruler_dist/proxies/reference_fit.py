@@ -31,11 +31,11 @@ _FEW_HOLDERS = 200
 class ReferencePredictions(NamedTuple):
     """What the references make of some rows, in the units of their ``Link``.
 
-    ``neutral`` is their score, (rows,), and ``members`` has each network's own. ``derivatives`` are
-    the score's, by the calibration GLM's coefficients. ``propensities`` and ``effects`` are (rows, listed groups): a
-    row's chance of being in each, and what that would add. ``residuals`` are the answers less the
-    expected ones. ``second_opinion`` is the neutral score of the boosted trees, which no correction
-    is fitted to.
+    ``neutral`` is their score, (rows,), and ``members`` has each network's own. ``derivatives``
+    are the score's, by the calibration GLM's coefficients. ``propensities`` and ``effects`` are
+    (rows, listed groups): a row's chance of being in each, and what that would add. ``residuals``
+    are the answers less the expected ones. ``second_opinion`` is the neutral score of the boosted
+    trees, which no correction is fitted to.
     """
 
     neutral: Doubles

@@ -1,12 +1,12 @@
 """Algorithm 2 of the RULER paper: batches of originals with a capped share of instances."""
 
+import bisect
 import math
 from collections import ChainMap
 
 import numpy as np
 
 from ruler_dist.core.arrays import Ints, Mask, take
-from ruler_dist.core.compiling import kernel
 from ruler_dist.engines.objectives import Batches
 from ruler_dist.repairs.training.blocks import SearchedBlock
 from ruler_dist.runtime.role import Role, timed
@@ -49,29 +49,26 @@ def cut(block: SearchedBlock, batch_rows: int, eta: float) -> Batches:
     return Batches(rows, targets, weights, np.cumsum([0, *np.bincount(owners)]), instances)
 
 
-@kernel
 def _assign(found: Mask, size: int, batch_rows: int, eta: float) -> tuple[Ints, Mask]:
-    """Each original's batch, and whether its instance, of ``size`` rows, joins it there."""
-    batch_of, admitted = np.empty(len(found), np.int64), np.zeros(len(found), np.bool_)
-    cap = math.floor(eta * batch_rows)
-    head = batch = 0
+    """Each original's batch, and whether its instance, of ``size`` rows, joins it there.
+
+    Originals are taken in order, each with its instance while the cap and the batch have room.
+    It is no compiled kernel, since loading Numba would take the actor longer than all its work.
+    """
+    indices = np.flatnonzero(found)
+    # Where each instance would end in an endless batch without a cap.
+    ends, finders = (indices + 1 + size * np.arange(1, len(indices) + 1)).tolist(), indices.tolist()
+    most = math.floor(eta * batch_rows) // size if size else len(found)
+    admitted, lengths, head = np.zeros(len(found), np.bool_), [], 0
     while head < len(found):
-        rows = instance_rows = 0
-        while head < len(found) and rows < batch_rows:
-            batch_of[head] = batch
-            rows += 1
-            if found[head] and instance_rows + size <= cap and rows + size <= batch_rows:
-                admitted[head] = True
-                rows += size
-                instance_rows += size
-            head += 1
+        first = bisect.bisect_left(finders, head)
+        fitting = bisect.bisect_right(ends, head + size * first + batch_rows) - first
+        count = min(most, fitting)
+        originals = min(batch_rows - size * count, len(found) - head)
         # The block's last batch may be short, and is then held to the cap of its own length.
-        last = head
-        while instance_rows > math.floor(eta * rows):
-            last -= 1
-            if admitted[last]:
-                admitted[last] = False
-                rows -= size
-                instance_rows -= size
-        batch += 1
-    return batch_of, admitted
+        while size * count > math.floor(eta * (originals + size * count)):
+            count -= 1
+        admitted[indices[first : first + count]] = True
+        lengths.append(originals)
+        head += originals
+    return np.arange(len(lengths)).repeat(lengths), admitted
