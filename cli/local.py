@@ -39,7 +39,9 @@ def predict(
 
 def init(
     data: Annotated[str, typer.Argument(metavar="DATA", help="CSV, Parquet or Arrow IPC rows.")],
-    sensitive: Annotated[str, options.names("The columns that must not change a decision.")],
+    sensitive: Annotated[
+        str | None, options.names("The columns that must not change a decision. Images have none.")
+    ] = None,
     label: Annotated[str | None, typer.Option(help="The column with the right answer.")] = None,
     decision: Annotated[
         str | None, typer.Option(help="For a log: the column with what was decided.")

@@ -10,6 +10,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from ruler_dist.config.images import image_of
 from ruler_dist.config.schema import Limits
 from ruler_dist.core.notices import Notice
 from ruler_dist.core.spelling import spell
@@ -168,6 +169,11 @@ def print_inferred(inferred: InferredConfig, path: Path) -> None:
         _print_warnings(console, inferred.warnings)
         command = f"ruler-dist estimate {shlex.quote(str(path))}"
         console.print(f"Wrote {path}, for a log. Read it, then run: {command}", soft_wrap=True)
+        return
+    if image := image_of(config.features):
+        shape, command = " by ".join(map(str, image.shape)), f"repair {shlex.quote(str(path))}"
+        message = f"Wrote {path}, for images of {shape}. Read it, then run: ruler-dist {command}"
+        console.print(f"{message} --model FILE.py:NAME", soft_wrap=True)
         return
     categories = sum(feature.type == "category" for feature in config.features.values())
     console.print(

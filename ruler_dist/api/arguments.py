@@ -86,9 +86,7 @@ def _dotted(settings: Mapping[str, object]) -> Iterator[tuple[str, object]]:
         if key in SECTIONS and isinstance(value, Mapping):
             yield from ((f"{key}.{name}", _plain(each)) for name, each in value.items())
         elif "." in key or key in ("features", "linked") or key in _KEYS:
-            is_table = key.removeprefix("data.") in get_args(SplitName) and isinstance(
-                value, np.ndarray
-            )
+            is_table = key.removeprefix("data.") in get_args(SplitName) and not are_paths(value)
             yield _KEYS.get(key, key), value if is_table else _plain(value)
         else:
             known = [*_KEYS, *Config.__struct_fields__]

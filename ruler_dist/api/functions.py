@@ -29,11 +29,13 @@ if TYPE_CHECKING:
     import pandas
     import pyarrow.dataset
     import ray.data
+    import torch.utils.data
     from torch import nn
 
 PathOrUri: TypeAlias = str | os.PathLike[str]
 Table: TypeAlias = "pandas.DataFrame | pyarrow.Table | pyarrow.dataset.Dataset | ray.data.Dataset"
-Data: TypeAlias = "Table | PathOrUri | Sequence[PathOrUri]"
+Images: TypeAlias = "tuple[Any, Any] | torch.utils.data.Dataset[Any]"
+Data: TypeAlias = "Table | Images | PathOrUri | Sequence[PathOrUri]"
 AnyModel: TypeAlias = "nn.Module | Callable[[pandas.DataFrame], Any] | PathOrUri"
 
 
@@ -60,7 +62,8 @@ def repair(
     """Repair a model, or train one and repair it, and measure it before and after.
 
     Args:
-        data: The training rows. Without ``validation=`` and ``test=``, both are split from them.
+        data: The training rows. Images are ``(x, y)``, a torch Dataset or an .npz file, and get
+            ``frl``. Without ``validation=`` and ``test=``, both are split from them.
         label: The column that holds the right answer.
         sensitive: The features that must not change a decision.
         model: A module, which is left untouched, or anything that ``--model`` takes. Without

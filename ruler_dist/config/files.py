@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 import tomli_w
 
+from ruler_dist.config.images import image_of
 from ruler_dist.config.parsing import parse_config
 from ruler_dist.config.schema import FORMAT, ROW, Config
 from ruler_dist.core.errors import InputError, refuse
@@ -47,6 +48,8 @@ def load_config(
 
 def to_tables(value: msgspec.Struct) -> dict[str, Any]:
     """A config, or a part of one, as plain tables."""
+    if isinstance(value, Config) and (image := image_of(value.features)):
+        value = msgspec.structs.replace(value, features={image.name: image.feature})
     tables = dict(_without_unset(msgspec.to_builtins(value)))
     tables.get("features", {}).pop(ROW, None)
     return tables

@@ -6,6 +6,7 @@ import msgspec
 
 from ruler_dist.config import schema
 from ruler_dist.config.checks import check_config, check_feature_count
+from ruler_dist.config.images import with_pixels
 from ruler_dist.config.probabilities import with_estimated
 from ruler_dist.config.schema import Config
 from ruler_dist.core.errors import refuse, suggest
@@ -41,11 +42,12 @@ def parse_config(tables: dict[str, Any]) -> Config:
     sections: dict[str, Any] = {
         name: _section(kind, tables.get(name, {}), name) for name, kind in SECTIONS.items()
     }
+    declared = {
+        name: _with_implied(_section(schema.Feature, table, f"features.{name}"))
+        for name, table in features.items()
+    }
     config = Config(
-        features={
-            name: _with_implied(_section(schema.Feature, table, f"features.{name}"))
-            for name, table in features.items()
-        },
+        features=with_pixels(declared),
         linked=tuple(_section(schema.Link, table, "linked") for table in links)
         if has_links
         else None,

@@ -168,6 +168,10 @@ class Feature(Struct, frozen=True, kw_only=True):
         tuple[int | Number, ...] | None,
         doc("Where a sensitive number's groups start, after the first. Default: at quantiles."),
     ] = None
+    shape: Annotated[
+        Annotated[tuple[Count, ...], Meta(min_length=1)] | None,
+        doc("That of an image, such as `[3, 32, 32]`. All its pixels share the other keys."),
+    ] = None
     values: Annotated[tuple[Value, ...] | None, doc("The values of a category.")] = None
     reserved: Annotated[
         tuple[Value, ...] | None,
@@ -366,7 +370,7 @@ class Repair(Struct, frozen=True, kw_only=True):
         MethodName | None,
         doc(
             "`neutral`, `ruler-plus`, `ruler`, `blind`, `augment`, `pgd` or `frl`. "
-            "Default: `neutral`."
+            "Default: `neutral`, or `frl` for images."
         ),
     ] = None
     form: Annotated[
@@ -535,7 +539,11 @@ class Frl(Struct, frozen=True, kw_only=True):
     )
     attack_steps: Annotated[int, Meta(ge=1, le=1000), doc("The attack's gradient steps.")] = 10
     beta: Annotated[NonNegative, doc("The weight of the divergence in the TRADES loss.")] = 1.5
-    pretrain_epochs: Annotated[Count, doc("The length of the adversarial pre-training.")] = 20
+    pretrain_epochs: Annotated[
+        int,
+        Meta(ge=0, le=10**15),
+        doc("The length of the adversarial pre-training. 0 is for a model that is robust already."),
+    ] = 20
     mode: Annotated[
         Literal["reweight", "remargin", "both"],
         doc("What a class with too many boundary errors gets: `reweight`, `remargin` or `both`."),

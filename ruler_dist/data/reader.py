@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from ruler_dist.config.images import Image
 from ruler_dist.config.schema import ROW, Value
 from ruler_dist.core.arrays import Doubles, Mask
 from ruler_dist.core.errors import InputError, suggest
@@ -66,8 +67,11 @@ class Reader:
 
     def columns(self, schema: pa.Schema, source: str) -> dict[str, str]:
         """The schema's name for each column that is read, by the config's name for it."""
-        axes = filter(self._is_read, self.domain.axes)
-        names = [name for axis in axes for name in axis.feature.columns or [axis.name]]
+        if self.domain.image is not None:
+            names = [self.domain.image.name]
+        else:
+            axes = filter(self._is_read, self.domain.axes)
+            names = [name for axis in axes for name in axis.feature.columns or [axis.name]]
         names += [name for axis in self._estimated for name in axis.feature.chances or ()]
         if self.log is not None:
             names += filter(None, (self.log.decision, self.log.score))
@@ -88,7 +92,9 @@ class Reader:
             found = reading.labels(columns[self.label], self.label)
             labels = np.nan_to_num(found, nan=UNLABELLED).astype(np.int64)
         features = np.empty((len(batch), len(self.domain.axes)), self.domain.dtype)
-        for index, axis in enumerate(self.domain.axes):
+        if (image := self.domain.image) is not None:
+            features[:] = reading.pixels(columns[image.name], image)
+        for index, axis in enumerate(self.domain.axes if image is None else ()):
             if axis.name == ROW:
                 values = np.arange(len(batch), dtype=float) * (self.layout is not None)
             elif not self._is_read(axis):
@@ -282,6 +288,30 @@ class _Reading:
         if axis.may_be_absent and self._reader.domain.is_double:
             return np.where(np.isnan(values), ABSENT, values)
         return self._filled(values, np.isnan(values), "missing_value", axis)
+
+    def pixels(self, column: pa.Array, image: Image) -> NDArray[Any]:
+        """Shape (rows, pixels)."""
+        name, low, high = image.name, image.feature.min, image.feature.max
+        if (shape := tuple(getattr(column.type, "shape", ()))) != image.shape:
+            problem = f"has shape {list(shape)}, and features.{name} has {list(image.shape)}."
+            self._origin.refuse("bad_column", 0, name, problem)
+        if column.null_count:
+            self._origin.refuse(
+                "missing_value", column.is_null().index(True).as_py(), name, "is empty."
+            )
+        pixels = np.asarray(column.to_numpy_ndarray()).reshape(len(column), -1)
+        least, most = pixels.min(axis=1), pixels.max(axis=1)
+        if (row := self._first(~np.isfinite(least) | ~np.isfinite(most))) is not None:
+            self._origin.refuse("missing_value", row, name, "has a pixel that is no number.")
+        outside = (least < np.float32(low)) | (most > np.float32(high))
+        if self._reader.strict and (row := self._first(outside)) is not None:
+            problem = (
+                f"has pixels from {least[row]:g} to {most[row]:g}, outside its declared range "
+                f"{low} to {high}. Scale the images, or widen features.{name}."
+            )
+            self._origin.refuse("out_of_range", row, name, problem)
+        self._count("out_of_range", name, outside)
+        return pixels
 
     def category(self, column: pa.Array, axis: Axis, lookup: Lookup) -> Doubles:
         indices = self._indices(column, lookup)

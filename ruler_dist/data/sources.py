@@ -22,7 +22,7 @@ from ruler_dist.core.scratch import ScratchFolder, filling_scratch, is_disk_full
 from ruler_dist.core.storage import Location
 from ruler_dist.data import cells
 from ruler_dist.data.cells import Notation, Origin
-from ruler_dist.data.files import csv_files, delta, formats, ray_datasets, schemas
+from ruler_dist.data.files import csv_files, delta, formats, images, ray_datasets, schemas
 from ruler_dist.data.files.csv_files import CsvRequest
 from ruler_dist.data.files.listing import File, FileList, list_all, restrict
 from ruler_dist.data.shards import BATCH_ROWS, Shard, Stretch, reading
@@ -112,6 +112,7 @@ class Source:
             return source
         if hasattr(table, "collect_schema") and not hasattr(table, "to_arrow"):
             table = table.collect()  # A polars LazyFrame.
+        table = images.as_table(table)
         table, source.from_index = schemas.with_index_levels(table, wanted)
         source.is_private, source._is_remote, source._scratch = True, False, ScratchFolder()
         source.original = table
@@ -193,6 +194,10 @@ class Source:
         if hasattr(self.original, "iloc"):
             return not schemas.is_numbered(self.original.index)
         return bool(self.saved_index)
+
+    @property
+    def image_column(self) -> str | None:
+        return next((e.name for e in self.schema if images.is_image_column(e.type)), None)
 
     def has_column(self, name: str) -> bool:
         return bool(cells.matching_columns(self.schema, name))
@@ -357,11 +362,12 @@ def _write_parquet(
     """Small batches are joined, since each row group becomes a shard."""
     schema, waiting = schemas.common_schema([schema], name), list[pa.RecordBatch]()
     rows = 0
+    size = images.GROUP_ROWS if any(map(images.is_image_column, schema.types)) else BATCH_ROWS
     with pq.ParquetWriter(file, schema) as writer:
         for batch in batches:
             waiting.append(batch if batch.schema.equals(schema) else batch.cast(schema))
             if (rows := rows + len(batch)) >= BATCH_ROWS:
-                writer.write_table(pa.Table.from_batches(waiting), BATCH_ROWS)
+                writer.write_table(pa.Table.from_batches(waiting), size)
                 waiting, rows = [], 0
         if rows:
-            writer.write_table(pa.Table.from_batches(waiting), BATCH_ROWS)
+            writer.write_table(pa.Table.from_batches(waiting), size)

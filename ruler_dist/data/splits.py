@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
-from ruler_dist.config.schema import Data, Paths
+from ruler_dist.config.schema import Data, Paths, each_path
 from ruler_dist.core.errors import InputError, refuse
 from ruler_dist.core.randomness import seeded
+from ruler_dist.core.storage import Location
 from ruler_dist.data.files.csv_files import CsvRequest
 from ruler_dist.data.files.listing import File
 from ruler_dist.data.parts import Part, Share
@@ -151,6 +152,13 @@ class Catalog:
     @property
     def has_ray_dataset(self) -> bool:
         return any(each.is_ray_dataset for each in self._given.values())
+
+    def has_images(self, *others: str | None) -> bool:
+        """Whether any of its tables holds images, or of some ``others``. It opens no file."""
+        named = filter(None, (self._data.train, self._data.test, *others))
+        paths = (Location(path) for each in named for path in each_path(each))
+        in_memory = any(each.image_column for each in self._given.values())
+        return in_memory or any(path.suffix == ".npz" for path in paths)
 
     def open(self, location: Paths) -> Source:
         if location not in self._opened:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ruler_dist.config.images import image_of
 from ruler_dist.config.schema import ROW, Feature, Value
 from ruler_dist.core.arrays import Doubles, Floats, Ints
 from ruler_dist.core.randomness import Stream
@@ -203,6 +204,7 @@ class Domain:
         self.is_double = double or any(axis.needs_double for axis in self.axes)
         self.dtype = np.dtype(np.float64 if self.is_double else np.float32)
         self.features, self.names = dict(features), tuple(features)
+        self.image = image_of(features)
         self.low = np.array([axis.low for axis in self.axes], np.float64)
         self.high = np.array([axis.high for axis in self.axes], np.float64)
         self.step = np.array([axis.step for axis in self.axes], np.float64)

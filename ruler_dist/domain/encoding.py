@@ -53,6 +53,12 @@ class Encoding(NamedTuple):
     def width(self) -> int:
         return len(self.source)
 
+    @property
+    def is_identity(self) -> bool:
+        """Whether the columns are a row's first values, as they are."""
+        is_changed = (self.hot != NOT_HOT) | (self.mean != 0) | (self.scale != 1) | self.logged
+        return np.array_equal(self.source, np.arange(self.width)) and not is_changed.any()
+
     def take(self, columns: Ints) -> "Encoding":
         return Encoding._make(array[columns] for array in self)
 

@@ -39,7 +39,7 @@ def fit_fills(
     fitted = {}
     for (name, feature), column in zip(features.items(), training.T, strict=True):
         known = column[~np.isnan(column)]
-        if feature.fill is not None or feature.missing:
+        if feature.fill is not None or feature.missing or feature.shape:
             fitted[name] = feature
         elif feature.values is None:
             median = np.median(known) if len(known) else feature.min or 0

@@ -6,10 +6,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ruler_dist.config.checks import check_config, check_sensitive
+from ruler_dist.config.images import LABELS
 from ruler_dist.config.schema import Config
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.notices import Notice
-from ruler_dist.core.storage import replacing, without_keys
+from ruler_dist.core.storage import Location, replacing, without_keys
 from ruler_dist.data.cells import find_column
 from ruler_dist.data.files.csv_files import CsvRequest
 from ruler_dist.data.inference.draft import draft
@@ -27,9 +28,12 @@ def init(config: Config, output: Path) -> InferredConfig:
     """Complete a config that has only ``[data]``, and write it."""
     if (output := claim_file(output)).exists():
         raise InputError("run_exists", f"{output} exists, and is not overwritten. Change --output.")
-    check_sensitive(config.data)
     train = str(config.data.train)
+    if Location(train).suffix != ".npz":
+        check_sensitive(config.data)
     source = Source(train, CsvRequest.of(config.data, infers=True))
+    if source.image_column is not None:
+        config = replace(config, data=replace(config.data, label=config.data.label or LABELS))
     inferred = _for_a_log(config, source) if config.data.is_log else _for_a_model(config, source)
     classes = inferred.config.data.classes
     folder = output.resolve().parent

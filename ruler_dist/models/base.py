@@ -150,6 +150,8 @@ class Model(ABC):
     source: Any = None
     #: Whether its weights can be trained, and whether its inputs have a gradient.
     is_trainable = False
+    #: Whether it can be given an image in its own shape.
+    takes_images = False
     has_gradient = False
     #: Whether its own form of the neutral score is the mean of its margins.
     averages_margins = False

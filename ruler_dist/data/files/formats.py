@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from ruler_dist.core.errors import InputError
-from ruler_dist.data.files import schemas
+from ruler_dist.data.files import images, schemas
 
 #: What reading a file that is cut short or damaged may raise.
 DAMAGE = (OSError, EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
@@ -66,6 +66,7 @@ _READ = {
     **dict.fromkeys((".jsonl", ".ndjson"), Format("JSON Lines", _read_json_lines)),
     ".arrows": _STREAM,
     ".orc": Format("ORC", _read_orc),
+    ".npz": Format("NumPy arrays", images.read_npz),
     ".dta": Format("Stata", _read_stata),
 }
 _NOT_READ = {
@@ -75,7 +76,7 @@ _NOT_READ = {
     **dict.fromkeys((".sav", ".zsav"), "an SPSS data set"),
     **dict.fromkeys((".rds", ".rda", ".rdata"), "an R data file"),
     **dict.fromkeys((".pkl", ".pickle", ".joblib"), "a Python pickle"),
-    **dict.fromkeys((".npy", ".npz"), "a NumPy file"),
+    ".npy": "a NumPy file (save x and y together, with numpy.savez)",
     **dict.fromkeys((".h5", ".hdf5"), "an HDF5 file"),
     **dict.fromkeys((".db", ".sqlite", ".sqlite3", ".duckdb"), "a database"),
     **dict.fromkeys((".tar", ".tgz", ".7z", ".rar"), "an archive"),

@@ -6,7 +6,8 @@ import textwrap
 from collections.abc import Iterator, Mapping
 
 from ruler_dist.config.files import to_tables
-from ruler_dist.config.schema import Config, Csv, Feature
+from ruler_dist.config.images import Image, image_of
+from ruler_dist.config.schema import Config, Csv, Feature, Frl
 from ruler_dist.data.inference.features import InferredConfig
 
 
@@ -27,6 +28,9 @@ def _lines(inferred: InferredConfig) -> Iterator[str]:
     yield from _assignments(data)
     if not config.data.is_log:
         yield '# test = "test.csv"   # Otherwise a fifth of train is held out. Likewise validation.'
+    if image := image_of(config.features):
+        yield from _for_images(image)
+        return
     if config.data.favourable is None:
         choices = ("high", "low") if config.model.is_regression else config.data.classes or ()
         listed = " or ".join(map(_value, choices[:5])) or "a class"
@@ -36,6 +40,15 @@ def _lines(inferred: InferredConfig) -> Iterator[str]:
         yield "\n[data.csv]"
         yield from _assignments(csv)
     yield from _for_a_log(config) if config.data.is_log else _for_a_model(inferred)
+
+
+def _for_images(image: Image) -> Iterator[str]:
+    yield "\n# If the model takes other units than the file has, add its mean and scale."
+    yield from ["[features]", *_assignments({image.name: to_tables(image.feature)})]
+    yield from ["\n[repair]", 'method = "frl"', "\n[frl]"]
+    yield f"epsilon = {Frl().epsilon}   # The attack's radius, as a share of the pixels' range"
+    yield "# pretrain_epochs = 0   # If your model is robust already"
+    yield from ["\n# [model]", '# model = "net.py:build"', '# weights = "net.pt"']
 
 
 def _for_a_log(config: Config) -> Iterator[str]:

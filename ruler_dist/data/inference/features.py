@@ -11,6 +11,7 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from ruler_dist.config.checks import check_config, check_feature_count
+from ruler_dist.config.images import with_pixels
 from ruler_dist.config.probabilities import with_estimated
 from ruler_dist.config.schema import Config, Data, Feature, Link
 from ruler_dist.core.errors import InputError, refuse
@@ -19,6 +20,7 @@ from ruler_dist.core.spelling import fold
 from ruler_dist.data.cells import find_column, matching_columns
 from ruler_dist.data.files.csv_files import spare_columns
 from ruler_dist.data.inference import kinds
+from ruler_dist.data.inference.images import image_feature
 from ruler_dist.data.inference.onehot import find_group
 from ruler_dist.data.inference.profile import Column, profile
 from ruler_dist.data.pooling import Pooling
@@ -65,6 +67,12 @@ def infer_features(
     data, inferred = config.data, InferredConfig(config)
     if not source.rows:
         raise InputError("no_rows", f"{source.location} has no rows.")
+
+    if (name := source.image_column) is not None:
+        features = with_pixels({name: image_feature(source, name)})
+        inferred.config = replace(config, features=features, linked=())
+        check_config(inferred.config)
+        return inferred
 
     def own(name: str) -> str:
         return find_column(source.schema, name, source.location)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from ruler_dist.config.images import image_of
 from ruler_dist.config.schema import Config, Link
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.notices import Notice
@@ -43,6 +44,8 @@ class Findings:
 def find(config: Config, selection: Selection) -> Findings:
     """Links are put in force only if the config has no ``linked``, and only for a category."""
     source, findings = selection.source, Findings(config.linked or ())
+    if image_of(config.features):
+        return findings
     features = {
         name: feature
         for name, feature in config.features.items()

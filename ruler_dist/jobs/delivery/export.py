@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ruler_dist.config.files import to_tables
+from ruler_dist.config.images import image_of
 from ruler_dist.config.schema import FORMAT, ROW, Config, Value
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.progress import Progress
@@ -37,6 +38,8 @@ def export(
     kind = (kind or output.suffix).lower().lstrip(".")
     if not kind:
         raise InputError("usage", f"Cannot write {output}: its extension must name a format.")
+    if standalone and image_of(context.config.features):
+        raise InputError("usage", "--standalone is for a table's features. Leave it out.")
     output = context.claim(output)
     described = context.claim(description_path(output))
     claim_companion(Location(described), ("format", "fingerprint", "standalone"))
@@ -92,6 +95,9 @@ def _check_traced(config: Config) -> None:
 
 def _inputs(config: Config, encoding: Encoding | None) -> list[dict[str, Any]]:
     """What each column of the input holds. Without an encoding, it is a feature as it is."""
+    if image := image_of(config.features):
+        scaling = {"mean": image.feature.mean or 0, "scale": image.feature.scale or 1}
+        return [{"feature": image.name, "shape": image.shape, **scaling}]
     features = [each for each in config.features.items() if each[0] != ROW]
 
     def column(source: int, hot: int) -> dict[str, Any]:

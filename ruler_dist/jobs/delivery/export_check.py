@@ -50,6 +50,8 @@ def check_export(
 
 def _matrix(description: Mapping[str, Any], domain: Domain, rows: Floats) -> Array:
     """The input that a service would make of the rows' own values."""
+    if domain.image is not None:
+        return _column(description["inputs"][0], rows)
     values = {
         axis.name: values_of(axis, np.ascontiguousarray(numbers)).to_pylist()
         for axis, numbers in zip(domain.axes, rows.T, strict=True)
@@ -58,7 +60,7 @@ def _matrix(description: Mapping[str, Any], domain: Domain, rows: Floats) -> Arr
     return np.column_stack(columns)
 
 
-def _column(entry: Mapping[str, Any], values: list[Any]) -> Array:
+def _column(entry: Mapping[str, Any], values: Any) -> Array:
     if "equals" in entry or "index_in" in entry:
         listed = Lookup(entry["index_in"] if "index_in" in entry else [entry["equals"]])
         by_value = {each: listed.find(MISSING if each is None else each) for each in set(values)}

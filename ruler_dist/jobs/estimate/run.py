@@ -107,6 +107,8 @@ def estimate(
     store: EstimateStore | None = None,
 ) -> Measurement:
     """With a ``store``, the work is saved as it goes, and goes on from what that holds."""
+    if context.has_images(options.data):  # Their robustness is all that there is to measure.
+        context, options = context.for_images(), dataclasses.replace(options, robust=True)
     if (
         not options.robust
         or options.proxies

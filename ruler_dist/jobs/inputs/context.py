@@ -12,6 +12,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from ruler_dist.config.files import to_tables
+from ruler_dist.config.images import LABELS, image_of
 from ruler_dist.config.parsing import SECTIONS
 from ruler_dist.config.schema import IN_PYTHON, Config, Data, Paths, Value, each_path
 from ruler_dist.core.errors import InputError, refuse
@@ -106,6 +107,22 @@ class JobContext:
         config = replace(self.config, model=settings)
         given = dataclasses.replace(self.given, config=config)
         return dataclasses.replace(self, config=config, given=given, model=_opened(given))
+
+    def has_images(self, *others: str | None) -> bool:
+        """``others`` are paths of data that the config does not name."""
+        if self.config.features:
+            return image_of(self.config.features) is not None
+        return self.catalog.has_images(*others) and not self.config.data.sensitive
+
+    def for_images(self) -> "JobContext":
+        """With the label and the method that go with images."""
+        data, repair = self.config.data, self.config.repair
+        config = replace(
+            self.config,
+            data=replace(data, label=data.label or LABELS),
+            repair=replace(repair, method=repair.method or "frl"),
+        )
+        return dataclasses.replace(self, config=config)
 
     @property
     def has_model(self) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from ruler_dist.config.checks import check_config
+from ruler_dist.config.images import image_of
 from ruler_dist.config.schema import Feature
 from ruler_dist.core.errors import InputError, refuse
 from ruler_dist.core.notices import Notice
@@ -63,6 +64,10 @@ def resolve_features(
         context = _inferred(context, rows, min_rows)
     context = with_declared_values(context, head, is_inferred=not declared)
     declared = declared and context.config.features
+    if image_of(context.config.features):
+        if context.model is None or not context.model.takes_images:
+            refuse("Images need your own torch module. Give it as model=, or --model.", "no_model")
+        return context
     if context.takes == "matrix":
         context = _for_a_matrix(context)
     else:

@@ -240,7 +240,11 @@ def plan_repair(
 
 def _with_method(context: JobContext, *, may_do_nothing: bool) -> JobContext:
     """The context with its features, and with its method's defaults."""
+    if context.has_images():
+        context = context.for_images()
     config, catalog = context.config, context.catalog
+    if config.repair.method == "frl" and not (config.frl.pretrain_epochs or context.has_model):
+        refuse("frl.pretrain_epochs = 0 starts from your own robust model. Give one.")
     if not METHODS[config.repair.method or DEFAULT_METHOD].is_robust_training:
         check_sensitive(config.data)
     if config.data.label is None and not context.has_model:

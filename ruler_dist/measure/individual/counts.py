@@ -12,7 +12,7 @@ from ruler_dist.core.randomness import Stream
 from ruler_dist.domain.rows import Flaws, Rows
 from ruler_dist.domain.task import Task
 from ruler_dist.domain.variants import Variants
-from ruler_dist.engines.attack import attack
+from ruler_dist.engines.attack import crosses
 from ruler_dist.engines.base import Differentiable, Predictor, require
 from ruler_dist.engines.idis import find_idis, rows_for
 from ruler_dist.stats.auc import ScoreSketch
@@ -178,9 +178,8 @@ def count_found(replica: Predictor, rows: Rows, own: Array, found: Mask) -> Coun
     if (threat := replica.spec.threat) is None or replica.task.is_regression:
         return tally
     radii = np.full(len(rows), threat.epsilon, np.float32)
-    _, crossed = attack(
-        require(replica, Differentiable), rows.features, own, radii, threat.attack_steps
-    )
+    attacked, stream = require(replica, Differentiable), Stream(tally.digest).child("attack")
+    crossed = crosses(attacked, rows.features, own, radii, threat.attack_steps, stream)
     return replace(
         tally,
         crossed=_by_label(rows, replica.classes, crossed)[1],

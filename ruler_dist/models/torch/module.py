@@ -42,6 +42,7 @@ class Module(Network):
         self.source = given.source
         self._weights = given.weights
         self.prepare = given.prepare
+        self.takes_images = given.prepare is None and given.source is not None
         if given.prepare is not None:
             from ruler_dist.models.stated import fitted_categories, fitted_feature_names
 

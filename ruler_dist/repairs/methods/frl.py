@@ -1,5 +1,6 @@
 """``frl``: TRADES, in which each row trains beside a perturbed copy. Multipliers steer it."""
 
+from collections.abc import Iterator
 from typing import Self
 
 import numpy as np
@@ -10,14 +11,16 @@ from ruler_dist.config.schema import Repair
 from ruler_dist.core.randomness import Stream
 from ruler_dist.data.stats import SplitStats
 from ruler_dist.domain.rows import Rows
-from ruler_dist.engines.attack import attack
+from ruler_dist.engines.attack import perturbed
 from ruler_dist.engines.base import Differentiable, Predictor, require
 from ruler_dist.engines.objectives import Loss, Objective
+from ruler_dist.measure.gates import guards
 from ruler_dist.repairs.methods.schedules import CosineSchedule
 from ruler_dist.repairs.training.blocks import Examples, SearchedBlock
 from ruler_dist.repairs.training.constraints import Constraints, Multipliers
 from ruler_dist.repairs.training.method import Method
 from ruler_dist.repairs.training.validation import Epoch, EpochScore
+from ruler_dist.results.measurement import Gate
 
 
 class Trades(Method):
@@ -36,12 +39,12 @@ class Trades(Method):
     def search(self, replica: Predictor, originals: Rows, stream: Stream) -> SearchedBlock:
         rows, radii = originals.features, self.radii[originals.labels]
         own = replica.predict(rows)
-        copies, _ = attack(require(replica, Differentiable), rows, own, radii, self._steps)
+        copies = perturbed(require(replica, Differentiable), rows, own, radii, self._steps)
         block = super().search(replica, originals, stream)
         weights = self.copy_weights[originals.labels]
         weights = weights * (originals.weights_or_ones / self.mean_weight).astype(np.float32)
-        perturbed = Examples(copies[:, None], block.originals.targets, weights[:, None])
-        both = Examples._make(map(np.hstack, zip(block.originals, perturbed, strict=True)))
+        attacked = Examples(copies[:, None], block.originals.targets, weights[:, None])
+        both = Examples._make(map(np.hstack, zip(block.originals, attacked, strict=True)))
         return SearchedBlock(both, block.found, block.instances)
 
 
@@ -69,8 +72,12 @@ class FairRobustLearning(Trades):
     def default_length(cls, given: Repair, rows: int) -> tuple[int, float, float]:
         return 70, 1e-3, 5e-4
 
-    def pretraining(self) -> Method:
-        return self._pretraining
+    def pretraining(self) -> Method | None:
+        return self._pretraining if self._pretraining.settings.epochs else None
+
+    def gates(self, start: EpochScore, kept: EpochScore) -> Iterator[Gate]:
+        yield guards.majority_gate(start.data.accuracy, start.data.majority)
+        yield from super().gates(start, kept)
 
     def under(self, multipliers: Multipliers) -> Self:
         method = super().under(multipliers)

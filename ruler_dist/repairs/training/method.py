@@ -266,8 +266,6 @@ class Method:
         """The method's own conditions, on validation rows."""
         if (budget := self.settings.max_accuracy_drop) is not None:
             yield guards.budget_gate(_drop(kept, start), budget, self.within_budget(kept, start))
-        if self.pretraining() is not None:
-            yield guards.majority_gate(start.data.accuracy, start.data.majority)
         if self.constraints is not None:
             yield guards.constraints_gate(self.constraints.excess(kept.data))
 

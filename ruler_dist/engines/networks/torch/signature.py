@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ruler_dist.config.images import image_of
 from ruler_dist.config.schema import Config, Feature
 from ruler_dist.core.arrays import Floats
 from ruler_dist.core.errors import InputError
@@ -40,6 +41,8 @@ class Signature:
     take: int | str | None = None
     prepare: Callable[[Floats], Any] | None = None
     by_name: bool = False
+    #: That of an image, which a row of the matrix is given as.
+    shape: tuple[int, ...] | None = None
 
     @classmethod
     def of(
@@ -55,7 +58,8 @@ class Signature:
                 f.values and f.encode != "onehot" and not (f.mean or f.scale) for f in features
             )
             groups.append(Group(name, tuple(map(int, columns)), is_index))
-        return cls(tuple(groups), config.model.take, prepare)
+        image = image_of(config.features)
+        return cls(tuple(groups), config.model.take, prepare, shape=image.shape if image else None)
 
     def fitted_to(self, module: nn.Module, features: Mapping[str, Feature]) -> "Signature":
         """With its groups in the order of ``forward``, which must want no others."""
@@ -87,6 +91,8 @@ class Signature:
     def described(self, encoding: Encoding) -> str:
         if self.prepare is not None:
             return "what model.prepare returns. Check its types"
+        if self.shape is not None:
+            return f"float32 images of shape {['n', *self.shape]}. Check their channels and size"
         if self.groups:
             kinds = (
                 f"{g.name}: {len(g.columns)} of {'int64' if g.is_index else 'float32'}"
@@ -107,7 +113,7 @@ class Signature:
                 else (fed if isinstance(fed, tuple) else (fed,), {})
             )
         if not self.groups:
-            return (fed,), {}
+            return (fed if self.shape is None else fed.unflatten(1, self.shape),), {}
         parts = {group.name: _part(fed, group) for group in self.groups}
         return ((), parts) if self.by_name else (tuple(parts.values()), {})
 

@@ -22,10 +22,13 @@ class Encoder(nn.Module):
     def __init__(self, encoding: Encoding) -> None:
         super().__init__()
         self._takes_logs = bool(encoding.logged.any())
+        self._is_identity = encoding.is_identity
         for name, array in encoding._asdict().items():
             self.register_buffer(name, torch.tensor(array))
 
     def forward(self, rows: Tensor) -> Tensor:
+        if self._is_identity and rows.shape[-1] == len(self.source):
+            return rows.float()
         values = rows.index_select(-1, self.source).to(self.mean.dtype)
         if self._takes_logs:
             # Written without abs and sign, whose gradients vanish at zero.
