@@ -1,4 +1,4 @@
-"""Fair Robust Learning: digits, two Gaussians, three classes of COMPAS, Adult, and Bank."""
+"""Fair Robust Learning: two Gaussians, three classes of COMPAS, Adult, and Bank."""
 
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
@@ -77,50 +77,6 @@ def gaussians(seed):
     return natural, run.report
 
 
-def digits(seed):
-    """scikit-learn's 8 by 8 images, and a small convolutional network, untrained."""
-    import torch
-    from sklearn.datasets import load_digits
-    from torch import nn
-
-    torch.manual_seed(seed)
-    convolutions = nn.Conv2d(1, 8, 3), nn.ReLU(), nn.Conv2d(8, 16, 3), nn.ReLU()
-    model = nn.Sequential(
-        nn.Unflatten(1, (1, 8, 8)), *convolutions, nn.Flatten(), nn.Linear(256, 10)
-    )
-    images = load_digits(as_frame=True)
-    pixels = {name: {"type": "real", "min": 0, "max": 16, "scale": 16} for name in images.data}
-    settings = {
-        "frl": {"epsilon": 0.1, "pretrain_epochs": 40, "tau1": 0.05, "tau2": 0.1},
-        "epochs": 30,
-    }
-    return ruler_dist.repair(
-        images.frame,
-        label="target",
-        model=model,
-        features=pixels,
-        method="frl",
-        seed=seed,
-        threads=1,
-        **settings,
-    ).report
-
-
-def print_digits(reports):
-    sides = [each.before for each in reports], after(reports)
-    kinds = [(side, kind) for kind in ("natural_error", "robust_error") for side in sides]
-    by_seed = [
-        np.array([[getattr(c, kind) for c in m.classes] for m in side]) for side, kind in kinds
-    ]
-    rows = [[digit, *(spread(each[:, digit]) for each in by_seed)] for digit in range(10)]
-    rows += [
-        [name, *(spread(of(each, axis=1)) for each in by_seed)]
-        for name, of in (("Mean", np.mean), ("Worst", np.max))
-    ]
-    header = ["Digit", "Natural, before", "After", "Robust, before", "After"]
-    print_table(f"Digits. The constraints were met in {met(reports)} of {SEEDS} runs", header, rows)
-
-
 def met(reports):
     gates = (gate for each in reports for gate in each.gates if gate.name == "class_constraints")
     return sum(gate.status == "pass" for gate in gates)
@@ -154,7 +110,6 @@ def main():
         ),
     }
     with ProcessPoolExecutor(2) as pool:
-        print_digits(list(pool.map(digits, range(SEEDS))))
         natural, reports = zip(*pool.map(gaussians, range(SEEDS)), strict=True)
         print_errors("Two Gaussians", reports, {"Natural training": natural})
         print_errors("COMPAS, score_text", reports := list(pool.map(compas, range(SEEDS))))

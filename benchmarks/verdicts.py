@@ -140,7 +140,7 @@ def main():
         for cell, lot in zip(GRID, np.random.default_rng(seed).random(len(GRID)), strict=True):
             if lot < given.share:
                 trials.append((cell, seed, None))
-            # Half of the cells that have a gap are also repaired to a least ratio.
+            # Half of the cells that have a gap are also repaired to a minimum ratio.
             if lot < given.share / 2 and (cell.bias or cell.lag):
                 trials.append((cell, seed, 0.8))
     os.environ["OMP_NUM_THREADS"] = "1"

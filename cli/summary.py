@@ -15,7 +15,7 @@ from ruler_dist.config.schema import Limits
 from ruler_dist.core.notices import Notice
 from ruler_dist.core.spelling import spell
 from ruler_dist.data.inference.features import InferredConfig
-from ruler_dist.reports import findings, headlines, trade_offs
+from ruler_dist.reports import findings, headlines, repair_findings, trade_offs
 from ruler_dist.results import wording
 from ruler_dist.results.alternatives import Alternatives
 from ruler_dist.results.disparities import lowest_ratio, lowest_ratios
@@ -119,7 +119,7 @@ def print_report(report: Report, folder: str) -> None:
     for line in (
         *wording.proof(report.after),
         *wording.links(report.after),
-        *findings.prices(report),
+        *repair_findings.prices(report),
         *report.remarks,
     ):
         console.print(line, soft_wrap=True)
@@ -153,7 +153,7 @@ def print_alternatives(result: Alternatives) -> None:
     console, verdict = _console(), trade_offs.verdict(result)
     console.print(table)
     console.print(
-        f"On {result.rows['test']:,} test rows, with 95% intervals. For a least ratio the "
+        f"On {result.rows['test']:,} test rows, with 95% intervals. For a minimum ratio the "
         "attribute steers a shift of the scores, which some laws forbid."
         + (" So it does in this plain repair." if result.removes_proxies else ""),
         soft_wrap=True,

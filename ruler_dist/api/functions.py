@@ -265,8 +265,8 @@ def alternatives(
 
     Returns:
         A row for each candidate: the plain repair, then each feature averaged out, the strongest
-        first, then sets of them, then each least ratio. ``repair`` with the same arguments and the
-        row's ``without`` and ``min_ratio`` produces it.
+        first, then sets of them, then each minimum ratio. ``repair`` with the same arguments and
+        the row's ``without`` and ``min_ratio`` produces it.
 
     The arguments and the errors are those of ``repair``. ``report`` is an HTML file to write.
     """

@@ -511,7 +511,7 @@ class Repair(Struct, frozen=True, kw_only=True):
     engine: Annotated[EngineName, doc("`auto`, `fused` or `torch`.")] = "auto"
 
     @property
-    def least_ratios(self) -> dict[str, float]:
+    def min_ratios(self) -> dict[str, float]:
         """The aims that are set, by their keys."""
         aims = {key: getattr(self, key) for key in ("min_ratio", "min_tpr_ratio", "min_fpr_ratio")}
         return {key: least for key, least in aims.items() if least is not None}
@@ -569,7 +569,7 @@ class Limits(Struct, frozen=True, kw_only=True):
     data: Annotated[Fraction | None, doc("The same among the real rows.")] = None
     ratio: Annotated[Fraction | None, doc("The least selection ratio of any group.")] = None
     tpr_ratio: Annotated[
-        Fraction | None, doc("The least ratio of true positive rates. It needs labels.")
+        Fraction | None, doc("The minimum ratio of true positive rates. It needs labels.")
     ] = None
     fpr_ratio: Annotated[Fraction | None, doc("The same for false positive rates.")] = None
     proxy: Annotated[

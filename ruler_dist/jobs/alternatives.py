@@ -1,7 +1,7 @@
 """``alternatives``: which features drive a gap, and what a smaller gap would cost.
 
 Each candidate is a repair by ``neutral``. One that averages features out is only scored. One with
-a least ratio is solved for and written, as that repair would be.
+a minimum ratio is solved for and written, as that repair would be.
 """
 
 import dataclasses
@@ -62,8 +62,8 @@ _MOST_WITHOUT = 4
 _NEXT_FEW = 5
 # A feature is worth losing only if the ratio rises by this much.
 _LEAST_GAIN = 0.01
-# The least ratios that are tried. The error rates' are less sure, so they have fewer steps.
-_LEAST_RATIOS = {
+# The minimum ratios that are tried. The error rates' are less sure, so they have fewer steps.
+_MIN_RATIOS = {
     "min_ratio": (0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95),
     "min_tpr_ratio": (0.7, 0.8, 0.9, 0.95),
     "min_fpr_ratio": (0.6, 0.8),
@@ -106,17 +106,17 @@ def alternatives(
         candidates=ranked(found, original),
     )
     if outputs.table is not None:
-        table = as_table(result, has_lists=outputs.table.suffix.lower() != ".csv")
+        table = as_table(result, for_csv=outputs.table.suffix.lower() == ".csv")
         write_table(outputs.table, table.schema, table.to_batches())
     if outputs.page is not None:
         pages.write(outputs.page, pages.of_alternatives(result))
     return result
 
 
-def as_table(result: Alternatives, *, has_lists: bool = True) -> pa.Table:
+def as_table(result: Alternatives, *, for_csv: bool = False) -> pa.Table:
     """A row for each candidate, with the columns for its AUC or else for its error."""
     types = {
-        "without": pa.list_(pa.string()) if has_lists else pa.string(),
+        "without": pa.string() if for_csv else pa.list_(pa.string()),
         "on_frontier": pa.bool_(),
     }
     types |= dict.fromkeys(("attribute", "group", "options"), pa.string())
@@ -124,8 +124,11 @@ def as_table(result: Alternatives, *, has_lists: bool = True) -> pa.Table:
     unused = ("auc", "tpr", "min_tpr", "min_fpr") if is_regression else ("rmse",)
     names = [name for name in Candidate.__struct_fields__ if not name.startswith(unused)]
     rows: list[dict[str, Any]] = msgspec.to_builtins(result.candidates)
-    if not has_lists:
-        rows = [row | {"without": ", ".join(row["without"])} for row in rows]
+    if for_csv:
+        for row in rows:
+            row["without"] = ", ".join(row["without"])
+            # A spreadsheet takes a leading dash for a formula, and a shell ignores the space.
+            row["options"] = row["options"] and f" {row['options']}"
     return pa.Table.from_pylist(rows, pa.schema({n: types.get(n, pa.float64()) for n in names}))
 
 
@@ -138,7 +141,7 @@ def _as_neutral(context: JobContext) -> JobContext:
         raise InputError("no_model", "alternatives needs a model. Give --model, or a run folder.")
     if config.data.label is None:
         refuse("alternatives needs labels, to tell what each candidate costs. Set data.label.")
-    for key in config.repair.least_ratios:
+    for key in config.repair.min_ratios:
         refuse(f"alternatives tries each repair.{key} itself. Remove it.")
     form = "wrapper" if model.is_trainable else config.repair.form
     settings = replace(config.repair, method="neutral", form=form, without=None, trainers=1)
@@ -152,7 +155,7 @@ def _options(candidate: Candidate, asked: Repair, *, is_network: bool) -> str:
         words += ["--set", f"repair.without={json.dumps(candidate.without, ensure_ascii=False)}"]
     if candidate.without and asked.proxies:
         words += ["--set", "repair.proxies=false"]
-    for key, least in candidate.least_ratios.items():
+    for key, least in candidate.min_ratios.items():
         words += ["--set", f"repair.{key}={least}"]
     if is_network and asked.form != "wrapper":  # Trained weights would only be near the candidate.
         words += ["--set", "repair.form=wrapper"]
@@ -268,7 +271,7 @@ class _Search:
         decisions = self._outputs(self.plain, rows, self.choice.scores(rows))[1]
         outcomes = evaluation.task.outcomes(decisions, evaluation.positive_class)
         has_errors = not (evaluation.task.is_regression or self._plan.config.data.probabilities)
-        for key, ladder in _LEAST_RATIOS.items():
+        for key, ladder in _MIN_RATIOS.items():
             if key != "min_ratio" and not has_errors:
                 continue
             reached = RATIO_AIMS[key](ladder[0], evaluation, rows, outcomes).result(outcomes).value
@@ -281,9 +284,9 @@ class _Search:
                 if corrected.is_corrected:
                     yield replace(self._figures(corrected), **{key: least})
 
-    def _corrected(self, least_ratios: dict[str, float]) -> Corrected:
+    def _corrected(self, min_ratios: dict[str, float]) -> Corrected:
         proxies = bool(self._plan.config.repair.proxies)
-        return self._corrector.correct(least_ratios, proxies=proxies, may_narrow=bool(least_ratios))
+        return self._corrector.correct(min_ratios, proxies=proxies, may_narrow=bool(min_ratios))
 
     def _figures(self, corrected: Corrected) -> Candidate:
         return self._scorer.figures(self.test, *self._outputs(corrected, self.test, self._scores))

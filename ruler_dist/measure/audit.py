@@ -1,6 +1,7 @@
 """Making an audit of one model, or of a model before and after its repair, on the workers."""
 
 import platform
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -27,6 +28,12 @@ from ruler_dist.results.audit import Attribute, Audit, Example, Subject
 from ruler_dist.results.measurement import Measurement
 from ruler_dist.runtime.pool import WorkerPool
 from ruler_dist.stats.slice_disclosure import Disclosed
+
+# By module, the packages whose version is recorded where the run has imported them.
+_MODEL_LIBRARIES = {
+    "sklearn": "scikit-learn",
+    **{name: name for name in ("lightgbm", "xgboost", "catboost", "statsmodels", "keras")},
+}
 
 
 @dataclass(frozen=True)
@@ -136,6 +143,7 @@ class Auditor:
 
 def _versions() -> Iterator[tuple[str, str]]:
     yield "Python", platform.python_version()
-    for name in ("numpy", "numba", "torch", "pyarrow", "ray", "onnxruntime"):
+    imported = [name for module, name in _MODEL_LIBRARIES.items() if module in sys.modules]
+    for name in ("numpy", "numba", "torch", "pyarrow", "ray", "onnxruntime", *imported):
         with suppress(metadata.PackageNotFoundError):
             yield name, metadata.version(name)

@@ -261,15 +261,16 @@ def _log_notices(answered: Counts, shown: Counts) -> list[Notice]:
 
 def _quality_notices(evaluation: EvaluationSpec, tally: Counts) -> Iterator[Notice]:
     if tally.collapsed:
+        advice = " Is model.threshold the one that it decides by?" if evaluation.supplied else ""
         yield Notice(
             "one_answer",
             f"The model gives one answer for all {tally.total:,} rows. A model that never "
-            "changes its answer looks fair whatever it is worth.",
+            f"changes its answer looks fair whatever it is worth.{advice}",
         )
     if _is_no_better_than_a_guess(evaluation, tally):
         advice = (
-            "For a supplied model, check that the order and encoding of [features], and "
-            "data.classes, are what it expects."
+            "Check that model.threshold is the one that the model decides by, and that the order "
+            "and encoding of [features], and data.classes, are what it expects."
             if evaluation.supplied
             else "Its balanced accuracy is not clearly above chance either."
         )

@@ -1,5 +1,6 @@
 """What a reader asks first: what is decided, for whom it is worse, why, and what can be done."""
 
+import functools
 from collections.abc import Iterator, Sequence
 
 from ruler_dist.core.notices import Notice
@@ -7,13 +8,13 @@ from ruler_dist.core.spelling import spell
 from ruler_dist.results import wording
 from ruler_dist.results.audit import Audit, Subject
 from ruler_dist.results.disparities import (
+    FOUR_FIFTHS,
     Disparity,
     is_low_the_other_way,
     low_slices,
     lowest_ratios,
 )
 from ruler_dist.results.measurement import Gap, Measurement
-from ruler_dist.results.report import Report
 
 _MOST_EXPLAINED = 2
 
@@ -28,27 +29,10 @@ def decided(measurement: Measurement, subject: Subject | None) -> Iterator[str]:
         if measurement.favourable is not None:
             yield f"People want it {measurement.favourable}."
         return
-    wanted = "" if measurement.favourable is None else " People want that."
+    wanted = "" if measurement.favourable is None else " That is the outcome that people want."
     yield f"Whether {label} is {selected_class(measurement)}{rule}.{wanted}"
     if measurement.selected is not None:
         yield f"Of all rows, {wording.share(measurement.selected)} get it."
-
-
-def prices(report: Report) -> Iterator[str]:
-    """What a repair did to a regression's total, and to each attribute's most changed group."""
-    before, after = report.before, report.after
-    if before.total_prediction is None or after.total_prediction is None:
-        return
-    was, now = map(wording.amount, (before.total_prediction, after.total_prediction))
-    moved = wording.relative(before.total_prediction, after.total_prediction)
-    yield f"The total went from {was} to {now} ({moved})."
-    for name in after.attributes:
-        pairs = list(zip(before.rates(name), after.rates(name), strict=True))
-        pairs.sort(key=lambda pair: (pair[1].selected or 0) / (pair[0].selected or 1))
-        ends = [pairs[0], pairs[-1]] if len(pairs) > 1 else []
-        message = [f"{wording.relative(a.selected, b.selected)} for “{b.group}”" for a, b in ends]
-        if message:
-            yield f"By {name}, the mean moved by {' and '.join(message)}."
 
 
 def selected_class(measurement: Measurement) -> str:
@@ -60,7 +44,7 @@ def groups_heading(measurement: Measurement) -> str:
     return "How groups differ" if measurement.favourable is None else "For whom it is worse"
 
 
-def groups(measurement: Measurement) -> Iterator[str]:
+def groups(measurement: Measurement, subject: Subject | None = None) -> Iterator[str]:
     """A sentence for each attribute, and what keeps its groups from being compared."""
     if not measurement.comparisons:
         yield "Groups were not compared."
@@ -68,7 +52,8 @@ def groups(measurement: Measurement) -> Iterator[str]:
     for comparison in measurement.comparisons:
         name = comparison.attribute
         if name in disparities:
-            message = _disparity(measurement, disparities[name])
+            lower = lower_small_group(measurement, disparities[name])
+            message = " ".join([disparity(measurement, disparities[name], subject), *lower])
         elif len(measurement.rates(name)) < 2 or comparison.choice is None:
             message = f"The groups of {name} have too few rows to be compared."
         else:
@@ -79,7 +64,7 @@ def groups(measurement: Measurement) -> Iterator[str]:
             message += f" Counted apart: {wording.not_known(measurement, comparison)}."
         yield message
     if measurement.intersected in disparities:
-        yield _disparity(measurement, disparities[measurement.intersected])
+        yield disparity(measurement, disparities[measurement.intersected], subject)
     if measurement.slices:
         yield _slices(measurement)
     if measurement.left_out:
@@ -106,25 +91,35 @@ def _slices(measurement: Measurement) -> str:
     )
 
 
-def _disparity(measurement: Measurement, disparity: Disparity) -> str:
-    rate, reference, clear = disparity
+def lower_small_group(measurement: Measurement, named: Disparity) -> Iterator[str]:
+    """A group below four fifths that was passed over for its few rows, though it is lower."""
+    rates = [each for each in measurement.rates(named.rate.attribute) if each.ratio is not None]
+    lowest = min(rates, key=lambda each: each.least_ratio)
+    if lowest.least_ratio < min(named.rate.least_ratio, FOUR_FIFTHS):
+        yield f"“{lowest.group}” is lower still, on {lowest.rows:,} rows: {wording.ratio(lowest)}."
+
+
+def disparity(measurement: Measurement, found: Disparity, subject: Subject | None) -> str:
+    rate, reference, clear = found
     own, other = (wording.outcome(measurement, each.selected) for each in (rate, reference))
     if measurement.is_regression:
-        message = f"the mean is {own} for “{rate.group}” and {other} for “{reference.group}”"
+        message = f"the mean was {own} for “{rate.group}” and {other} for “{reference.group}”"
     else:
         outcome = selected_class(measurement)
-        message = f"{own} of “{rate.group}” get {outcome}, and {other} of “{reference.group}”"
+        if subject and subject.label:
+            outcome = f"{subject.label} {outcome}"
+        message = f"{own} of “{rate.group}” got {outcome}, and {other} of “{reference.group}”"
     message = f"By {rate.attribute}, {message}: a ratio of {wording.ratio(rate)}"
     if clear > 1:
         others = wording.counted(clear - 1, "more group")
         return f"{message}, clearly below four fifths, as for {others}."
     if clear:
         return f"{message}, clearly below four fifths."
-    if disparity.is_wide:
+    if found.is_wide:
         return f"{message}, below four fifths though not surely so."
-    if is_low_the_other_way(measurement, disparity):
+    if is_low_the_other_way(measurement, found):
         return f"{message}. For not getting it, a ratio is below four fifths."
-    return f"{message}, which may be chance." if disparity.may_be_chance else f"{message}."
+    return f"{message}, which may be chance." if found.may_be_chance else f"{message}."
 
 
 def causes(measurement: Measurement, audit: Audit | None) -> Iterator[str]:
@@ -132,9 +127,9 @@ def causes(measurement: Measurement, audit: Audit | None) -> Iterator[str]:
     drivers = {each.name: each.drivers for each in (audit.attributes if audit else ())}
     real = [each for each in lowest_ratios(measurement) if not each.may_be_chance]
     real.sort(key=lambda e: (e.rate.attribute == measurement.intersected, e.rate.ratio or 0))
-    for disparity in real[:_MOST_EXPLAINED]:
-        message = [_parts(measurement, disparity)]
-        if features := [each.feature for each in drivers.get(disparity.rate.attribute, ())]:
+    for found in real[:_MOST_EXPLAINED]:
+        message = [_parts(measurement, found)]
+        if features := [each.feature for each in drivers.get(found.rate.attribute, ())]:
             message.append(f"It is widened most by {wording.listed(features, 'and')}.")
         yield " ".join(message)
     measured = {gap.attribute for gap in measurement.gaps if gap.proxy is not None}
@@ -146,19 +141,18 @@ def causes(measurement: Measurement, audit: Audit | None) -> Iterator[str]:
         yield f"Whether other features stand in for {wording.listed(unmeasured)} was not measured."
 
 
-def _parts(measurement: Measurement, disparity: Disparity) -> str:
+def _parts(measurement: Measurement, found: Disparity) -> str:
     """Gaps are all against one group, so that between two others is their difference."""
-    attribute = disparity.rate.attribute
-    total = (disparity.rate.selected or 0) - (disparity.reference.selected or 0)
-
-    def size(part: float) -> str:
-        return wording.gap(measurement, part if total > 0 else -part).removeprefix("+")
-
+    attribute, first, second = found.rate.attribute, found.rate, found.reference
     gaps = {each.group: each for each in measurement.gaps if each.attribute == attribute}
+    if first.group in {each.against for each in gaps.values()}:
+        first, second = second, first  # So the signs are those of the table of gaps.
     for name in {each.against for each in gaps.values()}:
         gaps[name] = Gap(attribute=attribute, group=name, against=name, total=0, direct=0, proxy=0)
-    own, other = gaps.get(disparity.rate.group), gaps.get(disparity.reference.group)
-    opening = f"The gap by {attribute} is {size(total)}"
+    own, other = gaps.get(first.group), gaps.get(second.group)
+    total = (first.selected or 0) - (second.selected or 0)
+    size = functools.partial(wording.gap, measurement)
+    opening = f"By {attribute}, “{first.group}” less “{second.group}” is {size(total)}"
     if own is None or other is None or own.direct is None or other.direct is None:
         return f"{opening}."
     direct = own.direct - other.direct
@@ -192,7 +186,8 @@ def remedies(
     if method != "neutral" and any(each.count for each in measurement.unfairness):
         yield "ruler-dist repair, by its default method, takes out an attribute's own effect."
     was_asked = any(gap.proxy is not None or gap.untold for gap in measurement.gaps)
-    if measurement.comparisons and not was_asked and method is None:
+    is_recorded = len(measurement.estimated) < len(measurement.comparisons)
+    if is_recorded and not was_asked and method is None:
         yield "With labels, ruler-dist estimate --proxies looks for stand-ins."
     if any(each.is_wide for each in lowest_ratios(measurement)):
         yield "ruler-dist alternatives shows what a smaller gap would cost."

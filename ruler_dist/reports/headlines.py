@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from ruler_dist.config.checks import LOG_LIMIT
 from ruler_dist.core.notices import Notice
-from ruler_dist.reports import findings
+from ruler_dist.reports import repair_findings
 from ruler_dist.results import wording
 from ruler_dist.results.cautions import CAUTIONS
 from ruler_dist.results.disparities import (
@@ -129,12 +129,16 @@ def _claim_of_repair(report: Report, *, is_qualified: bool) -> tuple[Tone, str]:
     fell = [POPULATIONS[old.population] for old, new in pairs if _is_below(new, old)]
     if not report.passed:
         nothing = "changed no decision, and " if changed_nothing(report) else ""
+        if all(gate.status != "fail" for gate in report.gates):
+            return "bad", f"{nothing}cannot be shown to meet its conditions"
         return "bad", f"{nothing}did not meet its conditions"
     if any(gate.name == "beats_majority" for gate in report.gates):
         added = " while adding to individual discrimination" if rose else ""
         return "plain", f"met its limits on each class's errors{added}"
     if rose:
         return "bad", f"added to individual discrimination on {' and '.join(rose)}"
+    if raised := _raised_ratio(report):
+        return "good", raised
     if not any(old.count for old, _ in pairs):
         return _claim_without_idis(report)
     if all(new.proven for _, new in pairs) and is_qualified:
@@ -150,6 +154,21 @@ def _claim_of_repair(report: Report, *, is_qualified: bool) -> tuple[Tone, str]:
     if fell:
         return "plain", f"clearly reduced individual discrimination on {fell[0]} only"
     return "plain", "made no clear change to individual discrimination"
+
+
+def _raised_ratio(report: Report) -> str | None:
+    """What became of the lowest ratio, if the repair was to raise it and did."""
+    lowest = [each.rate for each in lowest_ratios(report.before)]
+    if not lowest or not report.steered or all(gate.name != "min_ratio" for gate in report.gates):
+        return None
+    old = min(lowest, key=lambda each: each.least_ratio)
+    new = repair_findings.same_group(report.after, old)
+    if new.ratio is None or new.least_ratio <= old.least_ratio:
+        return None
+    return (
+        f"raised the ratio of {old.attribute} “{old.group}” from {old.least_ratio:.2f} to "
+        f"{new.least_ratio:.2f}"
+    )
 
 
 def _claim_without_idis(report: Report) -> tuple[Tone, str]:
@@ -177,20 +196,12 @@ def _changes(report: Report) -> Iterator[str]:
     yield from wording.links(after)
     if not after.unfairness:
         yield _UNMEASURED
-    if before.accuracy is not None:
-        yield f"Accuracy went from {before.accuracy:.2%} to {after.accuracy:.2%}."
-    if before.rmse is not None and after.rmse is not None:
-        was, now = wording.amount(before.rmse), wording.amount(after.rmse)
-        yield f"The typical error went from {was} to {now}."
-    yield from findings.prices(report)
-    if (changes := report.changes) is not None and changes.changed:
-        yield (
-            f"{changes.changed:,} of {changes.rows:,} decisions changed, {changes.needless:,} of "
-            "them where no attribute had mattered."
-        )
     if any(gate.name == "class_constraints" for gate in report.gates):
         worst = [max(c.natural_error or 0 for c in each.classes) for each in (before, after)]
         yield f"The worst class's error went from {worst[0]:.2%} to {worst[1]:.2%}."
+    if before.robust_error is not None and after.robust_error is not None:
+        worst = [max(c.robust_error or 0 for c in each.classes) for each in (before, after)]
+        yield f"Under attack, the worst class's error went from {worst[0]:.2%} to {worst[1]:.2%}."
     if any(gate.name == "beats_majority" for gate in report.gates):
         yield '"Before" is the adversarially pre-trained model.'
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from ruler_dist.core.errors import InputError
 from ruler_dist.core.spelling import spell
 from ruler_dist.core.storage import replacing
-from ruler_dist.reports import charts, findings, headlines, trade_offs
+from ruler_dist.reports import charts, findings, headlines, repair_findings, trade_offs
 from ruler_dist.results import wording
 from ruler_dist.results.alternatives import Alternatives
 from ruler_dist.results.audit import Audit, Subject
@@ -103,6 +103,7 @@ def _environment() -> "jinja2.Environment":
         "wording": wording,
         "charts": charts,
         "findings": findings,
+        "repair_findings": repair_findings,
         "zip": zip,
         "cautions": CAUTIONS,
     }

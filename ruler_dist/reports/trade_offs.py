@@ -20,8 +20,8 @@ _LABEL_PIXELS = 11
 
 
 def name(candidate: Candidate) -> str:
-    for key, least in candidate.least_ratios.items():
-        return f"A least {RATIO_NOUNS[key.removeprefix('min_')]} of {least:g}"
+    for key, least in candidate.min_ratios.items():
+        return f"A minimum {RATIO_NOUNS[key.removeprefix('min_')]} of {least:g}"
     if candidate.without:
         return f"Without {wording.listed(candidate.without, 'and')}"
     return "The plain repair"
@@ -78,21 +78,30 @@ def _findings(result: Alternatives) -> Iterator[str]:
         usual = statistics.median([each.gap_closed or 0 for each in singles] or [0])
     drivers = [each for each in singles if (each.gap_closed or 0) >= usual + _LEAST_SHARE]
     if drivers:
-        named = [f"{each.without[0]} ({each.ratio:.2f})" for each in drivers[:_MOST_NAMED]]
+        named = [
+            f"{each.without[0]} ({wording.estimates(each.ratio, each.ratio_linear)})"
+            for each in drivers[:_MOST_NAMED]
+        ]
         yield f"The ratio rises most by averaging out {wording.listed(named)}."
     else:
         yield "No single feature stands out as the cause of the gap."
-    if (plain.ratio or 0) >= FOUR_FIFTHS:
+    if _lower_estimate(plain) >= FOUR_FIFTHS:
         return
     for family, is_shifted in (("averages features out", False), ("shifts scores", True)):
-        own = [each for each in others if bool(each.least_ratios) == is_shifted]
-        enough = [each for each in own if (each.ratio or 0) >= FOUR_FIFTHS]
+        own = [each for each in others if bool(each.min_ratios) == is_shifted]
+        enough = [each for each in own if _lower_estimate(each) >= FOUR_FIFTHS]
         if enough:
             best = max(enough, key=lambda each: each.quality)
             way = f"The cheapest way to four fifths that {family}"
             yield f"{way} gives {reached(best)}: {best.options}"
         elif own:
             yield f"No candidate that {family} reaches four fifths."
+
+
+def _lower_estimate(candidate: Candidate) -> float:
+    """An attribute that is known only as probabilities gives two estimates of a ratio."""
+    ratio = candidate.ratio or 0
+    return ratio if candidate.ratio_linear is None else min(ratio, candidate.ratio_linear)
 
 
 class Mark(NamedTuple):

@@ -1,4 +1,4 @@
-"""How near a repair came to a least ratio, and the words for each kind of ratio."""
+"""How near a repair came to a minimum ratio, and the words for each kind of ratio."""
 
 from msgspec import Struct
 

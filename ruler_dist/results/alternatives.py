@@ -8,7 +8,7 @@ from ruler_dist.results.audit import Subject
 
 
 class Candidate(Struct, frozen=True, kw_only=True):
-    """A repair by ``neutral`` with this ``without`` or least ratio, on the test rows.
+    """A repair by ``neutral`` with this ``without`` or minimum ratio, on the test rows.
 
     ``ratio`` is the lowest, and is that of ``group``. ``selected`` is the share that gets the
     favourable class, or the mean prediction. ``gap_closed`` is the share of the way from the
@@ -42,7 +42,7 @@ class Candidate(Struct, frozen=True, kw_only=True):
     options: str = ""
 
     @property
-    def least_ratios(self) -> dict[str, float]:
+    def min_ratios(self) -> dict[str, float]:
         """Its aims, by their keys in ``[repair]``."""
         aims = {f"min_{field}": getattr(self, f"min_{field}") for field in RATIO_NOUNS}
         return {key: least for key, least in aims.items() if least is not None}

@@ -61,6 +61,8 @@ class Report(Struct, frozen=True, kw_only=True):
     gates: tuple[Gate, ...]
     warnings: tuple[Notice, ...]
     remarks: tuple[str, ...] = ()
+    #: Whether an attribute steered a shift of the scores. Older runs say so in their remarks alone.
+    steered: bool | None = None
     changes: Changes | None = None
     created: str | None = None
     rows: dict[str, int]

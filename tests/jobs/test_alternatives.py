@@ -83,7 +83,7 @@ def test_a_feature_that_is_averaged_out_changes_nothing(kind):
         assert run.model.predict(rows).tolist() == answers
 
 
-def test_a_least_ratio_that_is_out_of_reach_fails(model):
+def test_a_minimum_ratio_that_is_out_of_reach_fails(model):
     """No feature tells these groups apart, so only chance parts them."""
     groups = np.random.default_rng(0).choice(list("abcdefgh"), len(TABLE))
     report = ruler_dist.repair(
@@ -114,7 +114,7 @@ def test_the_command_gives_options_that_repair_takes(cli, model, tmp_path):
     assert "averaging out savings" in outcome.out
     page = (tmp_path / "a.html").read_text()
     assert ("<svg" in page, "for <b>" in page, "no legal opinion" in page) == (True, False, True)
-    options = shlex.split(pd.read_csv("a.csv").options[1].removeprefix("'"))
+    options = shlex.split(pd.read_csv("a.csv").options[1])
     repair = "repair", "--model=m.txt", "--set=data.favourable=1", "--samples=100", "--out=run"
     assert "Averaged out too: savings." in cli(*repair, *options).out
     again = cli("alternatives", "run", "--json").json

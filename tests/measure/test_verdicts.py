@@ -121,7 +121,7 @@ def test_proxies_that_were_to_be_left_earn_no_pass():
 
 
 @pytest.mark.parametrize(("reach", "status"), [(0.1, "fail"), (0.5, "pass")])
-def test_an_intersection_fails_a_least_ratio_only_if_it_is_clearly_below(reach, status):
+def test_an_intersection_fails_a_minimum_ratio_only_if_it_is_clearly_below(reach, status):
     crossed = [rate("a + x", 1, 0, "g + h", 900), rate("b + x", 0.4, reach, "g + h", 900)]
     measured = measurement(intersections=tuple(crossed))
     (gate,) = limit_gates(measured, Limits(ratio=0.8))

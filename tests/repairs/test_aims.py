@@ -1,4 +1,4 @@
-"""Least ratios, for each kind that comes back in its own class. New rows judge each repair."""
+"""Minimum ratios, for each kind that comes back in its own class. New rows judge each repair."""
 
 import pickle
 import pickletools

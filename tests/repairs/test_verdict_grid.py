@@ -37,7 +37,7 @@ def test_a_small_table_earns_none_and_is_made_no_worse(cell):
     assert abs(found["after"]) < abs(found["before"]) + 2
 
 
-def test_a_least_ratio_holds_on_new_rows():
+def test_a_minimum_ratio_holds_on_new_rows():
     found = trial(Cell(50_000, 0, 0.5, 1, 0.5, 1, is_booster=True, has_attribute=False), 200, 0.8)
     assert (found["passed"], 0.78 < found["ratio"] < 0.84) == (True, True)
 

@@ -1,4 +1,4 @@
-"""The gates of a repair's least ratios: met out of fold, and not denied by the test rows."""
+"""The gates of a repair's minimum ratios: met out of fold, and not denied by the test rows."""
 
 from collections.abc import Iterator
 
@@ -12,7 +12,7 @@ from ruler_dist.results.measurement import Gate, Measurement
 
 def aim_gates(plan: RepairPlan, notes: Notes, after: Measurement) -> Iterator[Gate]:
     results = {each.key: each for each in notes.aims}
-    for key, least in plan.config.repair.least_ratios.items():
+    for key, least in plan.config.repair.min_ratios.items():
         # A run that an earlier release corrected has no result.
         result = results.get(key) or AimResult(key=key, least=least, rows=0, not_judged=())
         status, message = _judged(result, _obstacles(plan, notes, key), after)
@@ -48,7 +48,7 @@ def _obstacles(plan: RepairPlan, notes: Notes, key: str) -> str:
     """What else bound the solver, as the end of a sentence."""
     if notes.why_uncorrected is not None:
         return f": {notes.why_uncorrected}"
-    others = [f"repair.{each}" for each in plan.config.repair.least_ratios if each != key]
+    others = [f"repair.{each}" for each in plan.config.repair.min_ratios if each != key]
     if plan.constraints.constrained:
         others.append("the model's monotone constraints")
     return f" beside {wording.listed(others, 'and')}" if others else " by the other features"

@@ -134,8 +134,8 @@ class Phases:
         evaluation, rows = self._plan.evaluation, self._validation
         (logits, decisions), (wanted_logits, wanted) = map(self._outputs, (weights, wrapper))
         error = distillation_error(evaluation.task, rows, logits, wanted_logits)
-        least_ratios = self._plan.config.repair.least_ratios
-        return error or ratio_error(evaluation, least_ratios, rows, decisions, wanted)
+        min_ratios = self._plan.config.repair.min_ratios
+        return error or ratio_error(evaluation, min_ratios, rows, decisions, wanted)
 
     def _kept(self, plan: RepairPlan, state: State) -> dict[tuple[str, ...], bool]:
         if not plan.kept:

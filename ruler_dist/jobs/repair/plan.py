@@ -92,7 +92,7 @@ class RepairPlan:
         config, settings = self.config, self.config.repair
         is_wanted = settings.proxies or config.estimate.gap_parts or config.gate.proxy is not None
         has_references = is_wanted and config.data.label is not None
-        if not (config.data.sensitive and (has_references or settings.least_ratios)):
+        if not (config.data.sensitive and (has_references or settings.min_ratios)):
             return None
         return ProxyStudy(self.evaluation, self.rows_by_group(progress), pool, progress)
 
@@ -263,7 +263,7 @@ def _with_method(context: JobContext, *, may_do_nothing: bool) -> JobContext:
         _check_suits_neutral(config, is_supplied=context.has_model)
     if config.repair.search == "authors" and config.repair.method != "ruler":
         refuse('repair.search = "authors" is for --method ruler.')
-    for key in config.repair.least_ratios:
+    for key in config.repair.min_ratios:
         check_ratio(config, f"repair.{key}")
     if config.model.monotone and not context.has_model:
         refuse("model.monotone is for your own model. A new network is not trained to be monotone.")

@@ -37,8 +37,9 @@ def report_of(
         method=str(plan.config.repair.method),
         kind=model.stored_kind,
         form=plan.config.repair.form or "weights",
+        steered=notes.is_corrected,
         remarks=(
-            *plan.methods["repair"].remarks(),
+            *plan.methods["repair"].remarks(is_corrected=notes.is_corrected),
             *verdict.remarks(plan, is_corrected=notes.is_corrected),
         ),
         seed=plan.config.repair.seed,

@@ -138,7 +138,7 @@ def _audit(
     training = data.train.stats.sample
     if sample and sample.rows:
         study = None if config.data.label is None else study
-        is_narrowed = bool(config.repair.without or config.repair.least_ratios)
+        is_narrowed = bool(config.repair.without or config.repair.min_ratios)
         (start, before), (repaired, after) = models
         both = MeasuredModel(start, before), MeasuredModel(repaired, after, is_narrowed)
         before, after = with_gaps(evaluation, both, sample, study, pool)

@@ -76,8 +76,8 @@ def remarks(plan: RepairPlan, *, is_corrected: bool) -> Iterator[str]:
         return
     is_own = settings.form == "weights" and not plan.learns
     how = _STEERED if is_own else _SHIFTED
-    if settings.least_ratios:
-        aims = wording.listed([f"repair.{key}" for key in settings.least_ratios], "and")
+    if settings.min_ratios:
+        aims = wording.listed([f"repair.{key}" for key in settings.min_ratios], "and")
         yield f"To reach {aims}, {how}."
     else:
         yield (

@@ -60,7 +60,7 @@ def fairer_gate(before: Measurement, after: Measurement, aims: Iterable[Populati
         where = " and on ".join(POPULATIONS[old.population] for old, _ in unfair)
         message = f"Unfairness fell by at least half on {where}."
     else:
-        message = "The model was not measurably unfair before."
+        message = "Too few decisions changed with an attribute alone to ask for a fall."
     return Gate(
         name="fairer",
         limit=LEAST_FALL,

@@ -103,7 +103,7 @@ def _ratio_gate(measurement: Measurement, limit: float) -> Gate:
             obstacles.append(obstacle)
         if comparison not in measurement.mostly_not_known:
             findings += _ratios(measurement, comparison)
-    return _least_ratio_gate(measurement, "ratio", limit, findings, obstacles)
+    return _min_ratio_gate(measurement, "ratio", limit, findings, obstacles)
 
 
 def _error_ratio_gate(measurement: Measurement, field: str, limit: float) -> Gate:
@@ -123,10 +123,10 @@ def _error_ratio_gate(measurement: Measurement, field: str, limit: float) -> Gat
             if comparison.choice == "largest" and ratio > 1:
                 low = min(low, 1 / high)
             findings.append(Finding(rate.name, text, -high, -low))
-    return _least_ratio_gate(measurement, field, limit, findings, obstacles)
+    return _min_ratio_gate(measurement, field, limit, findings, obstacles)
 
 
-def _least_ratio_gate(
+def _min_ratio_gate(
     measurement: Measurement, name: str, limit: float, findings: list[Finding], obstacles: list[str]
 ) -> Gate:
     """The ``findings`` have their ratios negated, so that the limit is an upper one."""
@@ -134,7 +134,7 @@ def _least_ratio_gate(
     status, message = judgement.status, f"gate.{name} cannot be judged: no group has a ratio."
     if judgement.deciding:
         worst = judgement.deciding[0].text
-        message = f"Of all groups, {worst}, {VERDICTS[status]} the least ratio of {limit:g}."
+        message = f"Of all groups, {worst}, {VERDICTS[status]} the minimum ratio of {limit:g}."
         message += judgement.others
     if measurement.collapsed:
         status, message = "fail", "The ratios mean nothing: the model gives one answer for all."

@@ -97,7 +97,7 @@ class ProxyVerdict:
 
     @property
     def _is_narrowed(self) -> bool:
-        return bool(self.settings.without or self.settings.least_ratios)
+        return bool(self.settings.without or self.settings.min_ratios)
 
     @property
     def _judged(self) -> list[Gap]:

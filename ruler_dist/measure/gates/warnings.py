@@ -91,10 +91,12 @@ def proxy_notices(measurement: Measurement) -> Iterator[Notice]:
 def ignored_notices(measurement: Measurement) -> Iterator[Notice]:
     """For a measurement without proxy parts."""
     if names := measurement.ignored:
+        is_recorded = any(name not in measurement.estimated for name in names)
+        advice = " estimate --proxies measures that." if is_recorded else ""
         yield Notice(
             "ignored_attribute",
             f"No score moves with {wording.listed(names)}, but the model may discriminate through "
-            "features that stand in for an attribute. estimate --proxies measures that.",
+            f"features that stand in for an attribute.{advice}",
         )
 
 

@@ -78,7 +78,7 @@ class Augment(CosineSchedule):
         picks = (stream.uniform(0, int(found.sum())) * len(self._idis)).astype(np.int64)
         return SearchedBlock(self.labelled(originals), found, self.labelled(self._idis[picks]))
 
-    def remarks(self) -> Iterator[str]:
+    def remarks(self, *, is_corrected: bool) -> Iterator[str]:
         yield (
             f"The network was retrained with IDIs from the {self.settings.strategy} search, which "
             f"{_VOTERS} networks without the sensitive attributes labelled by a vote."

@@ -71,7 +71,7 @@ class Neutral(RulerPlus):
     @classmethod
     def accept(cls, given: Repair, situation: Situation) -> Repair:
         form = given.form or situation.default_form
-        is_asked = bool(given.without or given.least_ratios or situation.may_do_nothing)
+        is_asked = bool(given.without or given.min_ratios or situation.may_do_nothing)
         proxies = given.proxies
         if proxies is None and given.without:
             # That is chosen where no score may be shifted by an estimate of the attribute.
@@ -84,7 +84,7 @@ class Neutral(RulerPlus):
         if not (proxies or is_asked or any(situation.reached)):
             refuse(
                 "The model is given no sensitive attribute, so only repair.proxies, without or a "
-                "least ratio, such as min_ratio, can repair it."
+                "minimum ratio, such as min_ratio, can repair it."
             )
         if given.class_constraint:
             refuse(
@@ -111,21 +111,21 @@ class Neutral(RulerPlus):
     ) -> Start:
         """The default repair, from top to bottom."""
         settings = self.settings
-        if not (settings.proxies or settings.least_ratios):
+        if not (settings.proxies or settings.min_ratios):
             data = data._replace(study=None)
         # 1. Average the model's score over the attributes, and over any features to do without.
         choice = self.fit_averaging(model, state, data, pool)
         # 2. Give that score a form: the model's own leaves or coefficients, or a wrapper.
         form = self.form_of(model, spec, choice, data)
-        # 3. Change that as little as will remove its proxy parts and reach the least ratios.
+        # 3. Change that as little as will remove its proxy parts and reach the minimum ratios.
         if data.study is None:
             corrected, fitted_rows = Corrected(form.uncorrected()), len(choice.judged)
         else:
             corrector = Corrector(choice, data.study, form)
             corrected = corrector.correct(
-                settings.least_ratios,
+                settings.min_ratios,
                 proxies=bool(settings.proxies),
-                may_narrow=bool(settings.without or settings.least_ratios),
+                may_narrow=bool(settings.without or settings.min_ratios),
             )
             fitted_rows = corrector.fitted_rows
         # 4. A network is then taught to answer as that wrapper does.
@@ -217,12 +217,15 @@ class Neutral(RulerPlus):
             )
         return SearchedBlock(own, found, instances)
 
-    def remarks(self) -> Iterator[str]:
+    def remarks(self, *, is_corrected: bool) -> Iterator[str]:
+        if not is_corrected:
+            yield "The repaired model gives the original's answer, averaged over the attributes."
         yield (
-            "The repaired model answers as the original does on average over the sensitive "
-            "attributes. Accuracy is agreement with the old labels, so where those were biased, a "
-            "fall is expected. Differences that other features explain are left, fair or not."
+            "Accuracy is agreement with the old labels, so where those were biased, a fall is "
+            "expected."
         )
+        if not self.settings.min_ratios:
+            yield "Differences that other features explain are left, fair or not."
 
     def _targets(self, replica: Predictor, rows: Floats) -> Floats:
         replica.load(self._original.state)

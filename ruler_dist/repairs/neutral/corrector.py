@@ -46,19 +46,19 @@ class Corrector:
         self._choice, self._study, self._form = choice, study, form
 
     def correct(
-        self, least_ratios: Mapping[str, float], *, proxies: bool, may_narrow: bool
+        self, min_ratios: Mapping[str, float], *, proxies: bool, may_narrow: bool
     ) -> Corrected:
         """With ``may_narrow``, a gap that is smaller than the references' is no proxy part."""
-        if not (least_ratios or proxies):
+        if not (min_ratios or proxies):
             return Corrected(self._form.uncorrected())
-        if not least_ratios and (reason := self._why_unneeded(may_narrow=may_narrow)):
+        if not min_ratios and (reason := self._why_unneeded(may_narrow=may_narrow)):
             return Corrected(self._form.uncorrected(), why_unneeded=reason)
         study, distribution = self._study, self._distribution
         study.progress.stage("Fitting the correction")
         outcomes = distribution.outcomes()
         ratio_aims = [
             RATIO_AIMS[key](least, study.evaluation, self._rows, outcomes)
-            for key, least in least_ratios.items()
+            for key, least in min_ratios.items()
         ]
         constraints = [aim.constraints() for aim in ratio_aims]
         anchor, proxy_aim = np.zeros(len(outcomes)), None

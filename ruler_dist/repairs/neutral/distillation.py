@@ -53,7 +53,7 @@ def distillation_error(
 
 def ratio_error(
     evaluation: EvaluationSpec,
-    least_ratios: Mapping[str, float],
+    min_ratios: Mapping[str, float],
     rows: Rows,
     own: Array,
     wanted: Array,
@@ -62,7 +62,7 @@ def ratio_error(
     own, wanted = (
         evaluation.task.outcomes(each, evaluation.positive_class) for each in (own, wanted)
     )
-    for key, least in least_ratios.items():
+    for key, least in min_ratios.items():
         aim = RATIO_AIMS[key](least, evaluation, rows, wanted)
         reached, taught = aim.result(own).value or 0, aim.result(wanted).value or 0
         if (loss := min(least, taught) - reached) > _MOST_RATIO_LOSS:

@@ -141,8 +141,8 @@ class Method:
                 f"Every sensitive feature has input = false, so {given.method} has nothing to "
                 "repair. Use --method neutral, or tie features that restate one with [[linked]]."
             )
-        if given.form == "wrapper" or given.proxies or given.without or given.least_ratios:
-            refuse("repair.form, proxies, without and least ratios are for --method neutral.")
+        if given.form == "wrapper" or given.proxies or given.without or given.min_ratios:
+            refuse("repair.form, proxies, without and minimum ratios are for --method neutral.")
         # The weights of a regressor's last layer are as large as its outputs, and must stay so.
         return with_defaults(Repair, given, weight_decay=0.0 if situation.is_regression else None)
 
@@ -202,7 +202,7 @@ class Method:
         """Training rows that are held in memory, with any targets that never change."""
         return rows
 
-    def remarks(self) -> Iterator[str]:
+    def remarks(self, *, is_corrected: bool) -> Iterator[str]:
         """What a reader of the result should know of the method."""
         yield from ()
 

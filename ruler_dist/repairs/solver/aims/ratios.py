@@ -1,4 +1,4 @@
-"""Aims for a least ratio between groups: of selection rates, or of true or false positive rates."""
+"""Aims for a minimum ratio of selection rates, or of true or false positive rates."""
 
 import itertools
 import math
