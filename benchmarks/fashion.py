@@ -20,7 +20,18 @@ from benchmarks.tables import print_table, spread
 from benchmarks.timing import chosen
 
 FILES = Path("/usr/share/datasets/fashion-mnist")
-CLASSES = ("T-shirt", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Boot")
+CLASSES = (
+    "T-shirt",
+    "Trouser",
+    "Pullover",
+    "Dress",
+    "Coat",
+    "Sandal",
+    "Shirt",
+    "Sneaker",
+    "Bag",
+    "Boot",
+)
 TRAINING, VALIDATION, TEST = 10_000, 2000, 5000
 RADIUS, STEPS, BETA, PRETRAINING, EPOCHS, SEEDS = 0.1, 10, 1.5, 4, 8, 3
 CONTROL = {"mode": "reweight", "alpha1": 0, "alpha2": 0}

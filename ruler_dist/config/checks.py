@@ -100,6 +100,8 @@ def _check_features(config: Config) -> None:
     _check_each_feature(config)
     if all(feature.input is False for feature in config.features.values()):
         refuse("every feature has input = false, so the model is given nothing.")
+    if config.data.sensitive and any(feature.shape for feature in config.features.values()):
+        refuse("the rows are images, which have no sensitive attribute. Remove data.sensitive.")
     for name in config.data.sensitive:
         _check_member(name, list(config.features), "data.sensitive", "[features]")
     if config.data.label in config.features:

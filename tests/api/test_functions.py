@@ -91,8 +91,8 @@ def test_an_unmet_gate_is_reported_and_not_raised(numeric):
         (loans_table(), {"epoch": 3}, "Did you mean 'epochs'"),
         (loans_table(), {"eta": 2}, "repair.eta"),
         (loans_table(), {"workers": -1}, "workers"),
-        (pd.DataFrame({"sex": [1, "a"]}), {}, "one type in each column"),
-        (np.ones((3, 3, 3)), {}, "pandas frame"),
+        (pd.DataFrame({"sex": [1, "a"]}), {}, "one type to a column"),
+        (np.ones((3, 3, 3)), {}, "images, which have no sensitive attribute"),
         (pa.table({"sex": [1]}), {}, "no column 'approved'"),
     ],
 )

@@ -175,7 +175,7 @@ def test_the_first_screen_names_the_gap_and_its_feature(tmp_path):
     table = people().assign(y=lambda rows: decide(rows.assign(income=rows.noise + rows.income)))
     measure(table, label="y", favourable="approved", report=tmp_path / "page.html")
     first = (tmp_path / "page.html").read_text().partition("</section>")[0]
-    for words in ("verdict caution", "of “B” got “approved”", "clearly below four fifths"):
+    for words in ("verdict caution", "of “B” got y “approved”", "clearly below four fifths"):
         assert words in first
     assert "widened most by income." in first
     assert "stand in for race was not measured" in first

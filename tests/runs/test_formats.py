@@ -17,11 +17,10 @@ def stored(request, tmp_path):
 
 
 def holds(new, old):
-    """Later releases may add keys."""
+    """Later releases may add keys, and reword messages."""
     if isinstance(old, dict):
-        return all(
-            key in ("version", "format") or holds(new[key], value) for key, value in old.items()
-        )
+        kept = old.keys() - {"version", "format", "message"}
+        return all(holds(new[key], old[key]) for key in kept)
     if isinstance(old, list):
         return len(new) == len(old) and all(map(holds, new, old))
     return new == pytest.approx(old)
