@@ -38,6 +38,8 @@ _DAY_FIRST = "%d %m %Y", "%d %m %y"
 _MONTH_FIRST = "%m %d %Y", "%m %d %y"
 # A number such as 1234.5 or 10000101 fits a format too, but is no date of anyone's decision.
 _YEARS = range(1900, 2100)
+# A spreadsheet counts days from 1900, or from 1904. These are the years from about 1980 to 2060.
+_SERIAL_DAYS = range(29_000, 59_000)
 
 
 @dataclass(frozen=True)
@@ -128,6 +130,13 @@ def _months(column: str, values: list[Value]) -> dict[Value, Value] | None:
     """Each date's month, such as "2026-03", or None if the values are no dates."""
     if any(isinstance(value, float) and not value.is_integer() for value in values):
         return None
+    is_named_so = re.search(r"date|(?<![a-z])day(?![a-z])", column.lower())
+    if is_named_so and values and all(isinstance(v, int) and v in _SERIAL_DAYS for v in values):
+        raise InputError(
+            "bad_column",
+            f"Column {column!r} holds {values[0]!r}, which looks like a spreadsheet's count of "
+            "days. Save it as dates, or rename the column to slice by these numbers.",
+        )
     readings = [
         {value: _month(spell(value), (*_PLAIN_FORMATS, *order)) for value in values}
         for order in (_DAY_FIRST, _MONTH_FIRST)

@@ -209,6 +209,11 @@ def test_dates_that_may_be_read_both_ways_are_refused(log):
         ruler_dist.estimate(table, by="day", **ASKED)
 
 
+def test_a_spreadsheets_counts_of_days_are_refused(log):
+    with pytest.raises(ruler_dist.InputError, match="46023, which looks like a spreadsheet"):
+        ruler_dist.estimate(log.assign(day=46023), by="day", **ASKED)
+
+
 def test_a_log_is_not_repaired(log):
     with pytest.raises(InputError, match="only estimate"):
         ruler_dist.repair(log, label="repaid", **ASKED)
