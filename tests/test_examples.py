@@ -51,6 +51,7 @@ def test_the_readme_and_the_pages_that_use_its_files(follow, tmp_path):
         "What is not settled",
     ]
     assert "Yes. The scores were shifted" in page
+    assert "“Male”, the ratio of true positive rates fell from 1.00" in page
     assert ", lightgbm " in page
     follow("docs/auditing.md")
     assert len(pd.read_csv("cases.csv")) == 500

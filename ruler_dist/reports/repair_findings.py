@@ -48,10 +48,25 @@ def cost(report: Report) -> Iterator[str]:
         was, now = wording.amount(before.rmse), wording.amount(after.rmse)
         yield f"The typical error went from {was} to {now}."
     yield from prices(report)
+    yield from _unequal_opportunity(report)
     if (changes := report.changes) is not None:
         yield f"{changes.changed:,} of {changes.rows:,} decisions changed."
         if changes.needless and changes.needless < changes.changed:
             yield f"For {changes.needless:,} of those, no attribute had mattered directly."
+
+
+def _unequal_opportunity(report: Report) -> Iterator[str]:
+    """Equal selection rates can cost equal true positive rates."""
+    low = [e for e in report.after.groups if e.tpr_ratio and (e.tpr_ratio_high or 1) < 1]
+    if not low:
+        return
+    new = min(low, key=lambda each: each.tpr_ratio_high or 1)
+    was = same_group(report.before, new).tpr_ratio
+    if was is not None and was > (new.tpr_ratio_high or 1):
+        yield (
+            f"For {new.attribute} “{new.group}”, the ratio of true positive rates fell from "
+            f"{was:.2f} to {new.tpr_ratio:.2f}."
+        )
 
 
 def prices(report: Report) -> Iterator[str]:
