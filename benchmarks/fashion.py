@@ -38,7 +38,6 @@ CONTROL = {"mode": "reweight", "alpha1": 0, "alpha2": 0}
 TRIED = {
     "`reweight`": {"mode": "reweight"},
     "`both`": {"mode": "both"},
-    "`reweight`, half the steps": {"mode": "reweight", "alpha1": 0.025, "alpha2": 0.05},
     "`both`, half the steps": {"mode": "both", "alpha1": 0.025, "alpha2": 0.05},
 }
 

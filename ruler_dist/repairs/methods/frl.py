@@ -58,7 +58,9 @@ class Pretraining(Trades, CosineSchedule):
         return max(epoch, best, key=lambda e: e.score.data.accuracy > e.score.data.majority), False
 
 
-class FairRobustLearning(Trades):
+class FairRobustLearning(Trades, CosineSchedule):
+    """At a constant rate, each epoch would overshoot, and pass the errors on to another class."""
+
     constraints: Constraints
 
     def __init__(self, config: ResolvedConfig, stats: SplitStats) -> None:
