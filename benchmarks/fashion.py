@@ -112,7 +112,7 @@ def with_defaults(seed):
 
 
 def results():
-    with ProcessPoolExecutor(2) as pool:
+    with ProcessPoolExecutor(SEEDS) as pool:
         control, frl = zip(*pool.map(with_defaults, range(SEEDS)), strict=True)
     reports = {"Control": control, "`frl`": frl}
     print_errors("Fashion-MNIST", reports)
