@@ -40,6 +40,7 @@ TRIED = {
     "`both`": {"mode": "both"},
     "`both`, half the steps": {"mode": "both", "alpha1": 0.025, "alpha2": 0.05},
 }
+BEST = "`both`, half the steps"  # By ``tuning``.
 
 
 def images(part, start, count):
@@ -107,15 +108,15 @@ def tuning():
     print_errors("On other rows", {n: [each] for n, each in zip(names, reports, strict=True)})
 
 
-def with_defaults(seed):
-    return runs(seed, images("t10k", 0, TEST), [{}])
+def on_test_images(seed):
+    return runs(seed, images("t10k", 0, TEST), [{}, TRIED[BEST]])
 
 
 def results():
     with ProcessPoolExecutor(SEEDS) as pool:
-        control, frl = zip(*pool.map(with_defaults, range(SEEDS)), strict=True)
+        control, frl, best = zip(*pool.map(on_test_images, range(SEEDS)), strict=True)
     reports = {"Control": control, "`frl`": frl}
-    print_errors("Fashion-MNIST", reports)
+    print_errors("Fashion-MNIST", reports | {BEST: best})
     draw(reports, Path(__file__).parents[1] / "docs" / "fashion.svg")
 
 

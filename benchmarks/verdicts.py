@@ -118,6 +118,8 @@ def error_rates(runs):
         ),
         "Runs on 50,000 rows that pass `proxies_removed`": large[~is_scarce].status == "pass",
         "The same for a 10% group with 5% selected": large[is_scarce].status == "pass",
+        "The same on 10,000 rows": plain[plain.rows == 10_000].status == "pass",
+        "The same on 2,000 rows": plain[plain.rows == 2000].status == "pass",
         "Passes with `min_ratio` 0.8 that reach 0.78 on new rows": aimed[aimed.passed].ratio
         >= 0.78,
         f"Such runs on 50,000 rows with half selected that pass, at a mean ratio of "

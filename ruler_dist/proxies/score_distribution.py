@@ -208,9 +208,11 @@ class ScoreDistribution:
         errors = np.where(rows.labelled, observed - self._means_of(self._scores.own), 0)
         residuals = self.weights * (residuals - np.average(residuals, weights=self.weights))
         followed = residuals * (means - means.mean())
-        if followed.sum() <= _MEMORISED_Z * np.linalg.norm(followed):
+        if followed.sum() <= _MEMORISED_Z * math.sqrt(np.square(followed).sum()):
             return values
-        share = followed.sum() / max(residuals @ errors, followed.sum() / _MOST_TAKEN_BACK)
+        # Not a dot product, since BLAS rounds a long one by its number of threads.
+        explained = (residuals * errors).sum()
+        share = followed.sum() / max(explained, followed.sum() / _MOST_TAKEN_BACK)
         unmemorised = np.asarray(means - share * errors)
         if self.task.is_regression or self._are_probabilities:
             return unmemorised
