@@ -87,7 +87,7 @@ class CalibrationGlm:
 
     def baseline(self, inputs: GlmInputs) -> Doubles:
         """Each row's output, with its groups replaced by their shares."""
-        return inputs.design @ self._coefficients
+        return _times(inputs.design, self._coefficients)
 
     def row_effects(self, inputs: GlmInputs) -> Doubles:
         """Shape (rows, groups)."""
@@ -101,7 +101,7 @@ class CalibrationGlm:
 
     def neutral(self, inputs: GlmInputs) -> Doubles:
         """Each row's mean target, averaged over the groups as a model's score is."""
-        return self._varied_means(inputs) @ self._shares
+        return _times(self._varied_means(inputs), self._shares)
 
     def derivatives(self, inputs: GlmInputs) -> Doubles:
         """Those of the neutral score, on the link's scale, by the design's coefficients.
@@ -109,13 +109,19 @@ class CalibrationGlm:
         A mean over groups whose effects differ is flatter than each group's own curve.
         """
         link, means = self._link, self._varied_means(inputs)
-        slopes = link.slope(means) @ self._shares / (link.slope(means @ self._shares) + 1e-300)
+        slope_of_mean = link.slope(_times(means, self._shares))
+        slopes = _times(link.slope(means), self._shares) / (slope_of_mean + 1e-300)
         return np.asarray(inputs.design * slopes[:, None])
 
     def _varied_means(self, inputs: GlmInputs) -> Doubles:
         """Each row's mean target in each combination of groups."""
-        varied = self.baseline(inputs)[:, None] + self.row_effects(inputs) @ self._combinations.T
-        return self._link.mean(varied)
+        effects = np.einsum("rg,cg->rc", self.row_effects(inputs), self._combinations)
+        return self._link.mean(self.baseline(inputs)[:, None] + effects)
+
+
+def _times(matrix: Doubles, vector: Doubles) -> Doubles:
+    """Without BLAS, so that a worker's result does not depend on its number of threads."""
+    return np.asarray(np.einsum("rc,c->r", matrix, vector))
 
 
 def _commonest_combinations(indicators: Doubles, weights: Doubles) -> tuple[Doubles, Doubles]:

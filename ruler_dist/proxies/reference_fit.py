@@ -227,7 +227,8 @@ class ReferenceFit:
         return predictions._replace(neutral=outputs[:, 0], second_opinion=outputs[:, 1])
 
     def _outputs(self, matrix: Floats) -> _Outputs:
-        linear = self._slopes @ matrix.T + self._intercepts
+        # BLAS would round by its number of threads, which differs between Ray and this process.
+        linear = np.einsum("fc,rc->fr", self._slopes, matrix) + self._intercepts
         networks = np.array([each(matrix) for each in self._networks])
         return _Outputs(networks, linear, self._with_trees(linear, matrix))
 
