@@ -72,7 +72,7 @@ def main():
         times = {name: race(*pair, repeats=5) for name, pair in cases.items()}
         lines = [line(name, "DuckDB", *each) for name, each in times.items()]
         plain = times["Decisions and labels"][0]
-        frame = seconds(lambda: metric_frame(file))
+        frame = seconds(lambda: metric_frame(file))  # This takes minutes.
         lines.append(line("Decisions and labels", "`MetricFrame`", plain, frame))
     print_table(f"A log of {ROWS:,} rows in Parquet, by sex and race", RATIOS, lines)
 
